@@ -1,0 +1,1 @@
+//! A reforking HTTP application server.

@@ -1,0 +1,177 @@
+//! What `refork status --json` prints. Fields may be added, but never renamed or removed.
+
+use serde::{Deserialize, Serialize};
+
+/// The whole server. `generation`, `mold` and `promotion` are those of the main pool.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Status {
+    pub version: String,
+    /// `booting`, `running`, `reloading`, `draining` or `stopping`.
+    pub state: String,
+    /// The monitor's.
+    pub pid: i32,
+    pub uptime_seconds: f64,
+    pub app: String,
+    /// With symlinks resolved.
+    pub directory: String,
+    pub runtime: String,
+    /// As bound: `127.0.0.1:8080` or `unix:/path`.
+    pub listen: Vec<String>,
+    pub metrics_listen: Option<String>,
+    /// Counts the boots: 0 at the start, and higher after each reload.
+    pub lineage: u32,
+    pub generation: u32,
+    pub mold: Option<Process>,
+    pub promotion: Promotion,
+    pub memory: Memory,
+    pub queue: Queue,
+    pub connections: usize,
+    /// Completed by workers since the start.
+    pub requests: u64,
+    /// Those now taking requests.
+    pub workers: Vec<Worker>,
+    /// Workers that are starting, or retired and not yet gone.
+    pub other_workers: Vec<Worker>,
+    /// Every mold, also those on their way in or out.
+    pub molds: Vec<Process>,
+    pub service: Option<Process>,
+    pub pools: Vec<Pool>,
+    /// The most recent, oldest first.
+    pub reforks: Vec<Refork>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Process {
+    pub pid: i32,
+    pub lineage: u32,
+    pub generation: u32,
+    #[serde(flatten)]
+    pub memory: ProcessMemory,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct ProcessMemory {
+    pub pss_bytes: u64,
+    pub private_bytes: u64,
+    pub shared_bytes: u64,
+    pub rss_bytes: u64,
+}
+
+/// Sums over the monitor, molds and workers.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Memory {
+    pub pss_bytes: u64,
+    pub private_bytes: u64,
+    pub monitor_pss_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Queue {
+    pub depth: usize,
+    pub oldest_seconds: f64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Worker {
+    /// A replacement takes over the id of its predecessor.
+    pub id: u32,
+    pub pool: String,
+    #[serde(flatten)]
+    pub process: Process,
+    /// `idle`, `busy`, `collecting`, `blocked` or `promoting`; in `other_workers`,
+    /// `starting`, `draining` or `exiting`.
+    pub state: String,
+    pub requests: u64,
+    pub age_seconds: f64,
+    /// Requests running now.
+    pub running: usize,
+    /// Open streams and hijacked connections.
+    pub streams: usize,
+    /// The oldest request running.
+    pub request: Option<Request>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Request {
+    pub method: String,
+    pub path: String,
+    pub age_seconds: f64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Promotion {
+    /// `waiting`, `promoting`, `rolling`, `probation`, `blocked` or `off`.
+    pub state: String,
+    /// Requests by one worker that start the next one.
+    pub threshold: Option<u64>,
+    /// Why none is happening.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Pool {
+    pub name: String,
+    pub paths: Vec<String>,
+    /// How many it should have.
+    pub workers: usize,
+    pub threads: u32,
+    /// 0 if it uses none.
+    pub fibers: u32,
+    pub generation: u32,
+    pub mold: Option<Process>,
+    pub promotion: Promotion,
+    pub queue: Queue,
+    pub requests: u64,
+    pub cpu_seconds: f64,
+    pub wall_seconds: f64,
+    /// The share of its requests' wall time not spent on a CPU.
+    pub wait_share: Option<f64>,
+    /// The part of `wait_share` that requests also wait when they have a worker to themselves.
+    pub io_share: Option<f64>,
+    /// The rest: waiting for the interpreter's lock or the event loop.
+    pub lock_wait_share: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Refork {
+    pub pool: String,
+    pub lineage: u32,
+    pub generation: u32,
+    /// `threshold`, `auto`, `command`, `recovery`, `reload` or `mold_memory`.
+    pub cause: String,
+    /// The cause in words or, once undone, why it was.
+    pub detail: String,
+    /// `rolling`, `done` or `undone`.
+    pub outcome: String,
+    /// The server's uptime when the new mold was ready.
+    pub at_seconds: f64,
+    /// From then until the last worker was replaced.
+    pub roll_seconds: Option<f64>,
+    pub pss_before_bytes: Option<u64>,
+    pub pss_after_bytes: Option<u64>,
+}
+
+/// Something that a fork shares or loses.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Finding {
+    /// `connection`, `boot_connection`, `thread`, `mutex`, `lock`, `library` or `marked`.
+    pub kind: String,
+    /// The peer, name or path.
+    pub subject: String,
+    pub detail: String,
+    pub fix: String,
+    /// Whether it stops promotions.
+    pub blocks: bool,
+}
