@@ -1,0 +1,144 @@
+//! What the monitor tells a mold or a worker to do.
+
+use super::text::{Reader, Writer};
+use super::{Error, VERSION};
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Role {
+    Mold,
+    Worker,
+    Service,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Mold => "mold",
+            Self::Worker => "worker",
+            Self::Service => "service",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Boot {
+    pub app: String,
+    pub hooks: Option<String>,
+    pub title: String,
+    pub window: u64,
+    pub threads: u32,
+    pub fibers: u32,
+    pub audit: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fork {
+    pub role: Role,
+    pub id: u32,
+    pub generation: u32,
+    pub pool: String,
+    pub title: String,
+    pub threads: u32,
+    pub fibers: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Order {
+    Boot(Boot),
+    Fork(Fork),
+    Start { sever: Vec<i32> },
+    Prepare { wait_ms: u64 },
+    Resume,
+    Collect,
+    Changed { since: f64 },
+    Ping,
+    Credit { request: u32, bytes: u64 },
+    Cancel { request: u32 },
+    Timeout { request: u32 },
+    Exit,
+}
+
+impl Order {
+    pub fn encode(&self) -> Vec<u8> {
+        match self {
+            Self::Boot(boot) => Writer::new("boot")
+                .with("protocol", VERSION)
+                .with("app", &boot.app)
+                .with_some("hooks", boot.hooks.as_ref())
+                .with("title", &boot.title)
+                .with("window", boot.window)
+                .with("threads", boot.threads)
+                .with("fibers", boot.fibers)
+                .with_flag("audit", boot.audit),
+            Self::Fork(fork) => Writer::new("fork")
+                .with("role", fork.role.name())
+                .with("id", fork.id)
+                .with("generation", fork.generation)
+                .with("pool", &fork.pool)
+                .with("title", &fork.title)
+                .with("threads", fork.threads)
+                .with("fibers", fork.fibers),
+            Self::Start { sever } => {
+                let descriptors: Vec<_> = sever.iter().map(i32::to_string).collect();
+                Writer::new("start").with("sever", descriptors.join(","))
+            }
+            Self::Prepare { wait_ms } => Writer::new("prepare").with("wait", wait_ms),
+            Self::Resume => Writer::new("resume"),
+            Self::Collect => Writer::new("collect"),
+            Self::Changed { since } => Writer::new("changed").with("since", since),
+            Self::Ping => Writer::new("ping"),
+            Self::Credit { request, bytes } => {
+                Writer::new("credit").with("request", request).with("bytes", bytes)
+            }
+            Self::Cancel { request } => Writer::new("cancel").with("request", request),
+            Self::Timeout { request } => Writer::new("timeout").with("request", request),
+            Self::Exit => Writer::new("exit"),
+        }
+        .finish()
+    }
+
+    /// `None` for a verb of a later version.
+    pub fn decode(message: &[u8]) -> Result<Option<Self>, Error> {
+        let fields = Reader::new(message)?;
+        Ok(Some(match fields.verb {
+            b"boot" => Self::Boot(Boot {
+                app: fields.text("app"),
+                hooks: fields.some("hooks"),
+                title: fields.text("title"),
+                window: fields.parse("window")?,
+                threads: fields.parse("threads")?,
+                fibers: fields.parse("fibers")?,
+                audit: fields.flag("audit"),
+            }),
+            b"fork" => Self::Fork(Fork {
+                role: [Role::Mold, Role::Worker, Role::Service]
+                    .into_iter()
+                    .find(|role| role.name() == fields.text("role"))
+                    .ok_or(Error::Key("role"))?,
+                id: fields.parse("id")?,
+                generation: fields.parse("generation")?,
+                pool: fields.text("pool"),
+                title: fields.text("title"),
+                threads: fields.parse("threads")?,
+                fibers: fields.parse("fibers")?,
+            }),
+            b"start" => Self::Start {
+                sever: fields
+                    .text("sever")
+                    .split_terminator(',')
+                    .map(|fd| fd.parse().map_err(|_| Error::Key("sever")))
+                    .collect::<Result<_, _>>()?,
+            },
+            b"prepare" => Self::Prepare { wait_ms: fields.parse("wait")? },
+            b"resume" => Self::Resume,
+            b"collect" => Self::Collect,
+            b"changed" => Self::Changed { since: fields.parse("since")? },
+            b"ping" => Self::Ping,
+            b"credit" => Self::Credit { request: fields.parse("request")?, bytes: fields.parse("bytes")? },
+            b"cancel" => Self::Cancel { request: fields.parse("request")? },
+            b"timeout" => Self::Timeout { request: fields.parse("request")? },
+            b"exit" => Self::Exit,
+            _ => return Ok(None),
+        }))
+    }
+}

@@ -1,0 +1,151 @@
+//! What a mold or a worker tells the monitor.
+
+use super::Error;
+use super::text::{Reader, Writer};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ready {
+    pub protocol: u32,
+    pub runtime: String,
+    pub service: bool,
+    pub collects: bool,
+    pub signal: Option<i32>,
+}
+
+/// An error in one line, with the app's traceback where there is one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fault {
+    pub error: String,
+    pub backtrace: Option<String>,
+}
+
+impl Fault {
+    pub fn new(error: impl Into<String>) -> Self {
+        Self { error: error.into(), backtrace: None }
+    }
+
+    fn write(&self, verb: &str) -> Writer {
+        Writer::new(verb).with("error", &self.error).with_some("backtrace", self.backtrace.as_ref())
+    }
+
+    fn read(fields: &Reader<'_>) -> Self {
+        Self { error: fields.text("error"), backtrace: fields.some("backtrace") }
+    }
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.error)?;
+        let mut lines = self.backtrace.iter().flat_map(|backtrace| backtrace.lines());
+        lines.try_for_each(|line| write!(out, "\n    {line}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Connection {
+    pub fd: i32,
+    pub inode: u64,
+    pub peer: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Report {
+    Spawned { pid: i32 },
+    Ready(Ready),
+    Failed(Fault),
+    Forked,
+    Prepared,
+    Refused(Fault),
+    Connection(Connection),
+    Finding { kind: String, name: String, place: Option<String> },
+    Unforkable { reason: String },
+    Leave,
+    Log { level: String, message: String, backtrace: Option<String>, request: Option<u32> },
+    Backtrace { request: Option<u32>, backtrace: String },
+    Collected,
+    Pong,
+    Changed { path: Option<String> },
+}
+
+impl Report {
+    pub fn encode(&self) -> Vec<u8> {
+        match self {
+            Self::Spawned { pid } => Writer::new("spawned").with("pid", pid),
+            Self::Ready(ready) => Writer::new("ready")
+                .with("protocol", ready.protocol)
+                .with("runtime", &ready.runtime)
+                .with_flag("service", ready.service)
+                .with_flag("collects", ready.collects)
+                .with_some("signal", ready.signal),
+            Self::Failed(fault) => fault.write("failed"),
+            Self::Forked => Writer::new("forked"),
+            Self::Prepared => Writer::new("prepared"),
+            Self::Refused(fault) => fault.write("refused"),
+            Self::Connection(Connection { fd, inode, peer }) => {
+                Writer::new("connection").with("fd", fd).with("inode", inode).with("peer", peer)
+            }
+            Self::Finding { kind, name, place } => Writer::new("finding")
+                .with("kind", kind)
+                .with("name", name)
+                .with_some("place", place.as_ref()),
+            Self::Unforkable { reason } => Writer::new("unforkable").with("reason", reason),
+            Self::Leave => Writer::new("leave"),
+            Self::Log { level, message, backtrace, request } => Writer::new("log")
+                .with("level", level)
+                .with("message", message)
+                .with_some("backtrace", backtrace.as_ref())
+                .with_some("request", *request),
+            Self::Backtrace { request, backtrace } => {
+                Writer::new("backtrace").with_some("request", *request).with("backtrace", backtrace)
+            }
+            Self::Collected => Writer::new("collected"),
+            Self::Pong => Writer::new("pong"),
+            Self::Changed { path } => Writer::new("changed").with_some("path", path.as_ref()),
+        }
+        .finish()
+    }
+
+    /// `None` for a verb of a later version.
+    pub fn decode(message: &[u8]) -> Result<Option<Self>, Error> {
+        let fields = Reader::new(message)?;
+        Ok(Some(match fields.verb {
+            b"spawned" => Self::Spawned { pid: fields.parse("pid")? },
+            b"ready" => Self::Ready(Ready {
+                protocol: fields.parse("protocol")?,
+                runtime: fields.text("runtime"),
+                service: fields.flag("service"),
+                collects: fields.flag("collects"),
+                signal: fields.parse("signal").ok(),
+            }),
+            b"failed" => Self::Failed(Fault::read(&fields)),
+            b"forked" => Self::Forked,
+            b"prepared" => Self::Prepared,
+            b"refused" => Self::Refused(Fault::read(&fields)),
+            b"connection" => Self::Connection(Connection {
+                fd: fields.parse("fd")?,
+                inode: fields.parse("inode")?,
+                peer: fields.text("peer"),
+            }),
+            b"finding" => Self::Finding {
+                kind: fields.text("kind"),
+                name: fields.text("name"),
+                place: fields.some("place"),
+            },
+            b"unforkable" => Self::Unforkable { reason: fields.text("reason") },
+            b"leave" => Self::Leave,
+            b"log" => Self::Log {
+                level: fields.text("level"),
+                message: fields.text("message"),
+                backtrace: fields.some("backtrace"),
+                request: fields.parse("request").ok(),
+            },
+            b"backtrace" => {
+                Self::Backtrace { request: fields.parse("request").ok(), backtrace: fields.text("backtrace") }
+            }
+            b"collected" => Self::Collected,
+            b"pong" => Self::Pong,
+            b"changed" => Self::Changed { path: fields.some("path") },
+            _ => return Ok(None),
+        }))
+    }
+}

@@ -1,0 +1,125 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+#[test]
+fn orders_are_spelt_as_documented() {
+    let order = Order::Credit { request: 7, bytes: 4096 };
+    assert_eq!(order.encode(), b"credit\0request\x007\0bytes\x004096\0");
+}
+
+#[test]
+fn every_order_reads_back() {
+    let (title, threads, fibers) = ("refork mold gen 0".to_owned(), 4, 0);
+    let hooks = Some("hooks.rb".into());
+    let boot = Boot {
+        app: "config.ru".into(),
+        hooks,
+        title: title.clone(),
+        window: 64,
+        threads,
+        fibers,
+        audit: true,
+    };
+    for order in [
+        Order::Boot(boot),
+        Order::Fork(Fork {
+            role: Role::Service,
+            id: 3,
+            generation: 2,
+            pool: "main".into(),
+            title,
+            threads,
+            fibers,
+        }),
+        Order::Start { sever: vec![] },
+        Order::Start { sever: vec![5, 12] },
+        Order::Prepare { wait_ms: 5000 },
+        Order::Resume,
+        Order::Collect,
+        Order::Changed { since: 1_800_000_000.25 },
+        Order::Ping,
+        Order::Cancel { request: 1 },
+        Order::Timeout { request: u32::MAX },
+        Order::Exit,
+    ] {
+        assert_eq!(Order::decode(&order.encode()), Ok(Some(order)));
+    }
+}
+
+#[test]
+fn every_report_reads_back() {
+    let fault = Fault { error: "boom".into(), backtrace: Some("a\nb".into()) };
+    for report in [
+        Report::Spawned { pid: 42 },
+        Report::Ready(Ready {
+            protocol: 1,
+            runtime: "ruby".into(),
+            service: true,
+            collects: true,
+            signal: Some(12),
+        }),
+        Report::Failed(fault.clone()),
+        Report::Forked,
+        Report::Prepared,
+        Report::Refused(fault),
+        Report::Connection(Connection { fd: 9, inode: 1 << 40, peer: "[::1]:6379".into() }),
+        Report::Finding { kind: "thread".into(), name: "poller".into(), place: None },
+        Report::Unforkable { reason: "gRPC".into() },
+        Report::Leave,
+        Report::Log { level: "warn".into(), message: "é".into(), backtrace: None, request: Some(3) },
+        Report::Backtrace { request: None, backtrace: "app.rb:1".into() },
+        Report::Collected,
+        Report::Pong,
+        Report::Changed { path: Some("app.rb".into()) },
+    ] {
+        assert_eq!(Report::decode(&report.encode()), Ok(Some(report)));
+    }
+}
+
+#[test]
+fn unknown_verbs_and_keys_are_ignored() {
+    assert_eq!(Report::decode(b"dance\0style\0tango\0"), Ok(None));
+    assert_eq!(Report::decode(b"spawned\0mood\0fine\0pid\x009\0"), Ok(Some(Report::Spawned { pid: 9 })));
+    assert_eq!(Report::decode(b"spawned\0pid\0nine\0"), Err(Error::Key("pid")));
+}
+
+#[test]
+fn text_cannot_add_a_key_or_outgrow_a_message() {
+    let error = format!("x\0backtrace\0{}", "é".repeat(MAX_MESSAGE));
+    let message = Report::Failed(Fault::new(error)).encode();
+    assert!(message.len() <= MAX_MESSAGE);
+    assert!(matches!(Report::decode(&message), Ok(Some(Report::Failed(Fault { backtrace: None, .. })))));
+}
+
+#[test]
+fn a_nul_inside_a_header_value_is_caught() {
+    let frame = |count, strings: &[u8]| {
+        let header = Header { count, length: strings.len() as u32, ..Header::new(Kind::HEAD, 1) };
+        [&header.encode(), strings, b"body"].concat()
+    };
+    let honest = frame(3, b"\0name\0value\0");
+    let honest = Frame::decode(&honest).unwrap();
+    assert_eq!(strings(honest.strings().unwrap()).collect::<Vec<_>>(), [&b""[..], b"name", b"value"]);
+    assert_eq!(honest.body, b"body");
+    assert_eq!(Frame::decode(&frame(3, b"\0name\0va\0set-cookie\0lue\0")).unwrap().strings(), None);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_frame_accounts_for_every_byte_or_is_refused(mut message: Vec<u8>, length in 0..64u32) {
+        if let Some(field) = message.get_mut(12..16) {
+            field.copy_from_slice(&length.to_le_bytes());
+        }
+        match Frame::decode(&message) {
+            Ok(frame) => {
+                prop_assert_eq!(&frame.header.encode()[..], &message[..HEADER_LEN]);
+                prop_assert_eq!(HEADER_LEN + length as usize + frame.body.len(), message.len());
+            }
+            Err(_) => prop_assert!(message.len() < HEADER_LEN + length as usize),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Descriptors known only by number: inherited, handed on, or the app's.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::errno::Errno;
+use nix::sys::resource::{Resource, setrlimit};
+use socket2::{Domain, SockAddr, SockRef, Socket, Type};
+
+/// Takes over a descriptor that this process was started with, and marks it close-on-exec.
+pub fn inherit(fd: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: reading and setting a descriptor's flags touches no memory. Everything that Rust opens
+    // is close-on-exec, as is whatever this function returned before, so one without the mark has no owner.
+    unsafe {
+        if fd <= 2 || Errno::result(libc::fcntl(fd, libc::F_GETFD))? & libc::FD_CLOEXEC != 0 {
+            return Err(Errno::EBADF.into());
+        }
+        Errno::result(libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC))?;
+        Ok(OwnedFd::from_raw_fd(fd))
+    }
+}
+
+/// Makes `command` start with each descriptor under the given number, and with `file_limit`
+/// (soft, hard) as its limit on open files.
+pub fn pass_descriptors(
+    command: &mut Command,
+    passed: Vec<(OwnedFd, RawFd)>,
+    file_limit: (u64, u64),
+) -> io::Result<()> {
+    // Moved above every target first, so that placing one cannot close another.
+    let floor = passed.iter().map(|(_, target)| target + 1).max().unwrap_or(0);
+    let mut lifted = Vec::new();
+    for (descriptor, target) in passed {
+        let copy = nix::fcntl::fcntl(&descriptor, nix::fcntl::F_DUPFD_CLOEXEC(floor))?;
+        // SAFETY: `fcntl` has just made this descriptor, so nothing else owns it.
+        lifted.push((unsafe { OwnedFd::from_raw_fd(copy) }, target));
+    }
+    // SAFETY: between fork and exec the closure only calls `dup2` and `setrlimit`, which neither
+    // allocate nor take a lock.
+    unsafe {
+        command.pre_exec(move || {
+            for (descriptor, target) in &lifted {
+                Errno::result(libc::dup2(descriptor.as_raw_fd(), *target))?;
+            }
+            Ok(setrlimit(Resource::RLIMIT_NOFILE, file_limit.0, file_limit.1)?)
+        });
+    }
+    Ok(())
+}
+
+/// The peer of `fd`, if it is a connected stream socket.
+pub fn stream_peer(fd: RawFd) -> Option<SockAddr> {
+    if fd < 0 {
+        return None;
+    }
+    // SAFETY: the borrow ends here and is only asked two questions, which fail on a closed descriptor.
+    let descriptor = unsafe { BorrowedFd::borrow_raw(fd) };
+    let socket = SockRef::from(&descriptor);
+    socket.r#type().ok().filter(|kind| *kind == Type::STREAM)?;
+    socket.peer_addr().ok()
+}
+
+/// Puts a dead socket in the place of `fd`, so that its peer hears nothing from this process.
+pub fn sever(fd: RawFd) -> io::Result<()> {
+    let dead = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    // SAFETY: `fd` stays open throughout, so its owner still holds a valid descriptor, and closes it once.
+    Errno::result(unsafe { libc::dup3(dead.as_raw_fd(), fd, libc::O_CLOEXEC) })?;
+    Ok(())
+}

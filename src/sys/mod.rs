@@ -1,0 +1,16 @@
+//! Linux calls that need `unsafe`, behind safe functions. No other module may use it.
+#![allow(unsafe_code)]
+
+mod channel;
+mod descriptors;
+mod lifeline;
+mod process;
+mod title;
+
+pub use channel::{Channel, Received};
+pub use descriptors::{inherit, pass_descriptors, sever, stream_peer};
+pub use lifeline::Lifeline;
+pub use process::{
+    ChildChange, end_with_parent, exit_at_once, fork, is_child, next_child_change, remove_variable, signal,
+};
+pub use title::set_title;
