@@ -1,0 +1,43 @@
+"""Fixtures for every end-to-end test. The harness itself is in scripts/harness/."""
+
+import contextlib
+
+import pytest
+
+from harness import Postgres, Redis, Server
+
+
+@pytest.fixture
+def serve():
+    """Starts servers, with the arguments of `Server`, and closes them after the test."""
+    with contextlib.ExitStack() as servers:
+        yield lambda *args, **options: servers.enter_context(Server(*args, **options))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with Redis() as service:
+        yield service
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped:
+        report.outcome = "failed"
+        report.longrepr = f"no test may be skipped or expected to fail: {report.longrepr}"
+        vars(report).pop("wasxfail", None)
+    if report.failed:
+        report.sections += [(f"refork {each.pid}", each.logs()) for each in Server.open_servers]
+    return report
+
+
+def pytest_sessionfinish():
+    for server in list(Server.open_servers):
+        server.close()
