@@ -1,0 +1,80 @@
+# Unpacks packages of other Debian releases into the cache. The system's own apt state is untouched.
+
+debian_mirror() {
+  local mirror=${DEBIAN_MIRROR:-}
+  [[ -n $mirror ]] || mirror=$(configured_mirror)
+  if [[ -z $mirror ]]; then # a container may have no package lists yet
+    as_root apt-get update -qq >&2
+    mirror=$(configured_mirror)
+  fi
+  [[ -n $mirror ]] || fail "apt uses no Debian mirror here: set DEBIAN_MIRROR to the URL of one"
+  echo "$mirror"
+}
+
+configured_mirror() {
+  apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p
+}
+
+# release_apt RELEASE ARGUMENTS...: apt-get, as on an empty system of that release.
+release_apt() {
+  local state=$CACHE/apt/$1
+  shift
+  apt-get -qq -o "Dir::State=$state" -o "Dir::State::status=$state/status" -o "Dir::Cache=$state" \
+    -o "Dir::Etc::SourceList=$state/sources.list" -o "Dir::Etc::SourceParts=$state/none" \
+    -o "APT::Sandbox::User=$(id -un)" -o APT::Install-Recommends=false -o Acquire::Languages=none \
+    -o Acquire::IndexTargets::deb::DEP-11::DefaultEnabled=false "$@"
+}
+
+update_release() {
+  local state=$CACHE/apt/$1 keyring=/usr/share/keyrings/debian-archive-keyring.gpg mirror
+  mirror=$(debian_mirror)
+  mkdir -p "$state"/{lists/partial,archives/partial,none}
+  touch "$state/status"
+  echo "deb [signed-by=$keyring] $mirror $1 main" >"$state/sources.list"
+  release_apt "$1" update --error-on=any
+}
+
+# unpack RELEASE DIRECTORY PACKAGE...
+unpack() {
+  local release=$1 directory=$2 package
+  shift 2
+  rm -rf "$directory"
+  mkdir -p "$directory/debs"
+  (cd "$directory/debs" && release_apt "$release" download "$@")
+  for package in "$directory"/debs/*.deb; do dpkg-deb --extract "$package" "$directory"; done
+  rm -r "$directory/debs"
+}
+
+# ruby_library NAME RELEASE PACKAGE...: one folder for RUBYLIB, with no native code, so that
+# any Ruby can load it.
+ruby_library() {
+  local target=$CACHE/rubylib/$1 release=$2 unpacked=$CACHE/unpacked folder
+  shift 2
+  update_release "$release"
+  unpack "$release" "$unpacked" "$@"
+  mkdir "$unpacked/lib"
+  for folder in "$unpacked"/usr/{share,lib/*}/rubygems-integration/*/gems/*/lib "$unpacked"/usr/lib/ruby/vendor_ruby; do
+    [[ ! -d $folder ]] || cp -a "$folder/." "$unpacked/lib"
+  done
+  find "$unpacked/lib" -name '*.so' -delete
+  mkdir -p "$CACHE/rubylib"
+  rm -rf "$target"
+  mv "$unpacked/lib" "$target"
+  rm -r "$unpacked"
+}
+
+# Debian 13's Redmine 6 and its gems. Debian builds Ruby 3.3 without YJIT, so conda-forge's runs
+# them, and its library stands in under the name that Debian's native gems ask for.
+redmine_6() {
+  local root=$CACHE/debian-13 packages extensions
+  update_release trixie
+  mapfile -t packages < <(release_apt trixie --simulate install redmine redmine-sqlite puma unicorn |
+    awk '$1 == "Inst" && $2 ~ /^(ruby-|libjs-|redmine$|puma$|unicorn$|racc$|rake$|publicsuffix$)/ { print $2 }' |
+    grep -vxE 'ruby-(rubygems|bundler)')
+  unpack trixie "$root" "${packages[@]}"
+  mkdir "$root/libruby"
+  ln -s "$CACHE/ruby-3.3/lib/libruby.so.3.3" "$root/libruby/libruby-3.3.so.3.3"
+  for extensions in "$root"/usr/lib/*/rubygems-integration/*/extensions; do
+    ln -s "$(ls "$extensions")" "$extensions/$("$CACHE/ruby-3.3/bin/ruby" -e 'print Gem::Platform.local')"
+  done
+}
