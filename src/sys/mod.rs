@@ -6,6 +6,7 @@ mod descriptors;
 mod lifeline;
 mod process;
 mod title;
+mod traps;
 
 pub use channel::{Channel, Received};
 pub use descriptors::{inherit, pass_descriptors, sever, stream_peer};
@@ -14,3 +15,4 @@ pub use process::{
     ChildChange, end_with_parent, exit_at_once, fork, is_child, next_child_change, remove_variable, signal,
 };
 pub use title::set_title;
+pub use traps::{LEAVE_SIGNALS, trap_in_copy, trap_leave, trim_heap};

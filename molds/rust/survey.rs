@@ -1,0 +1,81 @@
+//! What this process holds that matters to a fork.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use procfs::process::{FDTarget, Process};
+use socket2::SockAddr;
+
+use crate::protocol::{Connection, Report};
+use crate::sys;
+
+/// Connected stream sockets, other than standard streams and pairs.
+pub fn connections() -> Vec<Report> {
+    let descriptors = Process::myself().and_then(|me| me.fd()).into_iter().flatten().flatten();
+    descriptors
+        .filter(|descriptor| descriptor.fd > 2)
+        .filter_map(|descriptor| {
+            let FDTarget::Socket(inode) = descriptor.target else { return None };
+            let peer = peer_name(&sys::stream_peer(descriptor.fd)?)?;
+            Some(Report::Connection(Connection { fd: descriptor.fd, inode, peer }))
+        })
+        .collect()
+}
+
+fn peer_name(peer: &SockAddr) -> Option<String> {
+    let inet = peer.as_socket().map(|address| address.to_string());
+    let path = || peer.as_pathname().map(|path| format!("unix:{}", path.display()));
+    let hidden = || peer.as_abstract_namespace().map(|name| format!("unix:@{}", name.escape_ascii()));
+    inet.or_else(path).or_else(hidden)
+}
+
+/// Every thread but the main one.
+pub fn threads() -> Vec<Report> {
+    let tasks = Process::myself().and_then(|me| me.tasks()).into_iter().flatten().flatten();
+    tasks
+        .filter(|task| task.tid != task.pid)
+        .filter_map(|task| task.stat().ok())
+        .map(|stat| Report::Finding { kind: "thread".into(), name: stat.comm, place: None })
+        .collect()
+}
+
+/// Whether the file has gone, or been written or replaced after `since`, in Unix time.
+pub fn has_changed(path: &Path, since: f64) -> bool {
+    !fs::metadata(path).is_ok_and(|file| file.ctime() as f64 + file.ctime_nsec() as f64 / 1e9 <= since)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+    use std::os::fd::AsRawFd;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn connections_are_found_but_listeners_and_pairs_are_not() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let pair = UnixStream::pair().unwrap();
+        let ours = [listener.as_raw_fd(), stream.as_raw_fd(), pair.0.as_raw_fd()];
+        let peers: Vec<_> = connections()
+            .into_iter()
+            .filter_map(|report| match report {
+                Report::Connection(found) if ours.contains(&found.fd) => Some(found.peer),
+                _ => None,
+            })
+            .collect();
+        assert_eq!(peers, [listener.local_addr().unwrap().to_string()]);
+    }
+
+    #[test]
+    fn a_file_has_changed_if_it_is_newer_or_gone() {
+        let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let path = file.to_path_buf();
+        assert!(has_changed(&path, 0.0));
+        assert!(!has_changed(&path, f64::MAX));
+        drop(file);
+        assert!(has_changed(&path, f64::MAX));
+    }
+}

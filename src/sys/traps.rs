@@ -1,0 +1,103 @@
+//! Signal handlers for the Rust mold, which has no thread or event loop to hand a signal to.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use nix::errno::Errno;
+use nix::sys::signal::Signal;
+
+use super::Channel;
+
+/// The signals that ask a mold or a worker to leave.
+pub const LEAVE_SIGNALS: [Signal; 3] = [Signal::SIGTERM, Signal::SIGQUIT, Signal::SIGINT];
+
+/// How long the copy that takes a backtrace may live.
+const COPY_SECONDS: u32 = 30;
+
+static OWNER: AtomicI32 = AtomicI32::new(0);
+static ORDERS: AtomicI32 = AtomicI32::new(-1);
+static LEAVE: OnceLock<Vec<u8>> = OnceLock::new();
+static DESCRIBE: OnceLock<fn() -> Vec<u8>> = OnceLock::new();
+
+/// Makes each of [`LEAVE_SIGNALS`] send `message` on `orders`, which must stay open for the life
+/// of this process. A fork of it dies of them as usual, until it calls this too.
+pub fn trap_leave(orders: &Channel, message: Vec<u8>) -> io::Result<()> {
+    LEAVE.get_or_init(|| message);
+    ORDERS.store(orders.as_fd().as_raw_fd(), Ordering::SeqCst);
+    OWNER.store(nix::unistd::getpid().as_raw(), Ordering::SeqCst);
+    LEAVE_SIGNALS.into_iter().try_for_each(|signal| trap(signal as i32, on_leave))
+}
+
+/// Returns a signal that sends what `describe` returns, on the channel given to [`trap_leave`].
+///
+/// `describe` runs on the interrupted stack, but in a throwaway copy of the process. So it may
+/// allocate and take locks: at worst the copy hangs or crashes, and nothing is sent.
+pub fn trap_in_copy(describe: fn() -> Vec<u8>) -> io::Result<i32> {
+    DESCRIBE.get_or_init(|| describe);
+    let signal = libc::SIGRTMIN() + 7;
+    trap(signal, on_describe).map(|()| signal)
+}
+
+/// Gives the allocator's free pages back to the kernel.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `malloc_trim` has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+fn trap(signal: i32, handler: extern "C" fn(i32)) -> io::Result<()> {
+    // SAFETY: all zeros is a valid `sigaction`, and in this process both handlers make only
+    // async-signal-safe calls.
+    Errno::result(unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = handler as usize;
+        action.sa_flags = libc::SA_RESTART;
+        libc::sigaction(signal, &raw const action, std::ptr::null_mut())
+    })?;
+    Ok(())
+}
+
+fn is_owner() -> bool {
+    nix::unistd::getpid().as_raw() == OWNER.load(Ordering::SeqCst)
+}
+
+fn send(message: &[u8]) {
+    let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+    // SAFETY: the pointer and the length are those of `message`.
+    unsafe { libc::send(ORDERS.load(Ordering::SeqCst), message.as_ptr().cast(), message.len(), flags) };
+}
+
+extern "C" fn on_leave(signal: i32) {
+    let errno = Errno::last_raw();
+    match LEAVE.get() {
+        Some(message) if is_owner() => send(message),
+        // SAFETY: both calls are async-signal-safe. The signal arrives once this handler returns.
+        _ => unsafe {
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        },
+    }
+    Errno::set_raw(errno);
+}
+
+extern "C" fn on_describe(_: i32) {
+    let errno = Errno::last_raw();
+    if let Some(describe) = DESCRIBE.get().filter(|_| is_owner()) {
+        // SAFETY: with only an exit signal, `clone` is a fork that takes none of the C library's
+        // locks. The copy shares no memory with this process, and never returns to the app.
+        unsafe {
+            if libc::syscall(libc::SYS_clone, libc::SIGCHLD as libc::c_long, 0usize, 0usize, 0usize, 0usize)
+                == 0
+            {
+                libc::alarm(COPY_SECONDS);
+                send(&describe());
+                libc::_exit(0);
+            }
+        }
+    }
+    Errno::set_raw(errno);
+}
