@@ -28,6 +28,14 @@ pub use mold::{
 
 // Public only for the binary, the fuzz targets and the tests: none of these is part of the API.
 #[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
+pub mod control;
+#[doc(hidden)]
+pub mod launch;
+#[doc(hidden)]
+pub mod log;
+#[doc(hidden)]
 pub mod protocol;
 #[doc(hidden)]
 pub mod status;

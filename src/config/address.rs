@@ -1,0 +1,56 @@
+//! Addresses to listen on.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum Address {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(formatter),
+            Self::Unix(path) => write!(formatter, "unix:{}", path.display()),
+        }
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    /// Also takes the spellings of other servers: `tcp://HOST:PORT`, `unix:///PATH` and `/PATH`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let expected = || format!("expected HOST:PORT, PORT or unix:PATH, not `{text}`");
+        let path = text.strip_prefix("unix://").or(text.strip_prefix("unix:"));
+        match path.or(text.starts_with('/').then_some(text)) {
+            Some("") => return Err(expected()),
+            Some(path) => return Ok(Self::Unix(path.into())),
+            None => {}
+        }
+
+        let address = text.strip_prefix("tcp://").unwrap_or(text);
+        if let Ok(address) = address.parse() {
+            return Ok(Self::Tcp(address));
+        }
+        let (host, port) = address.rsplit_once(':').unwrap_or(("", address));
+        if host.contains([':', '/']) || port.is_empty() || !port.bytes().all(|b| b.is_ascii_digit()) {
+            return Err(expected());
+        }
+        let port: u16 =
+            port.parse().map_err(|_| format!("{port} is too high for a port: the most is 65535"))?;
+        if matches!(host, "" | "*") {
+            return Ok(Self::Tcp((Ipv4Addr::UNSPECIFIED, port).into()));
+        }
+        // IPv4 first: whoever writes `localhost` has clients that try 127.0.0.1.
+        let found = (host, port).to_socket_addrs().ok();
+        found
+            .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6))
+            .map(Self::Tcp)
+            .ok_or_else(|| format!("the host name `{host}` has no address"))
+    }
+}

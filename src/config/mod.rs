@@ -1,0 +1,90 @@
+//! The settings of `config.yml.example`, as plain values. `None` stands for `off` or `null`.
+//!
+//! A [`Source`] gathers the file, the flags and the environment, and loads a [`Config`] from them.
+
+mod address;
+mod control_path;
+mod document;
+mod error;
+mod keys;
+mod pools;
+mod sections;
+mod source;
+mod validate;
+mod values;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+pub use address::Address;
+pub use error::Error;
+pub use pools::{MAIN_POOL, Pool};
+pub use sections::{
+    Access, After, Connections, ForkSafety, Format, Gc, Http, Level, Limits, Listener, Log, Metrics,
+    MoldMemory, Proxy, Refork, Spool, Surge, Timeouts, Trusted,
+};
+pub use source::Source;
+
+/// Every setting. In a loaded config `debug` has had its effect on the others, and paths are
+/// absolute with their symlinks unresolved, but for `app`, `hooks` and `interpreter`, which
+/// [`Launch`](crate::launch::Launch) looks for in each release.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub app: Option<String>,
+    pub directory: PathBuf,
+    pub interpreter: Option<PathBuf>,
+    pub env: BTreeMap<String, String>,
+    pub hooks: Option<PathBuf>,
+    pub listen: Vec<Address>,
+    pub listener: Listener,
+    /// See [`Config::control_path`].
+    pub control: Option<PathBuf>,
+    pub workers: usize,
+    pub threads: u32,
+    /// 0 for none.
+    pub fibers: u32,
+    pub debug: bool,
+    pub refork: Refork,
+    pub fork_safety: ForkSafety,
+    pub gc: Gc,
+    pub timeouts: Timeouts,
+    pub limits: Limits,
+    pub spool: Spool,
+    pub proxy: Proxy,
+    pub http: Http,
+    pub metrics: Metrics,
+    pub log: Log,
+    /// Those under `pools:`. [`Config::pools`] has the main one too.
+    pub other_pools: Vec<Pool>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            app: None,
+            directory: ".".into(),
+            interpreter: None,
+            env: BTreeMap::new(),
+            hooks: None,
+            listen: vec![Address::Tcp(([127, 0, 0, 1], 8080).into())],
+            listener: Listener::default(),
+            control: None,
+            // The standard library counts the cgroup's quota and the affinity mask.
+            workers: std::thread::available_parallelism().map_or(1, usize::from),
+            threads: 1,
+            fibers: 0,
+            debug: false,
+            refork: Refork::default(),
+            fork_safety: ForkSafety::default(),
+            gc: Gc::default(),
+            timeouts: Timeouts::default(),
+            limits: Limits::default(),
+            spool: Spool::default(),
+            proxy: Proxy::default(),
+            http: Http::default(),
+            metrics: Metrics::default(),
+            log: Log::default(),
+            other_pools: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The sections of the config file, with their defaults.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::{GIB, KIB, MIB};
+use ipnet::{IpNet, Ipv4Net};
+
+use super::Address;
+
+/// Declares a section and its defaults in one place.
+macro_rules! section {
+    ($name:ident { $($(#[$doc:meta])* $field:ident: $type:ty = $default:expr),* $(,)? }) => {
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct $name {
+            $($(#[$doc])* pub $field: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+    };
+}
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+section!(Listener { backlog: i32 = 2048, socket_mode: u32 = 0o666 });
+
+section!(Refork {
+    after: After = After::Auto,
+    max_surge: Surge = Surge::Percent(10),
+    probation: Duration = seconds(5),
+    min_interval: Duration = seconds(10),
+});
+
+section!(ForkSafety {
+    connections: Connections = Connections::Refuse,
+    /// By `HOST:PORT`, `HOST`, `PORT` or `unix:PATH`.
+    peers: BTreeMap<String, Connections> = BTreeMap::new(),
+    allow_libraries: Vec<String> = Vec::new(),
+});
+
+section!(Gc {
+    /// True for `auto`.
+    out_of_band: bool = true,
+});
+
+section!(Timeouts {
+    request: Option<Duration> = Some(seconds(20)),
+    cleanup: Duration = seconds(2),
+    boot: Duration = seconds(300),
+    spawn: Duration = seconds(10),
+    exit: Duration = seconds(10),
+    stopped: Duration = seconds(5),
+    blocked: Duration = Duration::from_millis(250),
+    drain_delay: Duration = Duration::ZERO,
+    shutdown: Duration = seconds(30),
+    stream_drain: Duration = seconds(3600),
+    stream_idle: Option<Duration> = Some(seconds(3600)),
+    idle: Duration = seconds(620),
+    header: Duration = seconds(30),
+    body: Duration = seconds(60),
+    send: Duration = seconds(60),
+});
+
+section!(Limits {
+    worker_memory: Option<u64> = None,
+    worker_requests: Option<u64> = None,
+    worker_age: Option<Duration> = None,
+    mold_memory: MoldMemory = MoldMemory::Auto,
+    /// `None` for `auto`: see [`Pool::draining_workers`](super::Pool::draining_workers).
+    draining_workers: Option<usize> = None,
+    request_line: u64 = 16 * KIB,
+    headers: u64 = 96 * KIB,
+    header_count: usize = 256,
+    body: Option<u64> = Some(4 * GIB),
+    connections: usize = 16384,
+    queue_length: usize = 4096,
+    queue_age: Option<Duration> = Some(seconds(30)),
+    response_buffer: u64 = 64 * MIB,
+});
+
+section!(Spool {
+    directory: Option<PathBuf> = None,
+    threshold: u64 = 64 * KIB,
+    total: u64 = 16 * GIB,
+});
+
+section!(Proxy { trusted: Trusted = Trusted::default(), protocol: bool = false });
+
+section!(Trusted {
+    networks: Vec<IpNet> = vec![
+        Ipv4Net::new_assert([127, 0, 0, 0].into(), 8).into(),
+        IpAddr::from(std::net::Ipv6Addr::LOCALHOST).into(),
+    ],
+    /// Whether peers on Unix sockets are trusted.
+    unix: bool = true,
+});
+
+section!(Http {
+    /// In lower case.
+    underscore_headers: Vec<String> = Vec::new(),
+});
+
+section!(Metrics {
+    listen: Option<Address> = None,
+});
+
+section!(Log {
+    format: Format = Format::Text,
+    level: Level = Level::Info,
+    file: Option<PathBuf> = None,
+    access: Access = Access::Off,
+});
+
+/// When the next generation starts.
+#[derive(Clone, Debug, PartialEq)]
+pub enum After {
+    Auto,
+    Off,
+    /// Requests by one worker, per generation; never empty. With `repeat`, the last goes on.
+    Fixed {
+        thresholds: Vec<u64>,
+        repeat: bool,
+    },
+}
+
+/// How many extra workers a roll may run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Surge {
+    Workers(usize),
+    Percent(usize),
+}
+
+/// What a promotion does about a connection that is still open.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Connections {
+    Refuse,
+    Sever,
+    Keep,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MoldMemory {
+    Auto,
+    Off,
+    Bytes(u64),
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Level {
+    Debug,
+    Info,
+    Warn,
+    Error,
+}
+
+/// Where the access log goes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Access {
+    Off,
+    Stdout,
+    File(PathBuf),
+}
+
+impl Surge {
+    /// The number for a pool of this size. A share above 0% is at least one worker.
+    pub fn of(self, workers: usize) -> usize {
+        match self {
+            Self::Workers(count) => count,
+            Self::Percent(0) => 0,
+            Self::Percent(percent) => (workers * percent / 100).max(1),
+        }
+    }
+}
+
+impl ForkSafety {
+    /// The choice for a peer as a mold names it: `10.0.0.5:5432`, `[::1]:6379` or `unix:/path`.
+    /// The whole name wins over the host, and the host over the port.
+    pub fn connections_for(&self, peer: &str) -> Connections {
+        let mut names = vec![peer.to_owned()];
+        if let Ok(mut address) = peer.parse::<std::net::SocketAddr>() {
+            address.set_ip(address.ip().to_canonical());
+            names = vec![address.to_string(), address.ip().to_string(), address.port().to_string()];
+        }
+        let choice = names.iter().find_map(|name| self.peers.get(name));
+        choice.copied().unwrap_or(self.connections)
+    }
+}
+
+impl Spool {
+    /// The directory for large bodies.
+    pub fn path(&self) -> PathBuf {
+        self.directory.clone().unwrap_or_else(std::env::temp_dir)
+    }
+}
+
+impl Trusted {
+    pub fn contains(&self, address: IpAddr) -> bool {
+        // An IPv4 client of a listener on [::] has a mapped address.
+        let address = address.to_canonical();
+        self.networks.iter().any(|net| net.contains(&address))
+    }
+}

@@ -1,0 +1,103 @@
+//! The blocking client of the control socket.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::{Command, Outcome};
+use crate::status::Status;
+
+/// Other commands wait for as long as the server's own timeouts let them take.
+const STATUS_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no server is running at {}", .0.display())]
+    NotRunning(PathBuf),
+    #[error("{} belongs to another user; run this as the user who runs the server", .0.display())]
+    Forbidden(PathBuf),
+    #[error("the server at {} does not answer; is it halted?", .0.display())]
+    Silent(PathBuf),
+    #[error("the server at {} closed the connection before it answered", .0.display())]
+    Closed(PathBuf),
+    #[error("{} does not answer like the control socket of a refork server", .0.display())]
+    Garbled(PathBuf),
+    #[error("cannot reach the server at {}: {}", .0.display(), .1)]
+    Unreachable(PathBuf, io::Error),
+    /// The server's own reason.
+    #[error("{0}")]
+    Failed(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Client {
+    path: PathBuf,
+}
+
+impl Client {
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn status(&self) -> Result<Status, Error> {
+        self.ask(&Command::Status)
+    }
+
+    /// Sends any command but `Status`, and waits for its result.
+    pub fn send(&self, command: &Command) -> Result<Outcome, Error> {
+        self.ask(command)
+    }
+
+    /// Sends a command and reads the answer as a `T`.
+    pub fn ask<T: DeserializeOwned>(&self, command: &Command) -> Result<T, Error> {
+        let (code, body) = self.exchange(command).map_err(|error| self.explain(error))?;
+        let garbled = |_| Error::Garbled(self.path.clone());
+        if code == 200 {
+            return serde_json::from_slice(&body).map_err(garbled);
+        }
+        let Outcome { message } = serde_json::from_slice(&body).map_err(garbled)?;
+        Err(Error::Failed(message))
+    }
+
+    fn exchange(&self, command: &Command) -> io::Result<(u16, Vec<u8>)> {
+        let mut socket = UnixStream::connect(&self.path)?;
+        socket.set_read_timeout((*command == Command::Status).then_some(STATUS_PATIENCE))?;
+        let body = serde_json::to_string(command)?;
+        // HTTP/1.0 rules out a chunked answer.
+        let head = "POST / HTTP/1.0\r\nHost: refork\r\nContent-Type: application/json";
+        socket.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())?;
+
+        let mut answer = Vec::new();
+        socket.read_to_end(&mut answer)?;
+        let mut headers = [httparse::EMPTY_HEADER; 32];
+        let mut response = httparse::Response::new(&mut headers);
+        match response.parse(&answer) {
+            Ok(httparse::Status::Complete(length)) => {
+                Ok((response.code.unwrap_or(0), answer[length..].to_vec()))
+            }
+            Ok(httparse::Status::Partial) => Err(ErrorKind::UnexpectedEof.into()),
+            Err(_) => Err(ErrorKind::InvalidData.into()),
+        }
+    }
+
+    fn explain(&self, error: io::Error) -> Error {
+        let path = self.path.clone();
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => Error::NotRunning(path),
+            ErrorKind::PermissionDenied => Error::Forbidden(path),
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => Error::Silent(path),
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
+                Error::Closed(path)
+            }
+            ErrorKind::InvalidData => Error::Garbled(path),
+            _ => Error::Unreachable(path, error),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! How to start a generation-0 mold: which app, in which release, on which interpreter.
+
+mod app;
+mod environment;
+mod interpreter;
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fmt};
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::config::{Config, MAIN_POOL};
+use environment::Environment;
+
+/// Room in a mold's arguments for the process titles that will overwrite them.
+const TITLE_PADDING: usize = 100;
+
+macro_rules! embedded {
+    ($name:literal) => {
+        include_str!(concat!(env!("OUT_DIR"), "/", $name))
+    };
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Language {
+    Ruby,
+    Python,
+    /// A program that is its own mold.
+    Executable,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use {} as the app's directory: {}", .0.display(), .1)]
+    Directory(PathBuf, io::Error),
+    #[error(
+        "found no app in {}: there is no config.ru, Django project, wsgi.py or app.py; \
+         name one, as in `refork serve config.ru` or `refork serve mysite.wsgi:application`",
+        .0.display()
+    )]
+    NoApp(PathBuf),
+    #[error("found several apps ({}); name one, as in `refork serve {}`", .0.join(", "), .0[0])]
+    SeveralApps(Vec<String>),
+    #[error("the {0} {path} does not exist", path = .1.display())]
+    Missing(&'static str, PathBuf),
+    #[error("cannot serve `{0}`: {1}")]
+    NotAnApp(String, &'static str),
+    #[error("cannot run the {0} app: {1}; install {0} or set `interpreter`")]
+    Interpreter(Language, String),
+    #[error("{0} apps cannot use {1}")]
+    Unsupported(Language, String),
+}
+
+/// One release of the app, resolved once, so that a clean lineage can boot from the same files.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    /// A rackup file as it was named, `module:callable`, or the path of an executable.
+    pub app: String,
+    /// With symlinks resolved.
+    pub directory: PathBuf,
+    /// Absolute.
+    pub hooks: Option<PathBuf>,
+    pub language: Language,
+    /// The interpreter, or the app itself.
+    pub program: PathBuf,
+    environment: Environment,
+}
+
+impl Launch {
+    pub fn resolve(config: &Config) -> Result<Self, Error> {
+        let directory = release(&config.directory)?;
+        let (language, app) = match &config.app {
+            Some(name) => app::identify(name, &directory)?,
+            None => app::detect(&directory)?,
+        };
+        check_support(config, language)?;
+        let hooks = config.hooks.as_ref().map(|hooks| directory.join(hooks));
+        if let Some(missing) = hooks.as_ref().filter(|hooks| !hooks.is_file()) {
+            return Err(Error::Missing("hooks file", missing.clone()));
+        }
+
+        let mut environment = Environment::clean(env::vars_os());
+        environment.set("PWD", &directory);
+        for (name, value) in &config.env {
+            environment.set(name, value);
+        }
+        let program = match language {
+            Language::Executable => directory.join(&app).components().collect(),
+            _ => interpreter::find(language, config, &directory, &mut environment)?,
+        };
+        environment.set("REFORK_PROTOCOL", "1");
+        Ok(Self { app, directory, hooks, language, program, environment })
+    }
+
+    /// The command that starts the mold and, for Ruby and Python, the file of its sources, which
+    /// the caller places at descriptor 4. The caller also sets descriptor 3 and the standard streams.
+    pub fn command(&self) -> io::Result<(Command, Option<OwnedFd>)> {
+        let mut command = Command::new(&self.program);
+        command.current_dir(&self.directory).env_clear().envs(self.environment.variables());
+        let sources = match self.language {
+            Language::Ruby => {
+                command.args(["-e", embedded!("ruby.bootstrap"), "--"]);
+                Some(embedded!("ruby.bundle"))
+            }
+            Language::Python => {
+                command.args(["-c", embedded!("python.bootstrap")]);
+                Some(embedded!("python.bundle"))
+            }
+            Language::Executable => None,
+        };
+        command.arg(" ".repeat(TITLE_PADDING));
+        Ok((command, sources.map(memory_file).transpose()?))
+    }
+}
+
+impl fmt::Display for Language {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Ruby => "Ruby",
+            Self::Python => "Python",
+            Self::Executable => "compiled",
+        })
+    }
+}
+
+/// Where the directory's symlinks lead now.
+fn release(directory: &Path) -> Result<PathBuf, Error> {
+    let resolved = directory.canonicalize().and_then(|resolved| match resolved.is_dir() {
+        true => Ok(resolved),
+        false => Err(io::ErrorKind::NotADirectory.into()),
+    });
+    resolved.map_err(|error| Error::Directory(directory.to_owned(), error))
+}
+
+fn check_support(config: &Config, language: Language) -> Result<(), Error> {
+    let refuse = |what: String| Err(Error::Unsupported(language, what));
+    for pool in config.pools() {
+        let section = match pool.name.as_str() {
+            MAIN_POOL => String::new(),
+            name => format!("pools.{name}."),
+        };
+        match language {
+            Language::Python if pool.fibers > 0 => {
+                return refuse(format!("`{section}fibers`, which is for Rack; set `threads` instead"));
+            }
+            Language::Executable if pool.fibers > 0 || pool.threads > 1 => {
+                let key = if pool.fibers > 0 { "fibers" } else { "threads" };
+                return refuse(format!("`{section}{key}`; raise `workers` instead"));
+            }
+            _ => {}
+        }
+    }
+    if language == Language::Executable && config.hooks.is_some() {
+        return refuse("a `hooks` file; their hooks are part of the program".into());
+    }
+    Ok(())
+}
+
+fn memory_file(contents: &str) -> io::Result<OwnedFd> {
+    let mut file = File::from(memfd_create("refork-mold", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(contents.as_bytes())?;
+    file.rewind()?;
+    Ok(file.into())
+}
