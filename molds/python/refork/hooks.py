@@ -1,0 +1,137 @@
+"""The hooks file, and the objects that hooks are given."""
+
+import logging
+import sys
+from collections.abc import Callable
+from difflib import get_close_matches
+from inspect import iscoroutinefunction, isfunction, signature
+from pathlib import Path
+from threading import Thread
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from refork import errors
+from refork.errors import ReforkError
+from refork.orders import Orders
+
+_PARAMETERS = {
+    "before_fork": ("server",),
+    "after_mold_fork": ("server", "mold"),
+    "after_worker_fork": ("server", "worker"),
+    "after_worker_ready": ("server", "worker"),
+    "after_request_complete": ("server", "worker", "environ"),
+    "after_worker_timeout": ("server", "worker", "timeout_info"),
+    "before_worker_exit": ("server", "worker"),
+    "before_service_worker_ready": ("server", "service"),
+    "before_service_worker_exit": ("server", "service"),
+}
+_OTHER_SERVERS_NAMES = {
+    "after_fork": "after_worker_fork",
+    "pre_fork": "before_fork",
+    "post_fork": "after_worker_fork",
+    "post_worker_init": "after_worker_ready",
+    "post_request": "after_request_complete",
+    "worker_abort": "after_worker_timeout",
+    "worker_exit": "before_worker_exit",
+}
+_MONITOR_EVENTS = {
+    "after_monitor_ready": "ready",
+    "after_worker_exit": "worker_exit",
+    "after_worker_hard_timeout": "worker_exit",
+}
+
+
+class Identity(NamedTuple):
+    """The `worker`, `mold` or `service` argument. Only a worker has an `nr`."""
+
+    nr: int | None
+    generation: int
+    pid: int
+    pool: str
+
+
+class TimeoutInfo(NamedTuple):
+    thread: Thread
+    environ: dict[str, Any]
+    backtrace: str
+
+
+class Server:
+    """The `server` argument."""
+
+    def __init__(self, orders: Orders) -> None:
+        # Not from getLogger, so that the app's logging config cannot disable it.
+        self.logger = logging.Logger("refork")
+        self.logger.addHandler(_MonitorLog(orders))
+
+
+class _MonitorLog(logging.Handler):
+    def __init__(self, orders: Orders) -> None:
+        super().__init__()
+        self._orders = orders
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = ("debug", "debug", "info", "warn", "error")[min(record.levelno // 10, 4)]
+        error = record.exc_info[1] if record.exc_info else None
+        backtrace = errors.backtrace(error) if error else None
+        self._orders.report("log", level=level, message=record.getMessage(), backtrace=backtrace)
+
+
+class Hooks:
+    def __init__(self, orders: Orders, path: str) -> None:
+        self._orders = orders
+        self._server = Server(orders)
+        self._functions = _load(Path(path).absolute()) if path else {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._functions
+
+    def run(self, name: str, *arguments: object) -> None:
+        if function := self._functions.get(name):
+            function(self._server, *arguments)
+
+    def run_or_log(self, name: str, *arguments: object) -> None:
+        try:
+            self.run(name, *arguments)
+        except BaseException as error:
+            self._orders.log_error(error, name)
+
+
+def _load(path: Path) -> dict[str, Callable[..., object]]:
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise ReforkError(f"cannot read the hooks file {path}: {error.strerror}") from None
+    module = sys.modules["refork_hooks"] = ModuleType("refork_hooks")
+    module.__file__ = str(path)
+    exec(compile(source, path, "exec"), vars(module))
+
+    for name, value in vars(module).items():
+        if name in _PARAMETERS:
+            problem = _wrong_signature(name, value)
+        else:
+            own = isfunction(value) and value.__module__ == module.__name__
+            problem = _wrong_name(name) if own and not name.startswith("_") else None
+        if problem:
+            raise ReforkError(f"{path}: {problem}")
+    return {name: value for name, value in vars(module).items() if name in _PARAMETERS}
+
+
+def _wrong_signature(name: str, value: Callable[..., object]) -> str | None:
+    expected = f"write `def {name}({', '.join(_PARAMETERS[name])})`"
+    if not callable(value) or iscoroutinefunction(value):
+        return f"{name} is not a plain function: {expected}"
+    try:
+        signature(value).bind(*_PARAMETERS[name])
+    except TypeError:
+        return f"{name} takes the wrong arguments: {expected}"
+    return None
+
+
+def _wrong_name(name: str) -> str | None:
+    if event := _MONITOR_EVENTS.get(name):
+        return f"{name} is not a hook, as the monitor runs no Python: see the log's {event} event"
+    close = get_close_matches(name, _PARAMETERS, n=1, cutoff=0.8)
+    if guess := _OTHER_SERVERS_NAMES.get(name) or next(iter(close), None):
+        return f"{name} is not a hook: did you mean {guess}? (If it is a helper, name it _{name}.)"
+    return None

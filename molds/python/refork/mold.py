@@ -1,0 +1,84 @@
+"""The mold: boots the app or inherits it, then forks on order."""
+
+import io
+import os
+import sys
+
+from refork import django_support, findings, heap, libraries, sources, wire
+from refork.errors import ReforkError
+from refork.guard import GUARD
+from refork.hooks import Hooks
+from refork.loader import load_app
+from refork.orders import Order
+from refork.process import Process
+from refork.title import set_title
+
+
+def boot(process: Process, order: Order) -> None:
+    set_title(order.text("title"))
+    if order.number("protocol") != wire.PROTOCOL:
+        raise ReforkError(f"this mold speaks protocol {wire.PROTOCOL}, and the monitor another")
+    if order.number("fibers"):
+        raise ReforkError("`fibers` is for Rack apps: use `threads` for a WSGI app")
+    process.window = order.number("window")
+    process.audit = bool(order.number("audit"))
+
+    sys.argv[:] = ["refork"]
+    sys.path.insert(0, os.getcwd())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A worker that is killed should not take its last lines with it.
+        sys.stdout.reconfigure(line_buffering=True)
+    process.hooks = Hooks(process.orders, order.text("hooks"))
+    process.app = load_app(order.text("app"))
+    django_support.load_urlconf()
+
+    thread_ids = findings.python_thread_ids()
+    _settle(process)
+    for finding in findings.threads(thread_ids):
+        process.orders.report("finding", **finding._asdict())
+    process.report_connections()
+    _report_ready(process)
+
+
+def start(process: Process) -> None:
+    """Start as a fork of a worker."""
+    _settle(process)
+    _report_ready(process)
+
+
+def run(process: Process) -> Order:
+    """Obey orders. Returns only in a child, with the order that forked it."""
+    while True:
+        order = process.waiter.next_order()
+        if order.verb == "fork" and _fork(process, order):
+            return order
+        if order.verb == "changed":
+            path = sources.changed_since(float(order.text("since")))
+            process.orders.report("changed", path=path)
+        elif order.verb == "exit":
+            process.exit()
+
+
+def _settle(process: Process) -> None:
+    process.hooks.run("after_mold_fork", process.identity)
+    libraries.release(process.orders, heap.all_objects)
+    heap.tidy()
+
+
+def _report_ready(process: Process) -> None:
+    service_hooks = ("before_service_worker_ready", "before_service_worker_exit")
+    process.report_ready(service=any(name in process.hooks for name in service_hooks))
+
+
+def _fork(process: Process, order: Order) -> bool:
+    try:
+        process.take_guard(order)
+        process.hooks.run("before_fork")
+    except BaseException as error:
+        order.close_descriptors()
+        process.orders.report_error("refused", error)
+        return False
+    else:
+        return process.fork(order)
+    finally:
+        GUARD.release()

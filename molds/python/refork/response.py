@@ -1,0 +1,194 @@
+"""One response: PEP 3333's `start_response` and `write`, as messages to the monitor."""
+
+from collections.abc import Callable, Iterable
+from itertools import chain
+from socket import send_fds, socket
+from typing import Any
+
+from refork.files import FileWrapper, Span
+from refork.flow import ClientGoneError, Flow
+from refork.wire import ABORT, BODY, END, EXTEND, FILE, HEAD, HEADER, HINTS, MAX_NUMBER, MAX_PAYLOAD
+
+Headers = list[tuple[str, str]]
+
+_pack = HEADER.pack
+_flatten = chain.from_iterable
+# Iterating over these runs no code of the app's, so joining their chunks delays none of them.
+_IN_MEMORY: tuple[type, ...] = (type(iter([])), type(iter(())))
+
+
+class Response:
+    """Holds back the response's last message, so that `end` can put DONE on the same one."""
+
+    # Defaults here rather than in `__init__`, which runs for every request.
+    _status = 0
+    _count = 0
+    _strings = b""
+    _last_chunk = b""
+    _head_sent = False
+    _streaming = False
+    _failed = False
+    ended = False
+
+    def __init__(self, channel: socket, flow: Flow, request: int) -> None:
+        self._channel = channel
+        self._flow = flow
+        self._request = request
+
+    def start_response(
+        self, status: str, headers: Headers, exc_info: Any = None
+    ) -> Callable[[bytes], None]:
+        if exc_info:
+            try:
+                if self._head_sent:
+                    raise exc_info[1].with_traceback(exc_info[2])
+            finally:
+                exc_info = None
+        elif self._status:
+            raise RuntimeError("start_response was called twice, without exc_info")
+        code, reason = _STATUSES.get(status) or _parse_status(status)
+        fields = [reason, *_flatten(headers), ""]
+        self._strings = _encode(fields)
+        self._count = len(fields) - 1
+        self._status = code
+        return self.write
+
+    def write(self, data: bytes) -> None:
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise TypeError(f"a WSGI body is made of bytes, not {type(data).__name__}")
+        if self.ended:
+            raise ClientGoneError
+        self._open_stream()
+        rest = memoryview(data).cast("B")
+        while True:
+            room = MAX_PAYLOAD if self._head_sent else MAX_PAYLOAD - len(self._strings)
+            size = self._flow.take(self._request, min(len(rest), room))
+            if size or not self._head_sent:
+                self._send(self._next_message(0, 0, 0), rest[:size])
+            if not (rest := rest[size:]):
+                return
+
+    def early_hints(self, headers: Headers) -> None:
+        """`wsgi.early_hints`: send these headers in a 103 response."""
+        if not (self._head_sent or self.ended):
+            fields = [*_flatten(headers), ""]
+            self._send(self._message(HINTS, len(fields) - 1, _encode(fields)))
+
+    def extend_deadline(self, seconds: float) -> None:
+        """`refork.extend_deadline`: give this request more time."""
+        if not seconds >= 0:
+            raise ValueError(f"cannot extend a deadline by {seconds} seconds")
+        milliseconds = int(min(seconds * 1000, MAX_NUMBER))
+        self._send(_pack(EXTEND, 0, 0, self._request, 0, 0, milliseconds, 0))
+
+    def send_body(self, body: Iterable[bytes]) -> None:
+        chunks = iter(body)
+        if type(chunks) in _IN_MEMORY:
+            self._send_chunks(list(chunks))
+        elif type(body) is FileWrapper and (span := body.span()):
+            self._send_file(span)
+        else:
+            for chunk in chunks:
+                if chunk or self._head_sent:
+                    self.write(chunk)
+                else:
+                    self._open_flow()
+                    self._flow.take(self._request, 0)
+        if not self._status:
+            raise RuntimeError("the app returned without calling start_response")
+
+    def fail(self) -> None:
+        self._failed = True
+
+    def end(self, flags: int, cpu: int = 0, wall: int = 0) -> None:
+        """Send the last of the response. If that is already out, only `flags` are new."""
+        if self.ended:
+            message = _pack(BODY, flags, 0, self._request, 0, 0, cpu, wall)
+        elif self._failed:
+            message = _pack(ABORT, flags | END, 0, self._request, 0, 0, cpu, wall)
+        else:
+            message = self._next_message(flags | END, cpu, wall) + self._last_chunk
+        self.ended = True
+        if self._streaming:
+            self._flow.close(self._request)
+        self._channel.send(message)
+
+    def _send_chunks(self, chunks: list[bytes]) -> None:
+        size = sum(map(len, chunks))
+        if self._streaming or size > MAX_PAYLOAD - len(self._strings) or size > self._flow.window:
+            for chunk in chunks:
+                self.write(chunk)
+            return
+        try:
+            self._last_chunk = b"".join(chunks)
+        except TypeError as error:
+            raise TypeError(f"a WSGI body is an iterable of bytes: {error}") from None
+
+    def _send_file(self, span: Span) -> None:
+        length = span.length
+        if not self._head_sent:
+            fields = self._strings.lower().split(b"\0")
+            declared = dict(zip(fields[1::2], fields[2::2], strict=False)).get(b"content-length")
+            if declared and declared.isdigit():
+                length = min(length, int(declared))
+            self.write(b"")
+        message = self._message(FILE, 2, b"%d\0%d\0" % (span.offset, length))
+        send_fds(self._channel, [message], [span.descriptor])
+
+    def _open_stream(self) -> None:
+        if not self._status:
+            raise RuntimeError("the app gave a body before calling start_response")
+        self._open_flow()
+
+    def _open_flow(self) -> None:
+        if not self._streaming:
+            self._streaming = True
+            self._flow.open(self._request)
+
+    def _next_message(self, flags: int, cpu: int, wall: int) -> bytes:
+        """What goes in front of body bytes: the head the first time."""
+        if self._head_sent:
+            return _pack(BODY, flags, 0, self._request, 0, 0, cpu, wall)
+        self._head_sent = True
+        strings = self._strings
+        return (
+            _pack(HEAD, flags, self._status, self._request, self._count, len(strings), cpu, wall)
+            + strings
+        )
+
+    def _message(self, kind: int, count: int, strings: bytes) -> bytes:
+        return _pack(kind, 0, 0, self._request, count, len(strings), 0, 0) + strings
+
+    def _send(self, *parts: bytes | memoryview) -> None:
+        try:
+            self._channel.sendmsg(parts)
+        except ConnectionError:
+            raise ClientGoneError from None
+
+
+_STATUSES: dict[str, tuple[int, str]] = {}
+
+
+def _parse_status(status: str) -> tuple[int, str]:
+    if not isinstance(status, str):
+        raise TypeError(f"a WSGI status is a str such as '200 OK', not {status!r}")
+    code, _, reason = status.partition(" ")
+    if not (len(code) == 3 and code.isascii() and code.isdigit() and code >= "100"):
+        raise ValueError(f"a WSGI status looks like '200 OK', not {status!r}")
+    if len(_STATUSES) < 256:
+        _STATUSES[status] = int(code), reason
+    return int(code), reason
+
+
+def _encode(fields: list[str]) -> bytes:
+    """`fields` ends in an empty string, so that each of the others is followed by a NUL."""
+    try:
+        strings = "\0".join(fields).encode("latin-1")
+    except (TypeError, UnicodeEncodeError):
+        wrong = next(f for f in fields if not isinstance(f, str) or max(f, default="") > "\xff")
+        raise TypeError(f"WSGI headers are made of Latin-1 str, and {wrong!r} is not") from None
+    if strings.count(0) >= len(fields):
+        raise ValueError("a response header contains a NUL")
+    if len(strings) > MAX_PAYLOAD:
+        raise ValueError(f"the response's headers take over {MAX_PAYLOAD} bytes")
+    return strings

@@ -1,0 +1,85 @@
+"""The worker: serves requests, and obeys orders between them."""
+
+import sys
+
+from refork import findings, heap, libraries, signals, wire
+from refork.errors import ReforkError
+from refork.guard import GUARD
+from refork.orders import Order
+from refork.process import Process
+from refork.single import SingleRequest
+from refork.threads import ThreadPool
+from refork.timeouts import Timeouts
+
+
+class Worker:
+    def __init__(self, process: Process, order: Order) -> None:
+        self._process = process
+        requests = process.private.enter_context(wire.channel(order.descriptors.pop()))
+        threads = order.number("threads", 1)
+        self._model = (
+            ThreadPool(process, requests, threads)
+            if threads > 1
+            else SingleRequest(process, requests)
+        )
+        self._timeouts = Timeouts(process, self._model.handlers)
+
+        process.hooks.run("after_worker_fork", process.identity)
+        process.hooks.run("after_worker_ready", process.identity)
+        dump = self._timeouts.trap()
+        self._model.start()
+        process.report_ready(collects=heap.COLLECTS, signal=int(signals.TIMEOUT), dump=dump)
+
+    def run(self) -> Order:
+        """Returns only in a new mold, with the order that forked it."""
+        while True:
+            order = self._model.serve_until_order()
+            if order.verb in ("credit", "cancel"):
+                self._model.flow.apply(order)
+            elif order.verb == "collect":
+                heap.collect()
+                self._process.orders.report("collected")
+            elif order.verb == "timeout":
+                self._timeouts.report(order.number("request"), sys._current_frames())
+            elif order.verb == "exit":
+                self._process.exit("before_worker_exit")
+            elif order.verb == "prepare":
+                if fork := self._promote(order):
+                    return fork
+                self._model.start()
+
+    def _promote(self, order: Order) -> Order | None:
+        """Stop serving and fork a mold, unless something speaks against it."""
+        process = self._process
+        try:
+            self._prepare(order)
+        except BaseException as error:
+            process.orders.report_error("refused", error)
+        else:
+            process.orders.report("prepared")
+            while (order := process.waiter.next_order()).verb not in ("fork", "resume", "exit"):
+                pass
+            if order.verb == "fork" and process.fork(order):
+                return order
+        finally:
+            GUARD.release()
+        if order.verb == "exit":
+            process.exit("before_worker_exit")
+        return None
+
+    def _prepare(self, order: Order) -> None:
+        process = self._process
+        thread_ids = findings.python_thread_ids()
+        self._model.stop()
+        process.take_guard(order)
+        process.hooks.run("before_fork")
+        if GUARD.unsafe_reason is not None:
+            raise ReforkError(GUARD.unsafe_reason)
+        # An unreachable connection closes now, and an unreachable session gives its own back.
+        heap.collect()
+        libraries.release(process.orders)
+        found = list(findings.threads(thread_ids))
+        if process.audit:
+            found += findings.held_locks()
+        for finding in dict.fromkeys(found):
+            process.orders.report("finding", **finding._asdict())
