@@ -32,6 +32,10 @@ pub mod config;
 #[doc(hidden)]
 pub mod control;
 #[doc(hidden)]
+pub mod front;
+#[doc(hidden)]
+pub mod http;
+#[doc(hidden)]
 pub mod launch;
 #[doc(hidden)]
 pub mod log;

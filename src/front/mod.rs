@@ -2,171 +2,201 @@
 //!
 //! It turns sockets into whole [`Request`]s, and takes responses at any speed. What HTTP demands
 //! is decided in [`crate::http`]; this module does the I/O.
-#![allow(unused_variables, dead_code)]
 
-use std::fs::File;
+mod acceptor;
+mod access_log;
+mod client;
+mod clients;
+mod context;
+mod event;
+mod listener;
+mod output;
+mod settings;
+mod spool;
+mod token;
+mod upload;
+mod warnings;
+mod wire;
+
 use std::io;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use crate::config::Config;
+use self::acceptor::Acceptor;
+use self::client::Client;
+use self::clients::{Clients, earlier};
+use self::context::Context;
+pub use self::event::{Body, Event, Exchange, Request, Service};
+use self::listener::Listener;
+use self::settings::Settings;
+use self::spool::Spool;
+pub use self::spool::SpoolFile;
+pub use self::token::TOKEN_LIMIT;
+use crate::config::{Address, Config};
+pub use crate::http::{BadResponse, Head};
 
-/// Poll tokens below this belong to the front.
-pub const TOKEN_LIMIT: usize = 1 << (usize::BITS - 1);
-
-/// Who answers the requests of a listener.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Service {
-    App,
-    Control,
-    Metrics,
+pub struct Front {
+    acceptor: Acceptor,
+    clients: Clients,
+    cx: Context,
+    descriptors: usize,
 }
-
-/// One request and its response. Never reused, so a call with a stale one does nothing.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub struct Exchange(u64);
-
-/// A request that has arrived whole.
-#[derive(Debug)]
-pub struct Request {
-    /// The strings of the protocol's `R` message, all but `REFORK_QUEUE_TIME`.
-    pub environment: Vec<u8>,
-    /// How many strings that is.
-    pub count: u32,
-    /// In memory only if it fits a message with `environment` and 128 bytes to spare.
-    pub body: Body,
-}
-
-impl Request {
-    pub fn method(&self) -> &str {
-        unimplemented!()
-    }
-
-    /// Not decoded, and without the query.
-    pub fn path(&self) -> &[u8] {
-        unimplemented!()
-    }
-}
-
-#[derive(Debug)]
-pub enum Body {
-    Memory(Vec<u8>),
-    Spooled(SpoolFile),
-}
-
-/// An unlinked file, counted against `spool.total` until it is dropped. Implements `AsFd`.
-#[derive(Debug)]
-pub struct SpoolFile(File);
-
-impl std::os::fd::AsFd for SpoolFile {
-    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-#[derive(Debug)]
-pub enum Event {
-    Request(Exchange, Service, Request),
-    /// The response can no longer be delivered: the client left, or stopped reading.
-    Gone(Exchange),
-    /// This many more body bytes of an unfinished response are no longer waiting.
-    /// Batched, but always in time for an app that has used up `limits.response_buffer`.
-    Credit(Exchange, u64),
-    /// A hijacked connection has ended. Follows every `hijack` that succeeded, once.
-    TunnelClosed(Exchange),
-    /// A response of [`Service::App`] has ended, also one that the front gave by itself.
-    /// The duration runs from when the request was whole.
-    Answered { status: u16, elapsed: Duration },
-}
-
-/// A response's head as the app gave it, not yet checked.
-#[derive(Clone, Copy, Debug)]
-pub struct Head<'a> {
-    pub status: u16,
-    /// Empty for the usual one.
-    pub reason: &'a [u8],
-    /// Names and values in turn, each followed by a NUL.
-    pub fields: &'a [u8],
-}
-
-/// The app's response broke HTTP. The front has answered 500 or cut the response off.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BadResponse(pub String);
-
-pub struct Front {}
 
 impl Front {
     /// Fails if the spool directory cannot be used. Keeps connections below `descriptors`.
     pub fn new(registry: mio::Registry, config: &Config, descriptors: usize) -> io::Result<Self> {
-        unimplemented!()
+        let settings = Settings::new(config, descriptors);
+        let spool = Spool::new(settings.spool_directory.clone(), settings.spool_total)?;
+        let cx = Context::new(registry, settings, spool);
+        Ok(Self { acceptor: Acceptor::default(), clients: Clients::new(cx.now), cx, descriptors })
     }
 
     /// Applies changed limits, timeouts and trust.
-    pub fn reconfigure(&mut self, config: &Config) {}
+    pub fn reconfigure(&mut self, config: &Config) {
+        let cx = &mut self.cx;
+        cx.set_time(Instant::now());
+        cx.settings = Settings::new(config, self.descriptors);
+        cx.spool.directory.clone_from(&cx.settings.spool_directory);
+        cx.spool.total = cx.settings.spool_total;
+        self.clients.turn_all(cx);
+    }
 
     /// Binds, and returns the address as bound. A control socket is its owner's alone. A stale
     /// Unix socket is replaced, and ours are unlinked when closed. Errors name address and cause.
-    pub fn listen(&mut self, address: &crate::config::Address, service: Service) -> io::Result<String> {
-        unimplemented!()
+    pub fn listen(&mut self, address: &Address, service: Service) -> io::Result<String> {
+        let listener = Listener::bind(address, service, &self.cx.settings.listening)?;
+        self.acceptor.add(listener, service, &self.cx.registry)
     }
 
     /// Serves the app on a listener from systemd, which is never unlinked or shut down.
     pub fn adopt(&mut self, listener: OwnedFd) -> io::Result<String> {
-        unimplemented!()
+        self.acceptor.add(Listener::adopt(listener)?, Service::App, &self.cx.registry)
     }
 
-    pub fn ready(&mut self, event: &mio::event::Event, now: Instant) {}
+    pub fn ready(&mut self, event: &mio::event::Event, now: Instant) {
+        self.cx.set_time(now);
+        let slot = token::slot(event.token());
+        if token::is_listener(event.token()) {
+            self.acceptor.ready(slot, &mut self.clients, &mut self.cx);
+        } else {
+            self.clients.turn(slot, &mut self.cx, |client, _| {
+                client.notice(event);
+                Ok(())
+            });
+        }
+    }
 
     /// Called once in every turn of the loop: continues unfinished I/O and enforces deadlines.
-    pub fn tick(&mut self, now: Instant) {}
+    pub fn tick(&mut self, now: Instant) {
+        self.cx.set_time(now);
+        self.clients.tick(&mut self.cx);
+        self.acceptor.tick(&mut self.clients, &mut self.cx);
+    }
 
     /// When `tick` next has work. Cheap.
     pub fn deadline(&self) -> Option<Instant> {
-        None
+        earlier(self.clients.deadline(self.cx.now), self.acceptor.deadline())
     }
 
     /// Any other method may add events.
     pub fn next_event(&mut self) -> Option<Event> {
-        None
+        self.cx.events.pop_front()
     }
 
-    pub fn early_hints(&mut self, exchange: Exchange, fields: &[u8], now: Instant) -> Result<(), BadResponse> {
-        Ok(())
+    pub fn early_hints(
+        &mut self,
+        exchange: Exchange,
+        fields: &[u8],
+        now: Instant,
+    ) -> Result<(), BadResponse> {
+        self.respond(exchange, now, |client, cx| client.early_hints(fields, cx))
     }
 
-    pub fn head(&mut self, exchange: Exchange, head: Head<'_>, body: &[u8], end: bool, now: Instant) -> Result<(), BadResponse> {
-        Ok(())
+    pub fn head(
+        &mut self,
+        exchange: Exchange,
+        head: Head<'_>,
+        body: &[u8],
+        end: bool,
+        now: Instant,
+    ) -> Result<(), BadResponse> {
+        self.respond(exchange, now, |client, cx| client.head(head, body, end, cx))
     }
 
-    pub fn body(&mut self, exchange: Exchange, body: &[u8], end: bool, now: Instant) -> Result<(), BadResponse> {
-        Ok(())
+    pub fn body(
+        &mut self,
+        exchange: Exchange,
+        body: &[u8],
+        end: bool,
+        now: Instant,
+    ) -> Result<(), BadResponse> {
+        self.respond(exchange, now, |client, cx| client.body(body, end, cx))
     }
 
-    pub fn file(&mut self, exchange: Exchange, file: OwnedFd, range: std::ops::Range<u64>, end: bool, now: Instant) -> Result<(), BadResponse> {
-        Ok(())
+    pub fn file(
+        &mut self,
+        exchange: Exchange,
+        file: OwnedFd,
+        range: Range<u64>,
+        end: bool,
+        now: Instant,
+    ) -> Result<(), BadResponse> {
+        self.respond(exchange, now, |client, cx| client.file(file, range, end, cx))
     }
 
     /// Relays between the client and `socket`, after writing `head` if there is one.
     /// If the client has already gone, `TunnelClosed` follows at once.
-    pub fn hijack(&mut self, exchange: Exchange, head: Option<Head<'_>>, socket: OwnedFd, now: Instant) -> Result<(), BadResponse> {
-        Ok(())
+    pub fn hijack(
+        &mut self,
+        exchange: Exchange,
+        head: Option<Head<'_>>,
+        socket: OwnedFd,
+        now: Instant,
+    ) -> Result<(), BadResponse> {
+        self.cx.set_time(now);
+        self.clients
+            .act_on(exchange, &mut self.cx, |client, cx| client.hijack(exchange, head, socket, cx))
+            .unwrap_or_else(|| {
+                self.cx.events.push_back(Event::TunnelClosed(exchange));
+                Ok(())
+            })
     }
 
     /// Ends an exchange that the app will not finish: with `status` and `cause` as plain text if
     /// no head was given yet, and otherwise by cutting it off after what was already given.
     /// Also closes a tunnel. Does nothing to a response that has ended.
-    pub fn fail(&mut self, exchange: Exchange, status: u16, cause: &str, now: Instant) {}
+    pub fn fail(&mut self, exchange: Exchange, status: u16, cause: &str, now: Instant) {
+        self.cx.set_time(now);
+        self.clients.act_on(exchange, &mut self.cx, |client, cx| client.fail(status, cause, cx));
+    }
 
     /// From now on every response of the app closes its connection.
-    pub fn stop_keep_alive(&mut self) {}
+    pub fn stop_keep_alive(&mut self) {
+        self.cx.keep_alive = false;
+    }
 
     /// Accepts what waits in the app listeners' backlogs and closes them. Idle connections get a
     /// short grace, in case a request is on its way.
-    pub fn stop_accepting(&mut self, now: Instant) {}
+    pub fn stop_accepting(&mut self, now: Instant) {
+        self.cx.set_time(now);
+        self.cx.accepting = false;
+        self.acceptor.stop(&mut self.clients, &mut self.cx);
+        self.clients.turn_all(&mut self.cx);
+    }
 
     /// Open connections of [`Service::App`].
     pub fn connections(&self) -> usize {
-        0
+        self.clients.count(Service::App)
+    }
+
+    fn respond(
+        &mut self,
+        exchange: Exchange,
+        now: Instant,
+        add: impl FnOnce(&mut Client, &mut Context) -> Result<(), BadResponse>,
+    ) -> Result<(), BadResponse> {
+        self.cx.set_time(now);
+        self.clients.act_on(exchange, &mut self.cx, add).unwrap_or(Ok(()))
     }
 }

@@ -1,0 +1,183 @@
+//! All open connections: whose turn it is, and whose time is up.
+//!
+//! There is no heap of timers. Each connection knows its own deadline, and all are looked over
+//! when the earliest may have passed, so a request costs no more than a comparison.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+use socket2::Socket;
+
+use super::client::{Client, Closed};
+use super::context::Context;
+use super::token::{Kind, token};
+use super::wire::Wire;
+use super::{Exchange, Service};
+use crate::http::Peer;
+
+/// Between two looks at every connection, at least. Deadlines can be this late.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A connection idle for less is too likely to have a request on its way to be closed for room.
+const EXPENDABLE_AFTER: Duration = Duration::from_secs(5);
+
+struct Entry {
+    /// Boxed, so that the slab stays small once a crowd has left.
+    client: Box<Client>,
+    awaits_turn: bool,
+}
+
+pub struct Clients {
+    entries: Slab<Entry>,
+    /// Indexed by [`Service`].
+    open: [usize; 3],
+    awaiting_turn: Vec<usize>,
+    earliest_deadline: Option<Instant>,
+    swept_at: Instant,
+    thinned_at: Instant,
+}
+
+impl Clients {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            entries: Slab::new(),
+            open: [0; 3],
+            awaiting_turn: Vec::new(),
+            earliest_deadline: None,
+            swept_at: now,
+            thinned_at: now,
+        }
+    }
+
+    pub fn count(&self, service: Service) -> usize {
+        self.open[service as usize]
+    }
+
+    /// Returns its slot.
+    pub fn add(
+        &mut self,
+        socket: Socket,
+        service: Service,
+        peer: Peer,
+        cx: &mut Context,
+    ) -> io::Result<usize> {
+        let vacant = self.entries.vacant_entry();
+        let slot = vacant.key();
+        let wire = Wire::new(socket, token(Kind::Client, slot, cx.next_serial()), &cx.registry)?;
+        let client = Box::new(Client::new(slot, service, wire, peer, cx));
+        self.earliest_deadline = earlier(self.earliest_deadline, client.deadline(cx));
+        self.open[service as usize] += 1;
+        vacant.insert(Entry { client, awaits_turn: false });
+        Ok(slot)
+    }
+
+    /// Gives the connection of `exchange` a turn that starts with `act`, unless it is stale.
+    pub fn act_on<T>(
+        &mut self,
+        exchange: Exchange,
+        cx: &mut Context,
+        act: impl FnOnce(&mut Client, &mut Context) -> T,
+    ) -> Option<T> {
+        if self.entries.get(exchange.slot)?.client.exchange() != Some(exchange) {
+            return None;
+        }
+        let mut result = None;
+        self.turn(exchange.slot, cx, |client, cx| {
+            result = Some(act(client, cx));
+            Ok(())
+        });
+        result
+    }
+
+    /// Gives a connection a turn that starts with `act`.
+    pub fn turn(
+        &mut self,
+        slot: usize,
+        cx: &mut Context,
+        act: impl FnOnce(&mut Client, &mut Context) -> Result<(), Closed>,
+    ) {
+        let Some(Entry { client, awaits_turn }) = self.entries.get_mut(slot) else {
+            return;
+        };
+        client.start_turn();
+        match act(client, cx).and_then(|()| client.advance(cx)) {
+            Ok(unfinished) => {
+                self.earliest_deadline = earlier(self.earliest_deadline, client.deadline(cx));
+                if unfinished && !std::mem::replace(awaits_turn, true) {
+                    self.awaiting_turn.push(slot);
+                }
+            }
+            Err(Closed) => {
+                let client = self.entries.remove(slot).client;
+                self.open[client.service() as usize] -= 1;
+                client.close(cx);
+            }
+        }
+    }
+
+    /// Lets every connection take note of a change in the context.
+    pub fn turn_all(&mut self, cx: &mut Context) {
+        let slots: Vec<_> = self.entries.iter().map(|(slot, _)| slot).collect();
+        for slot in slots {
+            self.turn(slot, cx, |_, _| Ok(()));
+        }
+    }
+
+    pub fn tick(&mut self, cx: &mut Context) {
+        for slot in std::mem::take(&mut self.awaiting_turn) {
+            if let Some(entry) = self.entries.get_mut(slot) {
+                entry.awaits_turn = false;
+                self.turn(slot, cx, |_, _| Ok(()));
+            }
+        }
+        if self.next_sweep().is_some_and(|due| due <= cx.now) {
+            self.sweep(cx);
+        }
+    }
+
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        if self.awaiting_turn.is_empty() { self.next_sweep() } else { Some(now) }
+    }
+
+    /// Makes room by closing the sixteenth of a service's connections that has been idle longest.
+    pub fn thin_out(&mut self, service: Service, cx: &mut Context) {
+        if cx.now < self.thinned_at + SWEEP_INTERVAL {
+            return;
+        }
+        self.thinned_at = cx.now;
+        let mut idle: Vec<_> = (self.entries.iter())
+            .filter(|(_, entry)| entry.client.service() == service)
+            .filter_map(|(slot, entry)| Some((entry.client.idle_since()?, slot)))
+            .filter(|&(since, _)| since + EXPENDABLE_AFTER <= cx.now)
+            .collect();
+        idle.sort_unstable();
+        idle.truncate(self.count(service).div_ceil(16));
+        for (_, slot) in idle {
+            self.turn(slot, cx, |_, _| Err(Closed));
+        }
+    }
+
+    fn next_sweep(&self) -> Option<Instant> {
+        Some(self.earliest_deadline?.max(self.swept_at + SWEEP_INTERVAL))
+    }
+
+    fn sweep(&mut self, cx: &mut Context) {
+        self.swept_at = cx.now;
+        self.earliest_deadline = None;
+        let mut expired = Vec::new();
+        for (slot, entry) in &self.entries {
+            match entry.client.deadline(cx) {
+                Some(deadline) if deadline <= cx.now => expired.push(slot),
+                deadline => self.earliest_deadline = earlier(self.earliest_deadline, deadline),
+            }
+        }
+        for slot in expired {
+            self.turn(slot, cx, Client::expire);
+        }
+    }
+}
+
+pub fn earlier(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+    one.into_iter().chain(other).min()
+}

@@ -1,0 +1,64 @@
+//! What all connections share.
+
+use std::collections::VecDeque;
+use std::time::{Instant, SystemTime};
+
+use mio::Registry;
+
+use super::Event;
+use super::settings::Settings;
+use super::spool::Spool;
+use super::warnings::Warnings;
+use crate::http::Clock;
+
+const READ_BUFFER: usize = 64 * 1024;
+
+pub struct Context {
+    pub registry: Registry,
+    pub settings: Settings,
+    pub spool: Spool,
+    pub events: VecDeque<Event>,
+    pub warnings: Warnings,
+    pub now: Instant,
+    pub clock: Clock,
+    /// Whether the app's connections outlast a response.
+    pub keep_alive: bool,
+    /// Whether the app's listeners are open.
+    pub accepting: bool,
+    /// The two buffers are lent to one connection at a time, so that an idle one holds none.
+    pub read_buffer: Vec<u8>,
+    pub write_buffer: Vec<u8>,
+    serial: u64,
+}
+
+impl Context {
+    pub fn new(registry: Registry, settings: Settings, spool: Spool) -> Self {
+        let now = Instant::now();
+        Self {
+            registry,
+            settings,
+            spool,
+            events: VecDeque::new(),
+            warnings: Warnings::default(),
+            now,
+            clock: Clock::new(now, SystemTime::now()),
+            keep_alive: true,
+            accepting: true,
+            read_buffer: vec![0; READ_BUFFER],
+            write_buffer: Vec::new(),
+            serial: 0,
+        }
+    }
+
+    pub fn set_time(&mut self, now: Instant) {
+        self.now = now;
+        if self.clock.is_stale(now) {
+            self.clock = Clock::new(Instant::now(), SystemTime::now());
+        }
+    }
+
+    pub fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}

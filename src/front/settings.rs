@@ -1,0 +1,121 @@
+//! What the configuration means for each service.
+
+use std::path::PathBuf;
+
+use super::Service;
+use crate::config::{self, Access, Address, Config, Format};
+use crate::http;
+
+/// Connections past the limit that are told 503 at one time.
+const MOST_REFUSED: usize = 64;
+
+const INTERNAL_CONNECTIONS: usize = 128;
+const INTERNAL_BODY: u64 = 64 * 1024;
+const SHORTEST_SPOOL_FILE: u64 = 256 * 1024;
+
+pub struct Settings {
+    app: ServiceSettings,
+    /// For control and metrics, which no setting meant for the app may shut out.
+    internal: ServiceSettings,
+    pub listening: Listening,
+    pub spool_directory: PathBuf,
+    pub spool_total: u64,
+}
+
+pub struct ServiceSettings {
+    pub http: http::Settings,
+    pub proxy_protocol: bool,
+    pub access_log: Option<Format>,
+    pub buffering: Buffering,
+    pub capacity: Capacity,
+}
+
+/// For one body.
+pub struct Buffering {
+    pub in_memory: usize,
+    /// What may wait for the client before the app is held back.
+    pub window: u64,
+}
+
+/// In connections.
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    pub served: usize,
+    pub refused: usize,
+}
+
+pub struct Listening {
+    pub backlog: i32,
+    pub socket_mode: u32,
+    /// Where an IPv6 listener must leave IPv4 to another one.
+    pub ipv4_ports: Vec<u16>,
+}
+
+impl Settings {
+    pub fn new(config: &Config, descriptors: usize) -> Self {
+        Self {
+            app: ServiceSettings::for_app(config, descriptors),
+            internal: ServiceSettings::internal(),
+            listening: Listening::new(config),
+            spool_directory: config.spool.path(),
+            spool_total: config.spool.total,
+        }
+    }
+
+    pub fn of(&self, service: Service) -> &ServiceSettings {
+        match service {
+            Service::App => &self.app,
+            Service::Control | Service::Metrics => &self.internal,
+        }
+    }
+}
+
+impl ServiceSettings {
+    fn for_app(config: &Config, descriptors: usize) -> Self {
+        // An eighth of the descriptors is left for refusals, spool files and tunnels.
+        let served = config.limits.connections.min(descriptors - descriptors / 8);
+        Self {
+            http: http::Settings::new(config),
+            proxy_protocol: config.proxy.protocol,
+            access_log: (config.log.access != Access::Off).then_some(config.log.format),
+            buffering: Buffering {
+                in_memory: config.spool.threshold.try_into().unwrap_or(usize::MAX),
+                window: config.limits.response_buffer,
+            },
+            capacity: Capacity { served, refused: (descriptors / 16).clamp(1, MOST_REFUSED) },
+        }
+    }
+
+    fn internal() -> Self {
+        let mut http = http::Settings::default();
+        http.limits.body = INTERNAL_BODY;
+        Self {
+            http,
+            proxy_protocol: false,
+            access_log: None,
+            buffering: Buffering { in_memory: usize::MAX, window: config::Limits::default().response_buffer },
+            capacity: Capacity { served: INTERNAL_CONNECTIONS, refused: 8 },
+        }
+    }
+}
+
+impl Buffering {
+    /// Past this, a response goes on in another spool file.
+    pub fn file_length(&self) -> u64 {
+        (self.window / 4).max(SHORTEST_SPOOL_FILE)
+    }
+}
+
+impl Listening {
+    fn new(config: &Config) -> Self {
+        let ipv4_port = |address: &Address| match address {
+            Address::Tcp(address) if address.is_ipv4() => Some(address.port()),
+            _ => None,
+        };
+        Self {
+            backlog: config.listener.backlog,
+            socket_mode: config.listener.socket_mode,
+            ipv4_ports: config.listen.iter().filter_map(ipv4_port).collect(),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What a trusted proxy's headers say of the real client.
+
+use std::net::{IpAddr, SocketAddr};
+
+use httparse::Header;
+
+use super::fields::values;
+use super::syntax::{elements, parse};
+use crate::config::Trusted;
+
+/// Whether only a proxy may send the header with this CGI name, given without `HTTP_`.
+pub fn is_proxy_header(name: &[u8]) -> bool {
+    name.starts_with(b"X_FORWARDED")
+        || matches!(
+            name,
+            b"FORWARDED"
+                | b"X_REAL_IP"
+                | b"CLIENT_IP"
+                | b"X_CLIENT_IP"
+                | b"X_REQUEST_START"
+                | b"X_QUEUE_START"
+        )
+}
+
+/// Only the first kind of header present counts: a proxy that sets one may pass on a client's
+/// forgery of the next.
+pub fn client_address(headers: &[Header<'_>], trusted: &Trusted) -> Option<IpAddr> {
+    for name in ["x-forwarded-for", "x-real-ip"] {
+        let mut hops = values(headers, name).flat_map(elements).rev().peekable();
+        if hops.peek().is_some() {
+            return first_untrusted(hops, trusted);
+        }
+    }
+    first_untrusted(forwarded(headers, b"for=").rev(), trusted)
+}
+
+/// Whether the client used HTTPS, if a header says.
+pub fn is_secure(headers: &[Header<'_>]) -> Option<bool> {
+    let first = |name| values(headers, name).flat_map(elements).next();
+    let claim = first("x-forwarded-proto")
+        .or_else(|| first("x-forwarded-scheme"))
+        .or_else(|| first("x-forwarded-ssl"))
+        .or_else(|| forwarded(headers, b"proto=").next_back())?;
+    Some([&b"https"[..], b"wss", b"on"].iter().any(|secure| claim.eq_ignore_ascii_case(secure)))
+}
+
+/// Walks from the nearest hop outwards, for as long as each can vouch for the next.
+fn first_untrusted<'a>(hops: impl Iterator<Item = &'a [u8]>, trusted: &Trusted) -> Option<IpAddr> {
+    let mut client = None;
+    for address in hops.map_while(hop_address) {
+        client = Some(address);
+        if !trusted.contains(address) {
+            break;
+        }
+    }
+    client
+}
+
+fn hop_address(hop: &[u8]) -> Option<IpAddr> {
+    let address: Option<IpAddr> = match hop {
+        [b'[', address @ .., b']'] => parse(address),
+        _ => parse(hop).or_else(|| parse(hop).map(|socket: SocketAddr| socket.ip())),
+    };
+    address.map(|address| address.to_canonical())
+}
+
+/// One parameter of each element of `Forwarded` (RFC 7239). Empty where an element lacks it.
+fn forwarded<'a>(headers: &[Header<'a>], prefix: &[u8]) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+    values(headers, "forwarded").flat_map(elements).map(move |element| {
+        let value = element.split(|&byte| byte == b';').find_map(|parameter| {
+            let (name, value) = parameter.trim_ascii().split_at_checked(prefix.len())?;
+            name.eq_ignore_ascii_case(prefix).then_some(value)
+        });
+        match value.unwrap_or_default() {
+            [b'"', quoted @ .., b'"'] => quoted,
+            bare => bare,
+        }
+    })
+}

@@ -1,0 +1,13 @@
+//! The other end of a connection.
+
+use std::net::{IpAddr, SocketAddr};
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Peer {
+    /// None on a Unix socket. A PROXY header replaces it.
+    pub address: Option<IpAddr>,
+    /// Where it connected to, if that is an IP address.
+    pub server: Option<SocketAddr>,
+    /// A PROXY header said that the client came over TLS.
+    pub secure: bool,
+}
