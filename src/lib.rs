@@ -20,6 +20,7 @@
 
 #[path = "../molds/rust/mod.rs"]
 mod mold;
+mod view;
 
 pub use mold::{
     App, Body, Context, Error, Input, NoForkGuard, Request, Response, Result, Worker, never_promote, no_fork,
@@ -27,6 +28,8 @@ pub use mold::{
 };
 
 // Public only for the binary, the fuzz targets and the tests: none of these is part of the API.
+#[doc(hidden)]
+pub mod cli;
 #[doc(hidden)]
 pub mod config;
 #[doc(hidden)]

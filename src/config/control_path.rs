@@ -37,24 +37,29 @@ impl Config {
         Ok(self.control_path())
     }
 
-    /// The socket of a server that runs this config. It may have been started with another
-    /// environment (by an init system, say), or under the directory's real name.
-    pub fn find_control_path(&self) -> PathBuf {
+    /// Where a running server of this config may have its socket. It may have been started with
+    /// another environment (by an init system, say), or under another name of the directory.
+    pub fn control_candidates(&self) -> Vec<PathBuf> {
         if let Some(path) = &self.control {
-            return path.clone();
+            return vec![path.clone()];
         }
-        let real = self.directory.canonicalize().ok();
-        let names = [Some(&self.directory), real.as_ref()];
         let login = PathBuf::from(format!("/run/user/{}/refork", geteuid()));
-        let directories = [runtime_directory(), login, fallback_directory()];
-        let mut candidates = Vec::new();
-        for name in names.into_iter().flatten() {
-            let private = directories.iter().filter(|path| is_private(path));
-            candidates.extend(private.map(|path| path.join(socket_name(name))));
-        }
-        let found = candidates.into_iter().find(|path| path.exists());
-        found.unwrap_or_else(|| self.control_path())
+        let mut directories = vec![runtime_directory(), login, fallback_directory()];
+        directories.retain(|directory| is_private(directory));
+        let names = names_of(&self.directory).into_iter().map(|name| socket_name(&name));
+        names.flat_map(|name| directories.iter().map(move |directory| directory.join(&name))).collect()
     }
+}
+
+/// The name as given, the real one, and `current` for the release that it points to.
+fn names_of(directory: &Path) -> Vec<PathBuf> {
+    let mut names = vec![directory.to_owned()];
+    if let Ok(real) = directory.canonicalize() {
+        let links = real.ancestors().skip(1).take(2).map(|parent| parent.join("current"));
+        names.extend(links.filter(|link| link.canonicalize().is_ok_and(|target| target == real)));
+        names.insert(1, real);
+    }
+    names
 }
 
 fn runtime_directory() -> PathBuf {

@@ -5,9 +5,8 @@ use bytesize::{KIB, MIB};
 use super::document::Node;
 use super::error::{Fault, closest};
 use super::values::*;
-use super::{Config, Format, Level, MAIN_POOL, Pool};
+use super::{Config, Format, Level, MAIN_POOL, MOST_WORKERS, Pool};
 
-const MOST_WORKERS: u64 = 4096;
 const MANY: u64 = i32::MAX as u64;
 
 pub struct Key {
@@ -29,7 +28,7 @@ macro_rules! keys {
 const WORKERS: Key = Key {
     name: "workers",
     set: |config, node| {
-        config.workers = or_auto(number(1, MOST_WORKERS))(node)?.unwrap_or(config.workers);
+        config.workers = or_auto(number(1, MOST_WORKERS as u64))(node)?.unwrap_or(config.workers);
         Ok(())
     },
 };

@@ -15,6 +15,7 @@ mod values;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use address::Address;
 pub use error::Error;
@@ -24,6 +25,14 @@ pub use sections::{
     MoldMemory, Proxy, Refork, Spool, Surge, Timeouts, Trusted,
 };
 pub use source::Source;
+
+/// In one pool.
+pub const MOST_WORKERS: usize = 4096;
+
+/// Reads a flag's duration as the config file's are read.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    values::duration(&document::Node::Text(text.to_owned())).map_err(|fault| fault.cause)
+}
 
 /// Every setting. In a loaded config `debug` has had its effect on the others, and paths are
 /// absolute with their symlinks unresolved, but for `app`, `hooks` and `interpreter`, which

@@ -72,6 +72,13 @@ impl Source {
         self
     }
 
+    /// Makes a program the app, unless another is named.
+    pub fn with_own_program(mut self, program: &Path) -> Self {
+        let app = self.absolute(program).to_string_lossy().into_owned();
+        self.environment.push(Layer::new("the program", "app", Node::Text(app)));
+        self
+    }
+
     /// Overrides one key, such as `timeouts.request`. The value is written as in the file.
     pub fn set(self, key: &str, value: impl ToString) -> Self {
         self.flag("--set", key, &value.to_string())
@@ -118,6 +125,20 @@ impl Source {
             prepare_for_debugger(&mut config);
         }
         Ok(config)
+    }
+
+    /// Loads only `directory` and `control`, as far as they can be read, and says what could not.
+    pub fn load_location(&self) -> (Config, Option<Error>) {
+        let file = self.read_file();
+        let documents = file.iter().flatten().map(|(_, document)| &document.root);
+        let mut config = Config::default();
+        for settings in documents.chain(self.flags.iter().map(|flag| &flag.settings)) {
+            let path = |key| values::path(settings.get(key)?).ok();
+            config.directory = path("directory").unwrap_or(config.directory);
+            config.control = path("control").or(config.control);
+        }
+        self.anchor_paths(&mut config);
+        (config, file.err())
     }
 
     /// The config file, if there is one, with its name as the user knows it.

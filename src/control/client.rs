@@ -5,6 +5,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
 use serde::de::DeserializeOwned;
 
 use super::{Command, Outcome};
@@ -48,6 +50,13 @@ impl Client {
 
     pub fn status(&self) -> Result<Status, Error> {
         self.ask(&Command::Status)
+    }
+
+    /// The monitor's pid, or 0 if it is in another PID namespace.
+    pub fn server_pid(&self) -> Result<i32, Error> {
+        let peer =
+            UnixStream::connect(&self.path).and_then(|socket| Ok(getsockopt(&socket, PeerCredentials)?));
+        peer.map(|peer| peer.pid()).map_err(|error| self.explain(error))
     }
 
     /// Sends any command but `Status`, and waits for its result.

@@ -120,6 +120,14 @@ pub fn flush() {
     SINKS.iter().for_each(|sink| sink.flush(deadline));
 }
 
+/// Writes the program's last message to standard error, even with a log file, and waits for that
+/// no longer than [`flush`] does.
+pub fn last_words(message: &str) {
+    static STDERR: Sink = Sink::new("standard error", Stream::Stderr);
+    STDERR.push(message.as_bytes());
+    STDERR.flush(Instant::now() + FLUSH_PATIENCE);
+}
+
 /// Standard output and standard error for a mold. A terminal or a file is inherited. Anything that
 /// could block a worker is relayed through the queues, and so is output that belongs in `log.file`.
 pub fn app_output() -> io::Result<(Stdio, Stdio)> {

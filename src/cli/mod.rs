@@ -1,0 +1,184 @@
+//! The command line: parses it, runs one command, and prints what went wrong once.
+
+mod manual;
+mod remote;
+mod settings;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::config::Source;
+use crate::control::Command;
+use crate::launch::Launch;
+use crate::{log, view};
+use remote::Server;
+use settings::Settings;
+
+type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
+
+/// A reforking HTTP application server for Ruby (Rack), Python (WSGI) and Rust apps
+#[derive(Parser)]
+#[command(name = "refork", version, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Serve an app
+    #[command(after_help = settings::SIGNALS)]
+    Serve(Settings),
+    /// Show a running server's workers, memory and reforks
+    Status {
+        /// Print JSON, for programs
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Watch the status live, and kill the selected worker
+    Top {
+        /// The time between two updates
+        #[arg(long, default_value = "1s", value_parser = remote::interval)]
+        interval: std::time::Duration,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Refork now: make the warmest worker the mold, and roll all workers onto it
+    Promote {
+        /// The pool to refork [default: main]
+        #[arg(long, value_name = "NAME")]
+        pool: Option<String>,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Boot new code and config, and roll onto them; if they fail, the old ones keep serving
+    Reload(Server),
+    /// Set the number of workers
+    Scale {
+        #[arg(value_name = "N", value_parser = remote::worker_count)]
+        workers: usize,
+        /// The pool to scale [default: main]
+        #[arg(long, value_name = "NAME")]
+        pool: Option<String>,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Replace one worker, after its request
+    Kill {
+        /// An id or a pid from `status`; `id:N` or `pid:N` if a number could be either
+        #[arg(value_parser = remote::worker_name)]
+        worker: String,
+        /// Kill it at once, failing the request that it runs
+        #[arg(long)]
+        now: bool,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Stop the server, after running and queued requests
+    Stop(Server),
+    /// Print every config key with its default, or check a config
+    Config {
+        /// Check the config and find the app as `serve` would, but start nothing
+        #[arg(long)]
+        check: bool,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory
+    #[command(hide = true)]
+    Man { directory: PathBuf },
+}
+
+/// The `refork` program.
+pub fn main() -> ExitCode {
+    run(Arguments::command(), Source::new())
+}
+
+/// The same commands in a Rust app's own program, which is then the app.
+pub fn main_of_app() -> ExitCode {
+    // As it was typed, a path still has the symlink that a reload must follow to the next release.
+    let typed = std::env::args_os().next().map(PathBuf::from);
+    let typed = typed.filter(|path| path.components().count() > 1 && path.is_file());
+    let program = typed.or(std::env::current_exe().ok()).unwrap_or("/proc/self/exe".into());
+    let name = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let command = Arguments::command().name(name).about("An app served by refork");
+    run(command, Source::new().with_own_program(&program))
+}
+
+fn run(mut command: clap::Command, source: Source) -> ExitCode {
+    let parsed = Arguments::from_arg_matches(&command.clone().get_matches());
+    let arguments = parsed.unwrap_or_else(|error| error.exit());
+    let outcome = arguments.action.run(&mut command, source);
+    log::flush();
+    outcome.unwrap_or_else(|error| {
+        // An error may quote the app or a file.
+        let message = error.to_string().replace('\t', "  ");
+        let lines: Vec<_> = message.lines().map(log::printable).collect();
+        log::last_words(&format!("{}: {}", command.get_name(), lines.join("\n")));
+        ExitCode::FAILURE
+    })
+}
+
+impl Action {
+    fn run(self, command: &mut clap::Command, source: Source) -> Outcome {
+        match self {
+            Self::Serve(settings) => serve(settings.apply(source)),
+            Self::Status { json, server } => remote::status(&server.client(source)?, json),
+            Self::Top { interval, server } => {
+                view::top(server.client(source)?, interval)?;
+                Ok(ExitCode::SUCCESS)
+            }
+            Self::Promote { pool, server } => {
+                remote::send(&server.client(source)?, &Command::Promote { pool })
+            }
+            Self::Reload(server) => remote::send(&server.client(source)?, &Command::Reload),
+            Self::Scale { workers, pool, server } => {
+                remote::send(&server.client(source)?, &Command::Scale { workers, pool })
+            }
+            Self::Kill { worker, now, server } => {
+                remote::send(&server.client(source)?, &Command::Kill { worker, now })
+            }
+            Self::Stop(server) => remote::stop(&server.client(source)?),
+            Self::Config { check: false, .. } => print(include_str!("../../config.yml.example")),
+            Self::Config { check: true, settings } => {
+                let config = settings.apply(source).load()?;
+                print(view::plan(&config, &Launch::resolve(&config)?))
+            }
+            Self::Completions { shell } => print(manual::completions(command, shell)),
+            Self::Man { directory } => manual::write_pages(command.clone(), &directory),
+        }
+    }
+}
+
+fn serve(source: Source) -> Outcome {
+    Launch::resolve(&source.load()?)?;
+    Err("this build has no monitor".into())
+}
+
+fn print(text: impl AsRef<[u8]>) -> Outcome {
+    let mut output = io::stdout().lock();
+    match output.write_all(text.as_ref()).and_then(|()| output.flush()) {
+        // A reader such as `head` may leave early.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("cannot write to standard output: {error}").into())
+        }
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_definition_of_the_command_line_is_consistent() {
+        Arguments::command().debug_assert();
+    }
+}

@@ -1,0 +1,235 @@
+//! A status as lines of text, which `status` prints and `top` draws.
+
+use super::table::Column::{Left, Right};
+use super::table::{Column, align};
+use super::units::{counted, memory, number, percent, strength, time};
+use crate::log::printable;
+use crate::status::{Pool, Process, Promotion, Refork, Status, Worker};
+
+const RECENT_REFORKS: usize = 5;
+const LONGEST_PATH: usize = 60;
+
+const PROCESS_COLUMNS: [Column; 10] = [
+    Left("WORKER"),
+    Right("PID"),
+    Right("GEN"),
+    Left("STATE"),
+    Right("REQS"),
+    Right("PSS"),
+    Right("PRIVATE"),
+    Right("SHARED"),
+    Right("AGE"),
+    Left("REQUEST"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tone {
+    Plain,
+    Heading,
+    Quiet,
+    Warning,
+}
+
+pub struct Line {
+    /// Safe to print, whatever clients and the app have sent.
+    pub text: String,
+    pub tone: Tone,
+    /// The id and pid of the worker that the line shows.
+    pub worker: Option<(u32, i32)>,
+}
+
+pub struct Report {
+    pub summary: Vec<Line>,
+    pub pools: Vec<Line>,
+    /// Findings, then reforks from the newest on.
+    pub history: Vec<Line>,
+}
+
+fn line(tone: Tone, text: impl AsRef<str>) -> Line {
+    Line { text: printable(text.as_ref()).into_owned(), tone, worker: None }
+}
+
+fn heading(text: impl AsRef<str>) -> [Line; 2] {
+    [line(Tone::Plain, ""), line(Tone::Heading, text)]
+}
+
+impl Report {
+    /// `rate` is in requests a second.
+    pub fn of(status: &Status, rate: Option<f64>) -> Self {
+        let pools = status.pools.iter().flat_map(|each| pool(status, each));
+        Self {
+            summary: summary(status, rate),
+            pools: pools.chain(other_processes(status)).collect(),
+            history: findings(status).into_iter().chain(reforks(status)).collect(),
+        }
+    }
+}
+
+fn summary(status: &Status, rate: Option<f64>) -> Vec<Line> {
+    let runtime = if status.runtime.is_empty() { String::new() } else { format!(" ({})", status.runtime) };
+    let metrics = status.metrics_listen.as_ref().map(|address| format!(", metrics on {address}"));
+    let state = format!(
+        "{}, up {}, pid {}, on {}{}",
+        status.state,
+        time(status.uptime_seconds),
+        status.pid,
+        status.listen.join(" and "),
+        metrics.unwrap_or_default(),
+    );
+    let totals = format!(
+        "{}{}, {}, {} PSS in all (monitor {})",
+        counted(status.requests, "request"),
+        rate.map(|rate| format!(" ({}/s)", number(rate.round() as u64))).unwrap_or_default(),
+        counted(status.connections as u64, "connection"),
+        memory(status.memory.pss_bytes),
+        memory(status.memory.monitor_pss_bytes),
+    );
+    vec![
+        line(Tone::Heading, format!("{} in {}{runtime}", status.app, status.directory)),
+        line(if status.state == "running" { Tone::Plain } else { Tone::Warning }, state),
+        line(Tone::Plain, totals),
+    ]
+}
+
+fn pool(status: &Status, pool: &Pool) -> Vec<Line> {
+    let all = status.workers.iter().chain(&status.other_workers);
+    let mut workers: Vec<_> = all.filter(|worker| worker.pool == pool.name).collect();
+    workers.sort_by_key(|worker| worker.id);
+    let paths = if pool.paths.is_empty() { String::new() } else { format!(" ({})", pool.paths.join(", ")) };
+    let queue = match pool.queue.depth {
+        0 => "queue empty".to_owned(),
+        depth => format!("{} queued, oldest {}", number(depth as u64), time(pool.queue.oldest_seconds)),
+    };
+    let mut lines = Vec::from(heading(format!(
+        "Pool {}{paths}: generation {}, {}, {} busy, {queue}",
+        pool.name,
+        pool.generation,
+        strength(pool.workers, pool.threads, pool.fibers),
+        workers.iter().filter(|worker| worker.running > 0).count(),
+    )));
+    lines.push(promotion(&pool.promotion));
+    lines.extend(waiting(pool));
+
+    let mold = pool.mold.iter().map(|mold| process_row("mold", mold));
+    let rows: Vec<_> = mold.chain(workers.iter().copied().map(worker_row)).collect();
+    let mut table = align(PROCESS_COLUMNS, &rows).into_iter();
+    lines.extend(table.by_ref().take(rows.len() - workers.len() + 1).map(|text| line(Tone::Quiet, text)));
+    lines.extend(table.zip(workers).map(|(text, worker)| {
+        let tone = if worker.state == "blocked" { Tone::Warning } else { Tone::Plain };
+        Line { worker: Some((worker.id, worker.process.pid)), ..line(tone, text) }
+    }));
+    lines
+}
+
+fn promotion(promotion: &Promotion) -> Line {
+    let state = match (promotion.state.as_str(), promotion.threshold) {
+        ("waiting", Some(count)) => format!("next refork after {} by one worker", counted(count, "request")),
+        ("waiting", None) => "no refork is due".to_owned(),
+        ("promoting", _) => "reforking: a worker is forking the next mold".to_owned(),
+        ("rolling", _) => "reforking: workers are rolling onto the new mold".to_owned(),
+        ("probation", _) => "reforking: the new generation is on probation".to_owned(),
+        (state, _) => format!("reforks are {state}"),
+    };
+    let reason = promotion.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    line(if promotion.state == "blocked" { Tone::Warning } else { Tone::Plain }, format!("  {state}{reason}"))
+}
+
+fn waiting(pool: &Pool) -> Option<Line> {
+    let mut text = format!("  requests wait for {} of their time", percent(pool.wait_share?));
+    if let Some((io, lock)) = pool.io_share.zip(pool.lock_wait_share).filter(|(_, lock)| *lock > 0.0) {
+        let rival = if pool.fibers > 0 { "the event loop" } else { "the interpreter's lock" };
+        text += &format!(": {} on I/O, {} on {rival}", percent(io), percent(lock));
+    }
+    Some(line(Tone::Plain, text))
+}
+
+fn process_row(name: &str, process: &Process) -> [String; 10] {
+    let used = process.memory;
+    let [pss, private, shared] = [used.pss_bytes, used.private_bytes, used.shared_bytes].map(memory);
+    let (pid, generation, blank) = (process.pid.to_string(), process.generation.to_string(), String::new);
+    [name.to_owned(), pid, generation, blank(), blank(), pss, private, shared, blank(), blank()]
+}
+
+fn worker_row(worker: &Worker) -> [String; 10] {
+    let mut activity = Vec::new();
+    if let Some(request) = &worker.request {
+        let mut path: String = request.path.chars().take(LONGEST_PATH).collect();
+        if path.len() < request.path.len() {
+            path.push('…');
+        }
+        activity.push(format!("{} {} {path}", time(request.age_seconds), request.method));
+    }
+    activity.extend((worker.running > 1).then(|| format!("{} more", worker.running - 1)));
+    activity.extend((worker.streams > 0).then(|| counted(worker.streams as u64, "stream")));
+    let [id, pid, generation, _, _, pss, private, shared, ..] =
+        process_row(&worker.id.to_string(), &worker.process);
+    let (state, requests, age) = (worker.state.clone(), number(worker.requests), time(worker.age_seconds));
+    [id, pid, generation, state, requests, pss, private, shared, age, activity.join(", ")]
+}
+
+/// The service worker, and molds that are on their way in or out.
+fn other_processes(status: &Status) -> Vec<Line> {
+    let is_current =
+        |mold: &Process| status.pools.iter().flat_map(|pool| &pool.mold).any(|own| own.pid == mold.pid);
+    let molds = status.molds.iter().filter(|mold| !is_current(mold)).map(|mold| ("mold", mold));
+    let row = |(role, process)| {
+        let [role, pid, generation, _, _, pss, private, shared, ..] = process_row(role, process);
+        [role, pid, generation, pss, private, shared]
+    };
+    let rows: Vec<_> =
+        molds.chain(status.service.iter().map(|service| ("service", service))).map(row).collect();
+    let columns = [Left("ROLE"), Right("PID"), Right("GEN"), Right("PSS"), Right("PRIVATE"), Right("SHARED")];
+    section("Other processes", align(columns, &rows), |_| Tone::Plain)
+}
+
+fn findings(status: &Status) -> Vec<Line> {
+    let mut lines = Vec::new();
+    for finding in &status.findings {
+        let (tone, effect) =
+            if finding.blocks { (Tone::Warning, " (blocks reforks)") } else { (Tone::Plain, "") };
+        lines.push(line(tone, format!("  {} {}{effect}", finding.kind.replace('_', " "), finding.subject)));
+        let advice = finding.detail.lines().chain(finding.fix.lines());
+        lines.extend(advice.map(|text| line(Tone::Quiet, format!("    {text}"))));
+    }
+    if lines.is_empty() { lines } else { heading("Fork safety").into_iter().chain(lines).collect() }
+}
+
+fn reforks(status: &Status) -> Vec<Line> {
+    let recent: Vec<_> = status.reforks.iter().rev().take(RECENT_REFORKS).collect();
+    let row = |refork: &&Refork| {
+        let pool = if status.pools.len() > 1 { format!("{} ", refork.pool) } else { String::new() };
+        let why = if refork.detail.is_empty() { &refork.cause } else { &refork.detail };
+        [
+            format!("{pool}{}", refork.generation),
+            time(status.uptime_seconds - refork.at_seconds),
+            refork.outcome.clone(),
+            refork.roll_seconds.map_or("-".to_owned(), time),
+            memory(refork.pss_before_bytes.unwrap_or(0)),
+            memory(refork.pss_after_bytes.unwrap_or(0)),
+            why.lines().next().unwrap_or_default().to_owned(),
+        ]
+    };
+    let columns = [
+        Left("GEN"),
+        Right("AGO"),
+        Left("OUTCOME"),
+        Right("ROLL"),
+        Right("PSS BEFORE"),
+        Right("AFTER"),
+        Left("CAUSE"),
+    ];
+    let table = align(columns, &recent.iter().map(row).collect::<Vec<_>>());
+    section("Recent reforks", table, |index| {
+        if recent[index].outcome == "undone" { Tone::Warning } else { Tone::Plain }
+    })
+}
+
+/// A table under a heading, or nothing if it has no rows.
+fn section(title: &str, table: Vec<String>, tone: impl Fn(usize) -> Tone) -> Vec<Line> {
+    let [titles, rows @ ..] = &table[..] else { return Vec::new() };
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    let rows = rows.iter().enumerate().map(|(index, text)| line(tone(index), text));
+    heading(title).into_iter().chain([line(Tone::Quiet, titles)]).chain(rows).collect()
+}
