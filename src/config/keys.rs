@@ -4,8 +4,9 @@ use bytesize::{KIB, MIB};
 
 use super::document::Node;
 use super::error::{Fault, closest};
+use super::terms::*;
 use super::values::*;
-use super::{Config, Format, Level, MAIN_POOL, MOST_WORKERS, Pool};
+use super::{Config, Format, Level, MAIN_POOL, MOST_WORKERS, Pool, cpus};
 
 const MANY: u64 = i32::MAX as u64;
 
@@ -25,21 +26,15 @@ macro_rules! keys {
     };
 }
 
-const WORKERS: Key = Key {
-    name: "workers",
-    set: |config, node| {
-        config.workers = or_auto(number(1, MOST_WORKERS as u64))(node)?.unwrap_or(config.workers);
-        Ok(())
-    },
-};
-
+/// Each layer adds to it.
 const ENV: Key = Key {
     name: "env",
     set: |config, node| map(variable)(node).map(|variables| config.env.extend(variables)),
 };
 
-/// Those that a pool can set for itself, besides `workers`.
+/// Those that a pool can set for itself.
 const POOL_KEYS: &[Key] = keys! {
+    workers = |node| or_auto(number(1, MOST_WORKERS as u64))(node).map(|count| count.unwrap_or_else(cpus)),
     threads = number(1, 1024),
     fibers = |node| or_off(number(0, 100_000))(node).map(Option::unwrap_or_default),
     refork.after = after,
@@ -128,12 +123,8 @@ const FOREIGN_KEYS: &[(&str, &str)] = &[
     ("stderr_path", "log.file"),
 ];
 
-fn pool_keys() -> impl Iterator<Item = &'static Key> {
-    [&WORKERS].into_iter().chain(POOL_KEYS)
-}
-
 pub fn all() -> impl Iterator<Item = &'static Key> {
-    pool_keys().chain([&ENV]).chain(SERVER_KEYS)
+    POOL_KEYS.iter().chain([&ENV]).chain(SERVER_KEYS)
 }
 
 /// Applies all but `pools`, which inherit from the result.
@@ -153,7 +144,7 @@ pub fn pool(server: &Config, name: &str, sections: &[&Node]) -> Read<Pool> {
     } else if name.is_empty() || name.len() > 32 || !name.chars().all(is_plain) {
         return Err("a pool's name is up to 32 letters, digits, `_` and `-`".into());
     }
-    let keys: Vec<_> = pool_keys().collect();
+    let keys: Vec<_> = POOL_KEYS.iter().collect();
     let mut config = Config { workers: 1, threads: 1, fibers: 0, ..server.clone() };
     let mut paths = Vec::new();
     for section in sections {

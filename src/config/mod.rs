@@ -7,9 +7,12 @@ mod control_path;
 mod document;
 mod error;
 mod keys;
+mod layer;
+mod paths;
 mod pools;
 mod sections;
 mod source;
+mod terms;
 mod validate;
 mod values;
 
@@ -78,8 +81,7 @@ impl Default for Config {
             listen: vec![Address::Tcp(([127, 0, 0, 1], 8080).into())],
             listener: Listener::default(),
             control: None,
-            // The standard library counts the cgroup's quota and the affinity mask.
-            workers: std::thread::available_parallelism().map_or(1, usize::from),
+            workers: cpus(),
             threads: 1,
             fibers: 0,
             debug: false,
@@ -97,3 +99,11 @@ impl Default for Config {
         }
     }
 }
+
+/// The standard library counts the cgroup's quota and the affinity mask.
+fn cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,6 +1,7 @@
 //! Pools: groups of workers with their own paths and policy.
 
-use super::{Config, Limits, Refork, Timeouts};
+use super::values::FOREVER;
+use super::{After, Config, Limits, Refork, Timeouts};
 
 /// The pool for every path that no other claims.
 pub const MAIN_POOL: &str = "main";
@@ -33,6 +34,24 @@ impl Config {
         let mut pools = vec![self.as_pool(MAIN_POOL, Vec::new())];
         pools.extend_from_slice(&self.other_pools);
         pools
+    }
+
+    /// Nothing may end a process that is waiting at a breakpoint.
+    pub(super) fn prepare_for_debugger(&mut self) {
+        let relax = |refork: &mut Refork, timeouts: &mut Timeouts, limits: &mut Limits| {
+            refork.after = After::Off;
+            (timeouts.request, timeouts.stream_idle) = (None, None);
+            (timeouts.boot, timeouts.spawn) = (FOREVER, FOREVER);
+            (timeouts.stopped, timeouts.blocked) = (FOREVER, FOREVER);
+            (limits.queue_age, limits.worker_age) = (None, None);
+            (limits.worker_memory, limits.worker_requests) = (None, None);
+        };
+        self.workers = 1;
+        relax(&mut self.refork, &mut self.timeouts, &mut self.limits);
+        for pool in &mut self.other_pools {
+            pool.workers = 1;
+            relax(&mut pool.refork, &mut pool.timeouts, &mut pool.limits);
+        }
     }
 
     pub(super) fn as_pool(&self, name: &str, paths: Vec<String>) -> Pool {

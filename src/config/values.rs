@@ -1,29 +1,28 @@
-//! Readers for each kind of value. They take what people type, and refuse what is ambiguous.
+//! Readers for common kinds of value. They take what people type, and refuse what is ambiguous.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ipnet::IpNet;
-
+use super::Address;
 use super::document::Node;
 use super::error::Fault;
-use super::{Access, Address, After, Connections, MoldMemory, Surge, Trusted};
 
 pub type Read<T> = Result<T, Fault>;
 
 /// Longer than any server runs, and short enough to add to an `Instant`.
 pub const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
-const ON: &[&str] = &["on", "true", "yes"];
-const OFF: &[&str] = &["off", "false", "no", "none"];
-const PRIVATE_NETWORKS: [&str; 6] =
-    ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "127.0.0.0/8", "fc00::/7", "::1/128"];
+pub const ON: &[&str] = &["on", "true", "yes"];
+pub const OFF: &[&str] = &["off", "false", "no", "none"];
 
 pub fn text(node: &Node) -> Read<&str> {
     match node {
         Node::Text(text) if text.contains('\0') => Err("the value has a NUL in it".into()),
+        Node::Text(text) if text.contains("<%") => Err("the file is plain YAML, with no ERB".into()),
+        Node::Text(text) if text.contains("${") || text.starts_with('$') => {
+            Err("variables are not expanded here; let the shell do that in a flag".into())
+        }
         Node::Text(text) if !text.trim().is_empty() => Ok(text.trim()),
         Node::Text(_) | Node::Null => Err("the value is missing".into()),
         Node::List(_) => Err("expected one value, not a list".into()),
@@ -35,7 +34,7 @@ pub fn is_one_of(node: &Node, words: &[&str]) -> bool {
     text(node).is_ok_and(|text| words.iter().any(|word| word.eq_ignore_ascii_case(text)))
 }
 
-fn expected<T>(what: &str, found: &str) -> Read<T> {
+pub fn expected<T>(what: &str, found: &str) -> Read<T> {
     Err(format!("expected {what}, not `{found}`").into())
 }
 
@@ -58,7 +57,7 @@ pub fn optional<T>(read: impl Fn(&Node) -> Read<T>) -> impl Fn(&Node) -> Read<Op
 }
 
 /// `None` for any of `words`, the first of which an error offers.
-fn unless<T>(words: &[&str], node: &Node, read: impl Fn(&Node) -> Read<T>) -> Read<Option<T>> {
+pub fn unless<T>(words: &[&str], node: &Node, read: impl Fn(&Node) -> Read<T>) -> Read<Option<T>> {
     if is_one_of(node, words) {
         return Ok(None);
     }
@@ -190,113 +189,4 @@ pub fn map<T>(
         let read_entry = |(key, value): &(String, Node)| read(key, value).map_err(|fault| fault.under(key));
         entries(node)?.iter().map(read_entry).collect()
     }
-}
-
-pub fn variable(name: &str, node: &Node) -> Read<(String, String)> {
-    if name.is_empty() || name.contains(['=', '\0']) {
-        return expected("the name of an environment variable", name);
-    }
-    let value = match node {
-        Node::Null => String::new(),
-        Node::Text(value) if !value.contains('\0') => value.clone(),
-        other => string(other)?,
-    };
-    Ok((name.to_owned(), value))
-}
-
-pub fn after(node: &Node) -> Read<After> {
-    if is_one_of(node, &["auto"]) {
-        return Ok(After::Auto);
-    }
-    if is_one_of(node, OFF) {
-        return Ok(After::Off);
-    }
-    // Pitchfork ends a list with `false`.
-    let mut steps = list(|step| unless(&["stop", "false"], step, number(1, u64::MAX)))(node)
-        .map_err(|fault| Fault { cause: format!("{SCHEDULE}: {}", fault.cause), ..fault })?;
-    let repeat = steps.pop_if(|last| last.is_none()).is_none();
-    match steps.into_iter().collect::<Option<Vec<u64>>>() {
-        Some(thresholds) if !thresholds.is_empty() => Ok(After::Fixed { thresholds, repeat }),
-        _ => Err(format!("{SCHEDULE}, with `stop` only after the last number").into()),
-    }
-}
-
-const SCHEDULE: &str = "write auto, off or a list such as [50, 100, 1000]";
-
-pub fn surge(node: &Node) -> Read<Surge> {
-    match text(node)?.strip_suffix('%') {
-        Some(share) => number(0, 100)(&Node::Text(share.into())).map(Surge::Percent),
-        None => number(0, u16::MAX.into())(node).map(Surge::Workers),
-    }
-}
-
-pub fn connections(node: &Node) -> Read<Connections> {
-    use Connections::{Keep, Refuse, Sever};
-    choice(&[("refuse", Refuse), ("sever", Sever), ("keep", Keep)])(node)
-}
-
-/// Names the peer as [`ForkSafety::connections_for`](super::ForkSafety::connections_for) does.
-pub fn peer(name: &str, node: &Node) -> Read<(String, Connections)> {
-    let canonical = (name.parse::<SocketAddr>().map(|address| address.to_string()).ok())
-        .or(name.trim_matches(['[', ']']).parse::<IpAddr>().map(|ip| ip.to_string()).ok())
-        .or(name.parse::<u16>().map(|port| port.to_string()).ok())
-        .or(name.starts_with("unix:").then(|| name.to_owned()));
-    match canonical {
-        Some(name) => Ok((name, connections(node)?)),
-        None => expected("IP:PORT, IP, PORT or unix:PATH", name),
-    }
-}
-
-pub fn library(node: &Node) -> Read<String> {
-    let names = ["grpc", "libvips", "jemalloc"].map(|name| (name, name));
-    choice(&names)(node).map(str::to_owned)
-}
-
-pub fn mold_memory(node: &Node) -> Read<MoldMemory> {
-    Ok(match or_auto(or_off(size(bytesize::MIB)))(node)? {
-        None => MoldMemory::Auto,
-        Some(None) => MoldMemory::Off,
-        Some(Some(bytes)) => MoldMemory::Bytes(bytes),
-    })
-}
-
-pub fn trusted(node: &Node) -> Read<Trusted> {
-    let network = |text: &str| {
-        let network = text.parse::<IpNet>().or(text.parse::<IpAddr>().map(IpNet::from));
-        network.or(expected("an address, a network such as 10.0.0.0/8, private or unix", text))
-    };
-    // `None` stands for Unix sockets.
-    let peers = list(|item| match text(item)?.to_lowercase().as_str() {
-        "unix" => Ok(None),
-        "private" => PRIVATE_NETWORKS.into_iter().map(network).collect::<Read<_>>().map(Some),
-        other => Ok(Some(vec![network(other)?])),
-    })(node)?;
-    Ok(Trusted { unix: peers.contains(&None), networks: peers.into_iter().flatten().flatten().collect() })
-}
-
-pub fn header_name(node: &Node) -> Read<String> {
-    let text = text(node)?;
-    match text.parse::<http::HeaderName>() {
-        Ok(name) => Ok(name.as_str().to_owned()),
-        Err(_) => expected("a header name", text),
-    }
-}
-
-pub fn access(node: &Node) -> Read<Access> {
-    if *node == Node::Null || is_one_of(node, OFF) {
-        Ok(Access::Off)
-    } else if is_one_of(node, ON) || is_one_of(node, &["-", "stdout", "/dev/stdout"]) {
-        Ok(Access::Stdout)
-    } else {
-        path(node).map(Access::File)
-    }
-}
-
-pub fn prefix(node: &Node) -> Read<String> {
-    let text = text(node)?;
-    let prefix = text.strip_suffix("/*").unwrap_or(text).trim_end_matches('/');
-    if !prefix.starts_with('/') || prefix.contains(['*', '?', '#', ' ']) {
-        return expected("a path prefix such as /api/external", text);
-    }
-    Ok(prefix.to_owned())
 }

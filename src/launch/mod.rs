@@ -166,3 +166,6 @@ fn memory_file(contents: &str) -> io::Result<OwnedFd> {
     file.rewind()?;
     Ok(file.into())
 }
+
+#[cfg(test)]
+mod tests;

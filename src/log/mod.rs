@@ -136,3 +136,6 @@ pub fn app_output() -> io::Result<(Stdio, Stdio)> {
     };
     Ok((output(Stream::Stdout, &APP_STDOUT)?, output(Stream::Stderr, &APP_STDERR)?))
 }
+
+#[cfg(test)]
+mod tests;

@@ -30,3 +30,6 @@ pub fn status(status: &Status, styled: bool) -> String {
     }
     text
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,6 +1,6 @@
 //! `refork top`: the terminal, the keyboard and the threads that talk to the server.
 
-mod screen;
+pub(super) mod screen;
 
 use std::error::Error;
 use std::io::{self, IsTerminal};
