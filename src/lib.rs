@@ -18,8 +18,11 @@
 //! }
 //! ```
 
+mod check;
 #[path = "../molds/rust/mod.rs"]
 mod mold;
+mod replay;
+mod tune;
 mod view;
 
 pub use mold::{

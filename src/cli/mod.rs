@@ -13,7 +13,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::config::Source;
 use crate::control::Command;
 use crate::launch::Launch;
-use crate::{log, view};
+use crate::{check, log, tune, view};
 use remote::Server;
 use settings::Settings;
 
@@ -81,6 +81,10 @@ enum Action {
     },
     /// Stop the server, after running and queued requests
     Stop(Server),
+    /// Find out whether an app is fork safe, on a private server
+    Check(check::Args),
+    /// Replay traffic under several schedules, worker counts and models, and recommend one
+    Tune(tune::Args),
     /// Print every config key with its default, or check a config
     Config {
         /// Check the config and find the app as `serve` would, but start nothing
@@ -146,6 +150,8 @@ impl Action {
                 remote::send(&server.client(source)?, &Command::Kill { worker, now })
             }
             Self::Stop(server) => remote::stop(&server.client(source)?),
+            Self::Check(args) => Ok(check::run(args, source)),
+            Self::Tune(args) => Ok(tune::run(args, source).map(|()| ExitCode::SUCCESS)?),
             Self::Config { check: false, .. } => print(include_str!("../../config.yml.example")),
             Self::Config { check: true, settings } => {
                 let config = settings.apply(source).load()?;

@@ -1,0 +1,158 @@
+//! The experiment: send the URLs, refork, send them again, and once more.
+
+use std::time::{Duration, Instant};
+
+use indicatif::ProgressBar;
+
+use super::report::{Regression, Report};
+use crate::config::{After, MAIN_POOL};
+use crate::replay::words::progress_bar;
+use crate::replay::{Answers, Error, Instance, Outcome, Request, Settings, Subject, Traffic, interrupt};
+
+/// The second shows what only a fork of a fork inherits.
+pub const REFORKS: usize = 2;
+/// Each hang takes a whole request timeout, so a pass ends after this many.
+const MOST_HANGS: usize = 3;
+/// The client has its answer a moment before the log has the cause.
+const TRACE_PATIENCE: Duration = Duration::from_millis(500);
+
+/// A request, and what it got before any refork.
+type Baseline<'a> = Vec<(&'a Request, Outcome)>;
+
+struct Probe<'a> {
+    instance: Instance,
+    traffic: &'a Traffic,
+    progress: ProgressBar,
+}
+
+pub fn run(
+    subject: &Subject,
+    traffic: &Traffic,
+    requests: Vec<&Request>,
+    report: &mut Report,
+) -> Result<(), Error> {
+    let progress = progress_bar((requests.len() * (2 + REFORKS)) as u64);
+    progress.set_message("booting");
+    let instance = Instance::start(subject, &settings(subject), &[("REFORK_AUDIT", "1")])?;
+    let mut probe = Probe { instance, traffic, progress };
+    let outcome =
+        probe.baseline(requests, report).and_then(|baseline| probe.reforks(subject, &baseline, report));
+    let status = probe.instance.status();
+    if let Ok(status) = &status {
+        report.runtime.clone_from(&status.runtime);
+        report.findings.clone_from(&status.findings);
+    }
+    outcome.and(status.map(drop))
+}
+
+/// One worker for each pool, which nothing replaces: the one promoted has seen every URL.
+fn settings(subject: &Subject) -> Settings {
+    let mut settings = Settings::default();
+    for pool in subject.config.pools() {
+        settings.set_in(&pool, "workers", 1);
+        settings.set_in(&pool, "refork.probation", "0s");
+        for key in ["refork.after", "limits.worker_memory", "limits.worker_requests", "limits.worker_age"] {
+            settings.set_in(&pool, key, "off");
+        }
+    }
+    settings
+}
+
+impl Probe<'_> {
+    /// Sends the requests twice. Only one that is answered both times can blame a fork later, and
+    /// if a failing one cost the first worker its life, the second pass warms its successor.
+    fn baseline<'r>(
+        &mut self,
+        requests: Vec<&'r Request>,
+        report: &mut Report,
+    ) -> Result<Baseline<'r>, Error> {
+        self.progress.set_message("before any refork");
+        let mut answers = Answers::default();
+        let mut baseline = Vec::new();
+        let sent = self.pass(requests.iter().copied(), |request, outcome, _| {
+            answers.add(&outcome);
+            if !outcome.is_failure() {
+                baseline.push((request, outcome));
+            }
+        })?;
+        let mut steady = Vec::new();
+        self.pass(baseline.iter().map(|(request, _)| *request), |request, outcome, _| {
+            if !outcome.is_failure() {
+                steady.push((request, outcome));
+            }
+        })?;
+        report.record_baseline(&answers, requests.len() - sent, &steady);
+        Ok(steady)
+    }
+
+    fn reforks(&mut self, subject: &Subject, baseline: &Baseline, report: &mut Report) -> Result<(), Error> {
+        let mut pools = subject.config.pools();
+        pools.retain(|pool| pool.name == MAIN_POOL || pool.refork.after != After::Off);
+        while report.reforks < REFORKS && report.regressions.is_empty() {
+            self.progress.set_message(format!("refork {} of {REFORKS}", report.reforks + 1));
+            for pool in &pools {
+                self.instance.settle()?;
+                if let Err(reason) = self.instance.promote(&pool.name)? {
+                    report.refusal.get_or_insert(reason);
+                }
+            }
+            if report.refusal.is_some() {
+                break;
+            }
+            report.reforks += 1;
+            self.instance.settle()?;
+            self.compare(baseline, report)?;
+        }
+        Ok(())
+    }
+
+    fn compare(&self, baseline: &Baseline, report: &mut Report) -> Result<(), Error> {
+        let mut earlier = baseline.iter().map(|(_, outcome)| outcome);
+        self.pass(baseline.iter().map(|(request, _)| *request), |request, after, log_position| {
+            let Some(before) = earlier.next().filter(|_| after.is_failure()) else { return };
+            let first = report.regressions.is_empty();
+            let trace = first.then(|| self.trace(log_position)).flatten().unwrap_or_default();
+            report.regressions.push(Regression {
+                request: request.clone(),
+                before: before.clone(),
+                after,
+                trace,
+            });
+        })
+        .map(drop)
+    }
+
+    /// Sends each request in turn, and returns how many it got through.
+    fn pass<'r>(
+        &self,
+        requests: impl Iterator<Item = &'r Request>,
+        mut answered: impl FnMut(&'r Request, Outcome, u64),
+    ) -> Result<usize, Error> {
+        let mut client = self.instance.client(self.traffic);
+        let (mut sent, mut hangs) = (0, 0);
+        for request in requests {
+            let log_position = self.instance.journal.position();
+            let outcome = client.send(request);
+            interrupt::check()?;
+            self.progress.inc(1);
+            sent += 1;
+            hangs += usize::from(outcome.is_hang());
+            answered(request, outcome, log_position);
+            if hangs == MOST_HANGS {
+                break;
+            }
+        }
+        Ok(sent)
+    }
+
+    fn trace(&self, log_position: u64) -> Option<Vec<String>> {
+        let deadline = Instant::now() + TRACE_PATIENCE;
+        loop {
+            let trace = self.instance.journal.trace(log_position);
+            if trace.is_some() || Instant::now() >= deadline {
+                return trace;
+            }
+            interrupt::sleep_until(Instant::now() + interrupt::GLANCE).ok()?;
+        }
+    }
+}

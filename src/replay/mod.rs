@@ -1,0 +1,49 @@
+//! What `check` and `tune` share: reading traffic, and sending it to a private server.
+
+mod answers;
+mod client;
+mod instance;
+pub mod interrupt;
+mod journal;
+mod line;
+mod subject;
+mod text;
+mod traffic;
+pub mod words;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use answers::Answers;
+pub use client::{Client, Outcome};
+pub use instance::Instance;
+pub use line::Request;
+pub use subject::{Args as SubjectArgs, Settings, Subject};
+pub use traffic::{Account, Args as TrafficArgs, Traffic};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] crate::config::Error),
+    #[error(transparent)]
+    Launch(#[from] crate::launch::Error),
+    #[error(transparent)]
+    Control(#[from] crate::control::Error),
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Read(PathBuf, io::Error),
+    #[error("cannot write {}: {}", .0.display(), .1)]
+    Write(PathBuf, io::Error),
+    #[error("there is no request to replay. {0}")]
+    NoRequests(String),
+    #[error("{0}")]
+    NoPages(String),
+    #[error("cannot start a private server: {0}")]
+    Start(io::Error),
+    /// With what it last said.
+    #[error("{0}")]
+    Exited(String),
+    #[error("gave up waiting for {0}")]
+    Stalled(&'static str),
+    #[error("interrupted")]
+    Interrupted,
+}

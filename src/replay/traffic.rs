@@ -1,0 +1,218 @@
+//! The requests to replay: the flags that name them, and an account of what was left out.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use http::{HeaderName, HeaderValue};
+use serde::Serialize;
+
+use super::Error;
+use super::line::{self, Request};
+use super::text::{self, Text};
+use super::words::count;
+
+/// How many unreadable lines are named. All are counted.
+const EXAMPLES: usize = 3;
+
+#[derive(Debug, clap::Args)]
+#[group(id = "traffic")]
+#[command(next_help_heading = "Traffic")]
+pub struct Args {
+    /// A list of URLs or an access log, gzipped or not; - for standard input; may be repeated
+    #[arg(long = "urls", value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// One path or URL; may be repeated [default: /]
+    #[arg(long = "url", value_name = "URL", value_parser = url)]
+    urls: Vec<Request>,
+
+    /// A header for every request, such as "Host: shop.example" or a cookie; may be repeated
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = header)]
+    headers: Vec<Header>,
+
+    /// The methods to replay. Requests have no body, and reach the app's real database
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "GET,HEAD", value_parser = method)]
+    methods: Vec<String>,
+}
+
+pub type Header = (HeaderName, HeaderValue);
+
+#[derive(Debug, Default)]
+pub struct Traffic {
+    /// In the order read, repeats included. Never empty.
+    pub requests: Vec<Request>,
+    pub headers: Vec<Header>,
+    pub account: Account,
+}
+
+/// What became of the lines.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Account {
+    pub requests: usize,
+    pub other_methods: usize,
+    /// Comments count as blank.
+    pub blank_lines: usize,
+    pub unreadable_lines: usize,
+    /// The first few unreadable lines, and files that were too long to read whole.
+    pub problems: Vec<String>,
+}
+
+impl Args {
+    pub fn read(&self) -> Result<Traffic, Error> {
+        let mut traffic = Traffic { headers: self.headers.clone(), ..Traffic::default() };
+        for request in &self.urls {
+            traffic.add(request.clone(), &self.methods);
+        }
+        for path in &self.files {
+            let text = read_file(path).map_err(|error| Error::Read(path.clone(), error))?;
+            traffic.add_lines(&path.display().to_string(), &text, &self.methods);
+        }
+        if self.urls.is_empty() && self.files.is_empty() {
+            traffic.add(url("/").expect("/ is a URL"), &self.methods);
+        }
+        if traffic.requests.is_empty() {
+            return Err(Error::NoRequests(traffic.account.lines().join("\n")));
+        }
+        Ok(traffic)
+    }
+}
+
+fn read_file(path: &Path) -> io::Result<Text> {
+    if path == Path::new("-") {
+        text::read(io::stdin(), text::LIMIT)
+    } else {
+        text::read(File::open(path)?, text::LIMIT)
+    }
+}
+
+impl Traffic {
+    fn add(&mut self, request: Request, methods: &[String]) {
+        if methods.contains(&request.method) {
+            self.requests.push(request);
+            self.account.requests += 1;
+        } else {
+            self.account.other_methods += 1;
+        }
+    }
+
+    fn add_lines(&mut self, file: &str, text: &Text, methods: &[String]) {
+        for (number, line) in (1..).zip(text.content.lines()) {
+            let line = line.trim_matches(is_invisible);
+            if line.is_empty() || line.starts_with('#') {
+                self.account.blank_lines += 1;
+                continue;
+            }
+            match line::parse(line) {
+                Ok(request) => self.add(request, methods),
+                Err(why) => {
+                    self.account.unreadable_lines += 1;
+                    if self.account.unreadable_lines <= EXAMPLES {
+                        let start: String = line.chars().take(60).collect();
+                        let problem = format!("{file}: line {number} {why}: {start:?}");
+                        self.account.problems.push(problem);
+                    }
+                }
+            }
+        }
+        if text.cut {
+            let limit = bytesize::ByteSize(text::LIMIT);
+            let problem = format!("{file}: only the first {limit} were read");
+            self.account.problems.push(problem);
+        }
+    }
+}
+
+/// White space, byte-order marks (joined files have several), zero-width spaces, and the NULs that
+/// rotating a log by truncation leaves.
+fn is_invisible(character: char) -> bool {
+    character.is_whitespace() || matches!(character, '\u{feff}' | '\u{200b}' | '\0' | '\u{1a}')
+}
+
+impl Account {
+    /// Whether any line was passed over.
+    pub fn has_remarks(&self) -> bool {
+        self.other_methods + self.blank_lines + self.problems.len() > 0
+    }
+
+    /// One sentence, then a line for each problem.
+    pub fn lines(&self) -> Vec<String> {
+        let skipped: Vec<String> = [
+            (self.other_methods, "request", " outside --methods"),
+            (self.blank_lines, "blank or comment line", ""),
+            (self.unreadable_lines, "unreadable line", ""),
+        ]
+        .into_iter()
+        .filter(|(number, ..)| *number > 0)
+        .map(|(number, noun, rest)| count(number, noun) + rest)
+        .collect();
+        let read = count(self.requests, "request");
+        let sentence = if skipped.is_empty() {
+            format!("Read {read}.")
+        } else {
+            format!("Read {read}, and skipped {}.", skipped.join(", "))
+        };
+        let problems = self.problems.iter().map(|problem| format!("  {problem}"));
+        [sentence].into_iter().chain(problems).collect()
+    }
+}
+
+fn url(text: &str) -> Result<Request, String> {
+    line::parse(text.trim()).map_err(|why| format!("it {why}"))
+}
+
+fn method(text: &str) -> Result<String, &'static str> {
+    line::method(text.trim()).ok_or("expected methods such as GET,HEAD,POST")
+}
+
+fn header(text: &str) -> Result<Header, String> {
+    let (name, value) = text.split_once(':').ok_or("expected NAME: VALUE")?;
+    let name = HeaderName::try_from(name.trim()).map_err(|error| error.to_string())?;
+    let value = HeaderValue::try_from(value.trim()).map_err(|error| error.to_string())?;
+    if matches!(name.as_str(), "content-length" | "transfer-encoding") {
+        return Err("replayed requests have no body".into());
+    }
+    Ok((name, value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(content: &str) -> Traffic {
+        let mut traffic = Traffic::default();
+        let text = text::read(content.as_bytes(), text::LIMIT).unwrap();
+        traffic.add_lines("urls.txt", &text, &["GET".into(), "HEAD".into()]);
+        traffic
+    }
+
+    #[test]
+    fn every_line_is_accounted_for() {
+        let traffic = read("\u{feff}/a\r\n\r\n# note\r\nPOST /b\r\nnonsense\r\n \u{feff}HEAD /c \r\n");
+        let targets: Vec<_> = traffic.requests.iter().map(Request::to_string).collect();
+        assert_eq!(targets, ["GET /a", "HEAD /c"]);
+        let lines = traffic.account.lines();
+        assert_eq!(
+            lines[0],
+            "Read 2 requests, and skipped 1 request outside --methods, \
+             2 blank or comment lines, 1 unreadable line."
+        );
+        assert!(lines[1].starts_with("  urls.txt: line 5 "), "{}", lines[1]);
+    }
+
+    #[test]
+    fn only_the_first_unreadable_lines_are_shown_and_they_cannot_drive_the_terminal() {
+        let account = read(&"\x1b[2Jjunk\n".repeat(50)).account;
+        assert_eq!(account.unreadable_lines, 50);
+        assert_eq!(account.problems.len(), EXAMPLES);
+        assert!(!account.problems[0].contains('\x1b'));
+    }
+
+    #[test]
+    fn a_header_cannot_change_the_framing() {
+        assert!(header("Cookie: a=b; c=d:e").is_ok());
+        for bad in ["Cookie", "A: b\r\nC: d", "A B: c", "Content-Length: 5"] {
+            assert!(header(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Which setups to try. Each differs from the present one in its schedule or in its workers, and
+//! a last one joins the best of both: far fewer trials than every combination.
+
+use super::choose::Yardstick;
+use super::figures::Trial;
+use super::setup::{Model, Setup};
+
+pub struct Choices {
+    pub schedules: Vec<String>,
+    /// Numbers of single-request workers.
+    pub workers: Vec<usize>,
+    /// With threads and fibers, more workers than CPUs gain nothing.
+    pub cpus: usize,
+    pub models: Vec<Model>,
+}
+
+/// The setups to try after the present one.
+pub fn alternatives(present: &Setup, choices: &Choices) -> Vec<Setup> {
+    let schedules = choices.schedules.iter().cloned().map(|schedule| Setup { schedule, ..present.clone() });
+    let singles = choices.workers.iter().map(|workers| (*workers, Model::Single));
+    let fewest = choices.workers.iter().copied().min().unwrap_or(choices.cpus).min(choices.cpus);
+    let shapes = singles.chain(choices.models.iter().map(|model| (fewest, *model)));
+    let shapes = shapes.map(|(workers, model)| Setup { workers, model, ..present.clone() });
+    let mut setups = Vec::new();
+    for setup in schedules.chain(shapes) {
+        if setup != *present && !setups.contains(&setup) {
+            setups.push(setup);
+        }
+    }
+    setups
+}
+
+/// The best workers with the best schedule, unless that has been tried. The first trial is the present.
+pub fn combination(trials: &[Trial], yardstick: &Yardstick) -> Option<Setup> {
+    let present = &trials[0].setup;
+    let best = |alike: &dyn Fn(&Setup) -> bool| {
+        let rivals: Vec<_> = trials.iter().filter(|trial| alike(&trial.setup)).collect();
+        yardstick.best(&rivals).setup.clone()
+    };
+    let schedule = best(&|setup| setup.shape() == present.shape()).schedule;
+    let both = Setup { schedule, ..best(&|setup| setup.schedule == present.schedule) };
+    trials.iter().all(|trial| trial.setup != both).then_some(both)
+}
+
+/// Whether `setup` can be expected to leave a fifth of the free memory alone, going by `present`.
+pub fn fits(setup: &Setup, present: &Trial, available_bytes: u64) -> bool {
+    let each = present.figures.peak_pss_bytes / present.setup.workers as u64;
+    setup.workers <= present.setup.workers || each * setup.workers as u64 <= available_bytes / 5 * 4
+}
