@@ -3,7 +3,6 @@
 import sys
 
 from refork import findings, heap, libraries, signals, wire
-from refork.errors import ReforkError
 from refork.guard import GUARD
 from refork.orders import Order
 from refork.process import Process
@@ -73,8 +72,6 @@ class Worker:
         self._model.stop()
         process.take_guard(order)
         process.hooks.run("before_fork")
-        if GUARD.unsafe_reason is not None:
-            raise ReforkError(GUARD.unsafe_reason)
         # An unreachable connection closes now, and an unreachable session gives its own back.
         heap.collect()
         libraries.release(process.orders)
