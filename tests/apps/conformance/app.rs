@@ -121,6 +121,10 @@ impl Conformance {
                 is_held.recv()?;
             }
             "/subprocess" => self.child = Some(Command::new("sleep").arg("600").spawn()?.id()),
+            "/orphan" => {
+                let shell = Command::new("sh").args(["-c", "sleep 600 >&- 2>&- & printf $!"]).output()?;
+                self.child = Some(String::from_utf8(shell.stdout)?.parse()?);
+            }
             _ => {}
         }
         Ok(())
@@ -231,7 +235,8 @@ fn obey_fault(name: &str, worker: &Worker) -> Result {
     let fault = fs::read_to_string(&path).unwrap_or_default();
     let mut words = fault.split_whitespace();
     match (words.next(), words.next()) {
-        (_, Some(generation)) if generation != worker.generation().to_string() => {}
+        (_, Some("worker")) if worker.id().is_none() => {}
+        (_, Some(only)) if only != "worker" && only != worker.generation().to_string() => {}
         (Some("raise"), _) => return Err(format!("planted failure in {name}").into()),
         (Some("exit"), _) => std::process::exit(3),
         (Some("wait"), _) => {

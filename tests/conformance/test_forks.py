@@ -1,0 +1,106 @@
+"""Promotions: what carries over, and what stands in their way."""
+
+import itertools
+import operator
+import os
+import socket
+from collections import Counter
+
+import pytest
+
+from conformance.subjects import MODES, AppServer
+from harness import Load, wait_until
+
+
+def refusal(server):
+    result = server.command("promote", check=False)
+    assert result.returncode != 0
+    return result.stderr
+
+
+def test_warm_state_carries_over_and_the_promoted_worker_serves_on(server):
+    served = server.facts()["served"]
+    generation = server.status()["generation"]
+    server.command("promote")
+    facts = server.facts()
+    assert (facts["generation"], facts["served"]) == (generation + 1, served + 1)
+
+
+def test_a_failing_before_fork_calls_the_promotion_off(server):
+    pid = server.facts()["pid"]
+    server.plant("before_fork", "raise")
+    try:
+        assert "planted failure in before_fork" in refusal(server)
+    finally:
+        server.mend("before_fork")
+    assert server.facts()["pid"] == pid
+    server.command("promote")
+
+
+def test_a_marked_worker_is_never_promoted(server):
+    pid = server.facts("/mark")["pid"]
+    server.wait_for_rest()
+    assert "planted mark" in refusal(server)
+    assert server.facts()["pid"] == pid
+    server.command("kill", pid)
+    server.wait_for_rest()
+    server.command("promote")
+
+
+def test_a_connection_blocks_promotion_unless_it_is_severed_in_silence(start):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as severed,
+        socket.create_server(("127.0.0.1", 0)) as refused,
+    ):
+        ports = severed.getsockname()[1], refused.getsockname()[1]
+        server = start({"fork_safety": {"peers": {str(ports[0]): "sever"}}})
+        server.facts(f"/connect?port={ports[0]}")
+        server.command("promote")
+        with severed.accept()[0] as peer:
+            peer.settimeout(60)
+            assert peer.recv(1) == b""
+        pid = server.facts(f"/connect?port={ports[1]}")["pid"]
+        assert f"127.0.0.1:{ports[1]}" in refusal(server)
+        assert server.facts()["pid"] == pid
+
+
+def test_a_guard_holds_a_promotion_off_for_a_bounded_time(start):
+    server = start({"timeouts": {"spawn": "2s"}})
+    guard = server.send("/guard")
+    assert guard.status() == 200
+    refusal(server)
+    assert server.facts()["pid"] == guard.pid
+    assert not server.journal("after_mold_fork", generation=1)
+    guard.open_gate()
+    server.command("promote")
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+def test_a_hundred_generations_lose_nothing_and_gain_nothing(mode):
+    def post(client, number):
+        response = client.post(f"/?tag={number}", b"x")
+        return response.json() if response.status == 200 else response
+
+    def count_descriptors(generation):
+        status = server.wait_for_rest(generation)
+        pids = [status["mold"]["pid"], *(worker["pid"] for worker in status["workers"])]
+        return [len(os.listdir(f"/proc/{pid}/fd")) for pid in (server.pid, *pids)]
+
+    with AppServer(mode, {"refork": {"after": [3] * 100 + ["stop"]}}) as server:
+        early = count_descriptors(0)
+        with Load(server.address, post, clients=3, pause=0.005) as load:
+            server.wait_for_full_strength(generation=100, timeout=240)
+            load.wait_for(10)
+        # The monitor may not have closed the last client's connection yet.
+        wait_until(lambda: all(map(operator.le, count_descriptors(100), early)), f"{early} fds")
+        runs = Counter(entry.detail for entry in server.journal("ran"))
+        assert not server.events("undone")
+
+    assert runs == {str(number): 1 for number in load.results}
+    answers = list(load.results.values())
+    least_served = [
+        min(facts["served"] for facts in answers if facts["generation"] == generation)
+        for generation in range(101)
+    ]
+    assert all(later >= earlier + 3 for earlier, later in itertools.pairwise(least_served))
+    assert len({facts["depth"] for facts in answers}) == 1
