@@ -93,3 +93,31 @@ fn common_log_time(time: SystemTime) -> String {
     let date = httpdate::fmt_http_date(time);
     format!("{}/{}/{}:{} +0000", &date[5..7], &date[8..11], &date[12..16], &date[17..25])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line(format: Format, environment: &[u8]) -> String {
+        let peer = Peer { address: Some([192, 0, 2, 7].into()), ..Peer::default() };
+        let time = UNIX_EPOCH + Duration::from_secs(784_111_777);
+        Entry::new(format, environment, &peer).line(200, 5, Duration::from_micros(1500), time)
+    }
+
+    #[test]
+    fn text_is_the_combined_format_with_the_clients_text_escaped() {
+        let environment = b"REQUEST_METHOD\0GET\0REQUEST_URI\0/\xe9?\"\0SERVER_PROTOCOL\0HTTP/1.1\0\
+            REMOTE_ADDR\0::1\0HTTP_USER_AGENT\0a\\\t\0";
+        assert_eq!(
+            line(Format::Text, environment),
+            r#"::1 - - [06/Nov/1994:08:49:37 +0000] "GET /\xE9?\x22 HTTP/1.1" 200 5 "-" "a\x5C\x09" 0.001500"#
+        );
+    }
+
+    #[test]
+    fn a_request_that_could_not_be_read_is_logged_under_its_peer() {
+        assert!(line(Format::Text, b"").starts_with(r#"192.0.2.7 - - [06/Nov/1994:08:49:37 +0000] "-" 200"#));
+        let json: serde_json::Value = serde_json::from_str(&line(Format::Json, b"")).unwrap();
+        assert_eq!((json["remote_addr"].as_str(), json["path"].as_str()), (Some("192.0.2.7"), None));
+    }
+}

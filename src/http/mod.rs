@@ -31,3 +31,6 @@ pub use response::{Afterwards, Response};
 pub use response_head::{BadResponse, Head};
 pub use settings::{Limits, Settings};
 pub use timer::{Timer, Wait};
+
+#[cfg(test)]
+mod tests;
