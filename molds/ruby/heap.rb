@@ -1,0 +1,30 @@
+# frozen_string_literal: true
+
+module Refork
+  # All care of the garbage collector.
+  module Heap
+    class << self
+      # In each mold: makes the survivors old and packs them, so that workers' collections leave their pages shared.
+      def tidy
+        return Process.warmup if Process.respond_to?(:warmup)
+
+        # An object is old once it has survived three collections, and compacting runs one.
+        2.times { GC.start }
+        compact
+      end
+
+      # In a worker, between requests.
+      def collect_young
+        GC.start(full_mark: false)
+      end
+
+      private
+
+      def compact
+        GC.respond_to?(:compact) ? GC.compact : GC.start
+      rescue NotImplementedError
+        GC.start
+      end
+    end
+  end
+end

@@ -1,0 +1,66 @@
+# frozen_string_literal: true
+
+module Refork
+  # What a hooks file runs in: a method for each hook, and a clear error for anything else.
+  class HooksFile
+    # Pitchfork and Unicorn run these in a process that, here, runs no Ruby.
+    MONITOR_HOOKS = %i[after_monitor_ready after_worker_exit after_worker_hard_timeout].freeze
+    # Unicorn's and Puma's names.
+    RENAMED = {
+      after_fork: :after_worker_fork, on_worker_boot: :after_worker_fork, before_worker_boot: :after_worker_fork,
+      on_worker_shutdown: :before_worker_exit, before_worker_shutdown: :before_worker_exit, on_refork: :before_fork
+    }.freeze
+
+    def initialize(hooks)
+      @refork_hooks = hooks
+    end
+
+    def read(path)
+      raise Error, "the hooks file #{path} does not exist" unless File.file?(path)
+
+      @refork_reading = true
+      # Evaluated from the top level, so that the file sees neither our constants nor our variables.
+      source = File.read(path, encoding: "BOM|UTF-8")
+      TOPLEVEL_BINDING.eval("proc { instance_eval(*_1) }").then { instance_exec([source, File.expand_path(path)], &_1) }
+    ensure
+      @refork_reading = false
+    end
+
+    Hooks::NAMES.each do |name|
+      define_method(name) do |callable = nil, &block|
+        block ||= callable.method(:call).to_proc if callable.respond_to?(:call)
+        refork_reject("#{name} needs a block") unless block
+        @refork_hooks.add(name, block)
+      end
+    end
+
+    def inspect = "the hooks file"
+
+    private
+
+    def method_missing(name, *)
+      return super unless @refork_reading
+
+      refork_reject("there is no hook named #{name}. #{refork_advice(name)}")
+    end
+
+    def respond_to_missing?(*) = false
+
+    def singleton_method_added(name)
+      refork_reject("a hook is a block, not a method: write `#{name} do ... end`") if Hooks::NAMES.include?(name)
+      super
+    end
+
+    def refork_advice(name)
+      return "The monitor runs no Ruby: it logs that event instead." if MONITOR_HOOKS.include?(name)
+
+      checker = DidYouMean::SpellChecker.new(dictionary: Hooks::NAMES) if defined?(DidYouMean::SpellChecker)
+      nearest = RENAMED[name] || checker&.correct(name)&.first
+      nearest ? "Did you mean #{nearest}?" : "Settings go in refork.yml, and the hooks are #{Hooks::NAMES.join(", ")}."
+    end
+
+    def refork_reject(problem)
+      raise Error, "#{Failure.frames(caller).first[/\A.*?:\d+/]}: #{problem}"
+    end
+  end
+end

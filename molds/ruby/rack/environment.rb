@@ -1,0 +1,45 @@
+# frozen_string_literal: true
+
+module Refork
+  # Makes each request's Rack env.
+  class Environment
+    # `rack.early_hints`.
+    EarlyHints = Struct.new(:response) do
+      def call(headers) = response.early_hints(headers)
+    end
+
+    def initialize(concurrent:)
+      @template = {
+        "SCRIPT_NAME" => "", "SERVER_SOFTWARE" => "refork", "rack.errors" => $stderr, "rack.hijack?" => true,
+        "rack.multithread" => concurrent, "rack.multiprocess" => true, "rack.run_once" => false
+      }
+      release = ::Rack.release.split(".").map(&:to_i)
+      @template["rack.version"] = ::Rack::VERSION if release.first < 3
+      @asterisk_allowed = (release <=> [3, 1]) >= 0
+    end
+
+    # The message is [id, name, value, ..., body].
+    def build(message, exchange, response)
+      env = @template.dup
+      index = 1
+      last = message.size - 1
+      while index < last
+        env[message[index]] = message[index + 1]
+        index += 2
+      end
+      env["PATH_INFO"] = +"" if !@asterisk_allowed && env["PATH_INFO"] == "*"
+      add_extensions(env, exchange, response)
+    end
+
+    private
+
+    def add_extensions(env, exchange, response)
+      env["rack.url_scheme"] = env["REQUEST_SCHEME"]
+      env["rack.hijack"] = env["refork.timeout"] = env["pitchfork.timeout"] = exchange
+      env["rack.early_hints"] = EarlyHints.new(response)
+      env["rack.response_finished"] = []
+      env["rack.after_reply"] = []
+      env
+    end
+  end
+end

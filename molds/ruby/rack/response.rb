@@ -1,0 +1,148 @@
+# frozen_string_literal: true
+
+module Refork
+  # Raised by a write to a response that nobody will read.
+  class ClientGone < IOError
+    def initialize(message = "the client has gone") = super
+  end
+
+  # The replies to one request, with their flow control. The head waits to go with the first body bytes.
+  class Response
+    END_FLAG = 1
+    DONE_FLAG = 2
+    NO_STRINGS = [].freeze
+    MAX_PAYLOAD = 163_840 - 24
+    MAX_FIELD = 0xffff_ffff
+
+    def initialize(worker, exchange, clock)
+      @worker = worker
+      @exchange = exchange
+      @clock = clock
+      @started_at = Process.clock_gettime(Process::CLOCK_MONOTONIC, :microsecond)
+      # Each has one writer, so the thread that reads orders needs no lock.
+      @allowed = worker.server.window
+      @sent = 0
+      @flags = 0
+      @head_size = 0
+    end
+
+    def ended? = @flags != 0
+    def done? = @flags >= DONE_FLAG
+    def cancelled? = @cancelled
+    def inspect = "#<Refork::Response #{@exchange.id}>"
+
+    def cancel
+      @cancelled = true
+    end
+
+    def credit(bytes)
+      @allowed += bytes
+    end
+
+    def early_hints(headers)
+      return if @status || ended?
+
+      fields = Head.fields(headers).drop(1)
+      reply("I", 0, fields, measure(fields)) unless fields.empty?
+      nil
+    end
+
+    def extend_deadline(seconds)
+      Requests.reply(["T", 0, 0, @exchange.id, 0, 0, (seconds * 1000).clamp(0, MAX_FIELD).ceil, 0, ""]) unless done?
+    end
+
+    def start(status, head)
+      @head_size = measure(head)
+      @status = status
+      @head = head
+    end
+
+    def body_allowed? = @status >= 200 && @status != 204 && @status != 304
+    def length_declared? = Head.include?(@head, "content-length")
+
+    def declare_length(size)
+      return if !body_allowed? || length_declared? || Head.include?(@head, "transfer-encoding")
+
+      start(@status, @head.push("content-length", size.to_s))
+    end
+
+    # Whether that many body bytes can go in the next message.
+    def fits?(size) = size <= MAX_PAYLOAD - @head_size && size <= @allowed - @sent
+
+    def flush
+      send_body("", 0) if @head
+    end
+
+    def write(chunk)
+      size = chunk.bytesize
+      offset = 0
+      while offset < size
+        length = [size - offset, await_room].min
+        send_body(length == size ? chunk : chunk.byteslice(offset, length), 0)
+        offset += length
+      end
+      # A stream may idle on empty chunks, which should end with the client too.
+      await_room if size.zero?
+      size
+    end
+
+    # Ends the response with bytes that fit.
+    def finish(bytes = "", done = false) # rubocop:disable Style/OptionalBooleanParameter
+      send_body(bytes, done ? END_FLAG | DONE_FLAG : END_FLAG)
+    end
+
+    def finish_with_file(file)
+      size = file.size
+      declare_length(size)
+      flush
+      range = ["0", size.to_s]
+      reply("F", END_FLAG, range, measure(range), "", file)
+    end
+
+    def hijack(status, head, socket)
+      raise IOError, "the response has already begun" if @status || ended?
+
+      @status = status
+      reply("J", END_FLAG, head || NO_STRINGS, head ? measure(head) : 0, "", socket)
+    end
+
+    def abort = reply("A", END_FLAG, NO_STRINGS, 0)
+    def done = reply("B", DONE_FLAG, NO_STRINGS, 0)
+
+    private
+
+    def await_room
+      @worker.check_orders unless @head
+      unless @sent < @allowed
+        flush
+        @worker.await(@exchange) { @cancelled || @sent < @allowed }
+      end
+      raise ClientGone if @cancelled
+
+      [MAX_PAYLOAD - @head_size, @allowed - @sent].min
+    end
+
+    def send_body(bytes, flags)
+      @head ? reply("H", flags, @head, @head_size, bytes) : reply("B", flags, NO_STRINGS, 0, bytes)
+      @sent += bytes.bytesize
+      @head = nil
+      @head_size = 0
+    end
+
+    def measure(strings)
+      size = strings.size + strings.sum(&:bytesize)
+      size < MAX_PAYLOAD ? size : raise(Error, "the response's headers take #{size} bytes, of #{MAX_PAYLOAD} allowed")
+    end
+
+    def reply(kind, flags, strings, size, bytes = "", descriptor = nil) # rubocop:disable Metrics/ParameterLists
+      cpu = wall = 0
+      if flags >= DONE_FLAG
+        wall = [Process.clock_gettime(Process::CLOCK_MONOTONIC, :microsecond) - @started_at, MAX_FIELD].min
+        cpu = [@clock.lap, wall].min
+      end
+      fields = [kind, flags, @status || 0, @exchange.id, strings.size, size, cpu, wall]
+      Requests.reply(fields.concat(strings) << bytes, descriptor)
+      @flags |= flags
+    end
+  end
+end

@@ -1,0 +1,54 @@
+# frozen_string_literal: true
+
+module Refork
+  # A process from its fork until it takes up the role that it was forked for.
+  class Child < Role
+    def initialize(server, order, middle_pid)
+      super(server, Identity.new(order.text("role"), order))
+      @order = order
+      @middle_pid = middle_pid
+    end
+
+    def run
+      leave_parent
+      Connections.report if identity.mold?
+      Orders.report("spawned", pid: Process.pid)
+      Connections.sever(await_start.text("sever").to_s.split(",").map(&:to_i))
+      role.tap(&:start)
+    rescue Exception => e
+      Failure.report("failed", e)
+      exit!(1)
+    end
+
+    private
+
+    def leave_parent
+      Orders.switch_to(@order.ios.first)
+      Requests.switch_to(@order.ios[1])
+      Hijack.close_inherited
+      Signals.install
+      Process.setproctitle(@order.text("title").to_s)
+      Random.srand
+      sleep 0.0002 while Process.ppid == @middle_pid
+    end
+
+    # A child that is turned down runs no exit handler: all that it holds is still its parent's.
+    def await_start
+      until (order = Orders.receive).verb == "start"
+        exit!(0) if order.verb == "exit"
+      end
+      order
+    end
+
+    def role
+      return Mold.new(server, identity) if identity.mold?
+      return Service.new(server, identity) if identity.service?
+
+      fibers = @order.number("fibers")
+      threads = @order.number("threads")
+      return FiberWorker.new(server, identity, fibers) if fibers.positive?
+
+      threads > 1 ? ThreadWorker.new(server, identity, threads) : SingleWorker.new(server, identity, 1)
+    end
+  end
+end

@@ -1,0 +1,56 @@
+# frozen_string_literal: true
+
+module Refork
+  # Serves nothing, and forks on order.
+  class Mold < Role
+    # Seconds that a fork waits for the app's `prevent_fork` blocks.
+    GUARD_WAIT = 5
+
+    def start
+      settle
+      report_ready(service: service?)
+    end
+
+    # Generation 0 also tells what the boot left open or running.
+    def start_lineage
+      settle
+      Connections.report
+      Findings.report(audit: server.audit?)
+      report_ready(service: service?)
+    end
+
+    def run
+      until (order = Orders.receive).verb == "exit"
+        case order.verb
+        when "fork" then (child = spawn_child(order)) and return child
+        when "changed" then Orders.report("changed", path: server.sources.changed_since(order.text("since").to_f))
+        end
+      end
+    end
+
+    private
+
+    def settle
+      run_hook(:after_mold_fork)
+      Libraries.disconnect
+      Output.flush
+      Heap.tidy
+    end
+
+    def service?
+      server.hooks.include?(:before_service_worker_ready) || server.hooks.include?(:before_service_worker_exit)
+    end
+
+    def spawn_child(order)
+      Guard.take(GUARD_WAIT)
+      run_hook(:before_fork)
+      Output.flush if server.hooks.include?(:before_fork)
+    rescue Exception => e
+      Forker.refuse(order, e)
+    else
+      Forker.fork(server, order)
+    ensure
+      Guard.release
+    end
+  end
+end

@@ -1,0 +1,17 @@
+# frozen_string_literal: true
+
+module Refork
+  # Hosts the threads that the service hooks start. It serves nothing and never forks.
+  class Service < Role
+    def start
+      run_hook(:before_service_worker_ready)
+      report_ready
+    end
+
+    def run
+      nil until Orders.receive.verb == "exit"
+      run_exit_hook(:before_service_worker_exit)
+      nil
+    end
+  end
+end

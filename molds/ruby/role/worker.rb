@@ -1,0 +1,118 @@
+# frozen_string_literal: true
+
+module Refork
+  # What the three kinds of worker share. Each kind supplies `serve`, which runs requests until an order
+  # needs the process to itself, and returns that order with no thread or reactor of ours left running.
+  class Worker < Role
+    attr_reader :environment
+
+    def initialize(server, identity, capacity)
+      super(server, identity)
+      @capacity = capacity
+      @environment = Environment.new(concurrent: !is_a?(SingleWorker))
+      @exchanges = {}
+    end
+
+    def start
+      run_hook(:after_worker_fork)
+      run_hook(:after_worker_ready)
+      report_ready(collects: true, signal: trap_timeouts)
+    end
+
+    def run
+      until (order = serve).verb == "exit"
+        outcome = promote(order)
+        return outcome if outcome.is_a?(Child)
+        break if outcome == :exit
+      end
+      run_exit_hook(:before_worker_exit)
+      nil
+    end
+
+    # Waits until the block is true, which orders about this exchange will bring about.
+    def await(exchange, &) = exchange.sleep_until(&)
+
+    # Lets a streaming response learn of a `cancel`, where nobody else is reading orders.
+    def check_orders; end
+
+    private
+
+    # The signal that the monitor should send, if this kind of worker wants one.
+    def trap_timeouts; end
+
+    def handle(message, clock)
+      exchange = Exchange.new(self, message, clock)
+      @exchanges[exchange.id] = exchange
+      exchange.run(message)
+    ensure
+      @exchanges.delete(exchange.id) if exchange
+    end
+
+    # Obeys orders until one ends `serve`.
+    def follow_orders
+      loop do
+        order = Orders.receive
+        return order unless obey(order)
+      end
+    end
+
+    # False for an order that `serve` must return.
+    def obey(order)
+      case order.verb
+      when "exit", "prepare" then return false
+      when "collect" then collect
+      when "ping" then Orders.report("pong")
+      when "fork" then Forker.refuse(order, Error.new("the worker is not prepared to fork"))
+      when "timeout" then @exchanges[order.number("request")]&.then { |exchange| time_out(exchange) }
+      when "credit", "cancel", "body" then @exchanges[order.number("request")]&.obey(order)
+      end
+      true
+    end
+
+    def collect
+      Heap.collect_young
+      Orders.report("collected")
+    end
+
+    # The hook gets a thread, because a signal handler can take no lock and orders must still be read.
+    def time_out(exchange, backtrace = exchange.backtrace)
+      report_backtrace(exchange, backtrace)
+      return unless server.hooks.include?(:after_worker_timeout)
+
+      info = TimeoutInfo.new(exchange.thread, exchange.env)
+      Thread.new { server.hooks.run_contained(:after_worker_timeout, server, identity, info) }
+    end
+
+    def report_backtrace(exchange, backtrace)
+      Orders.report("backtrace", request: exchange&.id, backtrace: Failure.frames(backtrace).join("\n"))
+    end
+
+    # Returns the Child in the new mold. In the worker, it returns :exit or nil.
+    def promote(order)
+      return unless prepare(order.number("wait") / 1000.0)
+
+      loop do
+        case (order = Orders.receive).verb
+        when "fork" then return Forker.fork(server, order)
+        when "resume" then return
+        when "exit" then return :exit
+        end
+      end
+    ensure
+      Guard.release
+    end
+
+    def prepare(wait)
+      Guard.take(wait)
+      run_hook(:before_fork)
+      Libraries.disconnect
+      Output.flush
+      Findings.report(audit: server.audit?)
+      Orders.report("prepared")
+      true
+    rescue Exception => e
+      Failure.report("refused", e)
+      false
+    end
+  end
+end

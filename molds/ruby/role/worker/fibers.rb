@@ -1,0 +1,72 @@
+# frozen_string_literal: true
+
+module Refork
+  # Runs each request in a task of the async gem's reactor, on the main thread.
+  class FiberWorker < Worker
+    def start
+      FiberSupport.isolate
+      super
+    end
+
+    private
+
+    def serve
+      order = nil
+      Async do |task|
+        reactor = task.reactor
+        reader = reactor.async { read_requests(reactor) }
+        order = follow_orders
+        order = follow_orders until order.verb == "exit" || drain(reactor, [task, reader], order)
+        reactor.children.to_a.each { |child| child.stop unless child.equal?(task) }
+      end
+      order || raise(Error, "the app stopped the reactor")
+    end
+
+    def read_requests(reactor)
+      reader = Requests::Reader.new
+      clock = CpuClock.new
+      freed = Thread::Queue.new
+      loop do
+        freed.pop while @exchanges.size >= @capacity
+        # Waiting first gives the other tasks their turn, however many requests there are.
+        Requests.io.wait_readable
+        message = reader.read or next
+        reactor.async do
+          handle(message, clock)
+        ensure
+          freed << true if freed.empty?
+        end
+      end
+    end
+
+    # Leaving the reactor would end the tasks that the app left running, such as websockets.
+    def drain(reactor, own, order)
+      deadline = Process.clock_gettime(Process::CLOCK_MONOTONIC) + (order.number("wait") / 1000.0)
+      until (count = (running_tasks(reactor) - own).size).zero?
+        next sleep(0.01) if Process.clock_gettime(Process::CLOCK_MONOTONIC) < deadline
+
+        Orders.report("refused", error: "the app still has #{count} async task(s) running")
+        return false
+      end
+      true
+    end
+
+    # A transient task has agreed to end with the reactor.
+    def running_tasks(node)
+      node.children.to_a.reject(&:transient?).flat_map { |task| [*(task if task.running?), *running_tasks(task)] }
+    end
+
+    def handle(message, clock)
+      Thread.current[:refork_request] = message.first
+      super
+    end
+
+    def time_out(exchange) = super(exchange, exchange.fiber.backtrace)
+
+    # The handler interrupts whichever fiber is blocking the loop.
+    def trap_timeouts
+      trap(Signals::TIMEOUT) { report_backtrace(@exchanges[Thread.current[:refork_request]], caller) }
+      Signals::TIMEOUT
+    end
+  end
+end

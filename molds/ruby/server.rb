@@ -1,0 +1,20 @@
+# frozen_string_literal: true
+
+module Refork
+  # What boot produced, and every later process inherits. Hooks get it as `server`.
+  class Server
+    attr_reader :app, :hooks, :sources, :window, :logger
+
+    def initialize(app:, hooks:, sources:, window:, audit:)
+      @app = app
+      @hooks = hooks
+      @sources = sources
+      @window = window
+      @audit = audit
+      @logger = Logger.new
+    end
+
+    def audit? = @audit
+    def inspect = "#<Refork::Server>"
+  end
+end

@@ -1,0 +1,32 @@
+# frozen_string_literal: true
+
+module Refork
+  # The files that the running code came from.
+  class Sources
+    # Watches a boot, since $LOADED_FEATURES lacks what `load` reads, such as Rails' initializers.
+    def self.record(*paths, &)
+      watch = TracePoint.new(:script_compiled) do |event|
+        paths << event.instruction_sequence.absolute_path unless event.eval_script
+      end
+      watch.enable
+      yield
+      paths.push(Bundler.default_gemfile.to_s, Bundler.default_lockfile.to_s) if ENV.key?("BUNDLE_GEMFILE")
+      new(paths.compact.map { |path| File.expand_path(path) }.select { |path| File.file?(path) } - $LOADED_FEATURES)
+    ensure
+      watch.disable
+    end
+
+    def initialize(unlisted)
+      @unlisted = unlisted
+    end
+
+    # The path of one that has changed or gone. Unlike mtime, ctime cannot be set back by a deploy tool.
+    def changed_since(time)
+      (@unlisted + $LOADED_FEATURES).find do |path|
+        path.start_with?("/") && File.ctime(path).to_f > time
+      rescue SystemCallError
+        true
+      end
+    end
+  end
+end
