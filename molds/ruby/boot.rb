@@ -51,6 +51,8 @@ module Refork
       require "socket"
       require "stringio"
       require_gem "rack", "to load a rackup file"
+      # Rack 2's middleware counts on the server to have loaded what this loads.
+      require "rack/utils"
       require_gem "async", "for `fibers`" if fibers?
     end
 
@@ -79,7 +81,8 @@ module Refork
 
       path = File.expand_path(path)
       # Rack 2 returns the options of a `#\` line too, and parses them unless given nil.
-      app = ::Rack.release < "3" ? ::Rack::Builder.parse_file(path, nil).first : ::Rack::Builder.parse_file(path)
+      builder = ::Rack::Builder
+      app = ::Rack.release.to_i < 3 ? builder.parse_file(path, nil).first : builder.parse_file(path)
       app.respond_to?(:call) ? app : raise(Error, "#{path} runs a #{app.class}, which has no `call` method")
     end
 

@@ -39,8 +39,8 @@ module Refork
         version = Libraries.loaded("#{name}::VERSION")
         return if version.nil? || version::MAJOR >= 7
 
-        raise Error, "`fibers` needs #{name} 7 or later: #{name} #{version::STRING} would share one database " \
-                     "connection among requests. Use `threads` instead"
+        raise Error, "`fibers` needs #{name} 7 or later: #{name} #{version::STRING} would share one " \
+                     "database connection among requests. Use `threads` instead"
       end
     end
   end

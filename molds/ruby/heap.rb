@@ -4,7 +4,7 @@ module Refork
   # All care of the garbage collector.
   module Heap
     class << self
-      # In each mold: makes the survivors old and packs them, so that workers' collections leave their pages shared.
+      # In each mold: ages and packs the survivors, so that workers' collections leave their pages shared.
       def tidy
         return Process.warmup if Process.respond_to?(:warmup)
 

@@ -7,8 +7,9 @@ module Refork
     MONITOR_HOOKS = %i[after_monitor_ready after_worker_exit after_worker_hard_timeout].freeze
     # Unicorn's and Puma's names.
     RENAMED = {
-      after_fork: :after_worker_fork, on_worker_boot: :after_worker_fork, before_worker_boot: :after_worker_fork,
-      on_worker_shutdown: :before_worker_exit, before_worker_shutdown: :before_worker_exit, on_refork: :before_fork
+      after_fork: :after_worker_fork, on_refork: :before_fork,
+      on_worker_boot: :after_worker_fork, before_worker_boot: :after_worker_fork,
+      on_worker_shutdown: :before_worker_exit, before_worker_shutdown: :before_worker_exit
     }.freeze
 
     def initialize(hooks)
@@ -20,8 +21,8 @@ module Refork
 
       @refork_reading = true
       # Evaluated from the top level, so that the file sees neither our constants nor our variables.
-      source = File.read(path, encoding: "BOM|UTF-8")
-      TOPLEVEL_BINDING.eval("proc { instance_eval(*_1) }").then { instance_exec([source, File.expand_path(path)], &_1) }
+      evaluate = TOPLEVEL_BINDING.eval("proc { instance_eval(_1, _2) }")
+      instance_exec(File.read(path, encoding: "BOM|UTF-8"), File.expand_path(path), &evaluate)
     ensure
       @refork_reading = false
     end
@@ -47,7 +48,7 @@ module Refork
     def respond_to_missing?(*) = false
 
     def singleton_method_added(name)
-      refork_reject("a hook is a block, not a method: write `#{name} do ... end`") if Hooks::NAMES.include?(name)
+      refork_reject("a hook is a block: write `#{name} do ... end`") if Hooks::NAMES.include?(name)
       super
     end
 
@@ -56,7 +57,9 @@ module Refork
 
       checker = DidYouMean::SpellChecker.new(dictionary: Hooks::NAMES) if defined?(DidYouMean::SpellChecker)
       nearest = RENAMED[name] || checker&.correct(name)&.first
-      nearest ? "Did you mean #{nearest}?" : "Settings go in refork.yml, and the hooks are #{Hooks::NAMES.join(", ")}."
+      return "Did you mean #{nearest}?" if nearest
+
+      "Settings go in refork.yml, and the hooks are #{Hooks::NAMES.join(", ")}."
     end
 
     def refork_reject(problem)

@@ -11,7 +11,8 @@ module Refork
       watch.enable
       yield
       paths.push(Bundler.default_gemfile.to_s, Bundler.default_lockfile.to_s) if ENV.key?("BUNDLE_GEMFILE")
-      new(paths.compact.map { |path| File.expand_path(path) }.select { |path| File.file?(path) } - $LOADED_FEATURES)
+      files = paths.compact.map { |path| File.expand_path(path) } - $LOADED_FEATURES
+      new(files.select { |path| File.file?(path) })
     ensure
       watch.disable
     end

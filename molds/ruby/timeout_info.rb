@@ -5,8 +5,9 @@ module Refork
   TimeoutInfo = Struct.new(:thread, :rack_env) do
     # Gives the hook's thread the request's thread and fiber variables.
     def copy_thread_variables!
-      thread.keys.each { |key| Thread.current[key] = thread[key] } # rubocop:disable Style/HashEachMethods
-      thread.thread_variables.each { |key| Thread.current.thread_variable_set(key, thread.thread_variable_get(key)) }
+      own = Thread.current
+      thread.keys.each { |key| own[key] = thread[key] } # rubocop:disable Style/HashEachMethods
+      thread.thread_variables.each { |key| own.thread_variable_set(key, thread.thread_variable_get(key)) }
     end
   end
 end

@@ -5,7 +5,8 @@ module Refork
   module Findings
     # Where threads start that their library brings back after a fork.
     SELF_RESTARTING = Regexp.union(
-      "/timeout.rb:", "/active_record/connection_adapters/", "/concurrent/executor/ruby_thread_pool_executor.rb:"
+      "/timeout.rb:", "/active_record/connection_adapters/",
+      "/concurrent/executor/ruby_thread_pool_executor.rb:"
     )
 
     class << self
@@ -44,7 +45,8 @@ module Refork
           scope.constants(false).filter_map do |name|
             next if scope.autoload?(name) || !held?(quietly { scope.const_get(name, false) })
 
-            [scope == Object ? name : "#{scope}::#{name}", scope.const_source_location(name, false)&.join(":")]
+            place = scope.const_source_location(name, false)&.join(":")
+            [scope == Object ? name : "#{scope}::#{name}", place]
           end
         rescue StandardError, LoadError
           []

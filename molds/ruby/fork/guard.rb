@@ -33,7 +33,7 @@ module Refork
           @forker = Thread.current
           until @holders.empty?
             left = deadline - Process.clock_gettime(Process::CLOCK_MONOTONIC)
-            raise Error, "a Refork.prevent_fork block was still running after #{seconds} s" unless left.positive?
+            raise Error, "a Refork.prevent_fork block ran for over #{seconds} s" unless left.positive?
 
             @changed.wait(@lock, left)
           end

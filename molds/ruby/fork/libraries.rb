@@ -8,7 +8,7 @@ module Refork
 
     class << self
       def disconnect
-        each_instance("ActiveRecord::ConnectionAdapters::ConnectionPool") { |pool| disconnect_active_record(pool) }
+        each_instance("ActiveRecord::ConnectionAdapters::ConnectionPool") { |pool| disconnect_pool(pool) }
         each_instance("Sequel::Database") { |database| database.disconnect unless in_memory?(database) }
         each_instance("Redis") { |redis| disconnect_redis(redis) }
         each_instance("RedisClient") { |client| client.close unless redis_in_use? }
@@ -38,7 +38,7 @@ module Refork
       end
 
       # Unlike `disconnect!`, `flush!` neither waits for another thread's connection nor takes it away.
-      def disconnect_active_record(pool)
+      def disconnect_pool(pool)
         return if pool.discarded?
 
         pool.release_connection

@@ -48,7 +48,8 @@ module Refork
     end
 
     def extend_deadline(seconds)
-      Requests.reply(["T", 0, 0, @exchange.id, 0, 0, (seconds * 1000).clamp(0, MAX_FIELD).ceil, 0, ""]) unless done?
+      milliseconds = (seconds.to_f * 1000).clamp(0, MAX_FIELD).ceil
+      Requests.reply(["T", 0, 0, @exchange.id, 0, 0, milliseconds, 0, ""]) unless done?
     end
 
     def start(status, head)
@@ -131,7 +132,9 @@ module Refork
 
     def measure(strings)
       size = strings.size + strings.sum(&:bytesize)
-      size < MAX_PAYLOAD ? size : raise(Error, "the response's headers take #{size} bytes, of #{MAX_PAYLOAD} allowed")
+      return size if size < MAX_PAYLOAD
+
+      raise Error, "the response's headers take #{size} bytes, and the limit is #{MAX_PAYLOAD}"
     end
 
     def reply(kind, flags, strings, size, bytes = "", descriptor = nil) # rubocop:disable Metrics/ParameterLists

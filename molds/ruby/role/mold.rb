@@ -23,7 +23,7 @@ module Refork
       until (order = Orders.receive).verb == "exit"
         case order.verb
         when "fork" then (child = spawn_child(order)) and return child
-        when "changed" then Orders.report("changed", path: server.sources.changed_since(order.text("since").to_f))
+        when "changed" then report_changed(order.text("since").to_f)
         end
       end
     end
@@ -37,8 +37,12 @@ module Refork
       Heap.tidy
     end
 
+    def report_changed(since)
+      Orders.report("changed", path: server.sources.changed_since(since))
+    end
+
     def service?
-      server.hooks.include?(:before_service_worker_ready) || server.hooks.include?(:before_service_worker_exit)
+      %i[before_service_worker_ready before_service_worker_exit].any? { |name| server.hooks.include?(name) }
     end
 
     def spawn_child(order)

@@ -14,12 +14,13 @@ module Refork
       order = nil
       Async do |task|
         reactor = task.reactor
-        reader = reactor.async { read_requests(reactor) }
+        own = [task, reactor.async { read_requests(reactor) }]
         order = follow_orders
-        order = follow_orders until order.verb == "exit" || drain(reactor, [task, reader], order)
-        reactor.children.to_a.each { |child| child.stop unless child.equal?(task) }
+        order = follow_orders until order.verb == "exit" || drain(reactor, own, order)
+      ensure
+        (children(reactor) - [task]).each(&:stop)
       end
-      order || raise(Error, "the app stopped the reactor")
+      order || raise(Error, "the reactor ended by itself")
     end
 
     def read_requests(reactor)
@@ -53,8 +54,11 @@ module Refork
 
     # A transient task has agreed to end with the reactor.
     def running_tasks(node)
-      node.children.to_a.reject(&:transient?).flat_map { |task| [*(task if task.running?), *running_tasks(task)] }
+      tasks = children(node).reject(&:transient?)
+      tasks.select(&:running?) + tasks.flat_map { |task| running_tasks(task) }
     end
+
+    def children(node) = node.children&.to_enum.to_a
 
     def handle(message, clock)
       Thread.current[:refork_request] = message.first
