@@ -14,16 +14,16 @@ module Refork
       order = nil
       Async do |task|
         reactor = task.reactor
-        own = [task, reactor.async { read_requests(reactor) }]
+        own = [task, task.async { |reader| read_requests(reader) }]
         order = follow_orders
         order = follow_orders until order.verb == "exit" || drain(reactor, own, order)
       ensure
-        (children(reactor) - [task]).each(&:stop)
+        (children(task) + children(reactor) - [task]).each(&:stop)
       end
       order || raise(Error, "the reactor ended by itself")
     end
 
-    def read_requests(reactor)
+    def read_requests(task)
       reader = Requests::Reader.new
       clock = CpuClock.new
       freed = Thread::Queue.new
@@ -32,7 +32,7 @@ module Refork
         # Waiting first gives the other tasks their turn, however many requests there are.
         Requests.io.wait_readable
         message = reader.read or next
-        reactor.async do
+        task.async do
           handle(message, clock)
         ensure
           freed << true if freed.empty?
