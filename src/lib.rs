@@ -19,6 +19,7 @@
 //! ```
 
 mod check;
+mod demo;
 #[path = "../molds/rust/mod.rs"]
 mod mold;
 mod replay;

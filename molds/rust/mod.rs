@@ -34,7 +34,7 @@ pub type Response<B = Body> = http::Response<B>;
 ///
 /// Whatever `main` does before this call is done by each command too, so leave the work to `boot`.
 pub fn run<A: App>(boot: impl FnOnce() -> Result<A>) -> ExitCode {
-    if is_launched() { serve(boot) } else { crate::cli::main_of_app() }
+    if is_launched() && !crate::demo::is_launched() { serve(boot) } else { crate::cli::main_of_app() }
 }
 
 /// Whether a monitor has started this program as a mold.

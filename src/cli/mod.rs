@@ -13,7 +13,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::config::Source;
 use crate::control::Command;
 use crate::launch::Launch;
-use crate::{check, log, tune, view};
+use crate::{check, demo, log, tune, view};
 use remote::Server;
 use settings::Settings;
 
@@ -32,6 +32,8 @@ enum Action {
     /// Serve an app
     #[command(after_help = settings::SIGNALS)]
     Serve(Settings),
+    /// Watch reforks shrink a built-in app, in about 10 seconds
+    Demo,
     /// Show a running server's workers, memory and reforks
     Status {
         /// Print JSON, for programs
@@ -117,6 +119,9 @@ pub fn main_of_app() -> ExitCode {
 }
 
 fn run(mut command: clap::Command, source: Source) -> ExitCode {
+    if demo::is_launched() {
+        return demo::serve();
+    }
     let parsed = Arguments::from_arg_matches(&command.clone().get_matches());
     let arguments = parsed.unwrap_or_else(|error| error.exit());
     let outcome = arguments.action.run(&mut command, source);
@@ -134,6 +139,7 @@ impl Action {
     fn run(self, command: &mut clap::Command, source: Source) -> Outcome {
         match self {
             Self::Serve(settings) => serve(settings.apply(source)),
+            Self::Demo => Ok(demo::run()?),
             Self::Status { json, server } => remote::status(&server.client(source)?, json),
             Self::Top { interval, server } => {
                 view::top(server.client(source)?, interval)?;

@@ -4,7 +4,7 @@ mod plan;
 mod report;
 mod table;
 mod top;
-mod units;
+pub(crate) mod units;
 
 use std::fmt::Write;
 

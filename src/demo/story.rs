@@ -1,0 +1,59 @@
+//! What the demo has seen so far, and what it says about it.
+
+use super::{OLD_PAGE_REQUESTS, SCHEDULE};
+use crate::status::Status;
+
+/// Samples taken after the last roll, so that its result can be seen.
+const CLOSING_SAMPLES: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub pss_bytes: u64,
+    /// The newest that has a worker.
+    pub generation: u32,
+    pub rolling: bool,
+}
+
+#[derive(Default)]
+pub struct Story {
+    pub status: Status,
+    pub samples: Vec<Sample>,
+    pub answered: u64,
+    pub failed: u64,
+}
+
+impl Story {
+    pub fn observe(&mut self, status: Status) {
+        let generation = status.workers.iter().map(|worker| worker.process.generation).max().unwrap_or(0);
+        let rolling = status.molds.len() > 1 || !status.other_workers.is_empty();
+        self.samples.push(Sample { pss_bytes: status.memory.pss_bytes, generation, rolling });
+        self.status = status;
+    }
+
+    pub fn is_over(&self) -> bool {
+        let closing = |sample: &&Sample| sample.generation as usize == SCHEDULE.len() && !sample.rolling;
+        self.samples.iter().filter(closing).count() >= CLOSING_SAMPLES
+    }
+
+    pub fn caption(&self) -> &'static str {
+        let Some(now) = self.samples.last() else { return "" };
+        match now.generation {
+            _ if self.is_over() => {
+                "Each cache is now held once. Next: `refork serve` in your app's directory."
+            }
+            _ if now.rolling => "The warmest worker has forked a mold, and forks of that take over.",
+            0 => "Each worker builds its own copy of the same caches, as in any server.",
+            1 if self.answered >= OLD_PAGE_REQUESTS => {
+                "New pages get traffic, and again each worker caches them alone."
+            }
+            _ => "The workers were born warm, and share one copy of the caches.",
+        }
+    }
+
+    /// For each finished roll: its generation, and the last total before it and the first after.
+    pub fn savings(&self) -> impl Iterator<Item = (u32, u64, u64)> {
+        let calm = || self.samples.iter().filter(|sample| !sample.rolling);
+        let rolls = calm().zip(calm().skip(1)).filter(|(before, after)| after.generation > before.generation);
+        rolls.map(|(before, after)| (after.generation, before.pss_bytes, after.pss_bytes))
+    }
+}
