@@ -55,7 +55,7 @@ impl Document {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         for (index, line) in text.lines().enumerate() {
             let code = line.split(" #").next().filter(|code| !code.starts_with('#'));
-            if let Some(cause) = code.and_then(stray_character) {
+            if let Some(cause) = control_character(line).or(code.and_then(stray_character)) {
                 return Err(Malformed { line: Some(index + 1), cause: cause.to_owned() });
             }
         }
@@ -77,11 +77,19 @@ impl Document {
     }
 }
 
+/// YAML allows none, even in a comment.
+fn control_character(line: &str) -> Option<&'static str> {
+    let found = line.contains(|letter: char| letter.is_control() && letter != '\t');
+    found.then_some("the line has a control character; save the file as plain UTF-8 text")
+}
+
 /// What a wrong encoding, or pasting from a web page, leaves in a line.
 fn stray_character(line: &str) -> Option<&'static str> {
     let (key, value) = line.split_once(':').unwrap_or((line, ""));
-    if line.contains(['\u{fffd}', '\0']) {
+    if line.contains('\u{fffd}') {
         Some("the line is not UTF-8 text; save the file as UTF-8")
+    } else if line.starts_with("```") {
+        Some("the line is a Markdown fence; remove it")
     } else if key.contains('\u{a0}') || value.starts_with('\u{a0}') {
         Some("the line has a no-break space where YAML needs a plain one")
     } else if value.trim_start_matches([' ', '[']).starts_with(['“', '‘']) {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
+use super::release::in_release;
 use super::{Environment, Error, Language};
 use crate::config::Config;
 
@@ -68,14 +69,4 @@ fn virtualenv(config: &Config, release: &Path, environment: &Environment) -> Opt
     let local = [".venv", "venv"].map(|name| Some(release.join(name)));
     let mut candidates = [configured, moved, inherited].into_iter().chain(local).flatten();
     candidates.find(|root| is_virtualenv(root))
-}
-
-/// Where a virtualenv that belongs to one release of the app is in the present release.
-fn in_release(root: &Path, link: &Path, release: &Path) -> Option<PathBuf> {
-    let in_sibling = || {
-        let from_releases = root.strip_prefix(release.parent()?).ok()?;
-        Some(from_releases.iter().skip(1).collect::<PathBuf>()).filter(|_| link != release)
-    };
-    let relative = root.strip_prefix(link).ok().map(Path::to_owned).or_else(in_sibling)?;
-    Some(release.join(relative))
 }

@@ -3,11 +3,12 @@
 mod app;
 mod environment;
 mod interpreter;
+mod release;
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fmt};
 
@@ -72,7 +73,7 @@ pub struct Launch {
 
 impl Launch {
     pub fn resolve(config: &Config) -> Result<Self, Error> {
-        let directory = release(&config.directory)?;
+        let directory = release::resolve(&config.directory)?;
         let (language, app) = match &config.app {
             Some(name) => app::identify(name, &directory)?,
             None => app::detect(&directory)?,
@@ -85,6 +86,12 @@ impl Launch {
 
         let mut environment = Environment::clean(env::vars_os());
         environment.set("PWD", &directory);
+        // Binstubs set this before Bundler takes note of what it was.
+        let gemfile = environment.path("BUNDLE_GEMFILE");
+        let moved = gemfile.and_then(|path| release::in_release(&path, &config.directory, &directory));
+        if let Some(gemfile) = moved.filter(|path| path.is_file()) {
+            environment.set("BUNDLE_GEMFILE", gemfile);
+        }
         for (name, value) in &config.env {
             environment.set(name, value);
         }
@@ -125,15 +132,6 @@ impl fmt::Display for Language {
             Self::Executable => "compiled",
         })
     }
-}
-
-/// Where the directory's symlinks lead now.
-fn release(directory: &Path) -> Result<PathBuf, Error> {
-    let resolved = directory.canonicalize().and_then(|resolved| match resolved.is_dir() {
-        true => Ok(resolved),
-        false => Err(io::ErrorKind::NotADirectory.into()),
-    });
-    resolved.map_err(|error| Error::Directory(directory.to_owned(), error))
 }
 
 fn check_support(config: &Config, language: Language) -> Result<(), Error> {

@@ -96,6 +96,8 @@ fn a_mistake_is_refused_with_its_line_and_cause() {
         ("timeouts:\n\u{a0}\u{a0}request: 5s", 2, "no-break space"),
         ("app: “config.ru”", 1, "curly quotes"),
         ("workers: 2\n  threads: 2", 2, "not valid YAML"),
+        ("```yaml\nworkers: 2", 1, "Markdown fence"),
+        ("workers: 2\n# \u{1b}[0m", 2, "control character"),
         ("workers:2", 1, "a space after the colon"),
         ("workers: <%= ENV['N'] %>", 1, "no ERB"),
         ("listen: ${PORT}", 1, "variables are not expanded"),
