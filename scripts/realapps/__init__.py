@@ -1,0 +1,1 @@
+"""Redmine and Wagtail, unmodified: how to install them, and what their users do."""
