@@ -63,18 +63,23 @@ ruby_library() {
   rm -r "$unpacked"
 }
 
-# Debian 13's Redmine 6 and its gems. Debian builds Ruby 3.3 without YJIT, so conda-forge's runs
-# them, and its library stands in under the name that Debian's native gems ask for.
+# Debian 13's Redmine 6 and its gems, with a `ruby` that runs them. Debian builds Ruby 3.3 without
+# YJIT, so that is conda-forge's, on the Debian 13 C library that the native gems were built for.
 redmine_6() {
-  local root=$CACHE/debian-13 packages extensions
+  local root=$CACHE/debian-13 ruby=$CACHE/ruby-3.3 packages lib
   update_release trixie
   mapfile -t packages < <(release_apt trixie --simulate install redmine redmine-sqlite puma unicorn |
-    awk '$1 == "Inst" && $2 ~ /^(ruby-|libjs-|redmine$|puma$|unicorn$|racc$|rake$|publicsuffix$)/ { print $2 }' |
-    grep -vxE 'ruby-(rubygems|bundler)')
-  unpack trixie "$root" "${packages[@]}"
-  mkdir "$root/libruby"
-  ln -s "$CACHE/ruby-3.3/lib/libruby.so.3.3" "$root/libruby/libruby-3.3.so.3.3"
-  for extensions in "$root"/usr/lib/*/rubygems-integration/*/extensions; do
-    ln -s "$(ls "$extensions")" "$extensions/$("$CACHE/ruby-3.3/bin/ruby" -e 'print Gem::Platform.local')"
-  done
+    awk '$1 == "Inst" { print $2 }' | grep -E '^(ruby-|libjs-)' | grep -vxE 'ruby-(rubygems|bundler)')
+  unpack trixie "$root" redmine puma unicorn racc rake publicsuffix libc6 libsqlite3-0 "${packages[@]}"
+
+  lib=$(dirname "$root"/usr/lib/*/libc.so.6)
+  ln -s "$ruby/lib/libruby.so.3.3" "$lib/libruby-3.3.so.3.3"
+  ln -s "${lib##*/}" "$lib/rubygems-integration/3.3.0/extensions/$("$ruby/bin/ruby" -e 'print Gem::Platform.local')"
+  cat >"$root/ruby" <<EOF
+#!/bin/sh
+export GEM_PATH="$root/usr/share/rubygems-integration/all:$root/usr/share/rubygems-integration/3.3.0:$lib/rubygems-integration/3.3.0:"
+export RUBYLIB="\${RUBYLIB:+\$RUBYLIB:}$root/usr/lib/ruby/vendor_ruby:$lib/ruby/vendor_ruby/3.3.0"
+exec "$(echo "$lib"/ld-linux*)" --library-path "$lib:$ruby/lib" "$ruby/bin/ruby" --yjit "\$@"
+EOF
+  chmod +x "$root/ruby"
 }

@@ -1,0 +1,127 @@
+"""The scenarios: for each, the apps, the line-up of servers and the measure."""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, replace
+
+from . import measures
+from .contenders import Contender
+
+REDMINES = ("redmine5", "redmine6")
+_NEVER = 10**9
+_SLOW_POOL = {"paths": ["/slow"], "workers": 2, "threads": 4, "limits": {"queue_length": 8}}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    title: str
+    apps: tuple[str, ...]
+    # The set-ups in which a server takes part, if any.
+    lineup: Callable[[Contender], list[Contender]]
+    measure: Callable[[measures.Run], Coroutine[None, None, measures.Figures]]
+    # In the quick preset.
+    seconds: float
+    rounds: int = 1
+    at_half_load: bool = False
+
+
+def _shaped(server: Contender, workers: int, threads: int) -> Contender:
+    setup = f"{workers} worker{'s' * (workers > 1)}" + (f" of {threads} threads" * (threads > 1))
+    return replace(server, workers=workers, threads=threads, setup=setup)
+
+
+def _single_request(server: Contender) -> list[Contender]:
+    return [server] if server.threads == 1 else []
+
+
+def _on_command(server: Contender) -> list[Contender]:
+    return [server.configured({"refork": {"after": [_NEVER]}})] if server.is_refork else []
+
+
+def _two_workers(server: Contender) -> list[Contender]:
+    return [] if server.name == "gunicorn-tuned" else [replace(server, workers=2)]
+
+
+def _few_and_many(server: Contender) -> list[Contender]:
+    return [_shaped(server, workers, 1) for workers in (8, 256) if server.is_refork]
+
+
+def _sharing_or_not(server: Contender) -> list[Contender]:
+    if server.is_refork:
+        return [_shaped(server, 2, 1), _shaped(server, 1, 2), _shaped(server, 2, 4)]
+    return [_shaped(server, 2, 4)] if server.threads > 1 else []
+
+
+def _threaded(server: Contender) -> list[Contender]:
+    return [replace(server, workers=2, threads=4)] if server.is_refork or server.threads > 1 else []
+
+
+def _one_fiber_worker(server: Contender) -> list[Contender]:
+    return [replace(server, workers=1).configured({"fibers": 1000})] if server.is_refork else []
+
+
+def _with_slow_pool(server: Contender) -> list[Contender]:
+    pooled = replace(server, workers=2).configured({"pools": {"slow": _SLOW_POOL}})
+    return [pooled] if server.is_refork else []
+
+
+SCENARIOS = {
+    "busy": Scenario(
+        "Memory and throughput with every worker busy",
+        (*REDMINES, "wagtail"),
+        lambda server: [server],
+        measures.busy,
+        seconds=25,
+    ),
+    "latency": Scenario(
+        "Latency at half load, from boot",
+        REDMINES,
+        _single_request,
+        measures.latency,
+        seconds=30,
+        at_half_load=True,
+    ),
+    "roll": Scenario(
+        "Latency during a roll", REDMINES, _on_command, measures.roll, seconds=30, at_half_load=True
+    ),
+    "hello": Scenario(
+        "Hello world on 2 workers, with keep-alive",
+        ("hello-rack", "hello-wsgi"),
+        _two_workers,
+        measures.hello,
+        seconds=2,
+        rounds=3,
+    ),
+    "monitor": Scenario(
+        "The monitor's own cost", ("hello-rack",), _few_and_many, measures.monitor, seconds=6
+    ),
+    "contention": Scenario(
+        "Two requests that compute and wait, alone and at once",
+        ("mixed",),
+        _sharing_or_not,
+        measures.contention,
+        seconds=6,
+    ),
+    "threads": Scenario(
+        "2 workers of 4 threads at half load",
+        ("redmine6",),
+        _threaded,
+        measures.latency,
+        seconds=30,
+        at_half_load=True,
+    ),
+    "fibers": Scenario(
+        "1,000 one-second waits in one fiber worker",
+        ("mixed", "mixed-ruby4"),
+        _one_fiber_worker,
+        measures.fibers,
+        seconds=1,
+        rounds=3,
+    ),
+    "pools": Scenario(
+        "The main pool beside a flooded one",
+        ("mixed",),
+        _with_slow_pool,
+        measures.pools,
+        seconds=16,
+    ),
+}

@@ -1,0 +1,127 @@
+"""Load generators. Each request has a connection of its own, as from nginx by default."""
+
+import asyncio
+import contextlib
+import math
+import random
+import re
+import subprocess
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import NamedTuple
+
+_GIVE_UP_SECONDS = 60
+_CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)")
+
+
+class Page(NamedTuple):
+    path: str
+    cookie: str = ""
+
+
+class Sample(NamedTuple):
+    # When the request was due, on the monotonic clock. Its latency counts from then.
+    due: float
+    path: str
+    ms: float
+    # 0 if no whole response came.
+    status: int
+
+
+def percentile(samples: Iterable[Sample], rank: float) -> float:
+    """By nearest rank, in milliseconds."""
+    ordered = sorted(sample.ms for sample in samples)
+    if not ordered:
+        raise ValueError("no request fell into the measured time: run for longer")
+    return ordered[math.ceil(len(ordered) * rank / 100) - 1]
+
+
+async def fetch(port: int, page: Page, due: float | None = None) -> Sample:
+    due = due or time.monotonic()
+    try:
+        status = await asyncio.wait_for(_exchange(port, page), _GIVE_UP_SECONDS)
+    except (OSError, EOFError, ValueError, asyncio.TimeoutError):
+        status = 0
+    return Sample(due, page.path, (time.monotonic() - due) * 1000, status)
+
+
+async def _exchange(port: int, page: Page) -> int:
+    reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=2**24)
+    with contextlib.closing(writer):
+        lines = [f"GET {page.path} HTTP/1.1", f"Host: 127.0.0.1:{port}", "Connection: close"]
+        lines += [f"Cookie: {page.cookie}"] if page.cookie else []
+        writer.write("\r\n".join([*lines, "", ""]).encode())
+        head = (await reader.readuntil(b"\r\n\r\n")).lower()
+        # The clock stops at the body's last byte, whatever the server does before it closes.
+        if length := _CONTENT_LENGTH.search(head):
+            await reader.readexactly(int(length[1]))
+        elif b"\r\ntransfer-encoding: chunked" in head:
+            while size := int(await reader.readline(), 16):
+                await reader.readexactly(size + 2)
+        else:
+            await reader.read()
+        return int(head[9:12])
+
+
+async def closed_loop(
+    port: int, pages: Iterator[Page], clients: int, seconds: float
+) -> list[Sample]:
+    """Each client sends its next request when its last is answered."""
+    samples: list[Sample] = []
+    end = time.monotonic() + seconds
+
+    async def client() -> None:
+        while time.monotonic() < end:
+            samples.append(await fetch(port, next(pages)))
+
+    await asyncio.gather(*(client() for _ in range(clients)))
+    return sorted(samples)
+
+
+async def open_loop(
+    port: int, pages: Iterator[Page], rate: float, seconds: float, seed: int
+) -> list[Sample]:
+    """Poisson arrivals that wait for no answer, so a stall delays all who were due during it."""
+    dice, requests = random.Random(seed), []
+    due = start = time.monotonic()
+    while (due := due + dice.expovariate(rate)) < start + seconds:
+        await asyncio.sleep(due - time.monotonic())
+        requests.append(asyncio.create_task(fetch(port, next(pages), due)))
+    return await asyncio.gather(*requests)
+
+
+async def burst(port: int, page: Page, count: int) -> list[Sample]:
+    due = time.monotonic()
+    return await asyncio.gather(*(fetch(port, page, due) for _ in range(count)))
+
+
+@contextlib.asynccontextmanager
+async def slow_upstream(seconds: float) -> AsyncIterator[int]:
+    """Yields the port of a server that answers each request after a wait."""
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer):
+            await reader.readuntil(b"\r\n\r\n")
+            await asyncio.sleep(seconds)
+            writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0, backlog=4096) as server:
+        yield server.sockets[0].getsockname()[1]
+
+
+class Totals(NamedTuple):
+    requests: int
+    per_second: float
+    failed: int
+
+
+def wrk(port: int, connections: int, seconds: float) -> Totals:
+    """A closed loop with keep-alive, for apps that outrun a client written in Python."""
+    options = ["-t1", f"-c{connections}", f"-d{math.ceil(seconds)}s", "--timeout", "30s"]
+    text = subprocess.check_output(["wrk", *options, f"http://127.0.0.1:{port}/"], text=True)
+    errors = "".join(re.findall(r"(?:Socket errors|or 3xx responses)(:.*)", text))
+    return Totals(
+        int(re.findall(r"(\d+) requests in", text)[0]),
+        float(re.findall(r"Requests/sec: *([\d.]+)", text)[0]),
+        sum(map(int, re.findall(r"\d+", errors))),
+    )

@@ -1,0 +1,76 @@
+"""The memory and CPU time of a process tree, from /proc."""
+
+import contextlib
+import os
+import re
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from harness import Daemon
+
+
+class Memory(NamedTuple):
+    time: float
+    pid: int
+    pss_mib: float
+    private_mib: float
+    title: str
+
+
+def _read(pid: int, name: str) -> str:
+    """Empty for a process that has just gone."""
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+def memory(pid: int, now: float = 0) -> Memory:
+    rollup = _read(pid, "smaps_rollup")
+
+    def mib(key: str) -> float:
+        return sum(map(int, re.findall(rf"^{key}: +(\d+) kB", rollup, re.MULTILINE))) / 1024
+
+    title = _read(pid, "cmdline").replace("\0", " ")[:60].strip()
+    return Memory(now, pid, mib("Pss"), mib("Private_(?:Clean|Dirty)"), title)
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time, of all its threads."""
+    fields = _read(pid, "stat").rpartition(")")[2].split()
+    return sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
+
+
+def is_idle(server: Daemon) -> bool:
+    def total() -> float:
+        return sum(map(cpu_seconds, pids))
+
+    pids = server.pids()
+    before = total()
+    time.sleep(0.3)
+    return total() - before < 0.025 and server.pids() == pids
+
+
+@contextlib.contextmanager
+def sampling(server: Daemon, interval: float, timeline: list[list[Memory]]) -> Iterator[None]:
+    """Appends to the timeline from a thread. Each sample walks the tree's page tables, which takes
+    CPU from the server, so the interval should be seconds."""
+    stopping = threading.Event()
+
+    def sample() -> None:
+        while True:
+            now = time.monotonic()
+            timeline.append([memory(pid, now) for pid in server.pids()])
+            if stopping.wait(interval):
+                return
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join()

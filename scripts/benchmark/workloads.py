@@ -1,0 +1,126 @@
+"""The apps that are measured, and the mix of pages that each is sent."""
+
+import functools
+import random
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+
+from harness import CACHE, Runtime, runtimes
+from realapps import redmine, wagtail
+from realapps.site import Site
+
+from .traffic import Page
+
+_SMALL_APPS = Path(__file__).with_name("apps")
+_SIZE = 500
+
+# Shares of 100. The fields are filled in at random for each request.
+_REDMINE = {
+    "/issues/{item}": 36,
+    "/projects/project-{project}/issues?page={page}": 14,
+    "/projects/project-{project}/issues?set_filter=1&status_id=*&sort=updated_on:desc": 6,
+    "/projects/project-{project}/wiki/Page_{wiki}": 14,
+    "/projects/project-{project}": 8,
+    "/projects/project-{project}/news": 4,
+    "/projects/project-{project}/time_entries": 3,
+    "/projects/project-{project}/search?q={word}&titles_only=1": 3,
+    "/issues.json?project_id=project-{project}": 5,
+    "/projects": 3,
+    "/": 4,
+}
+_WAGTAIL = {
+    "/section/page-{index}/": 45,
+    "/": 10,
+    "/search/?query={word}": 15,
+    "/admin/": 6,
+    "/admin/pages/4/?p={page}": 6,
+    "/admin/pages/{page_id}/history/": 8,
+    "/admin/documents/": 4,
+    "/admin/users/": 3,
+    "/admin/reports/site-history/": 3,
+}
+_EDITOR_SESSION = """
+from django.contrib.auth.models import User
+from django.test import Client
+client = Client()
+client.force_login(User.objects.get(username="user0"))
+session = client.session
+session.set_expiry(10**9)
+session.save()
+open("session", "w").write(session.session_key)
+"""
+
+
+@dataclass(frozen=True)
+class Workload:
+    site: Site
+    mix: Mapping[str, int] = field(default_factory=lambda: {"/": 1})
+    admin_cookie: str = ""
+
+    def pages(self, seed: int) -> Iterator[Page]:
+        """Endless, the same for the same seed, and true to the mix in every 100 requests."""
+        dice = random.Random(seed)
+        deck = [template for template, share in self.mix.items() for _ in range(share)]
+        while True:
+            dice.shuffle(deck)
+            for template in deck:
+                index = dice.randrange(_SIZE)
+                path = template.format(
+                    index=index,
+                    item=index + 1,
+                    page_id=index + wagtail.FIRST_PAGE_ID,
+                    project=index % 5,
+                    page=dice.randint(1, 2),
+                    wiki=dice.randrange(10),
+                    word=dice.choice(("archive", "order", "report", "garden", "market")),
+                )
+                yield Page(path, self.admin_cookie if path.startswith("/admin/") else "")
+
+
+def _installed(name: str, app: ModuleType, *args: Runtime, finish: str = "") -> Site:
+    """Installs into the cache, and again when the seed changes."""
+    site: Site = app.site(CACHE / "sites" / name, *args)
+    stamp, seed = site.directory / "seeded-with", app.SEED.read_text()
+    if not stamp.exists() or stamp.read_text() != seed:
+        print(f"installing and seeding {name}, which takes a minute", file=sys.stderr)
+        shutil.rmtree(site.directory, ignore_errors=True)
+        app.install(site, None, _SIZE)
+        if finish:
+            site.run("manage.py", "shell", "--command", finish)
+        stamp.write_text(seed)
+    return site
+
+
+def _redmine(name: str, runtime: Runtime) -> Workload:
+    site = _installed(name, redmine, runtime)
+    (site.directory / "instances/default/log/production.log").write_text("")
+    return Workload(site, _REDMINE)
+
+
+def _wagtail() -> Workload:
+    site = _installed("wagtail", wagtail, finish=_EDITOR_SESSION)
+    return Workload(site, _WAGTAIL, f"sessionid={(site.directory / 'session').read_text()}")
+
+
+def _small(app: str, runtime: Runtime) -> Workload:
+    return Workload(Site(_SMALL_APPS, app, runtime, {"RACK_ENV": "production"}))
+
+
+APPS: dict[str, tuple[str, Callable[[], Workload]]] = {
+    "redmine5": ("Redmine 5, Ruby 3.1", lambda: _redmine("redmine5", runtimes.RUBY)),
+    "redmine6": ("Redmine 6, Ruby 3.3 with YJIT", lambda: _redmine("redmine6", redmine.RUBY_YJIT)),
+    "wagtail": ("Wagtail", _wagtail),
+    "hello-rack": ("Rack", lambda: _small("hello.ru", runtimes.RUBY)),
+    "hello-wsgi": ("WSGI", lambda: _small("hello:app", runtimes.PYTHON)),
+    "mixed": ("Ruby 3.1", lambda: _small("mixed.ru", runtimes.RUBY)),
+    "mixed-ruby4": ("Ruby 4.0", lambda: _small("mixed.ru", runtimes.RUBY_4)),
+}
+
+
+@functools.cache
+def workload(app: str) -> Workload:
+    return APPS[app][1]()

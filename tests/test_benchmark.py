@@ -1,0 +1,61 @@
+"""The benchmark's arithmetic. Nothing here measures refork."""
+
+import asyncio
+import collections
+import itertools
+import time
+from xml.etree import ElementTree
+
+from benchmark import chart, contenders, runner, tables, traffic
+from benchmark.results import Result, Results
+from benchmark.scenarios import SCENARIOS
+from benchmark.traffic import Page, Sample
+
+
+def test_a_stall_of_the_generator_counts_against_every_request_due_during_it():
+    async def measure():
+        async with traffic.slow_upstream(seconds=0) as port:
+            asyncio.get_running_loop().call_soon(time.sleep, 1)
+            return await traffic.open_loop(port, itertools.repeat(Page("/")), 200, 0.5, seed=1)
+
+    samples = asyncio.run(measure())
+    assert 70 < len(samples) < 130
+    assert all(sample.status == 200 and sample.ms >= 490 for sample in samples)
+
+
+def test_percentiles_are_by_nearest_rank():
+    samples = [Sample(0, "/", ms, 200) for ms in range(200, 0, -1)]
+    assert [traffic.percentile(samples, rank) for rank in (50, 99, 100)] == [100, 198, 200]
+
+
+def test_reports_give_medians_ranges_ratios_and_every_failure():
+    rounds = {"unicorn": [800, 1000, 900], "refork": [450, 400, 700]}
+    runs = [
+        Result("busy", "redmine5", name, name == "refork", n, 25, {"pss": pss, "failed": n // 2})
+        for name, values in rounds.items()
+        for n, pss in enumerate(values)
+    ]
+    lines = tables.markdown(Results("a machine", runs)).splitlines()
+    assert lines[-3:] == [
+        "| refork | 450 (400 to 700) | 1 |",
+        "| unicorn | 900 (800 to 1,000) | 1 |",
+        "| *refork ÷ unicorn* | *0.50* |  |",
+    ]
+    for run in runs:
+        run.figures["throughput"] = 30
+    assert "450" in ElementTree.fromstring(chart.svg(Results("a machine", runs))).itertext()
+
+
+def test_each_server_goes_first_in_turn():
+    servers = [contenders.Contender("refork"), *contenders.PEERS]
+    rounds = collections.defaultdict(list)
+    for case in runner.plan({"hello": SCENARIOS["hello"]}, ["hello-wsgi"], servers):
+        rounds[case.round].append(case.server.name)
+    assert [names[0] for names in rounds.values()] == ["refork", "gunicorn", "granian"]
+    assert all(sorted(names) == sorted(rounds[1]) for names in rounds.values())
+
+
+def test_a_variant_takes_config_keys_and_variables():
+    made = contenders.variant("x", ["refork.after=[5,9]", "gc.out_of_band=off", "env.A=1", "B=2"])
+    config = {"refork": {"after": [5, 9]}, "gc": {"out_of_band": "off"}, "env": {"A": "1"}}
+    assert (made.config, made.env) == (config, {"B": "2"})
