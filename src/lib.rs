@@ -20,9 +20,13 @@
 
 mod check;
 mod demo;
+mod dispatch;
+mod inspect;
 #[path = "../molds/rust/mod.rs"]
 mod mold;
+mod monitor;
 mod replay;
+mod supervisor;
 mod tune;
 mod view;
 

@@ -170,8 +170,8 @@ impl Action {
 }
 
 fn serve(source: Source) -> Outcome {
-    Launch::resolve(&source.load()?)?;
-    Err("this build has no monitor".into())
+    crate::monitor::run(source)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn print(text: impl AsRef<[u8]>) -> Outcome {

@@ -54,6 +54,7 @@ pub enum Order {
     Ping,
     Credit { request: u32, bytes: u64 },
     Cancel { request: u32 },
+    Body { request: u32 },
     Timeout { request: u32 },
     Exit,
 }
@@ -91,6 +92,7 @@ impl Order {
                 Writer::new("credit").with("request", request).with("bytes", bytes)
             }
             Self::Cancel { request } => Writer::new("cancel").with("request", request),
+            Self::Body { request } => Writer::new("body").with("request", request),
             Self::Timeout { request } => Writer::new("timeout").with("request", request),
             Self::Exit => Writer::new("exit"),
         }
@@ -136,6 +138,7 @@ impl Order {
             b"ping" => Self::Ping,
             b"credit" => Self::Credit { request: fields.parse("request")?, bytes: fields.parse("bytes")? },
             b"cancel" => Self::Cancel { request: fields.parse("request")? },
+            b"body" => Self::Body { request: fields.parse("request")? },
             b"timeout" => Self::Timeout { request: fields.parse("request")? },
             b"exit" => Self::Exit,
             _ => return Ok(None),

@@ -10,6 +10,7 @@ pub struct Ready {
     pub service: bool,
     pub collects: bool,
     pub signal: Option<i32>,
+    pub dump: Option<i32>,
 }
 
 /// An error in one line, with the app's traceback where there is one.
@@ -62,6 +63,7 @@ pub enum Report {
     Leave,
     Log { level: String, message: String, backtrace: Option<String>, request: Option<u32> },
     Backtrace { request: Option<u32>, backtrace: String },
+    Body { request: u32 },
     Collected,
     Pong,
     Changed { path: Option<String> },
@@ -76,7 +78,8 @@ impl Report {
                 .with("runtime", &ready.runtime)
                 .with_flag("service", ready.service)
                 .with_flag("collects", ready.collects)
-                .with_some("signal", ready.signal),
+                .with_some("signal", ready.signal)
+                .with_some("dump", ready.dump),
             Self::Failed(fault) => fault.write("failed"),
             Self::Forked => Writer::new("forked"),
             Self::Prepared => Writer::new("prepared"),
@@ -98,6 +101,7 @@ impl Report {
             Self::Backtrace { request, backtrace } => {
                 Writer::new("backtrace").with_some("request", *request).with("backtrace", backtrace)
             }
+            Self::Body { request } => Writer::new("body").with("request", request),
             Self::Collected => Writer::new("collected"),
             Self::Pong => Writer::new("pong"),
             Self::Changed { path } => Writer::new("changed").with_some("path", path.as_ref()),
@@ -116,6 +120,7 @@ impl Report {
                 service: fields.flag("service"),
                 collects: fields.flag("collects"),
                 signal: fields.parse("signal").ok(),
+                dump: fields.parse("dump").ok(),
             }),
             b"failed" => Self::Failed(Fault::read(&fields)),
             b"forked" => Self::Forked,
@@ -142,6 +147,7 @@ impl Report {
             b"backtrace" => {
                 Self::Backtrace { request: fields.parse("request").ok(), backtrace: fields.text("backtrace") }
             }
+            b"body" => Self::Body { request: fields.parse("request")? },
             b"collected" => Self::Collected,
             b"pong" => Self::Pong,
             b"changed" => Self::Changed { path: fields.some("path") },

@@ -40,6 +40,7 @@ fn every_order_reads_back() {
         Order::Collect,
         Order::Changed { since: 1_800_000_000.25 },
         Order::Ping,
+        Order::Body { request: 2 },
         Order::Cancel { request: 1 },
         Order::Timeout { request: u32::MAX },
         Order::Exit,
@@ -59,6 +60,7 @@ fn every_report_reads_back() {
             service: true,
             collects: true,
             signal: Some(12),
+            dump: Some(7),
         }),
         Report::Failed(fault.clone()),
         Report::Forked,
@@ -72,6 +74,7 @@ fn every_report_reads_back() {
         Report::Backtrace { request: None, backtrace: "app.rb:1".into() },
         Report::Collected,
         Report::Pong,
+        Report::Body { request: 2 },
         Report::Changed { path: Some("app.rb".into()) },
     ] {
         assert_eq!(Report::decode(&report.encode()), Ok(Some(report)));

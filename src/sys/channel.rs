@@ -96,7 +96,9 @@ impl Channel {
                 Some(header)
                     if (header.cmsg_level, header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) =>
                 {
-                    let count = (header.cmsg_len as usize - libc::CMSG_LEN(0) as usize) / size_of::<RawFd>();
+                    // The length is a `usize` in glibc and a `u32` in musl.
+                    let length: usize = header.cmsg_len as _;
+                    let count = (length - libc::CMSG_LEN(0) as usize) / size_of::<RawFd>();
                     let first = libc::CMSG_DATA(message.msg_control.cast()).cast::<RawFd>();
                     (0..count).map(|index| OwnedFd::from_raw_fd(first.add(index).read_unaligned())).collect()
                 }

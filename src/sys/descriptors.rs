@@ -22,6 +22,17 @@ pub fn inherit(fd: RawFd) -> io::Result<OwnedFd> {
     }
 }
 
+/// Takes over the sockets that systemd passed for socket activation. Later calls find none.
+pub fn inherit_listeners() -> io::Result<Vec<OwnedFd>> {
+    static TAKEN: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+    if TAKEN.swap(true, std::sync::atomic::Ordering::SeqCst) {
+        return Ok(Vec::new());
+    }
+    // SAFETY: `listen_fds` has checked that each is open and meant for this process, and this is the
+    // only place that takes them.
+    Ok(sd_notify::listen_fds()?.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect())
+}
+
 /// Makes `command` start with each descriptor under the given number, and with `file_limit`
 /// (soft, hard) as its limit on open files.
 pub fn pass_descriptors(

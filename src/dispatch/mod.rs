@@ -1,0 +1,298 @@
+//! Decides which worker runs each request and when it has taken too long. Does no I/O.
+//!
+//! A request waits in its pool's queue, oldest first, and goes to the open worker with the fewest
+//! requests running; among equals, to the one used last, whose caches are hot. While all are busy
+//! and requests are very short, a few are sent ahead, and recalled if they would wait.
+//!
+//! A request leaves a worker in one of two ways. Either it is recalled, which proves that the worker
+//! never read it, and queues again; or it ends there. So none runs twice.
+
+mod collect;
+mod job;
+mod pool;
+mod usage;
+mod worker;
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+pub use job::Progress;
+pub use pool::Rules;
+pub use usage::{Cost, Usage};
+pub use worker::{Activity, Load, Model};
+
+use crate::supervisor::ChildId;
+use job::Ticket;
+use pool::Pool;
+use worker::Worker;
+
+pub type RequestId = u32;
+
+/// How often deadlines are looked at while there are any.
+const TICK: Duration = Duration::from_millis(25);
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Action {
+    Send {
+        worker: ChildId,
+        request: RequestId,
+        waited: Duration,
+        limit: Option<Duration>,
+    },
+    /// Take back what the worker has not read, and answer at once with [`Dispatcher::recalled`].
+    Recall(ChildId),
+    /// The request is over without an answer from a worker.
+    Reject(RequestId, Rejection),
+    TimedOut {
+        worker: ChildId,
+        request: RequestId,
+    },
+    /// The worker has been unresponsive outside any request for as long as a request may take.
+    Hung(ChildId),
+    Collect(ChildId),
+    Ping(ChildId),
+    /// A fiber worker's event loop does not answer.
+    Blocked(ChildId),
+    /// What a closed worker still holds: on closing, and at each change.
+    Load(ChildId, Load),
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Rejection {
+    QueueFull,
+    QueueTooOld,
+    ClientGone,
+    WorkerDied,
+    ShuttingDown,
+}
+
+pub struct Dispatcher {
+    pools: Vec<Pool>,
+    workers: FxHashMap<ChildId, Worker>,
+    actions: VecDeque<Action>,
+    /// Requests that workers hold, and workers that owe an answer to an order.
+    has_deadlines: bool,
+    last_tick: Instant,
+    uses: u64,
+    random: fastrand::Rng,
+}
+
+impl Dispatcher {
+    pub fn new(rules: Vec<Rules>, seed: u64, now: Instant) -> Self {
+        Self {
+            pools: rules.into_iter().map(Pool::new).collect(),
+            workers: FxHashMap::default(),
+            actions: VecDeque::new(),
+            has_deadlines: false,
+            last_tick: now,
+            uses: 0,
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    pub fn set_rules(&mut self, pool: usize, rules: Rules) {
+        self.pools[pool].rules = rules;
+    }
+
+    /// While set, this worker gets a random half of the requests that others could also take.
+    pub fn set_witness(&mut self, pool: usize, witness: Option<ChildId>) {
+        self.pools[pool].witness = witness;
+    }
+
+    /// The pool with the longest prefix that ends at a segment of `path`, or else the main one.
+    pub fn route(&self, path: &[u8]) -> usize {
+        let matches =
+            self.pools.iter().enumerate().filter_map(|(index, pool)| Some((pool.rules.claim(path)?, index)));
+        matches.max().map_or(0, |(_, index)| index)
+    }
+
+    pub fn submit(&mut self, pool: usize, request: RequestId, now: Instant) {
+        self.pools[pool].queue.push_back(Ticket { request, arrived: now });
+    }
+
+    /// The client has gone. `worker` is where the request was last sent, unless it was recalled.
+    pub fn abandon(&mut self, pool: usize, worker: Option<ChildId>, request: RequestId, now: Instant) {
+        if let Some(worker) = worker {
+            self.progress(worker, request, Progress::Abandoned, now);
+        } else if let Some(at) = self.pools[pool].queue.iter().position(|ticket| ticket.request == request) {
+            self.pools[pool].queue.remove(at);
+            self.actions.push_back(Action::Reject(request, Rejection::ClientGone));
+        }
+    }
+
+    pub fn reject_queued(&mut self) {
+        let queued = self.pools.iter_mut().flat_map(|pool| pool.queue.drain(..));
+        self.actions.extend(queued.map(|ticket| Action::Reject(ticket.request, Rejection::ShuttingDown)));
+    }
+
+    /// Adds a worker, closed.
+    pub fn add(&mut self, id: ChildId, pool: usize, model: Model) {
+        self.workers.insert(id, Worker::new(pool, model));
+    }
+
+    pub fn open(&mut self, id: ChildId) {
+        self.uses += 1;
+        let uses = self.uses;
+        self.change(id, |worker, _, _| {
+            worker.open = true;
+            worker.last_used = uses;
+        });
+    }
+
+    /// Sends the worker nothing more.
+    pub fn close(&mut self, id: ChildId) {
+        self.change(id, |worker, _, actions| {
+            worker.open = false;
+            worker.reported = None;
+            if !worker.jobs.is_empty() {
+                actions.push_back(Action::Recall(id));
+            }
+        });
+    }
+
+    /// The worker has died, and its unread requests have been recalled. The rest are lost.
+    pub fn remove(&mut self, id: ChildId) {
+        let Some(worker) = self.workers.remove(&id) else { return };
+        self.pools[worker.pool].relist(id, worker.listing(), None);
+        self.actions
+            .extend(worker.jobs.iter().map(|job| Action::Reject(job.ticket.request, Rejection::WorkerDied)));
+    }
+
+    pub fn recalled(&mut self, id: ChildId, requests: &[RequestId], now: Instant) {
+        self.change(id, |worker, pool, actions| {
+            for &request in requests {
+                match worker.take(request, &pool.rules, now) {
+                    Some(job) if job.is_wanted() => pool.requeue(job.ticket),
+                    Some(_) => actions.push_back(Action::Reject(request, Rejection::ClientGone)),
+                    None => {}
+                }
+            }
+            worker.slow = !worker.jobs.is_empty();
+        });
+    }
+
+    pub fn progress(&mut self, id: ChildId, request: RequestId, progress: Progress, now: Instant) {
+        self.change(id, |worker, pool, _| worker.progress(request, progress, &pool.rules, now));
+    }
+
+    pub fn tunnel_closed(&mut self, id: ChildId) {
+        self.change(id, |worker, _, _| worker.tunnels = worker.tunnels.saturating_sub(1));
+    }
+
+    /// The worker is through with the request.
+    pub fn done(&mut self, id: ChildId, request: RequestId, cost: Cost, now: Instant) {
+        self.uses += 1;
+        let uses = self.uses;
+        self.change(id, |worker, pool, actions| {
+            let Some(job) = worker.take(request, &pool.rules, now) else { return };
+            worker.last_used = uses;
+            worker.slow = false;
+            worker.heard(now);
+            pool.usage.record(cost, job.alone, job.held_open);
+            worker.garbage.accrue(cost);
+            if worker.may_collect() && pool.may_collect() && worker.garbage.is_due(pool.usage.typical_cpu()) {
+                worker.garbage.begin(now);
+                actions.push_back(Action::Collect(id));
+            }
+        });
+    }
+
+    pub fn collected(&mut self, id: ChildId, now: Instant) {
+        self.change(id, |worker, _, _| worker.garbage.end(now));
+    }
+
+    pub fn pong(&mut self, id: ChildId, now: Instant) {
+        self.change(id, |worker, _, _| worker.heard(now));
+    }
+
+    /// Hands out queued requests and enforces deadlines. Call it after each batch of events, and
+    /// again after answering a recall.
+    pub fn advance(&mut self, now: Instant) {
+        if self.deadline().is_some_and(|deadline| now >= deadline) {
+            self.tick(now);
+        }
+        for pool in 0..self.pools.len() {
+            while let Some(&ticket) = self.pools[pool].queue.front() {
+                let Some(id) = self.pools[pool].choose(&mut self.random) else { break };
+                self.pools[pool].queue.pop_front();
+                self.has_deadlines = true;
+                self.change(id, |worker, pool, actions| {
+                    worker.give(ticket, &pool.rules, now);
+                    let waited = now.saturating_duration_since(ticket.arrived);
+                    let limit = pool.rules.request_timeout;
+                    actions.push_back(Action::Send { worker: id, request: ticket.request, waited, limit });
+                });
+            }
+            let pool = &mut self.pools[pool];
+            while pool.queue.len() > pool.rules.queue_length {
+                let newest = pool.queue.pop_back().map(|ticket| ticket.request);
+                self.actions.extend(newest.map(|request| Action::Reject(request, Rejection::QueueFull)));
+            }
+            self.actions.extend(pool.worth_recalling().map(Action::Recall));
+        }
+    }
+
+    /// When `advance` next has work, if no event comes.
+    pub fn deadline(&self) -> Option<Instant> {
+        if self.pools.iter().any(Pool::has_sent_ahead) {
+            return Some(self.last_tick + worker::AHEAD_PATIENCE);
+        }
+        let waiting = self.has_deadlines || self.pools.iter().any(|pool| !pool.queue.is_empty());
+        waiting.then(|| self.last_tick + TICK)
+    }
+
+    /// How many requests wait for a worker, and since when the oldest has.
+    pub fn queue(&self, pool: usize) -> (usize, Option<Instant>) {
+        let queue = &self.pools[pool].queue;
+        (queue.len(), queue.front().map(|ticket| ticket.arrived))
+    }
+
+    pub fn is_idle(&self, id: ChildId) -> bool {
+        self.workers.get(&id).is_none_or(|worker| worker.jobs.is_empty())
+    }
+
+    pub fn usage(&self, pool: usize) -> &Usage {
+        &self.pools[pool].usage
+    }
+
+    pub fn activity(&self, id: ChildId) -> Option<Activity> {
+        self.workers.get(&id).map(Worker::activity)
+    }
+
+    fn tick(&mut self, now: Instant) {
+        self.last_tick = now;
+        for pool in &mut self.pools {
+            while let Some(request) = pool.pop_expired(now) {
+                self.actions.push_back(Action::Reject(request, Rejection::QueueTooOld));
+            }
+        }
+        let watched: Vec<_> =
+            self.workers.iter().filter(|(_, worker)| worker.has_deadlines()).map(|(&id, _)| id).collect();
+        self.has_deadlines = !watched.is_empty();
+        for id in watched {
+            self.change(id, |worker, pool, actions| worker.watch(id, &pool.rules, now, actions));
+        }
+    }
+
+    /// The one way to alter a worker, so that its pool's lists and its reported load stay true.
+    fn change(&mut self, id: ChildId, alter: impl FnOnce(&mut Worker, &mut Pool, &mut VecDeque<Action>)) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        let pool = &mut self.pools[worker.pool];
+        let before = worker.listing();
+        alter(worker, pool, &mut self.actions);
+        pool.relist(id, before, worker.listing());
+        self.has_deadlines |= worker.has_deadlines();
+        if !worker.open {
+            let load = worker.load();
+            if worker.reported.replace(load) != Some(load) {
+                self.actions.push_back(Action::Load(id, load));
+            }
+        }
+    }
+}

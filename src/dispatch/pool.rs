@@ -1,0 +1,127 @@
+//! One pool's queue, and its workers in the order in which they get requests.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use super::job::Ticket;
+use super::worker::{Listing, Room};
+use super::{RequestId, Usage};
+use crate::supervisor::ChildId;
+
+/// Sending ahead saves a worker some microseconds of sleep, which matters only below this.
+const VERY_SHORT: Duration = Duration::from_micros(500);
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub paths: Vec<String>,
+    pub queue_length: usize,
+    pub queue_age: Option<Duration>,
+    pub request_timeout: Option<Duration>,
+    pub stream_idle: Option<Duration>,
+    pub blocked_after: Duration,
+    /// Body bytes of one response that may wait for the client.
+    pub window: u64,
+    pub collects: bool,
+}
+
+impl Rules {
+    /// The length of the longest prefix that covers `path`. `/api` covers `/api/x`, but not `/apiary`.
+    pub(super) fn claim(&self, path: &[u8]) -> Option<usize> {
+        let prefixes = self.paths.iter().map(|prefix| prefix.trim_end_matches('/').as_bytes());
+        prefixes
+            .filter(|prefix| matches!(path.strip_prefix(*prefix), Some([] | [b'/', ..])))
+            .map(<[u8]>::len)
+            .max()
+    }
+}
+
+type Rank = (Room, usize, Reverse<u64>, ChildId);
+
+pub struct Pool {
+    pub rules: Rules,
+    pub queue: VecDeque<Ticket>,
+    pub usage: Usage,
+    pub witness: Option<ChildId>,
+    /// Every open worker, best first.
+    ranks: BTreeSet<Rank>,
+    holding_ahead: BTreeSet<ChildId>,
+    collecting: usize,
+}
+
+impl Pool {
+    pub fn new(rules: Rules) -> Self {
+        Self {
+            rules,
+            queue: VecDeque::new(),
+            usage: Usage::default(),
+            witness: None,
+            ranks: BTreeSet::new(),
+            holding_ahead: BTreeSet::new(),
+            collecting: 0,
+        }
+    }
+
+    pub fn relist(&mut self, id: ChildId, before: Option<Listing>, after: Option<Listing>) {
+        if before == after {
+            return;
+        }
+        let rank = |listing: Listing| (listing.room, listing.jobs, Reverse(listing.last_used), id);
+        if let Some(before) = before {
+            self.ranks.remove(&rank(before));
+            self.collecting -= usize::from(before.collecting);
+        }
+        if let Some(after) = after {
+            self.ranks.insert(rank(after));
+            self.collecting += usize::from(after.collecting);
+        }
+        match [before, after].map(|listing| listing.is_some_and(|listing| listing.holds_ahead)) {
+            [false, true] => drop(self.holding_ahead.insert(id)),
+            [true, false] => drop(self.holding_ahead.remove(&id)),
+            _ => {}
+        }
+    }
+
+    /// The worker for the next request, if any should get it now.
+    pub fn choose(&self, random: &mut fastrand::Rng) -> Option<ChildId> {
+        let &(room, _, _, best) = self.ranks.first()?;
+        match (room, self.witness) {
+            (Room::Free, Some(witness)) => {
+                let wants_witness = random.bool();
+                let mut free = self.ranks.iter().take_while(|rank| rank.0 == Room::Free).map(|rank| rank.3);
+                Some(free.find(|&id| (id == witness) == wants_witness).unwrap_or(best))
+            }
+            (Room::Free, None) => Some(best),
+            (Room::Ahead, _) => {
+                self.usage.typical_wall().is_some_and(|wall| wall < VERY_SHORT).then_some(best)
+            }
+            (Room::None, _) => None,
+        }
+    }
+
+    pub fn has_sent_ahead(&self) -> bool {
+        !self.holding_ahead.is_empty()
+    }
+
+    /// A worker with requests waiting behind it, while another has nothing to do.
+    pub fn worth_recalling(&self) -> Option<ChildId> {
+        let holder = self.holding_ahead.first().copied()?;
+        self.ranks.first().is_some_and(|rank| rank.0 == Room::Free).then_some(holder)
+    }
+
+    /// Never more than half of the workers at once, and so never the only one.
+    pub fn may_collect(&self) -> bool {
+        self.rules.collects && self.collecting < self.ranks.len() / 2
+    }
+
+    /// Puts a recalled request back where its age places it.
+    pub fn requeue(&mut self, ticket: Ticket) {
+        let at = self.queue.partition_point(|queued| queued.arrived < ticket.arrived);
+        self.queue.insert(at, ticket);
+    }
+
+    pub fn pop_expired(&mut self, now: Instant) -> Option<RequestId> {
+        let expiry = self.queue.front()?.arrived + self.rules.queue_age?;
+        (now >= expiry).then(|| self.queue.pop_front())?.map(|ticket| ticket.request)
+    }
+}

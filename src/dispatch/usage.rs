@@ -1,0 +1,78 @@
+//! Where a pool's requests spend their time.
+
+use std::time::Duration;
+
+/// Too few requests say little about the I/O share.
+const MIN_ALONE: u64 = 10;
+
+/// One request's, as its worker measured it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    pub cpu: Duration,
+    pub wall: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sum {
+    pub requests: u64,
+    pub cpu: Duration,
+    pub wall: Duration,
+}
+
+impl Sum {
+    fn add(&mut self, cost: Cost) {
+        self.requests += 1;
+        self.cpu += cost.cpu;
+        self.wall += cost.wall;
+    }
+
+    fn cpu_share(&self) -> Option<f64> {
+        (!self.wall.is_zero()).then(|| self.cpu.div_duration_f64(self.wall).min(1.0))
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Usage {
+    pub all: Sum,
+    /// Of requests that had a worker to themselves, and so waited for no lock.
+    alone: Sum,
+    recent: Option<Cost>,
+}
+
+impl Usage {
+    pub(super) fn record(&mut self, cost: Cost, alone: bool, held_open: bool) {
+        let cost = if held_open { Cost { wall: cost.cpu, ..cost } } else { cost };
+        self.all.add(cost);
+        if alone {
+            self.alone.add(cost);
+        }
+        let recent = self.recent.unwrap_or(cost);
+        let blend = |old: Duration, new: Duration| (old * 31 + new) / 32;
+        self.recent = Some(Cost { cpu: blend(recent.cpu, cost.cpu), wall: blend(recent.wall, cost.wall) });
+    }
+
+    pub(super) fn typical_wall(&self) -> Option<Duration> {
+        self.recent.map(|recent| recent.wall)
+    }
+
+    pub(super) fn typical_cpu(&self) -> Duration {
+        self.recent.unwrap_or_default().cpu
+    }
+
+    pub fn wait_share(&self) -> Option<f64> {
+        Some(1.0 - self.all.cpu_share()?)
+    }
+
+    /// Waiting for a lock looks like I/O from inside a request. So take the waiting that goes with
+    /// each second of CPU from requests that ran alone, and count only that much as I/O.
+    pub fn io_share(&self) -> Option<f64> {
+        let alone =
+            self.alone.cpu_share().filter(|_| self.alone.requests >= MIN_ALONE.min(self.all.requests))?;
+        let io = self.all.cpu_share()? * (1.0 - alone) / alone;
+        Some(io.min(self.wait_share()?))
+    }
+
+    pub fn lock_wait_share(&self) -> Option<f64> {
+        Some(self.wait_share()? - self.io_share()?)
+    }
+}

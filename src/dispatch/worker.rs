@@ -1,0 +1,239 @@
+//! What the dispatcher knows of one worker.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::collect::Garbage;
+use super::job::{Job, Progress, Stage, Ticket};
+use super::{Action, RequestId, Rules};
+use crate::supervisor::ChildId;
+
+/// Requests sent ahead of the one that a worker is running, at most.
+const AHEAD: usize = 8;
+/// A request that runs this long has those behind it recalled.
+pub const AHEAD_PATIENCE: Duration = Duration::from_millis(4);
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Model {
+    /// Requests that it runs at once.
+    pub capacity: usize,
+    /// It runs them on one event loop, which any of them can block.
+    pub event_loop: bool,
+    pub collects: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Load {
+    /// Work that ends by a deadline.
+    pub requests: usize,
+    /// Running requests that stream or have hijacked, and may never end.
+    pub streams: usize,
+    /// Hijacked connections, which outlive their requests.
+    pub tunnels: usize,
+    /// Past its deadline.
+    pub stuck: usize,
+}
+
+/// For `refork status`.
+#[derive(Clone, Copy, Debug)]
+pub struct Activity {
+    pub state: &'static str,
+    pub running: usize,
+    pub streams: usize,
+    pub oldest: Option<(RequestId, Instant)>,
+}
+
+/// An open worker's place in its pool's lists.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Listing {
+    pub room: Room,
+    pub jobs: usize,
+    pub last_used: u64,
+    pub holds_ahead: bool,
+    pub collecting: bool,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Room {
+    Free,
+    Ahead,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+enum Pulse {
+    Unwatched,
+    Heard(Instant),
+    Pinged(Instant),
+    Blocked(Instant),
+}
+
+#[derive(Debug)]
+pub struct Worker {
+    pub pool: usize,
+    pub open: bool,
+    pub jobs: VecDeque<Job>,
+    pub tunnels: usize,
+    pub last_used: u64,
+    /// Its request is taking too long for others to wait behind it.
+    pub slow: bool,
+    pub garbage: Garbage,
+    pub reported: Option<Load>,
+    model: Model,
+    pulse: Pulse,
+    hung: bool,
+}
+
+impl Worker {
+    pub fn new(pool: usize, model: Model) -> Self {
+        Self {
+            pool,
+            open: false,
+            jobs: VecDeque::new(),
+            tunnels: 0,
+            last_used: 0,
+            slow: false,
+            garbage: Garbage::default(),
+            reported: None,
+            model,
+            pulse: Pulse::Unwatched,
+            hung: false,
+        }
+    }
+
+    pub fn give(&mut self, ticket: Ticket, rules: &Rules, now: Instant) {
+        let mut job = Job::new(ticket);
+        if self.jobs.len() < self.model.capacity {
+            job.start(rules, now);
+            // Any others have been marked already, when the second of them came.
+            if let Some(first) = self.jobs.front_mut() {
+                (first.alone, job.alone) = (false, false);
+            }
+        }
+        if self.jobs.is_empty() {
+            self.slow = false;
+            self.heard(now);
+        }
+        self.jobs.push_back(job);
+    }
+
+    /// Removes a job, which lets the one behind it start.
+    pub fn take(&mut self, request: RequestId, rules: &Rules, now: Instant) -> Option<Job> {
+        let at = self.jobs.iter().position(|job| job.ticket.request == request)?;
+        let job = self.jobs.remove(at);
+        if let Some(next) = self.jobs.front_mut().filter(|next| next.started.is_none()) {
+            next.start(rules, now);
+        }
+        job
+    }
+
+    pub fn progress(&mut self, request: RequestId, progress: Progress, rules: &Rules, now: Instant) {
+        self.tunnels += usize::from(matches!(progress, Progress::Hijacked));
+        if let Some(job) = self.jobs.iter_mut().find(|job| job.ticket.request == request) {
+            job.progress(progress, self.model.capacity == 1, rules, now);
+        }
+    }
+
+    pub fn heard(&mut self, now: Instant) {
+        if self.model.event_loop {
+            self.pulse = Pulse::Heard(now);
+        }
+    }
+
+    pub fn may_collect(&self) -> bool {
+        self.model.collects && self.open && self.jobs.is_empty()
+    }
+
+    pub fn has_deadlines(&self) -> bool {
+        !self.jobs.is_empty() || self.unresponsive_since().is_some()
+    }
+
+    pub fn watch(&mut self, id: ChildId, rules: &Rules, now: Instant, actions: &mut VecDeque<Action>) {
+        let started = self.jobs.front().and_then(|job| job.started);
+        if self.model.capacity == 1
+            && !self.slow
+            && started.is_some_and(|started| now >= started + AHEAD_PATIENCE)
+        {
+            self.slow = true;
+            if self.jobs.len() > 1 {
+                actions.push_back(Action::Recall(id));
+            }
+        }
+        for job in self.jobs.iter_mut().filter(|job| job.is_overdue(now)) {
+            job.stage = Stage::TimedOut;
+            self.open = false;
+            actions.push_back(Action::TimedOut { worker: id, request: job.ticket.request });
+        }
+        match self.pulse {
+            Pulse::Heard(at) if now >= at + rules.blocked_after / 4 => {
+                self.pulse = Pulse::Pinged(now);
+                actions.push_back(Action::Ping(id));
+            }
+            Pulse::Pinged(at) if now >= at + rules.blocked_after => {
+                self.pulse = Pulse::Blocked(at);
+                actions.extend([Action::Blocked(id), Action::Recall(id)]);
+            }
+            _ => {}
+        }
+        // With a job, that job's deadline decides, since the app may have extended it.
+        let limit = self.unresponsive_since().zip(rules.request_timeout).filter(|_| self.jobs.is_empty());
+        if !self.hung && limit.is_some_and(|(since, limit)| now >= since + limit) {
+            (self.hung, self.open) = (true, false);
+            actions.push_back(Action::Hung(id));
+        }
+    }
+
+    pub fn listing(&self) -> Option<Listing> {
+        let (jobs, capacity) = (self.jobs.len(), self.model.capacity);
+        let room = match () {
+            () if self.unresponsive_since().is_some() => Room::None,
+            () if jobs < capacity => Room::Free,
+            () if capacity == 1 && jobs <= AHEAD && !self.slow => Room::Ahead,
+            () => Room::None,
+        };
+        self.open.then_some(Listing {
+            room,
+            jobs,
+            last_used: self.last_used,
+            holds_ahead: jobs > capacity && !self.slow,
+            collecting: self.garbage.since().is_some(),
+        })
+    }
+
+    pub fn load(&self) -> Load {
+        let mut load = Load { tunnels: self.tunnels, ..Load::default() };
+        for job in &self.jobs {
+            match job.stage {
+                Stage::Running => load.requests += 1,
+                Stage::Streaming { .. } | Stage::Hijacked => load.streams += 1,
+                Stage::TimedOut => load.stuck += 1,
+            }
+        }
+        if self.unresponsive_since().is_some() && self.jobs.is_empty() {
+            *(if self.hung { &mut load.stuck } else { &mut load.requests }) += 1;
+        }
+        load
+    }
+
+    pub fn activity(&self) -> Activity {
+        let streaming = self.jobs.iter().filter(|job| matches!(job.stage, Stage::Streaming { .. })).count();
+        Activity {
+            state: match self.pulse {
+                Pulse::Blocked(_) => "blocked",
+                _ if !self.jobs.is_empty() => "busy",
+                _ if self.garbage.since().is_some() => "collecting",
+                _ => "idle",
+            },
+            running: self.jobs.len().min(self.model.capacity),
+            streams: streaming + self.tunnels,
+            oldest: self.jobs.front().and_then(|job| Some((job.ticket.request, job.started?))),
+        }
+    }
+
+    fn unresponsive_since(&self) -> Option<Instant> {
+        match self.pulse {
+            Pulse::Blocked(since) => Some(since),
+            _ => self.garbage.since(),
+        }
+    }
+}

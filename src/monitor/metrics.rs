@@ -1,0 +1,133 @@
+//! Prometheus metrics. Their names and labels are public, like the status JSON.
+
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use prometheus_client::encoding::text::{encode, encode_registry};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use crate::status::{Pool, Status};
+use crate::supervisor::Count;
+
+type Labels = Vec<(&'static str, String)>;
+
+const BUCKETS: [f64; 15] =
+    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
+const WORKER_STATES: [&str; 8] =
+    ["idle", "busy", "collecting", "blocked", "promoting", "starting", "draining", "exiting"];
+
+pub struct Metrics {
+    registry: Registry,
+    pools: Vec<String>,
+    /// By pool.
+    queue_time: Vec<Histogram>,
+    latency: Histogram,
+    /// From 1xx to 5xx.
+    responses: [Counter; 5],
+    exits: Family<Labels, Counter>,
+    reforks: Family<Labels, Counter>,
+    undone: Family<Labels, Counter>,
+}
+
+impl Metrics {
+    pub fn new(pools: Vec<String>) -> Self {
+        let mut registry = Registry::with_prefix("refork");
+        let queue = Family::<Labels, Histogram>::new_with_constructor(|| Histogram::new(BUCKETS));
+        let queue_time =
+            pools.iter().map(|pool| queue.get_or_create_owned(&vec![("pool", pool.clone())])).collect();
+        registry.register("queue_time_seconds", "Time that whole requests waited for a worker", queue);
+        let latency = Histogram::new(BUCKETS);
+        registry.register(
+            "request_duration_seconds",
+            "Time from a whole request to the end of its response",
+            latency.clone(),
+        );
+        let mut counters = |name: &str, help: &str| {
+            let family = Family::<Labels, Counter>::default();
+            registry.register(name, help, family.clone());
+            family
+        };
+        let classes = counters("responses", "Responses, by the class of their status");
+        let responses =
+            [1, 2, 3, 4, 5].map(|class| classes.get_or_create_owned(&vec![("status", format!("{class}xx"))]));
+        let exits = counters("worker_exits", "Workers that have exited, by reason");
+        let reforks = counters("reforks", "Rolls onto a new mold, by cause");
+        let undone = counters("reforks_undone", "Rolls that were undone");
+        Self { registry, pools, queue_time, latency, responses, exits, reforks, undone }
+    }
+
+    pub fn queued(&self, pool: usize, waited: Duration) {
+        self.queue_time[pool].observe(waited.as_secs_f64());
+    }
+
+    pub fn answered(&self, status: u16, elapsed: Duration) {
+        self.latency.observe(elapsed.as_secs_f64());
+        self.responses[usize::from(status / 100).clamp(1, 5) - 1].inc();
+    }
+
+    pub fn count(&self, pool: usize, count: Count) {
+        let (family, label) = match count {
+            Count::Exit(reason) => (&self.exits, Some(("reason", reason.name()))),
+            Count::Refork(cause) => (&self.reforks, Some(("cause", cause))),
+            Count::Undo => (&self.undone, None),
+        };
+        let mut labels = vec![("pool", self.pools[pool].clone())];
+        labels.extend(label.map(|(name, value)| (name, value.to_owned())));
+        family.get_or_create(&labels).inc();
+    }
+
+    pub fn render(&self, status: &Status) -> String {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ =
+            encode_registry(&mut text, &self.registry).and_then(|()| encode(&mut text, &snapshot(status)));
+        text
+    }
+}
+
+/// The metrics that are read off the status at each scrape.
+fn snapshot(status: &Status) -> Registry {
+    let mut registry = Registry::with_prefix("refork");
+    let by_pool = |value: fn(&Pool) -> f64| {
+        status.pools.iter().map(move |pool| (vec![("pool", pool.name.clone())], value(pool)))
+    };
+    let mut gauge = |name: &str, help: &str, values: &mut dyn Iterator<Item = (Labels, f64)>| {
+        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+        values.for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value));
+        registry.register(name, help, family);
+    };
+    let mut workers = status.pools.iter().flat_map(|pool| {
+        WORKER_STATES.map(|state| {
+            let all = status.workers.iter().chain(&status.other_workers);
+            let count = all.filter(|worker| worker.pool == pool.name && worker.state == state).count();
+            (vec![("pool", pool.name.clone()), ("state", state.to_owned())], count as f64)
+        })
+    });
+    gauge("workers", "Workers, by state", &mut workers);
+    gauge("workers_wanted", "Workers that the pool should have", &mut by_pool(|pool| pool.workers as f64));
+    gauge("generation", "The pool's generation", &mut by_pool(|pool| pool.generation.into()));
+    gauge("queue_depth", "Requests that wait for a worker", &mut by_pool(|pool| pool.queue.depth as f64));
+    let memory = &status.memory;
+    for (name, help, value) in [
+        ("connections", "Open client connections", status.connections as u64),
+        ("memory_pss_bytes", "Proportional set size of all processes", memory.pss_bytes),
+        ("memory_private_bytes", "Private memory of all processes", memory.private_bytes),
+    ] {
+        let gauge = Gauge::<u64, AtomicU64>::default();
+        gauge.set(value);
+        registry.register(name, help, gauge);
+    }
+    for (name, help, values) in [
+        ("request_cpu_seconds", "CPU time of requests", by_pool(|pool| pool.cpu_seconds)),
+        ("request_wall_seconds", "Wall time of requests in their workers", by_pool(|pool| pool.wall_seconds)),
+    ] {
+        let family = Family::<Labels, Counter<f64, AtomicU64>>::default();
+        values.for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+        registry.register(name, help, family);
+    }
+    registry
+}

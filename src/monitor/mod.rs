@@ -1,0 +1,199 @@
+//! The monitor: one loop that does the I/O for the state machines.
+//!
+//! It feeds what happens on sockets and to processes into the [`Front`], the [`Dispatcher`] and the
+//! [`Supervisor`], and carries out what they decide. Whatever could block runs on a [`Helper`].
+
+mod admin;
+mod children;
+mod clock;
+mod helper;
+mod link;
+mod metrics;
+mod releases;
+mod replies;
+mod reports;
+mod requests;
+mod signals;
+mod startup;
+mod systemd;
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::Instant;
+
+use mio::{Events, Poll, Token};
+use rustc_hash::FxHashMap;
+
+use crate::config::{self, Source};
+use crate::dispatch::Dispatcher;
+use crate::front::{self, Front};
+use crate::supervisor::{Action, ChildId, Event, Supervisor};
+use crate::{launch, log, sys};
+use helper::Helper;
+use link::{Link, Side};
+
+const SIGNALS: Token = Token(usize::MAX - 1);
+const HELPER: Token = Token(usize::MAX - 2);
+
+/// Each is the whole message for the operator.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    #[error(transparent)]
+    Launch(#[from] launch::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("{0}")]
+    Start(String),
+}
+
+/// Serves until told to stop.
+pub fn run(source: Source) -> Result<(), Error> {
+    let mut monitor = Monitor::start(source)?;
+    let outcome = monitor.serve();
+    monitor.kill_leftovers();
+    if outcome.is_ok() {
+        log::info("stopped", "stopped").emit();
+    }
+    outcome
+}
+
+struct Monitor {
+    poll: Poll,
+    clock: clock::Clock,
+    front: Front,
+    dispatcher: Dispatcher,
+    supervisor: Supervisor,
+    releases: releases::Releases,
+    requests: requests::Requests,
+    admin: admin::Admin,
+    links: FxHashMap<ChildId, Link>,
+    /// Process groups that outlive their leaders. They die with the monitor all the same.
+    orphans: Vec<(i32, sys::Lifeline)>,
+    /// Channels with more to read than one turn allows.
+    unread: VecDeque<(ChildId, Side)>,
+    /// For one message at a time. Lent out while a message is being handled.
+    buffers: Vec<Vec<u8>>,
+    signals: signals::Signals,
+    helper: Helper,
+    systemd: systemd::Systemd,
+    metrics: Option<metrics::Metrics>,
+    /// The limit on open files that refork was started with, which the app gets too.
+    file_limit: (u64, u64),
+    /// Listeners are closed, and the supervisor is yet to hear that the last client has gone.
+    draining: bool,
+    outcome: Option<Result<(), String>>,
+}
+
+impl Monitor {
+    fn serve(&mut self) -> Result<(), Error> {
+        let mut events = Events::with_capacity(1024);
+        loop {
+            self.settle();
+            if let Some(outcome) = self.outcome.take() {
+                self.front.tick(self.clock.real);
+                return outcome.map_err(Error::Start);
+            }
+            let wait = self.clock.wait(self.own_deadline(), self.front.deadline());
+            match self.poll.poll(&mut events, Some(wait)) {
+                Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error.into()),
+                _ => self.clock.wake(wait),
+            }
+            for _ in 0..self.unread.len() {
+                if let Some((child, side)) = self.unread.pop_front() {
+                    self.read_some(child, side);
+                }
+            }
+            for event in &events {
+                match event.token() {
+                    token if token.0 < front::TOKEN_LIMIT => self.front.ready(event, self.clock.real),
+                    SIGNALS => self.on_signals(),
+                    HELPER => self.on_helper_results(),
+                    token => self.on_channel_ready(token, event.is_writable()),
+                }
+            }
+            self.front.tick(self.clock.real);
+            self.answer_overdue_observers();
+            self.systemd.feed_watchdog(self.clock.now);
+        }
+    }
+
+    fn own_deadline(&self) -> Option<Instant> {
+        let unread = (!self.unread.is_empty()).then_some(self.clock.now);
+        [unread, self.dispatcher.deadline(), self.supervisor.deadline(), self.systemd.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// Runs the state machines until none has anything more to do.
+    fn settle(&mut self) {
+        loop {
+            while let Some(event) = self.front.next_event() {
+                self.on_front_event(event);
+            }
+            // The supervisor goes first, so that a worker which it closes gets no further request.
+            self.supervisor.advance(self.clock.now);
+            let mut acted = false;
+            while let Some(action) = self.supervisor.next_action() {
+                self.perform(action);
+                self.follow_dispatcher();
+                acted = true;
+            }
+            if !acted {
+                self.dispatcher.advance(self.clock.now);
+                acted = self.follow_dispatcher();
+            }
+            if !acted && self.draining && self.front.connections() == 0 {
+                self.draining = false;
+                self.tell(Event::Drained);
+            } else if !acted {
+                return;
+            }
+        }
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.supervisor.handle(event, self.clock.now);
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::Boot { child, release, audit } => self.boot(child, &release, audit),
+            Action::Fork { parent, child, order } => self.fork(parent, child, order),
+            Action::Order(child, order) => self.order(child, &order, Vec::new()),
+            Action::AskChanged { mold, release } => self.ask_changed(mold, release),
+            Action::Kill(child) => self.kill(child),
+            Action::Release { child, with_subprocesses } => self.release(child, with_subprocesses),
+            Action::Enlist { worker, pool, model } => self.enlist(worker, pool, model),
+            Action::Close(worker) => self.dispatcher.close(worker),
+            Action::Open(worker) => self.dispatcher.open(worker),
+            Action::Cut(worker) => self.cut(worker),
+            Action::Witness { pool, worker } => self.dispatcher.set_witness(pool, worker),
+            Action::Configure { pool, release } => self.configure(pool, &release),
+            Action::Survey { number, children, full_above } => self.helper.run(
+                move || crate::inspect::survey(Some(number), &children, full_above),
+                |monitor, survey| monitor.tell(Event::Surveyed(survey)),
+            ),
+            Action::Audit { worker, pid } => self.helper.run(
+                move || crate::inspect::audit(pid),
+                move |monitor, audit| monitor.tell(Event::Audited(worker, audit)),
+            ),
+            Action::Answer(ticket, answer) => self.answer(ticket, answer),
+            Action::Log(event) => event.emit(),
+            Action::Count(pool, count) => self.metrics.iter().for_each(|metrics| metrics.count(pool, count)),
+            Action::Ready => self.systemd.ready(),
+            Action::StopKeepAlive => {
+                self.front.stop_keep_alive();
+                self.systemd.stopping();
+            }
+            Action::StopAccepting => {
+                self.front.stop_accepting(self.clock.real);
+                self.draining = true;
+            }
+            Action::RejectQueued => self.dispatcher.reject_queued(),
+            Action::Finish(outcome) => self.outcome = Some(outcome),
+        }
+    }
+}

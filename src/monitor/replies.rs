@@ -1,0 +1,122 @@
+//! Passes what workers send on their request channels to the front.
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use super::Monitor;
+use super::link::Side;
+use crate::dispatch::{Cost, Progress};
+use crate::front::{BadResponse, Exchange, Head};
+use crate::log;
+use crate::protocol::{DONE, END, Frame, Header, Kind, strings};
+use crate::supervisor::ChildId;
+
+impl Monitor {
+    pub(super) fn on_reply(&mut self, worker: ChildId, message: &[u8], descriptor: Option<OwnedFd>) {
+        let frame = match Frame::decode(message) {
+            Ok(frame) => frame,
+            Err(error) => return self.misspoke(worker, error),
+        };
+        let Header { kind, request, first, second, .. } = frame.header;
+        let now = self.clock.now;
+        // A thread of the app may write after its request has ended.
+        let Some(pending) =
+            self.requests.pending.get_mut(&request).filter(|pending| pending.worker == Some(worker))
+        else {
+            return;
+        };
+        let (exchange, had_ended) = (pending.exchange, pending.ended);
+        let ends = frame.has(END) || matches!(kind, Kind::ABORT | Kind::HIJACK);
+        pending.ended |= ends;
+        if kind == Kind::EXTEND {
+            self.dispatcher.progress(
+                worker,
+                request,
+                Progress::Extended(Duration::from_millis(first.into())),
+                now,
+            );
+        } else if !had_ended
+            && let Err(BadResponse(fault)) = self.pass_on(worker, exchange, &frame, descriptor)
+        {
+            let event = log::error("bad_response", format!("the app's response is not valid: {fault}"));
+            self.about(event, worker, Some(request)).emit();
+            self.fail_request(request, 500, "");
+            self.abandon(request);
+        }
+        if frame.has(DONE) {
+            if !had_ended && !ends {
+                self.fail_request(request, 500, "");
+            }
+            self.requests.remove(request);
+            let micros = |count: u32| Duration::from_micros(count.into());
+            self.dispatcher.done(worker, request, Cost { cpu: micros(first), wall: micros(second) }, now);
+            self.supervisor.completed(worker, now);
+        } else if ends && kind != Kind::HIJACK {
+            self.dispatcher.progress(worker, request, Progress::Responded, now);
+        }
+    }
+
+    fn pass_on(
+        &mut self,
+        worker: ChildId,
+        exchange: Exchange,
+        frame: &Frame<'_>,
+        descriptor: Option<OwnedFd>,
+    ) -> Result<(), BadResponse> {
+        let Header { kind, request, status, .. } = frame.header;
+        let (now, real, end) = (self.clock.now, self.clock.real, frame.has(END));
+        let block = frame.strings().ok_or_else(|| BadResponse("a header contains a NUL".into()))?;
+        let descriptor = || {
+            descriptor.ok_or_else(|| {
+                BadResponse("its descriptor did not arrive; are there too many open files?".into())
+            })
+        };
+        let head = || {
+            let reason = strings(block).next().unwrap_or_default();
+            Head { status, reason, fields: block.get(reason.len() + 1..).unwrap_or_default() }
+        };
+        match kind {
+            Kind::HINTS => self.front.early_hints(exchange, block, real)?,
+            Kind::HEAD => {
+                self.front.head(exchange, head(), frame.body, end, real)?;
+                self.judge(request, status >= 500);
+                if !end {
+                    let sized = strings(head().fields)
+                        .step_by(2)
+                        .any(|name| name.eq_ignore_ascii_case(b"content-length"));
+                    self.dispatcher.progress(worker, request, Progress::Began { sized }, now);
+                }
+            }
+            Kind::BODY => self.front.body(exchange, frame.body, end, real)?,
+            Kind::FILE => {
+                let mut numbers =
+                    strings(block).map(|number| str::from_utf8(number).ok()?.parse::<u64>().ok());
+                let mut range = || {
+                    numbers
+                        .next()?
+                        .zip(numbers.next()?)
+                        .and_then(|(start, length)| Some(start..start.checked_add(length)?))
+                };
+                let range = range()
+                    .ok_or_else(|| BadResponse("a file body has no valid offset and length".into()))?;
+                self.front.file(exchange, descriptor()?, range, end, real)?;
+            }
+            Kind::HIJACK => {
+                self.front.hijack(exchange, (status != 0).then(head), descriptor()?, real)?;
+                self.judge(request, false);
+                self.requests.tunnels.insert(exchange, worker);
+                self.dispatcher.progress(worker, request, Progress::Hijacked, now);
+            }
+            Kind::ABORT => {
+                // The exception was sent first, and is logged with its request while that is known.
+                self.read_all(worker, Side::Orders);
+                self.fail_request(request, 500, "");
+            }
+            _ => {}
+        }
+        if !end && matches!(kind, Kind::HEAD | Kind::BODY | Kind::FILE) {
+            self.dispatcher.progress(worker, request, Progress::Wrote(frame.body.len() as u64), now);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! Sets the monitor up. Everything that can be wrong with the config or the machine shows here,
+//! before the app is booted.
+
+use std::collections::VecDeque;
+use std::io;
+
+use mio::{Poll, Waker};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustc_hash::FxHashMap;
+
+use super::admin::Admin;
+use super::clock::Clock;
+use super::helper::Helper;
+use super::metrics::Metrics;
+use super::releases::{self, Releases};
+use super::signals::Signals;
+use super::systemd::Systemd;
+use super::{Error, HELPER, Monitor};
+use crate::config::{Address, Config, Source};
+use crate::dispatch::Dispatcher;
+use crate::front::{Front, Service};
+use crate::supervisor::Supervisor;
+use crate::{log, sys};
+
+/// The monitor's ends of a worker's channels and its lifeline, with one to spare for a roll.
+const DESCRIPTORS_PER_WORKER: u64 = 6;
+
+/// Set by `refork check`.
+const AUDIT_VARIABLE: &str = "REFORK_AUDIT";
+
+impl Monitor {
+    pub(super) fn start(source: Source) -> Result<Self, Error> {
+        let activated = sys::inherit_listeners()?;
+        let (config, launch) = releases::load(&source)?;
+        // While there is no other thread.
+        sys::set_title("refork monitor");
+        log::init(&config.log)?;
+        nix::sys::prctl::set_child_subreaper(true).map_err(io::Error::from)?;
+        let file_limit = getrlimit(Resource::RLIMIT_NOFILE).map_err(io::Error::from)?;
+        let raised = setrlimit(Resource::RLIMIT_NOFILE, file_limit.1, file_limit.1)
+            .map_or(file_limit.0, |()| file_limit.1);
+
+        let (poll, clock) = (Poll::new()?, Clock::new());
+        let signals = Signals::install(poll.registry())?;
+        let mut releases = Releases::new(source);
+        let release = releases.add(config, launch);
+        let workers: u64 = release.pools.iter().map(|pool| pool.workers as u64).sum();
+        let for_clients = raised.saturating_sub(workers * DESCRIPTORS_PER_WORKER + 32).max(raised / 4);
+        let mut front = Front::new(poll.registry().try_clone()?, &release.config, for_clients as usize)?;
+        let admin = listen(&mut front, &release.config, activated)?;
+
+        let rules = (0..release.pools.len()).map(|pool| releases::rules(&release, pool)).collect();
+        let pool_names = release.pools.iter().map(|pool| pool.name.clone()).collect();
+        Ok(Self {
+            metrics: admin.metrics_listen.is_some().then(|| Metrics::new(pool_names)),
+            dispatcher: Dispatcher::new(rules, fastrand::u64(..), clock.now),
+            supervisor: Supervisor::new(release, std::env::var_os(AUDIT_VARIABLE).is_some(), clock.now),
+            helper: Helper::start(Waker::new(poll.registry(), HELPER)?)?,
+            systemd: Systemd::connect(clock.now)?,
+            requests: super::requests::Requests::default(),
+            links: FxHashMap::default(),
+            orphans: Vec::new(),
+            unread: VecDeque::new(),
+            buffers: Vec::new(),
+            draining: false,
+            outcome: None,
+            poll,
+            clock,
+            front,
+            releases,
+            admin,
+            signals,
+            file_limit,
+        })
+    }
+}
+
+/// Sockets from systemd take the place of `listen`.
+fn listen(front: &mut Front, config: &Config, activated: Vec<std::os::fd::OwnedFd>) -> io::Result<Admin> {
+    let mut admin = Admin::default();
+    admin.listen = if activated.is_empty() {
+        config.listen.iter().map(|address| front.listen(address, Service::App)).collect::<io::Result<_>>()?
+    } else {
+        activated.into_iter().map(|listener| front.adopt(listener)).collect::<io::Result<_>>()?
+    };
+    admin.metrics_listen =
+        config.metrics.listen.as_ref().map(|address| front.listen(address, Service::Metrics)).transpose()?;
+    let control = config.prepare_control_path()?;
+    front.listen(&Address::Unix(control.clone()), Service::Control).map_err(|error| {
+        io::Error::other(format!(
+            "{error} (this is the control socket; a second server needs a `control` of its own)"
+        ))
+    })?;
+    for address in &admin.listen {
+        let scheme = if address.starts_with("unix:") { "" } else { "http://" };
+        log::info("listening", format!("listening on {scheme}{address}")).field("address", address).emit();
+    }
+    if let Some(address) = &admin.metrics_listen {
+        log::info("metrics", format!("metrics and probes are on {address}")).emit();
+    }
+    log::debug("control", format!("the control socket is {}", control.display())).emit();
+    Ok(admin)
+}

@@ -1,0 +1,232 @@
+//! What the supervisor knows of one process.
+
+use std::cell::OnceCell;
+use std::fmt;
+use std::rc::Rc;
+use std::time::Instant;
+
+use super::memory::Growth;
+use super::{Exit, Release};
+use crate::config;
+use crate::dispatch::Load;
+use crate::protocol::{Connection, Fault, Role};
+use crate::status::ProcessMemory;
+
+/// Never reused, unlike a pid.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct ChildId(pub u32);
+
+/// A generation-0 mold and all that descends from it.
+#[derive(Debug)]
+pub struct Lineage {
+    pub number: u32,
+    pub release: Rc<Release>,
+    pub booted: OnceCell<Booted>,
+    /// Of the generation-0 mold.
+    pub resident: OnceCell<u64>,
+}
+
+#[derive(Debug)]
+pub struct Booted {
+    pub runtime: String,
+    pub has_service: bool,
+    /// Inodes of the connections that were open by then.
+    pub connections: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Life {
+    Starting {
+        deadline: Instant,
+    },
+    Active,
+    /// Takes no more requests, and still has some.
+    Draining {
+        since: Instant,
+    },
+    /// Expected to exit by itself.
+    Exiting {
+        deadline: Instant,
+    },
+    Killed,
+}
+
+/// Why a process left.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Reason {
+    Roll,
+    Undo,
+    Scale,
+    Killed,
+    Memory,
+    Requests,
+    Age,
+    Timeout,
+    Signal,
+    Stopped,
+    Crash,
+    SpawnFailed,
+    Protocol,
+    Shutdown,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        self.words().0
+    }
+
+    pub fn explanation(self) -> &'static str {
+        self.words().1
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Roll => ("roll", "a new generation took over"),
+            Self::Undo => ("undo", "its generation was given up"),
+            Self::Scale => ("scale", "the pool was scaled down"),
+            Self::Killed => ("killed", "by command"),
+            Self::Memory => ("memory", "it used too much memory"),
+            Self::Requests => ("requests", "it reached limits.worker_requests"),
+            Self::Age => ("age", "it reached limits.worker_age"),
+            Self::Timeout => ("timeout", "it timed out"),
+            Self::Signal => ("signal", "it was asked to by a signal"),
+            Self::Stopped => ("stopped", "it was halted by a signal"),
+            Self::Crash => ("crash", "it crashed"),
+            Self::SpawnFailed => ("spawn_failed", "it failed to start"),
+            Self::Protocol => ("protocol", "it broke the mold protocol"),
+            Self::Shutdown => ("shutdown", "the server is stopping"),
+        }
+    }
+
+    /// Whether its subprocesses go with it. Otherwise they may finish what the app gave them to do.
+    pub fn is_abrupt(self) -> bool {
+        matches!(self, Self::Timeout | Self::Crash | Self::SpawnFailed | Self::Protocol)
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(out, "status {code}"),
+            Self::Signal(number) => match nix::sys::signal::Signal::try_from(*number) {
+                Ok(signal) => write!(out, "{signal}"),
+                Err(_) => write!(out, "signal {number}"),
+            },
+            Self::Unborn(why) => out.write_str(why),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Child {
+    pub id: ChildId,
+    pub role: Role,
+    pub pool: usize,
+    /// A worker's public id. A witness has its own, outside the pool's slots.
+    pub slot: u32,
+    pub lineage: Rc<Lineage>,
+    pub generation: u32,
+    pub parent: Option<ChildId>,
+    /// Which of its pool's templates it comes from.
+    pub epoch: u32,
+    pub pid: Option<i32>,
+    pub born: Instant,
+    pub life: Life,
+    pub was_ready: bool,
+    /// Why it is leaving or, while it is still active, why it is to be replaced.
+    pub reason: Option<Reason>,
+    pub fault: Option<Fault>,
+    /// The child that it was ordered to fork, and by when it must have answered.
+    pub forking: Option<(ChildId, Instant)>,
+    pub halted_since: Option<Instant>,
+    pub timed_out_at: Option<Instant>,
+    /// Known only while it is closed to requests.
+    pub load: Option<Load>,
+    pub requests: u64,
+    pub max_requests: Option<u64>,
+    pub expires: Option<Instant>,
+    pub memory: ProcessMemory,
+    pub growth: Growth,
+    pub connections: Vec<Connection>,
+    pub unforkable: Option<String>,
+    /// Promotions that it has failed. Others go first.
+    pub failed_promotions: u32,
+}
+
+impl Child {
+    pub fn new(id: ChildId, role: Role, lineage: Rc<Lineage>, born: Instant, deadline: Instant) -> Self {
+        Self {
+            id,
+            role,
+            pool: 0,
+            slot: 0,
+            lineage,
+            generation: 0,
+            parent: None,
+            epoch: 0,
+            pid: None,
+            born,
+            life: Life::Starting { deadline },
+            was_ready: false,
+            reason: None,
+            fault: None,
+            forking: None,
+            halted_since: None,
+            timed_out_at: None,
+            load: None,
+            requests: 0,
+            max_requests: None,
+            expires: None,
+            memory: ProcessMemory::default(),
+            growth: Growth::default(),
+            connections: Vec::new(),
+            unforkable: None,
+            failed_promotions: 0,
+        }
+    }
+
+    pub fn settings(&self) -> &config::Pool {
+        &self.lineage.release.pools[self.pool]
+    }
+
+    pub fn is_worker(&self) -> bool {
+        self.role == Role::Worker
+    }
+
+    pub fn is_starting(&self) -> bool {
+        matches!(self.life, Life::Starting { .. })
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.life == Life::Active
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        !self.is_starting() && !self.is_active()
+    }
+
+    /// Retired, and kept only for connections that may stay open for hours.
+    pub fn only_holds_streams(&self) -> bool {
+        let holds = |load: Load| load.requests + load.stuck == 0 && load.streams + load.tunnels > 0;
+        matches!(self.life, Life::Draining { .. }) && self.load.is_some_and(holds)
+    }
+
+    /// As in its process title, after `refork`.
+    pub fn name(&self) -> String {
+        let mut name = match self.role {
+            Role::Worker => format!("worker {} gen {}", self.slot, self.generation),
+            role => format!("{} gen {}", role.name(), self.generation),
+        };
+        if self.pool != 0 {
+            name += &format!(" pool {}", self.settings().name);
+        }
+        name
+    }
+}
+
+impl fmt::Display for Child {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.name())?;
+        self.pid.map_or(Ok(()), |pid| write!(out, " (pid {pid})"))
+    }
+}

@@ -1,0 +1,317 @@
+//! The life of any child: forked, started, ready, retired, gone.
+
+use std::time::Duration;
+
+use super::child::{Child, Life};
+use super::{Action, ChildId, Exit, Reason, Supervisor};
+use crate::log;
+use crate::protocol::{self, Fault, Fork, Order, Ready, Report, Role};
+
+/// For a process that is already on its way out, so that its own exit status is the one reported.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+impl Supervisor {
+    pub(super) fn next_id(&mut self) -> ChildId {
+        self.last_id += 1;
+        ChildId(self.last_id)
+    }
+
+    /// Orders `parent` to fork a child from the pool's present template.
+    pub(super) fn fork(&mut self, parent: ChildId, role: Role, pool: usize, slot: u32) -> ChildId {
+        let template = self.pools[pool].template.clone();
+        self.fork_from(parent, role, pool, slot, &template)
+    }
+
+    pub(super) fn fork_from(
+        &mut self,
+        parent: ChildId,
+        role: Role,
+        pool: usize,
+        slot: u32,
+        template: &super::pool::Template,
+    ) -> ChildId {
+        let id = self.next_id();
+        let settings = &template.lineage.release.pools[pool];
+        let deadline = self.now + settings.timeouts.spawn;
+        let child = Child {
+            pool,
+            slot,
+            generation: template.generation + u32::from(role == Role::Mold),
+            parent: Some(parent),
+            epoch: template.epoch,
+            unforkable: self.children.get(&parent).and_then(|parent| parent.unforkable.clone()),
+            ..Child::new(id, role, template.lineage.clone(), self.now, deadline)
+        };
+        let order = Fork {
+            role,
+            id: slot,
+            generation: child.generation,
+            pool: settings.name.clone(),
+            title: format!("refork {}", child.name()),
+            threads: settings.threads,
+            fibers: settings.fibers,
+        };
+        self.children.insert(id, child);
+        self.alter(parent, |parent| parent.forking = Some((id, deadline)));
+        self.act(Action::Fork { parent, child: id, order });
+        id
+    }
+
+    /// The mold, if it can take a `fork` order now. It has one at a time, so each has its full deadline.
+    pub(super) fn idle_mold(&self, mold: Option<ChildId>) -> Option<ChildId> {
+        let mold = self.children.get(&mold?)?;
+        (mold.is_active() && mold.forking.is_none() && mold.halted_since.is_none()).then_some(mold.id)
+    }
+
+    pub(super) fn on_spawned(&mut self, id: ChildId, pid: i32) {
+        let Some(child) = self.children.get_mut(&id) else { return };
+        child.pid = Some(pid);
+        match child.role {
+            _ if !child.is_starting() => {}
+            Role::Mold if child.generation == 0 => {}
+            Role::Mold => self.on_mold_spawned(id),
+            Role::Worker | Role::Service => self.act(Action::Order(id, Order::Start { sever: Vec::new() })),
+        }
+    }
+
+    pub(super) fn on_report(&mut self, id: ChildId, report: Report) {
+        let Some(child) = self.children.get_mut(&id) else { return };
+        match report {
+            Report::Ready(ready) if child.is_starting() && child.pid.is_some() => self.on_ready(id, ready),
+            Report::Failed(fault) => {
+                child.fault.get_or_insert(fault);
+                self.on_hung_up(id);
+            }
+            Report::Forked | Report::Refused(_) | Report::Prepared => {
+                let forked = child.forking.take_if(|_| report != Report::Prepared);
+                match (child.role, report, forked) {
+                    (Role::Worker, report, _) => self.on_candidate_report(id, report),
+                    (_, Report::Refused(fault), Some((unborn, _))) => {
+                        self.alter(unborn, |unborn| unborn.fault = Some(fault));
+                        self.kill(unborn, Reason::SpawnFailed);
+                    }
+                    _ => {}
+                }
+            }
+            Report::Connection(connection) if child.is_starting() && child.connections.len() < 65_536 => {
+                child.connections.push(connection);
+            }
+            Report::Finding { kind, name, place } => self.found_by_runtime(id, &kind, &name, place),
+            Report::Unforkable { reason } => child.unforkable = Some(reason),
+            Report::Leave => self.doom(id, Reason::Signal),
+            Report::Changed { path } => self.on_changed(id, path),
+            _ => {}
+        }
+    }
+
+    fn on_ready(&mut self, id: ChildId, ready: Ready) {
+        let Some(child) = self.children.get_mut(&id) else { return };
+        if ready.protocol != protocol::VERSION {
+            let error = format!("it speaks protocol {}, not {}", ready.protocol, protocol::VERSION);
+            child.fault = Some(Fault::new(error));
+            return self.kill(id, Reason::Protocol);
+        }
+        (child.life, child.was_ready) = (Life::Active, true);
+        match child.role {
+            Role::Worker => self.on_worker_ready(id, &ready),
+            Role::Mold => self.on_mold_ready(id, ready),
+            Role::Service => {
+                let record = describe(log::info("service_ready", format!("{child} is ready")), child);
+                self.log(record);
+            }
+        }
+    }
+
+    pub(super) fn on_hung_up(&mut self, id: ChildId) {
+        let deadline = self.now + LAST_WORDS;
+        match self.children.get(&id).map(|child| child.life) {
+            Some(Life::Starting { .. } | Life::Active) => self.alter(id, |child| child.reason = None),
+            Some(Life::Draining { .. }) => {}
+            _ => return,
+        }
+        self.set_leaving(id, Life::Exiting { deadline });
+    }
+
+    pub(super) fn on_halted(&mut self, id: ChildId, halted: bool) {
+        let Some(child) = self.children.get_mut(&id).filter(|child| !child.lineage.release.config.debug)
+        else {
+            return;
+        };
+        child.halted_since = halted.then(|| child.halted_since.unwrap_or(self.now));
+        if halted && child.is_worker() && child.is_active() {
+            self.retire(id, Reason::Stopped);
+        }
+    }
+
+    pub(super) fn on_timed_out(&mut self, id: ChildId) {
+        self.retire(id, Reason::Timeout);
+        let now = self.now;
+        self.alter(id, |child| (child.timed_out_at, child.reason) = (Some(now), Some(Reason::Timeout)));
+    }
+
+    /// Marks a child for replacement. It serves on until its replacement is ready.
+    pub(super) fn doom(&mut self, id: ChildId, reason: Reason) {
+        if let Some(child) = self.children.get_mut(&id).filter(|child| child.reason.is_none()) {
+            child.reason = Some(reason);
+            self.dirty = true;
+        }
+    }
+
+    /// Gives a child no more work, and lets it finish what it has.
+    pub(super) fn retire(&mut self, id: ChildId, reason: Reason) {
+        let Some(child) = self.children.get_mut(&id) else { return };
+        match child.life {
+            Life::Starting { .. } => self.kill(id, reason),
+            Life::Active => {
+                child.reason = Some(reason);
+                if child.is_worker() {
+                    self.set_leaving(id, Life::Draining { since: self.now });
+                } else {
+                    self.order_exit(id);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn kill(&mut self, id: ChildId, reason: Reason) {
+        let Some(child) = self.children.get_mut(&id).filter(|child| child.life != Life::Killed) else {
+            return;
+        };
+        child.reason = Some(reason);
+        self.set_leaving(id, Life::Killed);
+        self.act(Action::Kill(id));
+    }
+
+    pub(super) fn cut_and_exit(&mut self, id: ChildId) {
+        self.act(Action::Cut(id));
+        self.order_exit(id);
+    }
+
+    fn order_exit(&mut self, id: ChildId) {
+        let deadline = self.now + self.children[&id].settings().timeouts.exit;
+        self.set_leaving(id, Life::Exiting { deadline });
+        self.act(Action::Order(id, Order::Exit));
+    }
+
+    fn set_leaving(&mut self, id: ChildId, life: Life) {
+        let Some(child) = self.children.get_mut(&id) else { return };
+        let was_active = std::mem::replace(&mut child.life, life) == Life::Active;
+        self.dirty = true;
+        if was_active && child.is_worker() {
+            self.act(Action::Close(id));
+        }
+        self.forget_mold(id);
+    }
+
+    pub(super) fn advance_children(&mut self) {
+        let ids: Vec<_> = self.children.keys().copied().collect();
+        for id in ids {
+            self.advance_child(id);
+        }
+    }
+
+    fn advance_child(&mut self, id: ChildId) {
+        let child = &self.children[&id];
+        let timeouts = &child.settings().timeouts;
+        if child.halted_since.is_some_and(|since| self.reached(since + timeouts.stopped)) {
+            return self.kill(id, Reason::Stopped);
+        }
+        if child.forking.is_some_and(|(_, deadline)| self.reached(deadline)) {
+            return self.kill(id, Reason::Timeout);
+        }
+        match child.life {
+            Life::Starting { deadline } if self.reached(deadline) => {
+                let booting = child.role == Role::Mold && child.generation == 0;
+                let (key, limit) = if booting { ("boot", timeouts.boot) } else { ("spawn", timeouts.spawn) };
+                let error =
+                    format!("it was not ready within timeouts.{key} ({})", humantime::format_duration(limit));
+                self.alter(id, |child| child.fault = Some(Fault::new(error)));
+                self.kill(id, Reason::SpawnFailed);
+            }
+            Life::Active if child.max_requests.is_some_and(|most| child.requests >= most) => {
+                self.doom(id, Reason::Requests);
+            }
+            Life::Active if child.expires.is_some_and(|expiry| self.reached(expiry)) => {
+                self.doom(id, Reason::Age)
+            }
+            Life::Draining { since } => {
+                let Some(load) = child.load.filter(|load| load.requests == 0) else { return };
+                if load.stuck > 0 {
+                    if child.timed_out_at.is_some_and(|at| self.reached(at + timeouts.cleanup)) {
+                        self.kill(id, Reason::Timeout);
+                    }
+                } else if self.is_held_for_promotion(id) {
+                    // It reads no `exit` until it has been let go.
+                } else if load.streams + load.tunnels == 0 {
+                    self.order_exit(id);
+                } else if self.reached(since + timeouts.stream_drain) {
+                    self.cut_and_exit(id);
+                }
+            }
+            // It hung up unheard of. Its parent may still say why, and if that died, the fault is not the app's.
+            Life::Exiting { .. } if child.pid.is_none() => {
+                match child.parent.and_then(|parent| self.children.get(&parent)) {
+                    Some(parent) if parent.forking.is_some_and(|(forked, _)| forked == id) => {}
+                    Some(_) => self.kill(id, Reason::SpawnFailed),
+                    None => self.kill(id, Reason::Undo),
+                }
+            }
+            Life::Exiting { deadline } if self.reached(deadline) => {
+                self.kill(
+                    id,
+                    child.reason.unwrap_or(if child.was_ready { Reason::Crash } else { Reason::SpawnFailed }),
+                );
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn on_gone(&mut self, id: ChildId, exit: Exit) {
+        let Some(child) = self.children.remove(&id) else { return };
+        let reason = match child.reason {
+            Some(reason) if child.is_leaving() => reason,
+            _ if child.was_ready => Reason::Crash,
+            _ => Reason::SpawnFailed,
+        };
+        self.forget_mold(id);
+        // What the app started while it booted serves every generation, and outlives its mold.
+        let with_subprocesses = reason.is_abrupt() && !(child.role == Role::Mold && child.was_ready);
+        self.act(Action::Release { child: id, with_subprocesses });
+        if child.pid.is_some() {
+            let (event, level): (_, fn(_, String) -> _) = (
+                match child.role {
+                    Role::Worker => "worker_exit",
+                    Role::Mold => "mold_exit",
+                    Role::Service => "service_exit",
+                },
+                if reason.is_abrupt() { log::warn } else { log::info },
+            );
+            let record = level(event, format!("{child} has exited with {exit}: {}", reason.explanation()));
+            let record =
+                describe(record, &child).field("reason", reason.name()).field("status", exit.to_string());
+            // A first boot that fails is told once, as the server's own last words.
+            if child.was_ready || child.role != Role::Mold || child.generation > 0 {
+                self.log(record.field("requests", child.requests));
+            }
+        }
+        let fault = child.fault.clone().unwrap_or_else(|| match &exit {
+            Exit::Unborn(why) => Fault::new(why),
+            _ => Fault::new(format!("it exited with {exit}")),
+        });
+        match child.role {
+            Role::Worker => self.on_worker_gone(&child, reason, &exit, &fault),
+            Role::Mold => self.on_mold_gone(&child, &fault),
+            Role::Service => self.on_service_gone(&child, reason, &fault),
+        }
+    }
+}
+
+/// Adds the fields that say which process an event is about.
+pub fn describe(record: log::Event, child: &Child) -> log::Event {
+    let record = if child.is_worker() { record.field("id", child.slot) } else { record };
+    record
+        .field("pid", child.pid)
+        .field("generation", child.generation)
+        .field("pool", child.settings().name.clone())
+}

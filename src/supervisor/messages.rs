@@ -1,0 +1,180 @@
+//! What goes into the supervisor and what comes out.
+
+use std::rc::Rc;
+
+use super::{ChildId, Reason};
+use crate::config::{self, Config};
+use crate::dispatch::{Load, Model};
+use crate::log;
+use crate::protocol::{Fork, Order, Report};
+use crate::status::ProcessMemory;
+
+/// The code and settings as they stood at the start, or at one reload.
+#[derive(Debug)]
+pub struct Release {
+    pub number: usize,
+    pub config: Config,
+    pub pools: Vec<config::Pool>,
+}
+
+impl Release {
+    pub fn new(number: usize, config: Config) -> Rc<Self> {
+        Rc::new(Self { number, pools: config.pools(), config })
+    }
+}
+
+/// Names a command until it is answered. Every ticket gets one answer.
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Ticket(pub u64);
+
+#[derive(Debug)]
+pub enum Command {
+    /// With no name, the main pool.
+    Promote {
+        pool: Option<String>,
+    },
+    Reload(Rc<Release>),
+    Scale {
+        pool: Option<String>,
+        workers: usize,
+    },
+    ScaleBy(isize),
+    /// `worker` is a number, `id:N` or `pid:N`.
+    Kill {
+        worker: String,
+        now: bool,
+    },
+    Stop {
+        now: bool,
+    },
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// It never came to be a process that we know of.
+    Unborn(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Sample {
+    /// Cheap to read.
+    Resident(u64),
+    Full(ProcessMemory),
+}
+
+#[derive(Debug, Default)]
+pub struct Survey {
+    /// From the [`Action::Survey`] that asked for it.
+    pub number: Option<u64>,
+    pub samples: Vec<(ChildId, Sample)>,
+    /// Bytes left under the cgroup's memory limit, if there is one.
+    pub room: Option<u64>,
+}
+
+/// What the kernel shows of a worker that is about to fork.
+#[derive(Debug, Default)]
+pub struct Audit {
+    /// Those known to break in a forked child: the name for `fork_safety.allow_libraries`, and the path.
+    pub libraries: Vec<(&'static str, String)>,
+    /// Locked files.
+    pub locks: Vec<String>,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// The process is the monitor's child, in its own group.
+    Spawned {
+        child: ChildId,
+        pid: i32,
+    },
+    Report(ChildId, Report),
+    /// It has closed its order channel, and has not yet exited.
+    HungUp(ChildId),
+    Gone(ChildId, Exit),
+    /// By `SIGSTOP`, or continued.
+    Halted(ChildId, bool),
+    /// It has broken the protocol.
+    Misspoke(ChildId),
+    TimedOut(ChildId),
+    Load(ChildId, Load),
+    Surveyed(Survey),
+    Audited(ChildId, Audit),
+    Command(Ticket, Command),
+    /// After [`Action::StopAccepting`], no client is left.
+    Drained,
+}
+
+/// Something for the metrics, of one pool.
+#[derive(Clone, Copy, Debug)]
+pub enum Count {
+    Exit(Reason),
+    Refork(&'static str),
+    Undo,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Boot {
+        child: ChildId,
+        release: Rc<Release>,
+        audit: bool,
+    },
+    Fork {
+        parent: ChildId,
+        child: ChildId,
+        order: Fork,
+    },
+    Order(ChildId, Order),
+    /// Ask a mold whether the files that its release loaded have changed.
+    AskChanged {
+        mold: ChildId,
+        release: usize,
+    },
+    /// With its subprocesses. [`Event::Gone`] follows.
+    Kill(ChildId),
+    /// The child has gone: let go of all that was kept for it.
+    Release {
+        child: ChildId,
+        with_subprocesses: bool,
+    },
+    /// A new worker may take requests.
+    Enlist {
+        worker: ChildId,
+        pool: usize,
+        model: Model,
+    },
+    /// Stop giving it requests. [`Event::Load`] follows.
+    Close(ChildId),
+    Open(ChildId),
+    /// End its streams and hijacked connections.
+    Cut(ChildId),
+    Witness {
+        pool: usize,
+        worker: Option<ChildId>,
+    },
+    /// The pool now runs by this release's settings.
+    Configure {
+        pool: usize,
+        release: Rc<Release>,
+    },
+    /// Measure these, in full where their resident size is above `full_above`.
+    Survey {
+        number: u64,
+        children: Vec<(ChildId, i32)>,
+        full_above: u64,
+    },
+    Audit {
+        worker: ChildId,
+        pid: i32,
+    },
+    Answer(Ticket, Result<String, String>),
+    Log(log::Event),
+    Count(usize, Count),
+    Ready,
+    StopKeepAlive,
+    StopAccepting,
+    RejectQueued,
+    Finish(Result<(), String>),
+}
