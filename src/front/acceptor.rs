@@ -12,7 +12,6 @@ use super::clients::Clients;
 use super::context::Context;
 use super::listener::Listener;
 use super::token::{Kind, token};
-use crate::http::Rejection;
 
 const ACCEPTS_PER_TURN: usize = 64;
 
@@ -124,8 +123,8 @@ fn accept_one(
     cx: &mut Context,
 ) -> Result<(), Obstacle> {
     let capacity = cx.settings.of(service).capacity;
-    if clients.count(service) >= capacity.served + capacity.refused {
-        clients.thin_out(service, cx);
+    let is_full = |clients: &Clients| clients.count(service).served >= capacity.served;
+    if is_full(clients) && clients.count(service).refused >= capacity.refused {
         return Err(Obstacle::Full);
     }
     let (socket, peer) = match listener.accept() {
@@ -136,16 +135,12 @@ fn accept_one(
         }
         Err(error) => return Err(Obstacle::Failed(error)),
     };
-    if clients.count(service) >= capacity.served {
+    if is_full(clients) {
         clients.thin_out(service, cx);
     }
-    let slot = clients.add(socket, service, peer, cx).map_err(Obstacle::Failed)?;
-    if clients.count(service) > capacity.served {
+    let refused = is_full(clients);
+    if refused {
         cx.warnings.connections_refused(listener.name(), capacity.served, cx.now);
-        clients.turn(slot, cx, |client, cx| {
-            client.reject(Rejection::TooManyConnections, cx);
-            Ok(())
-        });
     }
-    Ok(())
+    clients.add(socket, service, peer, refused, cx).map_err(Obstacle::Failed)
 }

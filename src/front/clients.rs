@@ -14,7 +14,7 @@ use super::context::Context;
 use super::token::{Kind, token};
 use super::wire::Wire;
 use super::{Exchange, Service};
-use crate::http::Peer;
+use crate::http::{Peer, Rejection};
 
 /// Between two looks at every connection, at least. Deadlines can be this late.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
@@ -25,13 +25,27 @@ const EXPENDABLE_AFTER: Duration = Duration::from_secs(5);
 struct Entry {
     /// Boxed, so that the slab stays small once a crowd has left.
     client: Box<Client>,
+    refused: bool,
     awaits_turn: bool,
+}
+
+/// Connections, by whether they came within the limit.
+#[derive(Clone, Copy, Default)]
+pub struct Headcount {
+    pub served: usize,
+    pub refused: usize,
+}
+
+impl Headcount {
+    fn of(&mut self, refused: bool) -> &mut usize {
+        if refused { &mut self.refused } else { &mut self.served }
+    }
 }
 
 pub struct Clients {
     entries: Slab<Entry>,
     /// Indexed by [`Service`].
-    open: [usize; 3],
+    open: [Headcount; 3],
     awaiting_turn: Vec<usize>,
     earliest_deadline: Option<Instant>,
     swept_at: Instant,
@@ -42,7 +56,7 @@ impl Clients {
     pub fn new(now: Instant) -> Self {
         Self {
             entries: Slab::new(),
-            open: [0; 3],
+            open: Default::default(),
             awaiting_turn: Vec::new(),
             earliest_deadline: None,
             swept_at: now,
@@ -50,26 +64,32 @@ impl Clients {
         }
     }
 
-    pub fn count(&self, service: Service) -> usize {
+    pub fn count(&self, service: Service) -> Headcount {
         self.open[service as usize]
     }
 
-    /// Returns its slot.
+    /// A connection that is `refused` is told 503 at once.
     pub fn add(
         &mut self,
         socket: Socket,
         service: Service,
         peer: Peer,
+        refused: bool,
         cx: &mut Context,
-    ) -> io::Result<usize> {
+    ) -> io::Result<()> {
         let vacant = self.entries.vacant_entry();
         let slot = vacant.key();
         let wire = Wire::new(socket, token(Kind::Client, slot, cx.next_serial()), &cx.registry)?;
         let client = Box::new(Client::new(slot, service, wire, peer, cx));
-        self.earliest_deadline = earlier(self.earliest_deadline, client.deadline(cx));
-        self.open[service as usize] += 1;
-        vacant.insert(Entry { client, awaits_turn: false });
-        Ok(slot)
+        vacant.insert(Entry { client, refused, awaits_turn: false });
+        *self.open[service as usize].of(refused) += 1;
+        self.turn(slot, cx, |client, cx| {
+            if refused {
+                client.reject(Rejection::TooManyConnections, cx);
+            }
+            Ok(())
+        });
+        Ok(())
     }
 
     /// Gives the connection of `exchange` a turn that starts with `act`, unless it is stale.
@@ -97,7 +117,7 @@ impl Clients {
         cx: &mut Context,
         act: impl FnOnce(&mut Client, &mut Context) -> Result<(), Closed>,
     ) {
-        let Some(Entry { client, awaits_turn }) = self.entries.get_mut(slot) else {
+        let Some(Entry { client, awaits_turn, .. }) = self.entries.get_mut(slot) else {
             return;
         };
         client.start_turn();
@@ -109,8 +129,8 @@ impl Clients {
                 }
             }
             Err(Closed) => {
-                let client = self.entries.remove(slot).client;
-                self.open[client.service() as usize] -= 1;
+                let Entry { client, refused, .. } = self.entries.remove(slot);
+                *self.open[client.service() as usize].of(refused) -= 1;
                 client.close(cx);
             }
         }
@@ -152,7 +172,7 @@ impl Clients {
             .filter(|&(since, _)| since + EXPENDABLE_AFTER <= cx.now)
             .collect();
         idle.sort_unstable();
-        idle.truncate(self.count(service).div_ceil(16));
+        idle.truncate(self.count(service).served.div_ceil(16));
         for (_, slot) in idle {
             self.turn(slot, cx, |_, _| Err(Closed));
         }

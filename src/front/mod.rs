@@ -187,7 +187,8 @@ impl Front {
 
     /// Open connections of [`Service::App`].
     pub fn connections(&self) -> usize {
-        self.clients.count(Service::App)
+        let open = self.clients.count(Service::App);
+        open.served + open.refused
     }
 
     fn respond(

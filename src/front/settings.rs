@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::Service;
+use super::clients::Headcount;
 use crate::config::{self, Access, Address, Config, Format};
 use crate::http;
 
@@ -27,7 +28,7 @@ pub struct ServiceSettings {
     pub proxy_protocol: bool,
     pub access_log: Option<Format>,
     pub buffering: Buffering,
-    pub capacity: Capacity,
+    pub capacity: Headcount,
 }
 
 /// For one body.
@@ -35,13 +36,6 @@ pub struct Buffering {
     pub in_memory: usize,
     /// What may wait for the client before the app is held back.
     pub window: u64,
-}
-
-/// In connections.
-#[derive(Clone, Copy)]
-pub struct Capacity {
-    pub served: usize,
-    pub refused: usize,
 }
 
 pub struct Listening {
@@ -82,7 +76,7 @@ impl ServiceSettings {
                 in_memory: config.spool.threshold.try_into().unwrap_or(usize::MAX),
                 window: config.limits.response_buffer,
             },
-            capacity: Capacity { served, refused: (descriptors / 16).clamp(1, MOST_REFUSED) },
+            capacity: Headcount { served, refused: (descriptors / 16).clamp(1, MOST_REFUSED) },
         }
     }
 
@@ -94,7 +88,7 @@ impl ServiceSettings {
             proxy_protocol: false,
             access_log: None,
             buffering: Buffering { in_memory: usize::MAX, window: config::Limits::default().response_buffer },
-            capacity: Capacity { served: INTERNAL_CONNECTIONS, refused: 8 },
+            capacity: Headcount { served: INTERNAL_CONNECTIONS, refused: 8 },
         }
     }
 }
