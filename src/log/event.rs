@@ -16,19 +16,24 @@ pub struct Event {
     name: &'static str,
     message: String,
     fields: Vec<(&'static str, Value)>,
+    /// Left out of text.
+    data: Vec<(&'static str, Value)>,
 }
 
 impl Event {
     pub fn new(level: Level, name: &'static str, message: impl Into<String>) -> Self {
-        Self { level, name, message: message.into(), fields: Vec::new() }
+        Self { level, name, message: message.into(), fields: Vec::new(), data: Vec::new() }
     }
 
     /// Adds a field, unless its value is `None`. In text, `backtrace` is shown as indented lines.
     pub fn field(mut self, key: &'static str, value: impl Serialize) -> Self {
-        match serde_json::to_value(value) {
-            Ok(Value::Null) | Err(_) => {}
-            Ok(value) => self.fields.push((key, value)),
-        }
+        self.fields.extend(entry(key, value));
+        self
+    }
+
+    /// Adds a field for programs alone, because the message already tells it to people.
+    pub fn data(mut self, key: &'static str, value: impl Serialize) -> Self {
+        self.data.extend(entry(key, value));
         self
     }
 
@@ -53,7 +58,7 @@ impl Event {
         let (level, name) = (self.level_name(), self.name);
         let message = Value::from(self.message.as_str());
         let mut line = format!(r#"{{"time":"{time}","level":"{level}","event":"{name}","message":{message}"#);
-        for (key, value) in &self.fields {
+        for (key, value) in self.data.iter().chain(&self.fields) {
             let _ = write!(line, r#","{key}":{value}"#);
         }
         // JSON allows these unescaped, but some readers split lines at them.
@@ -89,6 +94,10 @@ impl Event {
         }
         text + "\n"
     }
+}
+
+fn entry(key: &'static str, value: impl Serialize) -> Option<(&'static str, Value)> {
+    serde_json::to_value(value).ok().filter(|value| !value.is_null()).map(|value| (key, value))
 }
 
 fn is_word(text: &str) -> bool {

@@ -101,7 +101,7 @@ impl Monitor {
                     loaded.and_then(|(config, launch)| monitor.begin_reload(ticket, config, launch))
                 {
                     let error = format!("not reloaded, and the old release keeps serving: {error}");
-                    log::error("reload", error.clone()).field("outcome", "failed").emit();
+                    log::error("reload", error.clone()).data("outcome", "failed").emit();
                     monitor.answer(ticket, Err(error));
                 }
             },

@@ -27,6 +27,7 @@ impl Monitor {
                     _ => Level::Info,
                 };
                 self.about(log::Event::new(level, "app", message), child, request)
+                    .field("from", self.supervisor.name(child))
                     .field("backtrace", backtrace)
                     .emit();
             }

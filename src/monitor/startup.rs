@@ -93,7 +93,7 @@ fn listen(front: &mut Front, config: &Config, activated: Vec<std::os::fd::OwnedF
     })?;
     for address in &admin.listen {
         let scheme = if address.starts_with("unix:") { "" } else { "http://" };
-        log::info("listening", format!("listening on {scheme}{address}")).field("address", address).emit();
+        log::info("listening", format!("listening on {scheme}{address}")).data("address", address).emit();
     }
     if let Some(address) = &admin.metrics_listen {
         log::info("metrics", format!("metrics and probes are on {address}")).emit();

@@ -110,8 +110,8 @@ impl Supervisor {
         let Some(reload) = self.boots.reload.take() else { return };
         let answer = outcome.map(|()| "reloaded: every worker runs the new release".to_owned());
         self.log(match &answer {
-            Ok(message) => log::info("reload", message.clone()).field("outcome", "done"),
-            Err(error) => log::error("reload", first_line(error)).field("outcome", "failed"),
+            Ok(message) => log::info("reload", message.clone()).data("outcome", "done"),
+            Err(error) => log::error("reload", first_line(error)).data("outcome", "failed"),
         });
         for ticket in reload.tickets {
             self.act(Action::Answer(ticket, answer.clone()));
@@ -174,7 +174,7 @@ impl Supervisor {
                  deploy it; promotions stop until `refork reload`"
             );
             let record = log::warn("promotion_failed", format!("{}{obstacle}", pool.prefix()));
-            let record = record.field("pool", pool.settings().name.clone()).field("path", path);
+            let record = record.data("pool", pool.settings().name.clone()).data("path", path);
             (pool.frozen, pool.obstacle) = (true, Some(obstacle));
             self.log(record);
         } else if self.phase == Phase::Running && !self.boots.is_booting() && !self.boots.is_reloading() {
@@ -189,7 +189,7 @@ impl Supervisor {
         let record =
             log::info("mold_ready", format!("{mold} is ready after {took:.2} s, on {}", ready.runtime));
         let (record, lineage, pool) = (describe(record, mold), mold.lineage.clone(), mold.pool);
-        self.log(record.field("lineage", lineage.number));
+        self.log(record.data("lineage", lineage.number));
         let Some((_, purpose)) = self.boots.current.take_if(|(booting, _)| *booting == id) else {
             return self.on_promoted(pool, id);
         };

@@ -79,7 +79,7 @@ impl Supervisor {
             "scale",
             format!("{}scaling from {} to {workers} workers", pool.prefix(), pool.slots.len()),
         );
-        let record = record.field("pool", pool.settings().name.clone()).field("workers", workers);
+        let record = record.data("pool", pool.settings().name.clone()).data("workers", workers);
         self.log(record);
         self.resize(index, workers);
         Ok(Some(Until::Scaled(index)))

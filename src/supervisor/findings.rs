@@ -43,9 +43,9 @@ impl Supervisor {
         let (key, words) =
             (format!("{} {identity}", finding.kind), format!("{}. {}", finding.detail, finding.fix));
         if !self.findings.keys.contains(&key) && self.findings.keys.len() < MOST {
-            let record = log::warn("finding", words.clone()).field("kind", finding.kind.clone());
-            let record = record.field("subject", finding.subject.clone()).field("fix", finding.fix.clone());
-            self.log(record.field("blocks", finding.blocks));
+            let record = log::warn("finding", words.clone()).data("kind", finding.kind.clone());
+            let record = record.data("subject", finding.subject.clone()).data("fix", finding.fix.clone());
+            self.log(record.data("blocks", finding.blocks));
             self.findings.keys.push(key);
             self.findings.list.push(finding);
         }

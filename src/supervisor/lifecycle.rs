@@ -287,12 +287,13 @@ impl Supervisor {
                 },
                 if reason.is_abrupt() { log::warn } else { log::info },
             );
-            let record = level(event, format!("{child} has exited with {exit}: {}", reason.explanation()));
+            let how = if exit == Exit::Code(0) { String::new() } else { format!(" with {exit}") };
+            let record = level(event, format!("{child} has exited{how}: {}", reason.explanation()));
             let record =
-                describe(record, &child).field("reason", reason.name()).field("status", exit.to_string());
+                describe(record, &child).data("reason", reason.name()).data("status", exit.to_string());
             // A first boot that fails is told once, as the server's own last words.
             if child.was_ready || child.role != Role::Mold || child.generation > 0 {
-                self.log(record.field("requests", child.requests));
+                self.log(record.data("requests", child.requests));
             }
         }
         let fault = child.fault.clone().unwrap_or_else(|| match &exit {
@@ -309,9 +310,9 @@ impl Supervisor {
 
 /// Adds the fields that say which process an event is about.
 pub fn describe(record: log::Event, child: &Child) -> log::Event {
-    let record = if child.is_worker() { record.field("id", child.slot) } else { record };
+    let record = if child.is_worker() { record.data("id", child.slot) } else { record };
     record
-        .field("pid", child.pid)
-        .field("generation", child.generation)
-        .field("pool", child.settings().name.clone())
+        .data("pid", child.pid)
+        .data("generation", child.generation)
+        .data("pool", child.settings().name.clone())
 }

@@ -192,7 +192,7 @@ impl Supervisor {
                 &format!("; it is new, so the limit may be too low, and others are left alone for {wait} s");
             event = "memory_limit_low";
         }
-        let record = describe(log::warn(event, message), worker).field("bytes", bytes);
+        let record = describe(log::warn(event, message), worker).data("bytes", bytes);
         self.log(record);
         self.doom(id, Reason::Memory);
     }

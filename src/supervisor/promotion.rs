@@ -204,7 +204,7 @@ impl Supervisor {
         self.enter(index, Step::Pausing);
         self.alter(id, |worker| worker.load = None);
         let record = super::lifecycle::describe(log::info("promotion", message), &self.children[&id]);
-        self.log(record.field("cause", cause.name()).field("requests", requests));
+        self.log(record.data("cause", cause.name()).data("requests", requests));
         self.act(Action::Close(id));
     }
 
@@ -316,7 +316,7 @@ impl Supervisor {
             let summary = first_line(why);
             let backtrace = why.split_once('\n').map(|(_, backtrace)| backtrace.to_owned());
             let record = log::warn("promotion_failed", format!("{}no promotion: {summary}", pool.prefix()));
-            let record = record.field("pool", pool.settings().name.clone()).field("backtrace", backtrace);
+            let record = record.data("pool", pool.settings().name.clone()).field("backtrace", backtrace);
             // Retries fail in the same way for as long as the cause lasts. Once is enough to tell.
             if pool.obstacle.replace(summary.clone()) != Some(summary) {
                 self.log(record);

@@ -124,8 +124,8 @@ impl Supervisor {
         let (probation, stage) = (Probation::default(), Stage::Replacing);
         pool.roll =
             Some(Roll { cause, fallback, probation, witness: None, tickets, stage, began: self.now, entry });
-        let record = log::info("refork", message).field("pool", name).field("cause", cause.name());
-        self.log(record.field("generation", generation).field("lineage", lineage.number));
+        let record = log::info("refork", message).data("pool", name).data("cause", cause.name());
+        self.log(record.data("generation", generation).data("lineage", lineage.number));
         self.act(Action::Count(index, Count::Refork(cause.name())));
         if generation == 0 {
             self.pools[index].schedule.restart();
@@ -212,11 +212,9 @@ impl Supervisor {
                 &format!(": PSS went from {} to {}", bytesize::ByteSize(before), bytesize::ByteSize(after));
         }
         let record = log::info("rolled", message.clone())
-            .field("pool", refork.pool)
-            .field("generation", refork.generation);
-        self.log(
-            record.field("pss_before_bytes", refork.pss_before_bytes).field("pss_after_bytes", pss_after),
-        );
+            .data("pool", refork.pool)
+            .data("generation", refork.generation);
+        self.log(record.data("pss_before_bytes", refork.pss_before_bytes).data("pss_after_bytes", pss_after));
         for ticket in tickets {
             self.act(Action::Answer(ticket, Ok(message.clone())));
         }
@@ -256,8 +254,8 @@ impl Supervisor {
         };
         let obstacle = format!("{what} was undone: {summary}");
         let record =
-            log::error("undone", format!("{}{obstacle}", pool.prefix())).field("generation", generation);
-        let record = record.field("pool", pool.settings().name.clone());
+            log::error("undone", format!("{}{obstacle}", pool.prefix())).data("generation", generation);
+        let record = record.data("pool", pool.settings().name.clone());
         (pool.template, pool.undone, pool.obstacle, pool.spawn_failures) =
             (roll.fallback, true, Some(obstacle), 0);
         pool.spawn_backoff.reset();

@@ -96,7 +96,7 @@ impl Supervisor {
             gain.max(0.0) * 100.0,
             pool.schedule.cost.as_secs_f64(),
         );
-        let record = log::info("schedule", message).field("pool", pool.settings().name.clone());
-        self.log(record.field("threshold", threshold).field("gain", gain).field("wait_seconds", wait));
+        let record = log::info("schedule", message).data("pool", pool.settings().name.clone());
+        self.log(record.data("threshold", threshold).data("gain", gain).data("wait_seconds", wait));
     }
 }
