@@ -86,6 +86,8 @@ async def latency(run: Run) -> Figures:
         pages = run.workload.pages(run.seed)
         run.requests = await traffic.open_loop(run.port, pages, run.rate, run.seconds, run.seed)
     ranks = {f"p{rank}": percentile(run.requests, rank) for rank in (50, 90, 99)}
+    late = (sample for sample in run.requests if sample.due > run.started + run.seconds / 2)
+    ranks["p99_late"] = percentile(late, 99)
     counts = {"rate": run.rate, "requests": len(run.requests)}
     return ranks | run.memory() | counts | run.failures()
 

@@ -16,6 +16,7 @@ COMPARED = {
     "p50": "p50, ms",
     "p90": "p90, ms",
     "p99": "p99, ms",
+    "p99_late": "p99 in the second half",
     "p99_steady": "Steady p99, ms",
     "p99_roll": "Rolling p99, ms",
     "p99_quiet": "Quiet p99, ms",
