@@ -171,9 +171,6 @@ impl<A: App> Process<A> {
         if let Some(report) = unforkable(&mut self.told_unforkable) {
             self.link.report(report);
         }
-        if let Some(reason) = never_promote_reason().filter(|_| self.role == Role::Worker) {
-            return Err(Fault::new(format!("the app marked this worker as never to be promoted: {reason}")));
-        }
         let _ = std::io::stdout().flush();
         self.claim = Some(claim);
         Ok(())

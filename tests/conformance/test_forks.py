@@ -65,7 +65,7 @@ def test_a_connection_blocks_promotion_unless_it_is_severed_in_silence(start):
 
 
 def test_a_guard_holds_a_promotion_off_for_a_bounded_time(start):
-    server = start({"timeouts": {"spawn": "2s"}})
+    server = start()
     guard = server.send("/guard")
     assert guard.status() == 200
     refusal(server)

@@ -41,21 +41,25 @@ def test_a_stuck_request_closes_its_worker_and_spares_its_neighbours(start, subj
 
 @every_mode
 def test_a_worker_is_drained_before_it_forks(start, subject):
-    server = start({"workers": 1, "timeouts": {"spawn": "60s"}}, subject)
+    server = start({"timeouts": {"spawn": "60s"}}, subject)
+    warm = server.facts()["pid"]
+    server.wait_for_rest()
     running = server.begin()
+    assert running.pid == warm
     server.signal(signal.SIGUSR2)
-    server.wait_until(lambda status: status["promotion"]["state"] == "promoting")
-    later = server.enqueue()
+    server.wait_for_event("promotion", pid=warm)
+    later = [server.begin(), server.begin()]
+    assert warm not in [call.pid for call in later]
     assert not server.journal("before_fork", pid=running.pid)
-    running.finish()
-    later.finish()
+    for call in (running, *later):
+        call.finish()
     server.wait_for_rest(generation=1)
     events = [entry.event for entry in server.journal(pid=running.pid)]
-    assert events.index("after_request_complete") < events.index("before_fork")
+    assert events[-3:] == ["after_request_complete", "before_fork", "before_worker_exit"]
 
 
 def test_the_wait_for_a_drain_is_bounded(start):
-    server = start({"workers": 1, "timeouts": {"spawn": "2s"}}, PYTHON_THREADS)
+    server = start({"workers": 1}, PYTHON_THREADS)
     running = server.begin()
     assert server.command("promote", check=False).returncode != 0
     assert server.facts()["pid"] == running.finish()["pid"]
