@@ -20,7 +20,7 @@ const COLORS: [Color; 3] = [Color::DarkYellow, Color::DarkCyan, Color::DarkGreen
 
 /// The tops of the scales. They only grow if a measurement passes them.
 const CHART_BYTES: u64 = 240 << 20;
-const BAR_BYTES: u64 = 52 << 20;
+const BAR_BYTES: u64 = 60 << 20;
 
 pub fn frame(story: &Story) -> Vec<Line> {
     let status = &story.status;

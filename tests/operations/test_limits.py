@@ -4,6 +4,7 @@ import os
 import signal
 import time
 
+from conformance.subjects import PYTHON
 from harness import Load, is_alive, wait_until
 
 
@@ -76,11 +77,11 @@ def test_the_memory_limit_counts_private_memory_and_lets_the_request_finish(star
 
 
 def test_a_memory_limit_that_no_worker_can_meet_does_not_churn(start):
-    server = start({"limits": {"worker_memory": "1KiB"}})
+    server = start({"limits": {"worker_memory": "1MiB"}}, PYTHON)
     with Load(server.address, "/sleep?seconds=0.01", seconds=2.5) as load:
+        server.wait_for_event("memory_limit_low")
         load.join()
     assert len(server.events("worker_exit")) <= 4
-    assert server.events(level="warn")
 
 
 def test_the_request_limit_retires_workers_without_a_dip(start):

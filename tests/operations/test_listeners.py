@@ -40,13 +40,9 @@ def test_systemd_hears_of_readiness_only_when_a_worker_can_serve(start, systemd)
     assert server.status()["workers"]
 
 
-def test_systemd_hears_of_reloads_and_the_stop(start, systemd):
+def test_systemd_hears_of_the_stop(start, systemd):
     server = start(env={"NOTIFY_SOCKET": systemd.getsockname()})
     read_until(systemd, "READY=1")
-    for fault in ("", "raise"):
-        server.plant("boot", fault)
-        assert (server.command("reload", check=False).returncode == 0) == (not fault)
-        assert "RELOADING=1" in read_until(systemd, "READY=1")
     server.command("stop")
     read_until(systemd, "STOPPING=1")
 

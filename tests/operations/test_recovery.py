@@ -14,7 +14,9 @@ from harness import Load, is_alive, wait_until
 from harness.processes import stat
 
 
-def test_a_lost_mold_is_replaced_from_a_worker(server):
+@pytest.mark.parametrize(("after", "boots"), [([1_000_000], 1), ("off", 2)])
+def test_a_lost_mold_is_replaced_from_a_worker_or_without_reforks_by_a_boot(start, after, boots):
+    server = start({"refork": {"after": after}})
     with Load(server.address) as load:
         load.wait_for(20)
         old = server.status()["mold"]["pid"]
@@ -22,7 +24,7 @@ def test_a_lost_mold_is_replaced_from_a_worker(server):
         server.wait_for_event("mold_exit", pid=old)
         assert server.wait_for_full_strength()["mold"]["pid"] != old
         load.wait_for(20)
-    assert len(server.journal("boot")) == 1
+    assert len(server.journal("boot")) == boots
 
 
 def test_orders_that_a_dying_mold_left_unanswered_are_given_again(server):
@@ -119,7 +121,7 @@ def test_a_server_whose_workers_can_never_start_exits_with_the_cause(start):
 def test_a_boot_that_hangs_ends_at_its_deadline(start):
     server = start({"timeouts": {"boot": "300ms"}}, files={"fault.boot": "wait"}, wait=False)
     assert server.wait_for_exit() != 0
-    assert server.events("boot_failed")
+    assert "timeouts.boot" in server.logs()
 
 
 def test_an_exit_hook_that_hangs_is_cut_short(start):
