@@ -15,7 +15,7 @@ from refork.errors import ReforkError
 from refork.orders import Orders
 
 _PARAMETERS = {
-    "before_fork": ("server",),
+    "before_fork": ("server", "worker"),
     "after_mold_fork": ("server", "mold"),
     "after_worker_fork": ("server", "worker"),
     "after_worker_ready": ("server", "worker"),
@@ -106,7 +106,11 @@ def _load(path: Path) -> dict[str, Callable[..., object]]:
     module.__file__ = str(path)
     exec(compile(source, path, "exec"), vars(module))
 
-    for name, value in vars(module).items():
+    defined: dict[str, Any] = dict(vars(module))
+    # Pitchfork gives this hook the server alone.
+    if _accepts(before_fork := defined.get("before_fork", 0), ("server",)):
+        defined["before_fork"] = lambda server, _: before_fork(server)
+    for name, value in defined.items():
         if name in _PARAMETERS:
             problem = _wrong_signature(name, value)
         else:
@@ -114,18 +118,21 @@ def _load(path: Path) -> dict[str, Callable[..., object]]:
             problem = _wrong_name(name) if own and not name.startswith("_") else None
         if problem:
             raise ReforkError(f"{path}: {problem}")
-    return {name: value for name, value in vars(module).items() if name in _PARAMETERS}
+    return {name: value for name, value in defined.items() if name in _PARAMETERS}
 
 
-def _wrong_signature(name: str, value: Callable[..., object]) -> str | None:
-    expected = f"write `def {name}({', '.join(_PARAMETERS[name])})`"
-    if not callable(value) or iscoroutinefunction(value):
-        return f"{name} is not a plain function: {expected}"
+def _accepts(function: Any, parameters: tuple[str, ...]) -> bool:
     try:
-        signature(value).bind(*_PARAMETERS[name])
+        signature(function).bind(*parameters)
     except TypeError:
-        return f"{name} takes the wrong arguments: {expected}"
-    return None
+        return False
+    return not iscoroutinefunction(function)
+
+
+def _wrong_signature(name: str, value: object) -> str | None:
+    if _accepts(value, _PARAMETERS[name]):
+        return None
+    return f"{name} must be a plain function: `def {name}({', '.join(_PARAMETERS[name])})`"
 
 
 def _wrong_name(name: str) -> str | None:

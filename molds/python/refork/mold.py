@@ -73,7 +73,7 @@ def _report_ready(process: Process) -> None:
 def _fork(process: Process, order: Order) -> bool:
     try:
         process.take_guard(order)
-        process.hooks.run("before_fork")
+        process.hooks.run("before_fork", process.identity)
     except BaseException as error:
         order.close_descriptors()
         process.orders.report_error("refused", error)

@@ -19,7 +19,7 @@ from refork.orders import Order, Orders
 from refork.signals import Waiter
 from refork.title import set_title
 
-_DEFAULT_GUARD_WAIT_MS = 5000
+_DEFAULT_GUARD_WAIT_MS = 3000
 
 
 class Process:

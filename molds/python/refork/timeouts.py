@@ -3,6 +3,9 @@
 import faulthandler
 import os
 import signal
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 from threading import get_ident
 from types import FrameType
 
@@ -11,19 +14,27 @@ from refork.handler import Handler
 from refork.hooks import TimeoutInfo
 from refork.process import Process
 
+# Portable builds of Python, such as conda's, are compiled for a libc too old to have this.
+_memfd_create: Callable[[bytes, int], int] | None = getattr(os, "memfd_create", None)
+if not _memfd_create:
+    with suppress(AttributeError, ImportError, OSError):
+        _memfd_create = import_module("ctypes").CDLL(None).memfd_create
+_MFD_CLOEXEC = 1
+
 
 class Timeouts:
     def __init__(self, process: Process, handlers: list[Handler]) -> None:
         self._process = process
         self._handlers = handlers
 
-    def trap(self) -> int:
+    def trap(self) -> int | None:
         """Handle the timeout signal. Returns the file that it dumps the stack to.
 
         Python's handlers wait for native code to return, but faulthandler's does not.
         """
-        dump = os.memfd_create("refork-stack")
         signal.signal(signals.TIMEOUT, self._on_signal)
+        if not _memfd_create or (dump := _memfd_create(b"refork-stack", _MFD_CLOEXEC)) < 0:
+            return None
         faulthandler.register(signals.TIMEOUT, dump, len(self._handlers) > 1, chain=True)
         self._process.private.callback(os.close, dump)
         self._process.private.callback(faulthandler.unregister, signals.TIMEOUT)

@@ -71,7 +71,7 @@ class Worker:
         thread_ids = findings.python_thread_ids()
         self._model.stop()
         process.take_guard(order)
-        process.hooks.run("before_fork")
+        process.hooks.run("before_fork", process.identity)
         # An unreachable connection closes now, and an unreachable session gives its own back.
         heap.collect()
         libraries.release(process.orders)
