@@ -91,6 +91,7 @@ const SERVER_KEYS: &[Key] = keys! {
     proxy.trusted = trusted,
     proxy.protocol = switch,
     http.underscore_headers = list(header_name),
+    http.early_hints = switch,
     metrics.listen = |node| optional(or_off(address))(node).map(Option::flatten),
     log.format = choice(&[("text", Format::Text), ("json", Format::Json)]),
     log.level = choice(LEVELS),

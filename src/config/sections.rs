@@ -106,6 +106,7 @@ section!(Trusted {
 section!(Http {
     /// In lower case.
     underscore_headers: Vec<String> = Vec::new(),
+    early_hints: bool = false,
 });
 
 section!(Metrics {

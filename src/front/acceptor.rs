@@ -82,14 +82,15 @@ impl Acceptor {
         let Entry { listener, service, due } = &mut self.entries[slot];
         *due = Some(cx.now);
         for _ in 0..most {
-            match accept_one(listener, *service, clients, cx) {
-                Ok(()) => continue,
-                Err(Obstacle::Nobody) => *due = None,
-                Err(Obstacle::Full) => *due = Some(cx.now + PAUSE),
-                Err(Obstacle::Failed(_)) if *service != Service::App && self.reserve.pop().is_some() => {
-                    continue;
-                }
-                Err(Obstacle::Failed(error)) => {
+            let Err(error) = accept_one(listener, *service, clients, cx) else {
+                continue;
+            };
+            match error.kind() {
+                ErrorKind::WouldBlock => *due = None,
+                ErrorKind::ConnectionAborted | ErrorKind::Interrupted => continue,
+                // What remains is a lack of descriptors or of memory.
+                _ if *service != Service::App && self.reserve.pop().is_some() => continue,
+                _ => {
                     cx.warnings.accept_paused(listener.name(), &error, cx.now);
                     clients.thin_out(Service::App, cx);
                     *due = Some(cx.now + PAUSE);
@@ -108,39 +109,18 @@ impl Acceptor {
     }
 }
 
-enum Obstacle {
-    Nobody,
-    /// Even the connections that are only being told 503 are too many.
-    Full,
-    /// For lack of descriptors or memory.
-    Failed(io::Error),
-}
-
 fn accept_one(
     listener: &Listener,
     service: Service,
     clients: &mut Clients,
     cx: &mut Context,
-) -> Result<(), Obstacle> {
-    let capacity = cx.settings.of(service).capacity;
-    let is_full = |clients: &Clients| clients.count(service).served >= capacity.served;
-    if is_full(clients) && clients.count(service).refused >= capacity.refused {
-        return Err(Obstacle::Full);
-    }
-    let (socket, peer) = match listener.accept() {
-        Ok(accepted) => accepted,
-        Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(Obstacle::Nobody),
-        Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::Interrupted) => {
-            return Ok(());
-        }
-        Err(error) => return Err(Obstacle::Failed(error)),
-    };
-    if is_full(clients) {
+) -> io::Result<()> {
+    let (socket, peer) = listener.accept()?;
+    if clients.is_full(service, cx) {
         clients.thin_out(service, cx);
     }
-    let refused = is_full(clients);
-    if refused {
-        cx.warnings.connections_refused(listener.name(), capacity.served, cx.now);
+    if clients.is_full(service, cx) {
+        cx.warnings.connections_refused(listener.name(), cx.settings.of(service).most_served, cx.now);
     }
-    clients.add(socket, service, peer, refused, cx).map_err(Obstacle::Failed)
+    clients.add(socket, service, peer, cx)
 }

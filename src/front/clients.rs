@@ -3,6 +3,7 @@
 //! There is no heap of timers. Each connection knows its own deadline, and all are looked over
 //! when the earliest may have passed, so a request costs no more than a comparison.
 
+use std::collections::VecDeque;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -29,23 +30,18 @@ struct Entry {
     awaits_turn: bool,
 }
 
-/// Connections, by whether they came within the limit.
-#[derive(Clone, Copy, Default)]
-pub struct Headcount {
-    pub served: usize,
-    pub refused: usize,
-}
-
-impl Headcount {
-    fn of(&mut self, refused: bool) -> &mut usize {
-        if refused { &mut self.refused } else { &mut self.served }
-    }
+/// The connections of one service.
+#[derive(Default)]
+struct Census {
+    served: usize,
+    /// The slots of those that came past the limit, oldest first.
+    refused: VecDeque<usize>,
 }
 
 pub struct Clients {
     entries: Slab<Entry>,
     /// Indexed by [`Service`].
-    open: [Headcount; 3],
+    census: [Census; 3],
     awaiting_turn: Vec<usize>,
     earliest_deadline: Option<Instant>,
     swept_at: Instant,
@@ -56,7 +52,7 @@ impl Clients {
     pub fn new(now: Instant) -> Self {
         Self {
             entries: Slab::new(),
-            open: Default::default(),
+            census: Default::default(),
             awaiting_turn: Vec::new(),
             earliest_deadline: None,
             swept_at: now,
@@ -64,31 +60,29 @@ impl Clients {
         }
     }
 
-    pub fn count(&self, service: Service) -> Headcount {
-        self.open[service as usize]
+    pub fn count(&self, service: Service) -> usize {
+        let census = &self.census[service as usize];
+        census.served + census.refused.len()
     }
 
-    /// A connection that is `refused` is told 503 at once.
-    pub fn add(
-        &mut self,
-        socket: Socket,
-        service: Service,
-        peer: Peer,
-        refused: bool,
-        cx: &mut Context,
-    ) -> io::Result<()> {
+    pub fn is_full(&self, service: Service, cx: &Context) -> bool {
+        self.census[service as usize].served >= cx.settings.of(service).most_served
+    }
+
+    /// Past the limit, the connection is told 503 at once.
+    pub fn add(&mut self, socket: Socket, service: Service, peer: Peer, cx: &mut Context) -> io::Result<()> {
+        let refused = self.is_full(service, cx);
         let vacant = self.entries.vacant_entry();
         let slot = vacant.key();
         let wire = Wire::new(socket, token(Kind::Client, slot, cx.next_serial()), &cx.registry)?;
         let client = Box::new(Client::new(slot, service, wire, peer, cx));
         vacant.insert(Entry { client, refused, awaits_turn: false });
-        *self.open[service as usize].of(refused) += 1;
-        self.turn(slot, cx, |client, cx| {
-            if refused {
-                client.reject(Rejection::TooManyConnections, cx);
-            }
-            Ok(())
-        });
+        if refused {
+            self.refuse(slot, service, cx);
+        } else {
+            self.census[service as usize].served += 1;
+            self.turn(slot, cx, |_, _| Ok(()));
+        }
         Ok(())
     }
 
@@ -128,11 +122,7 @@ impl Clients {
                     self.awaiting_turn.push(slot);
                 }
             }
-            Err(Closed) => {
-                let Entry { client, refused, .. } = self.entries.remove(slot);
-                *self.open[client.service() as usize].of(refused) -= 1;
-                client.close(cx);
-            }
+            Err(Closed) => self.remove(slot, cx),
         }
     }
 
@@ -172,10 +162,35 @@ impl Clients {
             .filter(|&(since, _)| since + EXPENDABLE_AFTER <= cx.now)
             .collect();
         idle.sort_unstable();
-        idle.truncate(self.count(service).served.div_ceil(16));
+        idle.truncate(self.count(service).div_ceil(16));
         for (_, slot) in idle {
-            self.turn(slot, cx, |_, _| Err(Closed));
+            self.remove(slot, cx);
         }
+    }
+
+    /// Refused connections linger only while they are few, so that they delay no other's 503.
+    fn refuse(&mut self, slot: usize, service: Service, cx: &mut Context) {
+        let refused = &mut self.census[service as usize].refused;
+        refused.push_back(slot);
+        if refused.len() > cx.settings.of(service).most_refused {
+            let oldest = refused[0];
+            self.turn(oldest, cx, |client, cx| client.catch_up(cx).and(Err(Closed)));
+        }
+        self.turn(slot, cx, |client, cx| {
+            client.reject(Rejection::TooManyConnections, cx);
+            Ok(())
+        });
+    }
+
+    fn remove(&mut self, slot: usize, cx: &mut Context) {
+        let Entry { client, refused, .. } = self.entries.remove(slot);
+        let census = &mut self.census[client.service() as usize];
+        if refused {
+            census.refused.retain(|&other| other != slot);
+        } else {
+            census.served -= 1;
+        }
+        client.close(cx);
     }
 
     fn next_sweep(&self) -> Option<Instant> {

@@ -187,8 +187,7 @@ impl Front {
 
     /// Open connections of [`Service::App`].
     pub fn connections(&self) -> usize {
-        let open = self.clients.count(Service::App);
-        open.served + open.refused
+        self.clients.count(Service::App)
     }
 
     fn respond(

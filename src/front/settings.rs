@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use super::Service;
-use super::clients::Headcount;
 use crate::config::{self, Access, Address, Config, Format};
 use crate::http;
 
-/// Connections past the limit that are told 503 at one time.
+/// Connections past the limit that may linger over their 503.
 const MOST_REFUSED: usize = 64;
 
 const INTERNAL_CONNECTIONS: usize = 128;
@@ -28,7 +27,10 @@ pub struct ServiceSettings {
     pub proxy_protocol: bool,
     pub access_log: Option<Format>,
     pub buffering: Buffering,
-    pub capacity: Headcount,
+    /// In connections.
+    pub most_served: usize,
+    pub most_refused: usize,
+    pub early_hints: bool,
 }
 
 /// For one body.
@@ -67,7 +69,7 @@ impl Settings {
 impl ServiceSettings {
     fn for_app(config: &Config, descriptors: usize) -> Self {
         // An eighth of the descriptors is left for refusals, spool files and tunnels.
-        let served = config.limits.connections.min(descriptors - descriptors / 8);
+        let most_served = config.limits.connections.min(descriptors - descriptors / 8);
         Self {
             http: http::Settings::new(config),
             proxy_protocol: config.proxy.protocol,
@@ -76,7 +78,9 @@ impl ServiceSettings {
                 in_memory: config.spool.threshold.try_into().unwrap_or(usize::MAX),
                 window: config.limits.response_buffer,
             },
-            capacity: Headcount { served, refused: (descriptors / 16).clamp(1, MOST_REFUSED) },
+            most_served,
+            most_refused: (descriptors / 16).clamp(1, MOST_REFUSED),
+            early_hints: config.http.early_hints,
         }
     }
 
@@ -88,7 +92,9 @@ impl ServiceSettings {
             proxy_protocol: false,
             access_log: None,
             buffering: Buffering { in_memory: usize::MAX, window: config::Limits::default().response_buffer },
-            capacity: Headcount { served: INTERNAL_CONNECTIONS, refused: 8 },
+            most_served: INTERNAL_CONNECTIONS,
+            most_refused: 1,
+            early_hints: false,
         }
     }
 }

@@ -115,11 +115,16 @@ impl Client {
         self.wires().try_fold(false, |unfinished, wire| Ok(wire.end_turn(&cx.registry)? | unfinished))
     }
 
+    /// Reads and writes what it can, without waiting to be told so by an event.
+    pub fn catch_up(&mut self, cx: &mut Context) -> Result<(), Closed> {
+        self.wire.assume_ready();
+        self.advance(cx).map(drop)
+    }
+
     /// Acts on a deadline that has passed.
     pub fn expire(&mut self, cx: &mut Context) -> Result<(), Closed> {
         // A slow reader frees too little of the socket's buffer to cause an event.
-        self.wire.assume_ready();
-        self.advance(cx)?;
+        self.catch_up(cx)?;
         if self.deadline(cx).is_none_or(|deadline| deadline > cx.now) {
             return Ok(());
         }

@@ -55,6 +55,9 @@ impl Reply {
 
 impl Client {
     pub fn early_hints(&mut self, fields: &[u8], cx: &mut Context) -> Result<(), BadResponse> {
+        if !cx.settings.of(self.service).early_hints {
+            return Ok(());
+        }
         self.respond(cx, |response, _, out| response.early_hints(fields, out))
     }
 
