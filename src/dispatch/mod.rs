@@ -257,6 +257,10 @@ impl Dispatcher {
         self.workers.get(&id).is_none_or(|worker| worker.jobs.is_empty())
     }
 
+    pub fn streaming(&self) -> Vec<ChildId> {
+        self.workers.iter().filter(|(_, worker)| worker.load().streams > 0).map(|(&id, _)| id).collect()
+    }
+
     pub fn usage(&self, pool: usize) -> &Usage {
         &self.pools[pool].usage
     }
@@ -296,3 +300,6 @@ impl Dispatcher {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -24,7 +24,7 @@ pub fn survey(number: Option<u64>, children: &[(ChildId, i32)], full_above: u64)
         (resident > 0).then_some(full.map_or(Sample::Resident(resident), Sample::Full))
     };
     let samples = children.iter().filter_map(|&(child, pid)| Some((child, sample(pid)?))).collect();
-    Survey { number, samples, room: cgroup::room() }
+    Survey { number, samples, room: cgroup::room(), streaming: Vec::new() }
 }
 
 pub fn memory(pid: i32) -> Option<ProcessMemory> {

@@ -128,7 +128,7 @@ impl Monitor {
             move || (inspect::survey(None, &pids, 0), inspect::memory(std::process::id() as i32)),
             move |monitor, (survey, own)| {
                 (monitor.admin.measuring, monitor.admin.own_memory) = (false, own.unwrap_or_default());
-                monitor.tell(Event::Surveyed(survey));
+                monitor.on_surveyed(survey);
                 monitor.show(|asked| asked <= began);
                 monitor.serve_observers();
             },

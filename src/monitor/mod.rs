@@ -27,7 +27,7 @@ use rustc_hash::FxHashMap;
 use crate::config::{self, Source};
 use crate::dispatch::Dispatcher;
 use crate::front::{self, Front};
-use crate::supervisor::{Action, ChildId, Event, Supervisor};
+use crate::supervisor::{Action, ChildId, Event, Supervisor, Survey};
 use crate::{launch, log, sys};
 use helper::Helper;
 use link::{Link, Side};
@@ -158,6 +158,10 @@ impl Monitor {
         self.supervisor.handle(event, self.clock.now);
     }
 
+    fn on_surveyed(&mut self, survey: Survey) {
+        self.tell(Event::Surveyed(Survey { streaming: self.dispatcher.streaming(), ..survey }));
+    }
+
     fn perform(&mut self, action: Action) {
         match action {
             Action::Boot { child, release, audit } => self.boot(child, &release, audit),
@@ -174,7 +178,7 @@ impl Monitor {
             Action::Configure { pool, release } => self.configure(pool, &release),
             Action::Survey { number, children, full_above } => self.helper.run(
                 move || crate::inspect::survey(Some(number), &children, full_above),
-                |monitor, survey| monitor.tell(Event::Surveyed(survey)),
+                Self::on_surveyed,
             ),
             Action::Audit { worker, pid } => self.helper.run(
                 move || crate::inspect::audit(pid),

@@ -91,8 +91,7 @@ impl Supervisor {
         if self.phase != Phase::Running {
             return;
         }
-        let rolling =
-            self.pools.iter().any(|pool| pool.roll.as_ref().is_some_and(|roll| roll.cause == Cause::Reload));
+        let rolling = self.reloading_pools().next().is_some();
         if !rolling && !matches!(self.boots.current, Some((_, Purpose::Reload))) {
             self.end_reload(Ok(()));
         }
@@ -140,7 +139,7 @@ impl Supervisor {
     pub(super) fn advance_recovery(&mut self, index: usize) {
         let pool = &self.pools[index];
         let recovering = matches!(self.boots.current, Some((_, Purpose::Recovery)));
-        if !self.needs_mold(index) || pool.promotion.is_some() || recovering || self.is_rolling(index) {
+        if !self.needs_mold(index) || pool.promotion.is_some() || recovering || pool.roll.is_some() {
             return;
         }
         if pool.reforks() && self.waited_out(&pool.promotion_backoff) && !self.candidates(index).is_empty() {

@@ -125,20 +125,15 @@ impl Supervisor {
         place: Option<String>,
     ) {
         let lineage = self.children[&worker].lineage.clone();
+        let origin = |verb| place.as_ref().map_or(String::new(), |at| format!(", {verb} at {at},"));
         let (detail, fix) = match kind {
             "thread" => (
-                format!(
-                    "thread {name}{} does not survive a fork",
-                    place.as_ref().map_or(String::new(), |at| format!(", started at {at},"))
-                ),
+                format!("`{name}`{} is a thread that no fork inherits", origin("started")),
                 format!("Start it again in {}", hook(&lineage, "after_worker_fork")),
             ),
             "mutex" => (
-                format!(
-                    "{name}{} is held while the worker forks, by a thread that the fork loses",
-                    place.as_ref().map_or(String::new(), |at| format!(" ({at})"))
-                ),
-                "Hold it only inside `prevent_fork`, or stop its thread in `before_fork`".into(),
+                format!("`{name}`{} is held at the fork by a thread that no fork inherits", origin("found")),
+                "Hold it only inside the app's no-fork guard, or stop its thread in `before_fork`".into(),
             ),
             _ => return,
         };

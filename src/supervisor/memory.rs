@@ -26,11 +26,12 @@ pub struct Gauge {
     last: Instant,
     requests_since: u64,
     room: Option<u64>,
+    pub streaming: Vec<ChildId>,
 }
 
 impl Gauge {
     pub fn new(now: Instant) -> Self {
-        Self { asked: 0, answered: 0, last: now, requests_since: 0, room: None }
+        Self { asked: 0, answered: 0, last: now, requests_since: 0, room: None, streaming: Vec::new() }
     }
 
     /// Returns whether that brings the next survey nearer.
@@ -144,7 +145,7 @@ impl Supervisor {
 
     pub(super) fn on_surveyed(&mut self, survey: Survey) {
         self.gauge.answered = self.gauge.answered.max(survey.number.unwrap_or(0));
-        self.gauge.room = survey.room;
+        (self.gauge.room, self.gauge.streaming) = (survey.room, survey.streaming);
         for (id, sample) in survey.samples {
             let Some(child) = self.children.get_mut(&id) else { continue };
             match sample {

@@ -71,6 +71,8 @@ pub struct Survey {
     pub samples: Vec<(ChildId, Sample)>,
     /// Bytes left under the cgroup's memory limit, if there is one.
     pub room: Option<u64>,
+    /// Workers in the middle of a streamed response, which may last for hours.
+    pub streaming: Vec<ChildId>,
 }
 
 /// What the kernel shows of a worker that is about to fork.

@@ -212,3 +212,6 @@ impl Supervisor {
         !matches!(self.phase, Phase::Starting | Phase::Running)
     }
 }
+
+#[cfg(test)]
+mod simulation;

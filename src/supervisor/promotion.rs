@@ -15,8 +15,8 @@ use crate::config::After;
 use crate::log;
 use crate::protocol::{Fault, Order, Report, Role};
 
-/// How long a pool's only worker is kept from requests, waiting for its threads or the app's guard.
-const LONE_PATIENCE: Duration = Duration::from_secs(1);
+/// How long to wait for a candidate that is its pool's only worker, or is streaming and may never finish.
+const SHORT_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 enum Step {
@@ -51,7 +51,7 @@ impl Supervisor {
         let mut candidates: Vec<_> = (self.current_workers(pool))
             .filter(|worker| worker.reason.is_none() && (worker.unforkable.is_none() || self.audit))
             .collect();
-        candidates.sort_by_key(|worker| (worker.failed_promotions, Reverse(worker.requests)));
+        candidates.sort_by_key(|worker| (self.gauge.streaming.contains(&worker.id), worker.failed_promotions, Reverse(worker.requests)));
         candidates
     }
 
@@ -131,7 +131,7 @@ impl Supervisor {
             }
             _ if !self.reached(promotion.deadline) => {}
             (Step::Pausing, Some(worker)) => {
-                self.end_promotion(index, &format!("{worker} did not finish its requests in time"), true);
+                self.end_promotion(index, &format!("{worker} did not finish its requests and streams in time"), true);
             }
             (Step::Preparing, Some(worker)) => {
                 let why = format!("{worker} did not get through `before_fork` within timeouts.spawn");
@@ -145,8 +145,10 @@ impl Supervisor {
     }
 
     fn patience(&self, pool: usize) -> Duration {
-        let spawn = self.pools[pool].settings().timeouts.spawn;
-        if self.pools[pool].slots.len() > 1 { spawn } else { spawn.min(LONE_PATIENCE) }
+        let pool = &self.pools[pool];
+let held = pool.promotion.as_ref().and_then(|promotion| promotion.held);
+let short = pool.slots.len() == 1 || held.is_some_and(|worker| self.gauge.streaming.contains(&worker));
+if short { pool.settings().timeouts.spawn.min(SHORT_PATIENCE) } else { pool.settings().timeouts.spawn }
     }
 
     fn enter(&mut self, pool: usize, step: Step) {

@@ -165,21 +165,34 @@ impl Supervisor {
             }
             Stage::Replacing if mold_lost => self.undo(index, "the new mold was lost"),
             Stage::Measuring(survey) if self.is_surveyed(survey) => self.on_rolled(index),
-            Stage::Probation { since } => {
-                let pool = &self.pools[index];
-                // One release is undone in all pools or in none.
-                let others_roll =
-                    cause == Cause::Reload && (0..self.pools.len()).any(|other| self.is_rolling(other));
-                let served = pool.roll.as_ref().is_some_and(|roll| roll.probation.is_served());
-                let over = served
-                    || self.reached(since + pool.settings().refork.probation)
-                    || self.is_promotion_due(index);
-                if mold_lost || over && !others_roll {
-                    self.end_roll(index, &Ok(String::new()));
+            Stage::Probation { .. } => {
+                // A release is kept in all pools or in none, so they leave probation together.
+                let pools =
+                    if cause == Cause::Reload { self.reloading_pools().collect() } else { vec![index] };
+                if pools.iter().all(|&pool| self.is_through_probation(pool)) {
+                    pools.into_iter().for_each(|pool| drop(self.end_roll(pool, &Ok(String::new()))));
                 }
             }
             _ => {}
         }
+    }
+
+    pub(super) fn reloading_pools(&self) -> impl Iterator<Item = usize> {
+        let reloads =
+            |pool: &usize| self.pools[*pool].roll.as_ref().is_some_and(|roll| roll.cause == Cause::Reload);
+        (0..self.pools.len()).filter(reloads)
+    }
+
+    fn is_through_probation(&self, index: usize) -> bool {
+        let pool = &self.pools[index];
+        let Some(Roll { stage: Stage::Probation { since }, probation, .. }) = &pool.roll else {
+            return false;
+        };
+        pool.template.mold.is_none()
+            || !probation.is_on_trial()
+                && (probation.is_served()
+                    || self.reached(*since + pool.settings().refork.probation)
+                    || self.is_promotion_due(index))
     }
 
     fn is_replaced(&self, pool: usize) -> bool {
@@ -265,9 +278,8 @@ impl Supervisor {
         self.apply_release(index);
         if roll.cause == Cause::Reload {
             self.end_reload(Err(format!("the new release was undone, and the old one keeps serving: {why}")));
-            let reloading =
-                |pool: &super::Pool| pool.roll.as_ref().is_some_and(|roll| roll.cause == Cause::Reload);
-            if let Some(other) = self.pools.iter().position(reloading) {
+            let other = self.reloading_pools().next();
+            if let Some(other) = other {
                 self.undo(other, why);
             }
         }

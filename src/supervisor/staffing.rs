@@ -65,7 +65,8 @@ impl Supervisor {
             if worker.is_active() {
                 slot.active = Some(worker.id);
             }
-            slot.starting |= worker.is_starting();
+            // One that has failed keeps its place until it has gone, which is when the back-off begins.
+            slot.starting |= !worker.was_ready;
             slot.leaving |= worker.is_leaving() && !worker.only_holds_streams();
         }
         slots

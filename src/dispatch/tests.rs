@@ -1,0 +1,260 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::*;
+
+const SINGLE: Model = Model { capacity: 1, event_loop: false, collects: false };
+const SHORT: Cost = Cost { cpu: Duration::from_micros(20), wall: Duration::from_micros(20) };
+const HEAVY: Cost = Cost { cpu: Duration::from_millis(40), wall: Duration::from_millis(40) };
+
+fn rules(paths: &[&str]) -> Rules {
+    Rules {
+        paths: paths.iter().map(|&path| path.into()).collect(),
+        queue_length: 50,
+        queue_age: Some(Duration::from_secs(30)),
+        request_timeout: Some(Duration::from_secs(20)),
+        stream_idle: Some(Duration::from_secs(3600)),
+        blocked_after: Duration::from_millis(200),
+        window: 1000,
+        collects: true,
+    }
+}
+
+struct Bench {
+    dispatcher: Dispatcher,
+    now: Instant,
+    last: RequestId,
+}
+
+impl Bench {
+    /// Workers 1 to `count`, of which the last was used last.
+    fn new(count: u32, model: Model) -> Self {
+        let now = Instant::now();
+        let mut dispatcher = Dispatcher::new(vec![rules(&[])], 1, now);
+        for worker in (1..=count).map(ChildId) {
+            dispatcher.add(worker, 0, model);
+            dispatcher.open(worker);
+        }
+        Self { dispatcher, now, last: 0 }
+    }
+
+    fn after(&mut self, millis: u64) -> Vec<Action> {
+        self.now += Duration::from_millis(millis);
+        self.dispatcher.advance(self.now);
+        std::iter::from_fn(|| self.dispatcher.next_action()).collect()
+    }
+
+    /// Returns the worker that the request was sent to.
+    fn submit(&mut self) -> Option<u32> {
+        self.last += 1;
+        self.dispatcher.submit(0, self.last, self.now);
+        self.after(0)
+            .iter()
+            .find_map(|action| if let Action::Send { worker, .. } = action { Some(worker.0) } else { None })
+    }
+
+    fn done(&mut self, worker: u32, request: RequestId, cost: Cost) -> Vec<Action> {
+        self.dispatcher.done(ChildId(worker), request, cost, self.now);
+        self.after(0)
+    }
+
+    fn progress(&mut self, request: RequestId, progress: Progress) {
+        self.dispatcher.progress(ChildId(1), request, progress, self.now);
+    }
+
+    fn times_out_after(&mut self, seconds: u64) -> bool {
+        self.after(seconds * 1000).iter().any(|action| matches!(action, Action::TimedOut { .. }))
+    }
+}
+
+#[test]
+fn the_worker_used_last_gets_the_next_request() {
+    let mut bench = Bench::new(3, SINGLE);
+    assert_eq!([bench.submit(), bench.submit()], [Some(3), Some(2)]);
+    bench.done(3, 1, HEAVY);
+    bench.done(2, 2, HEAVY);
+    assert_eq!(
+        [bench.submit(), bench.submit(), bench.submit(), bench.submit()],
+        [Some(2), Some(3), Some(1), None]
+    );
+}
+
+#[test]
+fn threads_share_a_worker_only_when_no_other_is_idle() {
+    let mut bench = Bench::new(2, Model { capacity: 2, ..SINGLE });
+    assert_eq!([(); 5].map(|()| bench.submit()), [Some(2), Some(1), Some(2), Some(1), None]);
+}
+
+#[test]
+fn paths_go_to_the_longest_prefix_that_ends_at_a_segment() {
+    let dispatcher = Dispatcher::new(
+        vec![rules(&[]), rules(&["/api"]), rules(&["/api/slow", "/cable"])],
+        1,
+        Instant::now(),
+    );
+    let pools = ["/", "/api", "/api/x", "/apiary", "/api/slow/1", "/api/slower", "/cable"]
+        .map(|path| dispatcher.route(path.as_bytes()));
+    assert_eq!(pools, [0, 1, 1, 0, 2, 1, 2]);
+}
+
+#[test]
+fn a_full_queue_refuses_the_newest_and_an_old_one_the_oldest() {
+    let mut bench = Bench::new(0, SINGLE);
+    (1..=51).for_each(|request| {
+        bench.dispatcher.submit(0, request, bench.now + Duration::from_secs(request.into()))
+    });
+    assert_eq!(bench.after(0), [Action::Reject(51, Rejection::QueueFull)]);
+    assert_eq!(bench.after(31_000), [Action::Reject(1, Rejection::QueueTooOld)]);
+    bench.dispatcher.abandon(0, None, 7, bench.now);
+    assert_eq!(bench.after(0), [Action::Reject(7, Rejection::ClientGone)]);
+}
+
+#[test]
+fn short_requests_are_sent_ahead_and_recalled_when_they_would_wait() {
+    let mut bench = Bench::new(2, SINGLE);
+    bench.submit();
+    bench.done(2, 1, SHORT);
+    assert_eq!([bench.submit(), bench.submit(), bench.submit()], [Some(2), Some(1), Some(2)]);
+    assert_eq!(bench.done(1, 3, SHORT), [Action::Recall(ChildId(2))]);
+    bench.dispatcher.recalled(ChildId(2), &[4], bench.now);
+    assert!(matches!(bench.after(0)[..], [Action::Send { worker: ChildId(1), request: 4, .. }]));
+    assert_eq!(bench.submit(), Some(1));
+    assert_eq!(bench.after(5), [Action::Recall(ChildId(1))]);
+}
+
+#[test]
+fn an_extension_moves_one_deadline() {
+    let mut bench = Bench::new(1, SINGLE);
+    bench.submit();
+    bench.progress(1, Progress::Extended(Duration::from_secs(10)));
+    assert!(!bench.times_out_after(29) && bench.times_out_after(1));
+    assert_eq!(bench.submit(), None, "a stuck worker gets nothing more");
+}
+
+#[test]
+fn an_idle_stream_times_out_only_once_its_client_has_gone() {
+    let mut bench = Bench::new(1, SINGLE);
+    bench.submit();
+    bench.progress(1, Progress::Began { sized: false });
+    assert!(!bench.times_out_after(600));
+    bench.progress(1, Progress::Abandoned);
+    assert!(!bench.times_out_after(19) && bench.times_out_after(1));
+}
+
+#[test]
+fn waiting_for_a_slow_client_is_not_the_apps_time() {
+    let mut bench = Bench::new(1, SINGLE);
+    bench.submit();
+    bench.progress(1, Progress::Began { sized: true });
+    bench.progress(1, Progress::Wrote(1000));
+    assert!(!bench.times_out_after(600));
+    bench.progress(1, Progress::Drained(500));
+    assert!(!bench.times_out_after(19) && bench.times_out_after(1));
+}
+
+#[test]
+fn a_blocked_event_loop_gets_no_requests_until_it_answers() {
+    let mut bench = Bench::new(1, Model { capacity: 100, event_loop: true, ..SINGLE });
+    bench.submit();
+    assert_eq!(bench.after(50), [Action::Ping(ChildId(1))]);
+    assert_eq!(bench.after(200), [Action::Blocked(ChildId(1)), Action::Recall(ChildId(1))]);
+    assert_eq!(bench.submit(), None);
+    bench.dispatcher.pong(ChildId(1), bench.now);
+    assert!(matches!(bench.after(0)[..], [Action::Send { request: 2, .. }]));
+}
+
+#[test]
+fn garbage_is_collected_after_heavy_requests_and_never_by_every_worker_at_once() {
+    let mut bench = Bench::new(2, Model { collects: true, ..SINGLE });
+    bench.submit();
+    assert_eq!(bench.done(2, 1, SHORT), []);
+
+    let mut bench = Bench::new(2, Model { collects: true, ..SINGLE });
+    bench.submit();
+    assert_eq!(bench.done(2, 1, HEAVY), [Action::Collect(ChildId(2))]);
+    assert_eq!(bench.submit(), Some(1));
+    assert_eq!(bench.done(1, 2, HEAVY), []);
+}
+
+#[test]
+fn waiting_beyond_that_of_lone_requests_is_lock_wait() {
+    let mut usage = Usage::default();
+    let cost = |wall| Cost { cpu: Duration::from_millis(50), wall: Duration::from_millis(wall) };
+    for _ in 0..10 {
+        usage.record(cost(100), true, false);
+        usage.record(cost(300), false, false);
+    }
+    assert_eq!(
+        [usage.wait_share(), usage.io_share(), usage.lock_wait_share()],
+        [Some(0.75), Some(0.25), Some(0.5)]
+    );
+}
+
+/// Workers read, finish, die and are closed at random, racing with recalls.
+#[test]
+fn every_request_ends_once_and_none_runs_twice() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let model = Model { capacity: [1, 3][random.usize(..2)], ..SINGLE };
+        let mut bench = Bench::new(3, model);
+        // What each worker has not yet read, and what it is running.
+        let mut workers: BTreeMap<_, (VecDeque<RequestId>, Vec<RequestId>)> =
+            (1..=3).map(|id| (ChildId(id), Default::default())).collect();
+        let (mut ran, mut ended) = (BTreeSet::new(), BTreeSet::new());
+        for step in 4..2000 {
+            let (calm, now) = (step > 1000, bench.now);
+            let id = random.choice(workers.keys().copied().collect::<Vec<_>>()).unwrap();
+            let (unread, running) = workers.get_mut(&id).unwrap();
+            match random.u8(if calm { 6..18 } else { 0..20 }) {
+                0..6 => {
+                    bench.last += 1;
+                    bench.dispatcher.submit(0, bench.last, now);
+                }
+                6..12 if running.len() < model.capacity => {
+                    running.extend(
+                        unread.pop_front().inspect(|&request| assert!(ran.insert(request), "it ran twice")),
+                    );
+                }
+                6..18 => {
+                    bench.dispatcher.open(id);
+                    if let Some(request) = running.pop() {
+                        bench.dispatcher.done(id, request, SHORT, now);
+                        assert!(ended.insert(request));
+                    }
+                }
+                18 => bench.dispatcher.close(id),
+                _ => {
+                    bench.dispatcher.recalled(id, unread.make_contiguous(), now);
+                    bench.dispatcher.remove(id);
+                    workers.remove(&id);
+                    workers.insert(ChildId(step), Default::default());
+                    bench.dispatcher.add(ChildId(step), 0, model);
+                }
+            }
+            let mut actions = bench.after(random.u64(..2));
+            while !actions.is_empty() {
+                for action in actions {
+                    match action {
+                        Action::Send { worker, request, .. } => {
+                            workers.get_mut(&worker).unwrap().0.push_back(request)
+                        }
+                        Action::Recall(worker) => {
+                            let unread: Vec<_> = workers.get_mut(&worker).unwrap().0.drain(..).collect();
+                            bench.dispatcher.recalled(worker, &unread, bench.now);
+                        }
+                        Action::Reject(request, why) => {
+                            assert_eq!(
+                                why == Rejection::WorkerDied,
+                                ran.contains(&request),
+                                "only a running request is lost"
+                            );
+                            assert!(ended.insert(request));
+                        }
+                        _ => {}
+                    }
+                }
+                actions = bench.after(0);
+            }
+        }
+        assert_eq!(ended.len(), bench.last as usize, "seed {seed}: a request went unanswered");
+    }
+}

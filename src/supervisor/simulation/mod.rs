@@ -1,0 +1,256 @@
+//! Runs the supervisor against simulated processes, from fixed seeds, and checks its invariants at
+//! every step.
+
+mod invariants;
+mod world;
+
+use std::time::Duration;
+
+use self::world::{Habits, MIB, World};
+use super::{Command, Event, Exit, Release};
+use crate::config::{After, Config, Pool, Surge};
+use crate::protocol::{Report, Role};
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn config(workers: usize, after: After) -> Config {
+    let mut config = Config { workers, ..Config::default() };
+    config.refork.after = after;
+    config.timeouts.boot = seconds(20);
+    config.timeouts.stream_drain = seconds(30);
+    config
+}
+
+fn every(requests: u64) -> After {
+    After::Fixed { thresholds: vec![requests], repeat: true }
+}
+
+fn started(seed: u64, config: Config, habits: Habits) -> World {
+    let mut world = World::new(seed, config, habits);
+    world.traffic = false;
+    world.run_for(seconds(10));
+    world.assert_at_rest();
+    world.traffic = true;
+    world
+}
+
+fn calm_down(world: &mut World) {
+    world.traffic = false;
+    world.run_for(seconds(900));
+    world.assert_at_rest();
+}
+
+fn generation(world: &World) -> u32 {
+    world.supervisor.pools[0].template.generation
+}
+
+fn random_config(random: &mut fastrand::Rng) -> Config {
+    let after = [After::Off, After::Auto, every(5), every(30)][random.usize(..4)].clone();
+    let mut config = config(random.usize(1..6), after);
+    config.refork.max_surge = [Surge::Workers(0), Surge::Workers(2), Surge::Percent(10)][random.usize(..3)];
+    config.limits.worker_requests = random.bool().then_some(40);
+    if random.bool() {
+        let main = config.pools().remove(0);
+        let refork = crate::config::Refork {
+            after: [After::Off, every(10)][random.usize(..2)].clone(),
+            ..main.refork.clone()
+        };
+        config.other_pools.push(Pool { name: "other".into(), workers: 2, refork, ..main });
+    }
+    config
+}
+
+/// One thing that an operator, the kernel or the app does unasked.
+fn strike(world: &mut World, config: &Config) {
+    let known = world.processes.iter().filter(|(_, process)| process.known).map(|(&id, _)| id);
+    let Some(victim) = world.random.choice(known.collect::<Vec<_>>()) else { return };
+    let process = world.processes.get_mut(&victim).unwrap();
+    match world.random.u8(..12) {
+        0 => world.die(victim, Exit::Signal(libc::SIGKILL)),
+        1 => world.die(victim, Exit::Code(1)),
+        2 => {
+            process.halted = true;
+            world.tell(Event::Halted(victim, true));
+        }
+        3 => world.tell(Event::Report(victim, Report::Leave)),
+        4 => world.tell(Event::Misspoke(victim)),
+        5 if process.open => process.tunnels += 1,
+        6 => _ = world.command(Command::Promote { pool: None }),
+        7 => _ = world.command(Command::Reload(Release::new(world.answers.len() + 1, config.clone()))),
+        8 => {
+            let workers = world.random.usize(1..6);
+            world.command(Command::Scale { pool: None, workers });
+        }
+        9 => {
+            let now = world.random.bool();
+            world.command(Command::Kill { worker: format!("pid:{}", victim.0 + 1000), now });
+        }
+        10 => world.habits.requests_fail_from = world.random.bool().then(|| generation(world) + 1),
+        _ => world.habits.boots_fail = world.random.u8(..4) == 0,
+    }
+}
+
+fn stormy(seed: u64) -> World {
+    let config = random_config(&mut fastrand::Rng::with_seed(seed));
+    let mut world = started(seed, config.clone(), Habits::default());
+    world.habits.mishaps = 0.03;
+    for _ in 0..60 {
+        strike(&mut world, &config);
+        let pause = Duration::from_millis(world.random.u64(..1500));
+        world.run_for(pause);
+        assert_eq!(world.finished, None, "seed {seed}: the server exited");
+    }
+    world
+}
+
+/// `REFORK_SEEDS` runs more of them.
+fn for_seeds(usual: u64, test: impl Fn(u64)) {
+    let count =
+        std::env::var("REFORK_SEEDS").map_or(usual, |count| count.parse().expect("a number of seeds"));
+    for seed in 0..count {
+        println!("seed {seed}");
+        test(seed);
+    }
+}
+
+#[test]
+fn it_returns_to_full_strength_after_any_storm() {
+    for_seeds(100, |seed| {
+        let mut world = stormy(seed);
+        world.habits = Habits::default();
+        // One that hangs with no signal is found out by its next request, which is the dispatcher's part.
+        let hung = world.processes.iter().filter(|(_, process)| process.halted).map(|(&id, _)| id);
+        for id in hung.collect::<Vec<_>>() {
+            world.tell(Event::Halted(id, true));
+        }
+        calm_down(&mut world);
+    });
+}
+
+#[test]
+fn a_stop_in_any_storm_leaves_nothing_behind() {
+    for_seeds(100, |seed| {
+        let mut world = stormy(seed);
+        world.command(Command::Stop { now: seed % 4 == 0 });
+        world.command(Command::Stop { now: false });
+        world.run_for(seconds(60));
+        assert_eq!(world.finished, Some(Ok(())));
+        assert!(world.processes.is_empty() && world.answers.values().all(Option::is_some));
+    });
+}
+
+#[test]
+fn capacity_never_dips_through_rolls_reloads_and_limits() {
+    for_seeds(20, |seed| {
+        let mut config = config(1 + seed as usize % 5, every(10));
+        config.limits.worker_age = Some(seconds(7));
+        let mut world = World::new(seed, config.clone(), Habits::default());
+        world.run_for(seconds(5));
+        world.expects_full_strength = true;
+        world.run_for(seconds(40));
+        assert!(generation(&world) >= 5);
+        let reload = world.command(Command::Reload(Release::new(1, config)));
+        world.run_for(seconds(20));
+        assert!(matches!(world.answers[&reload], Some(Ok(_))));
+        assert_eq!(world.supervisor.release(), 1);
+    });
+}
+
+#[test]
+fn a_schedule_ends_at_stop_and_off_never_begins() {
+    for (after, generations) in
+        [(After::Fixed { thresholds: vec![5, 20], repeat: false }, 2), (After::Off, 0)]
+    {
+        let mut world = started(1, config(3, after), Habits::default());
+        world.run_for(seconds(120));
+        calm_down(&mut world);
+        assert_eq!(generation(&world), generations);
+    }
+}
+
+#[test]
+fn with_reforking_off_a_lost_mold_costs_no_worker() {
+    let mut world = started(1, config(3, After::Off), Habits::default());
+    let workers = |world: &World| world.supervisor.workers(0).map(|worker| worker.id).collect::<Vec<_>>();
+    let before = workers(&world);
+    world.die(world.supervisor.pools[0].template.mold.unwrap(), Exit::Signal(libc::SIGKILL));
+    calm_down(&mut world);
+    assert_eq!(workers(&world), before);
+}
+
+#[test]
+fn a_generation_whose_workers_cannot_start_is_undone_and_retried_ever_later() {
+    let mut world =
+        started(1, config(3, every(5)), Habits { workers_fail_from: Some(1), ..Habits::default() });
+    world.expects_full_strength = true;
+    world.run_for(seconds(600));
+    let reforks = &world.supervisor.history.entries;
+    assert!((5..=12).contains(&reforks.len()), "{} tries", reforks.len());
+    assert!(reforks.iter().all(|refork| refork.outcome == "undone" && refork.detail.contains("boom")));
+}
+
+#[test]
+fn a_generation_that_alone_fails_requests_is_undone_but_an_outage_undoes_nothing() {
+    for_seeds(20, |seed| {
+        for (failing_from, outcome) in [(1, "undone"), (0, "done")] {
+            let habits = Habits { requests_fail_from: Some(failing_from), ..Habits::default() };
+            let mut world = started(seed, config(1 + seed as usize % 4, After::Off), habits);
+            world.command(Command::Promote { pool: None });
+            world.run_for(seconds(20));
+            calm_down(&mut world);
+            assert_eq!(world.supervisor.history.entries[0].outcome, outcome);
+            assert_eq!(generation(&world), u32::from(outcome == "done"));
+        }
+    });
+}
+
+#[test]
+fn a_leak_stays_bounded_under_any_schedule() {
+    for after in [After::Auto, every(20), every(5000)] {
+        let mut world = started(1, config(2, after), Habits { leak: 2 * MIB, ..Habits::default() });
+        world.expects_full_strength = true;
+        for _ in 0..300 {
+            world.run_for(seconds(1));
+            for process in world.processes.values() {
+                assert!(process.resident <= if process.role == Role::Mold { 640 } else { 1200 } * MIB);
+            }
+        }
+    }
+}
+
+#[test]
+fn auto_cannot_thrash() {
+    let mut world = started(1, config(2, After::Auto), Habits::default());
+    world.run_for(seconds(600));
+    let times: Vec<_> = world.supervisor.history.entries.iter().map(|refork| refork.at_seconds).collect();
+    let gaps: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    assert!(gaps.len() >= 2 && gaps.iter().all(|&gap| gap >= 10.0), "{gaps:?}");
+    assert!(gaps.last() > gaps.first(), "reforks that win nothing come ever more seldom: {gaps:?}");
+}
+
+#[test]
+fn a_server_whose_app_or_workers_cannot_start_says_why_and_exits() {
+    for habits in [
+        Habits { boots_fail: true, ..Habits::default() },
+        Habits { workers_fail_from: Some(0), ..Habits::default() },
+    ] {
+        let mut world = World::new(1, config(4, After::Auto), habits);
+        world.run_for(seconds(30));
+        assert!(world.finished.unwrap().unwrap_err().contains("boom"));
+        assert!(world.processes.is_empty());
+    }
+}
+
+#[test]
+fn failing_starts_back_off_and_keep_the_live_workers() {
+    let mut world = started(1, config(2, After::Off), Habits::default());
+    world.habits.workers_fail_from = Some(0);
+    let scale = world.command(Command::Scale { pool: None, workers: 3 });
+    let before = world.forks;
+    world.run_for(seconds(100));
+    assert!(matches!(world.answers[&scale], Some(Err(_))));
+    assert!(world.forks - before < 20, "{} forks", world.forks - before);
+    assert_eq!(world.supervisor.workers(0).filter(|worker| worker.is_active()).count(), 2);
+}
