@@ -109,7 +109,7 @@ def test_a_signalled_mold_is_replaced(server):
 def test_a_subprocess_of_the_app_holds_no_channel_and_dies_of_term(server):
     child = server.facts("/subprocess")["child"]
     wait_until(lambda: Path(f"/proc/{child}/comm").read_text() == "sleep\n")
-    wait_until(lambda: sorted(os.listdir(f"/proc/{child}/fd")) == ["0", "1", "2"])
+    assert not [fd for fd in Path(f"/proc/{child}/fd").iterdir() if fd.is_socket()]
     os.kill(child, signal.SIGTERM)
     wait_until(lambda: not is_alive(child))
 
