@@ -111,7 +111,7 @@ class Handler:
         cpu = (self._cpu_clock - before) // 1000
         if wall > MAX_NUMBER:
             wall = MAX_NUMBER
-        response.end(DONE, cpu if cpu < wall else wall, wall)
+        response.end(DONE, cpu if 0 <= cpu < wall else wall, wall)
 
     def _set_path(self, environ: Environ, raw: str) -> None:
         # PEP 3333 has no place for the asterisk of `OPTIONS *`. REQUEST_URI keeps it.
