@@ -176,10 +176,9 @@ impl Monitor {
             Action::Cut(worker) => self.cut(worker),
             Action::Witness { pool, worker } => self.dispatcher.set_witness(pool, worker),
             Action::Configure { pool, release } => self.configure(pool, &release),
-            Action::Survey { number, children, full_above } => self.helper.run(
-                move || crate::inspect::survey(Some(number), &children, full_above),
-                Self::on_surveyed,
-            ),
+            Action::Survey { number, children, full_above } => self
+                .helper
+                .run(move || crate::inspect::survey(Some(number), &children, full_above), Self::on_surveyed),
             Action::Audit { worker, pid } => self.helper.run(
                 move || crate::inspect::audit(pid),
                 move |monitor, audit| monitor.tell(Event::Audited(worker, audit)),

@@ -51,7 +51,9 @@ impl Supervisor {
         let mut candidates: Vec<_> = (self.current_workers(pool))
             .filter(|worker| worker.reason.is_none() && (worker.unforkable.is_none() || self.audit))
             .collect();
-        candidates.sort_by_key(|worker| (self.gauge.streaming.contains(&worker.id), worker.failed_promotions, Reverse(worker.requests)));
+        candidates.sort_by_key(|worker| {
+            (self.gauge.streaming.contains(&worker.id), worker.failed_promotions, Reverse(worker.requests))
+        });
         candidates
     }
 
@@ -131,7 +133,11 @@ impl Supervisor {
             }
             _ if !self.reached(promotion.deadline) => {}
             (Step::Pausing, Some(worker)) => {
-                self.end_promotion(index, &format!("{worker} did not finish its requests and streams in time"), true);
+                self.end_promotion(
+                    index,
+                    &format!("{worker} did not finish its requests and streams in time"),
+                    true,
+                );
             }
             (Step::Preparing, Some(worker)) => {
                 let why = format!("{worker} did not get through `before_fork` within timeouts.spawn");
@@ -146,9 +152,14 @@ impl Supervisor {
 
     fn patience(&self, pool: usize) -> Duration {
         let pool = &self.pools[pool];
-let held = pool.promotion.as_ref().and_then(|promotion| promotion.held);
-let short = pool.slots.len() == 1 || held.is_some_and(|worker| self.gauge.streaming.contains(&worker));
-if short { pool.settings().timeouts.spawn.min(SHORT_PATIENCE) } else { pool.settings().timeouts.spawn }
+        let held = pool.promotion.as_ref().and_then(|promotion| promotion.held);
+        let short =
+            pool.slots.len() == 1 || held.is_some_and(|worker| self.gauge.streaming.contains(&worker));
+        if short {
+            pool.settings().timeouts.spawn.min(SHORT_PATIENCE)
+        } else {
+            pool.settings().timeouts.spawn
+        }
     }
 
     fn enter(&mut self, pool: usize, step: Step) {

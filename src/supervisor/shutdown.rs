@@ -70,8 +70,9 @@ impl Supervisor {
                 let draining =
                     self.children.values().filter(|child| matches!(child.life, Life::Draining { .. }));
                 // Those that hold only hijacked connections are idle, and can still run their exit hooks.
-                let idle =
-                    draining.filter(|child| child.load.is_some_and(|load| load.requests + load.streams + load.stuck == 0));
+                let idle = draining.filter(|child| {
+                    child.load.is_some_and(|load| load.requests + load.streams + load.stuck == 0)
+                });
                 for worker in idle.map(|child| child.id).collect::<Vec<_>>() {
                     self.cut_and_exit(worker);
                 }

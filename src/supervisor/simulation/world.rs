@@ -288,7 +288,7 @@ impl World {
                 let survey = Survey {
                     number: Some(number),
                     samples: children.iter().filter_map(sample).collect(),
-                    ..Survey::default(),
+                    ..Survey::default()
                 };
                 self.plan(MONITOR, 20, Step::Tell(Event::Surveyed(survey)));
             }
