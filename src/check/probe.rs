@@ -14,7 +14,7 @@ pub const REFORKS: usize = 2;
 /// Each hang takes a whole request timeout, so a pass ends after this many.
 const MOST_HANGS: usize = 3;
 /// The client has its answer a moment before the log has the cause.
-const TRACE_PATIENCE: Duration = Duration::from_millis(500);
+const TRACE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A request, and what it got before any refork.
 type Baseline<'a> = Vec<(&'a Request, Outcome)>;

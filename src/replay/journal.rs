@@ -64,7 +64,10 @@ impl Journal {
     }
 
     fn entries(&self, position: u64) -> Vec<Entry> {
-        let plain = |line: &str| Entry { message: line.into(), ..Entry::default() };
+        let plain = |line: &str| Entry {
+            message: line.strip_prefix("refork: ").unwrap_or(line).into(),
+            ..Entry::default()
+        };
         let bytes = self.read(position).unwrap_or_default();
         let text = String::from_utf8_lossy(&bytes);
         text.lines().map(|line| serde_json::from_str(line).unwrap_or_else(|_| plain(line))).collect()

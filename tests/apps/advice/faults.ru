@@ -1,0 +1,32 @@
+# frozen_string_literal: true
+
+# Each path plants one fault, lazily, as real apps do. Other paths are clean.
+
+require "socket"
+
+kept = {}
+
+holder = lambda do |mutex|
+  held = Queue.new
+  Thread.new { mutex.synchronize { held.push(true) && sleep } }
+  held.pop && mutex
+end
+
+echo = lambda do
+  jobs = Queue.new
+  Thread.new { loop { jobs.pop.close } }
+  jobs
+end
+
+run(lambda do |env|
+  case env["PATH_INFO"]
+  when "/connection" then kept[:connection] ||= TCPSocket.new("127.0.0.1", ENV.fetch("PEER_PORT"))
+  when "/thread" then kept[:thread] ||= Thread.new { sleep }.tap { |thread| thread.name = "flusher" }
+  when "/lock" then kept[:lock] ||= File.open("app.lock", "w").tap { |file| file.flock(File::LOCK_EX) }
+  when "/mutex" then kept[:mutex] ||= holder.call(Mutex.new)
+  when "/fails" then raise "made in another process" if (kept[:owner] ||= Process.pid) != Process.pid
+  when "/hangs" then IO.pipe { |answer, job| (kept[:jobs] ||= echo.call).push(job) && answer.read }
+  when "/wait" then sleep 0.05
+  end
+  [200, { "content-type" => "text/plain" }, ["ok"]]
+end)
