@@ -41,7 +41,7 @@ pub struct Line {
 pub struct Report {
     pub summary: Vec<Line>,
     pub pools: Vec<Line>,
-    /// Findings, then reforks from the newest on.
+    /// Reforks from the newest on, then findings.
     pub history: Vec<Line>,
 }
 
@@ -60,7 +60,7 @@ impl Report {
         Self {
             summary: summary(status, rate),
             pools: pools.chain(other_processes(status)).collect(),
-            history: findings(status).into_iter().chain(reforks(status)).collect(),
+            history: reforks(status).into_iter().chain(findings(status)).collect(),
         }
     }
 }
@@ -110,7 +110,7 @@ fn pool(status: &Status, pool: &Pool) -> Vec<Line> {
     lines.push(promotion(&pool.promotion));
     lines.extend(waiting(pool));
 
-    let mold = pool.mold.iter().map(|mold| process_row("mold", mold));
+    let mold = pool.mold.iter().map(mold_row);
     let rows: Vec<_> = mold.chain(workers.iter().copied().map(worker_row)).collect();
     let mut table = align(PROCESS_COLUMNS, &rows).into_iter();
     lines.extend(table.by_ref().take(rows.len() - workers.len() + 1).map(|text| line(Tone::Quiet, text)));
@@ -136,18 +136,23 @@ fn promotion(promotion: &Promotion) -> Line {
 
 fn waiting(pool: &Pool) -> Option<Line> {
     let mut text = format!("  requests wait for {} of their time", percent(pool.wait_share?));
-    if let Some((io, lock)) = pool.io_share.zip(pool.lock_wait_share).filter(|(_, lock)| *lock > 0.0) {
+    let is_shared = pool.threads > 1 || pool.fibers > 0;
+    if let Some((io, lock)) = pool.io_share.zip(pool.lock_wait_share).filter(|_| is_shared) {
         let rival = if pool.fibers > 0 { "the event loop" } else { "the interpreter's lock" };
         text += &format!(": {} on I/O, {} on {rival}", percent(io), percent(lock));
     }
     Some(line(Tone::Plain, text))
 }
 
-fn process_row(name: &str, process: &Process) -> [String; 10] {
+fn process_cells(process: &Process) -> [String; 5] {
     let used = process.memory;
     let [pss, private, shared] = [used.pss_bytes, used.private_bytes, used.shared_bytes].map(memory);
-    let (pid, generation, blank) = (process.pid.to_string(), process.generation.to_string(), String::new);
-    [name.to_owned(), pid, generation, blank(), blank(), pss, private, shared, blank(), blank()]
+    [process.pid.to_string(), process.generation.to_string(), pss, private, shared]
+}
+
+fn mold_row(mold: &Process) -> [String; 10] {
+    let ([pid, generation, pss, private, shared], blank) = (process_cells(mold), String::new);
+    ["mold".to_owned(), pid, generation, blank(), blank(), pss, private, shared, blank(), blank()]
 }
 
 fn worker_row(worker: &Worker) -> [String; 10] {
@@ -161,10 +166,9 @@ fn worker_row(worker: &Worker) -> [String; 10] {
     }
     activity.extend((worker.running > 1).then(|| format!("{} more", worker.running - 1)));
     activity.extend((worker.streams > 0).then(|| counted(worker.streams as u64, "stream")));
-    let [id, pid, generation, _, _, pss, private, shared, ..] =
-        process_row(&worker.id.to_string(), &worker.process);
+    let [pid, generation, pss, private, shared] = process_cells(&worker.process);
     let (state, requests, age) = (worker.state.clone(), number(worker.requests), time(worker.age_seconds));
-    [id, pid, generation, state, requests, pss, private, shared, age, activity.join(", ")]
+    [worker.id.to_string(), pid, generation, state, requests, pss, private, shared, age, activity.join(", ")]
 }
 
 /// The service worker, and molds that are on their way in or out.
@@ -172,9 +176,9 @@ fn other_processes(status: &Status) -> Vec<Line> {
     let is_current =
         |mold: &Process| status.pools.iter().flat_map(|pool| &pool.mold).any(|own| own.pid == mold.pid);
     let molds = status.molds.iter().filter(|mold| !is_current(mold)).map(|mold| ("mold", mold));
-    let row = |(role, process)| {
-        let [role, pid, generation, _, _, pss, private, shared, ..] = process_row(role, process);
-        [role, pid, generation, pss, private, shared]
+    let row = |(role, process): (&str, _)| {
+        let [pid, generation, pss, private, shared] = process_cells(process);
+        [role.to_owned(), pid, generation, pss, private, shared]
     };
     let rows: Vec<_> =
         molds.chain(status.service.iter().map(|service| ("service", service))).map(row).collect();
@@ -186,10 +190,9 @@ fn findings(status: &Status) -> Vec<Line> {
     let mut lines = Vec::new();
     for finding in &status.findings {
         let (tone, effect) =
-            if finding.blocks { (Tone::Warning, " (blocks reforks)") } else { (Tone::Plain, "") };
-        lines.push(line(tone, format!("  {} {}{effect}", finding.kind.replace('_', " "), finding.subject)));
-        let advice = finding.detail.lines().chain(finding.fix.lines());
-        lines.extend(advice.map(|text| line(Tone::Quiet, format!("    {text}"))));
+            if finding.blocks { (Tone::Warning, "blocks reforks: ") } else { (Tone::Plain, "") };
+        lines.push(line(tone, format!("  {effect}{}", finding.detail)));
+        lines.extend(finding.fix.lines().map(|text| line(Tone::Quiet, format!("    {text}"))));
     }
     if lines.is_empty() { lines } else { heading("Fork safety").into_iter().chain(lines).collect() }
 }

@@ -109,7 +109,7 @@ def test_a_server_started_inside_current_follows_it_to_the_next_release(project)
     project.directory = current = project.root / "current"
     current.symlink_to(releases[0])
     project.env["VIRTUAL_ENV"] = releases[0] / "env"
-    project.start(binary(), "serve", "--listen", "127.0.0.1:0")
+    project.start(binary(), "serve", "--listen", "127.0.0.1:0", "--set", "refork.probation=0s")
     assert project.get() == str(releases[0] / "env")
 
     current.unlink()

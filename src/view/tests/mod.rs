@@ -36,7 +36,7 @@ fn example() -> Status {
         "reforks": [{"pool": "main", "generation": 2, "detail": "worker 0 served 100 requests", "outcome": "done",
                      "at_seconds": 7200, "roll_seconds": 0.3, "pss_before_bytes": 260 * MIB,
                      "pss_after_bytes": 150 * MIB}],
-        "findings": [{"kind": "connection", "subject": "10.0.0.5:5432", "fix": "close it", "blocks": true}],
+        "findings": [{"kind": "connection", "detail": "10.0.0.5:5432 is open", "fix": "close it", "blocks": true}],
     });
     serde_json::from_value(status).unwrap()
 }
@@ -82,14 +82,14 @@ fn a_roll_moves_the_selection_to_the_replacement_but_not_a_pending_kill() {
 }
 
 #[test]
-fn top_scrolls_to_the_selection_and_keeps_the_summary_and_findings_in_view() {
+fn top_scrolls_to_the_selection_and_keeps_the_summary_and_reforks_in_view() {
     let mut status = example();
     let last = status.workers[2].clone();
     status.workers.extend((3..200).map(|id| Worker { id, requests: id.into(), ..last.clone() }));
     let mut screen = Screen::new(status);
     press(&mut screen, &[KeyCode::End]);
     let text = drawn(&mut screen, 80, 24);
-    for part in ["config.ru", "  199  ", "10.0.0.5:5432", "q quit"] {
+    for part in ["config.ru", "  199  ", "260 MiB", "q quit"] {
         assert!(text.contains(part), "no {part:?} in\n{text}");
     }
 }
