@@ -38,13 +38,15 @@ pub fn identify(name: &str, directory: &Path) -> Result<(Language, String), Erro
     };
     let is_python = module.ends_with(".py");
     if named_callable.is_none() && !is_python {
-        if name.ends_with(".ru") || name.ends_with(".rb") {
+        if name.ends_with(".ru") {
             return match path.is_file() {
                 true => Ok((Language::Ruby, name.to_owned())),
                 false => Err(Error::Missing("rackup file", path)),
             };
         } else if is_executable(&path) {
             return Ok((Language::Executable, name.to_owned()));
+        } else if name.ends_with(".rb") {
+            return not_an_app("a Ruby app needs a config.ru, which requires this file and calls `run`");
         } else if path.is_file() {
             return not_an_app("it is not a rackup file (.ru), a Python file (.py) or an executable");
         }

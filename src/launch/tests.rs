@@ -81,6 +81,7 @@ fn a_named_app_gets_its_language_from_its_name() {
         ("config.ru", "config.ru does not exist"),
         ("gone.py:app", "gone.py does not exist"),
         ("bin/gone", "bin/gone does not exist"),
+        ("app.rb", "needs a config.ru"),
         ("notes.txt", "it is not a rackup file"),
         ("web", "it is a directory"),
         ("web.b:", "the callable after the colon is missing"),

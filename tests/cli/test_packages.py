@@ -157,6 +157,12 @@ def test_the_tarball_serves_and_has_man_pages_and_completions(project, package):
     assert serve_two_generations(project, project.root / "bin/refork", "serve") == "rack"
 
 
+def test_the_build_refuses_other_systems_than_linux(project, build):
+    build("rustc", "--edition", "2024", ROOT / "build.rs", "-o", project.root / "build")
+    project.env["CARGO_CFG_TARGET_OS"] = "macos"
+    assert "cargo::error=refork runs only on Linux" in project.run(project.root / "build").stdout
+
+
 def test_the_crate_installs_and_serves(project, package, build, sources):
     # With new times, so that cargo sees the change from the last run.
     project.run("tar", "-xmf", package("*.crate"), "--strip-components=1", "-C", sources)
