@@ -200,3 +200,6 @@ impl Front {
         self.clients.act_on(exchange, &mut self.cx, add).unwrap_or(Ok(()))
     }
 }
+
+#[cfg(test)]
+mod tests;

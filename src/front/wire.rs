@@ -63,6 +63,11 @@ impl Wire {
         self.calls_left = CALLS_PER_TURN;
     }
 
+    /// Leaves what remains to the next turn.
+    pub fn give_up_turn(&mut self) {
+        self.calls_left = 0;
+    }
+
     /// Returns whether it needs another turn, for which no event will come.
     pub fn end_turn(&mut self, registry: &Registry) -> io::Result<bool> {
         // Most connections never fill their buffer, and are spared this call and those events.

@@ -107,7 +107,7 @@ impl Client {
         let _ = self.body(&[], true, cx);
     }
 
-    /// Returns whether the response is over and the connection has moved on.
+    /// Moves on once the response is over. Returns whether another step may get further.
     pub(super) fn conclude(&mut self, cx: &mut Context) -> Result<bool, Closed> {
         let Phase::Responding(reply) = &mut self.phase else {
             return Ok(false);
@@ -119,12 +119,17 @@ impl Client {
         if !self.output.is_empty() {
             return Ok(false);
         }
-        let nothing_follows = reply.exchange.is_some()
-            && !self.reader.terms().keep_alive
-            && self.unread.is_empty()
-            && !self.wire.may_have_input();
+        let more_input = !self.unread.is_empty() || self.wire.may_have_input();
+        let nothing_follows = reply.exchange.is_some() && !self.reader.terms().keep_alive && !more_input;
         match afterwards {
-            Afterwards::KeepAlive => self.leave_response(Phase::Receiving(None), cx),
+            Afterwards::KeepAlive => {
+                self.leave_response(Phase::Receiving(None), cx);
+                // Requests that the monitor answers at once would follow each other for ever.
+                if more_input {
+                    self.wire.give_up_turn();
+                }
+                return Ok(false);
+            }
             Afterwards::Close if nothing_follows => return Err(Closed),
             Afterwards::Close => self.leave_response(Phase::Closing, cx),
             Afterwards::Reset => {
