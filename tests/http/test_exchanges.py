@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from harness import RawConnection, free_port, runtimes
+from harness import APPS, RawConnection, free_port, runtimes
 
 from .support import MIB, blocks, request, start_stream
 
@@ -93,20 +93,31 @@ def test_the_date_is_the_present(shared):
     assert before <= date.timestamp() <= time.time()
 
 
-@pytest.mark.parametrize("runtime", [runtimes.RUBY, runtimes.RUBY_RACK3], ids=lambda r: r.name)
-def test_what_real_clients_send_passes_racks_validator(start, runtime):
-    server = start(runtime=runtime)
+@pytest.mark.parametrize(
+    ("app", "runtime"),
+    [
+        ("config.ru", runtimes.RUBY),
+        ("config.ru", runtimes.RUBY_RACK3),
+        ("describe:app", runtimes.PYTHON),
+    ],
+    ids=["rack2", "rack3", "wsgi"],
+)
+def test_what_real_clients_send_passes_the_validators(serve, app, runtime):
+    files = {path.name: path.read_text() for path in (APPS / "http").glob("*.*")}
+    server = serve(app, {"workers": 1}, runtime=runtime, files=files)
     cookie = "session=" + "c" * 60_000
     for sent, expected in [
         (request("/caf\xc3\xa9?q={a|\xe9}"), {"QUERY_STRING": "q={a|\xe9}"}),
-        (request("/a%00b#top"), {"PATH_INFO": "/a%00b"}),
+        (request("/a%00b#top"), {"REQUEST_URI": "/a%00b#top"}),
         (request("http://[::1]:81/a?b"), {"PATH_INFO": "/a", "SERVER_NAME": "[::1]"}),
         (request("/", f"Cookie: {cookie}", "Cookie: b=2"), {"HTTP_COOKIE": f"{cookie}; b=2"}),
         (request("/", "Content-Type: a/b", method="PURGE", body=b"x"), {"CONTENT_LENGTH": "1"}),
         (b"GET / HTTP/1.0\r\n\r\n", {"SERVER_PORT": server.address.split(":")[1]}),
         (b"GET / HTTP/1.1\r\nHost: my_upstream\r\n\r\n", {"SERVER_NAME": "my_upstream"}),
     ]:
-        response = server.exchange(sent)
+        with server.raw() as connection:
+            connection.send(sent)
+            response = connection.response()
         assert response.status == 200, sent[:80]
         assert expected.items() <= response.json().items()
 
