@@ -112,6 +112,7 @@ def test_what_real_clients_send_passes_the_validators(serve, app, runtime):
         (request("http://[::1]:81/a?b"), {"PATH_INFO": "/a", "SERVER_NAME": "[::1]"}),
         (request("/", f"Cookie: {cookie}", "Cookie: b=2"), {"HTTP_COOKIE": f"{cookie}; b=2"}),
         (request("/", "Content-Type: a/b", method="PURGE", body=b"x"), {"CONTENT_LENGTH": "1"}),
+        (request("*", method="OPTIONS"), {"REQUEST_URI": "*"}),
         (b"GET / HTTP/1.0\r\n\r\n", {"SERVER_PORT": server.address.split(":")[1]}),
         (b"GET / HTTP/1.1\r\nHost: my_upstream\r\n\r\n", {"SERVER_NAME": "my_upstream"}),
     ]:
@@ -120,11 +121,6 @@ def test_what_real_clients_send_passes_the_validators(serve, app, runtime):
             response = connection.response()
         assert response.status == 200, sent[:80]
         assert expected.items() <= response.json().items()
-
-
-def test_options_may_ask_about_the_whole_server(start):
-    server = start(runtime=runtimes.RUBY_RACK3)
-    assert server.exchange(request("*", method="OPTIONS")).json()["PATH_INFO"] == "*"
 
 
 def test_ipv4_ipv6_and_unix_listeners_each_give_a_usable_address(start):
