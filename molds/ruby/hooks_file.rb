@@ -29,7 +29,7 @@ module Refork
 
     Hooks::NAMES.each do |name|
       define_method(name) do |callable = nil, &block|
-        block ||= callable.method(:call).to_proc if callable.respond_to?(:call)
+        block ||= callable.to_proc if callable in Proc | Method
         refork_reject("#{name} needs a block") unless block
         @refork_hooks.add(name, block)
       end

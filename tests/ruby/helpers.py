@@ -32,8 +32,7 @@ def boot_failure(serve, app="config.ru", config=None, runtime=runtimes.RUBY, **o
     """All that a server which cannot boot has to say."""
     server = serve(app, config, runtime=runtime, wait=False, **options)
     assert server.wait_for_exit() != 0
-    (event,) = server.events("boot_failed")
-    return words(event)
+    return server.output()
 
 
 def words(event):

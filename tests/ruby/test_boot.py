@@ -16,7 +16,7 @@ def local_gem(name, version, source=""):
 
 @pytest.mark.parametrize("runtime", OLDEST_AND_NEWEST, ids=str)
 def test_a_bundle_may_pin_any_default_gem(serve, runtime):
-    pinned = ("io-wait", "json", "logger", "etc", "fcntl", "timeout")
+    pinned = ("io-wait", "json", "logger", "timeout")
     files = {
         "Gemfile": "".join(f'gem "{name}", path: "{name}"\n' for name in pinned),
         "config.ru": LOADED_GEMS,

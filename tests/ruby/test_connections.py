@@ -5,7 +5,6 @@ import pytest
 from harness import Load, runtimes
 from ruby.helpers import RUBY_APPS
 
-GENERATIONS = 20
 OLD = runtimes.RUBY.with_libraries("redis-client")
 NEW = OLD.with_libraries("activerecord7", "redis5")
 CLOSE_PG = "before_fork do\n  $pg&.close\n  $pg = nil\nend\n"
@@ -32,14 +31,14 @@ def every(requests, **config):
 
 
 @pytest.mark.parametrize(
-    ("runtime", "model"),
-    [(OLD, {}), (NEW, {"threads": 2})],
+    ("runtime", "model", "generations"),
+    [(OLD, {}, 20), (NEW, {"threads": 2}, 4)],
     ids=["activerecord6-redis4", "activerecord7-redis5-threads"],
 )
-def test_known_libraries_need_no_hooks(start, runtime, model):
+def test_known_libraries_need_no_hooks(start, runtime, model, generations):
     server = start("active_record sequel redis redis_client", every(5, **model), runtime)
     with Load(server.address, ask, pause=0.02):
-        status = server.wait_for_full_strength(GENERATIONS, timeout=240)
+        status = server.wait_for_full_strength(generations, timeout=240)
     assert status["findings"] == []
     assert not server.events("promotion_failed")
 

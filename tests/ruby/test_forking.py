@@ -59,9 +59,9 @@ def test_prevent_fork_holds_a_promotion_back_until_its_block_ends(serve):
 def test_a_marked_worker_says_where_it_was_marked(serve):
     server = start(serve)
     assert server.get("/mark").status == 200
-    (finding,) = server.wait_until(lambda status: status["findings"])
-    assert "process.ru:" in str(finding)
-    assert server.command("promote", check=False).returncode != 0
+    refusal = server.command("promote", check=False)
+    assert refusal.returncode != 0
+    assert "process.ru:" in refusal.stderr
 
 
 def test_buffered_output_is_written_once(serve):

@@ -3,10 +3,10 @@
 module Refork
   # Reports what a fork of this process would lose: other threads, and the locks that they hold.
   module Findings
-    # Where threads start that their library brings back after a fork.
-    SELF_RESTARTING = Regexp.union(
+    # Where threads start that their library brings back after a fork, or works without.
+    HARMLESS = Regexp.union(
       "/timeout.rb:", "/active_record/connection_adapters/",
-      "/concurrent/executor/ruby_thread_pool_executor.rb:"
+      "/concurrent/executor/ruby_thread_pool_executor.rb:", "/concurrent/atomic/ruby_thread_local_var.rb:"
     )
 
     class << self
@@ -23,9 +23,9 @@ module Refork
         return if thread.is_a?(Process::Waiter) || thread.thread_variable_get(:fork_safe) || !thread.alive?
 
         place = thread.to_s.sub("@#{thread.name}", "")[/\A\S+ (.+:\d+) /, 1]
-        return if SELF_RESTARTING.match?(place)
+        return if HARMLESS.match?(place)
 
-        name = thread.name || (place ? "thread at #{File.basename(place)}" : "unnamed thread")
+        name = thread.name || File.basename(place || "unnamed")
         Orders.report("finding", kind: "thread", name:, place:)
       end
 

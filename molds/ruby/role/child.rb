@@ -14,7 +14,9 @@ module Refork
       Connections.report if identity.mold?
       Orders.report("spawned", pid: Process.pid)
       Connections.sever(await_start.text("sever").to_s.split(",").map(&:to_i))
-      role.tap(&:start)
+      role = choose_role
+      role.start
+      role
     rescue Exception => e
       Failure.report("failed", e)
       exit!(1)
@@ -40,7 +42,7 @@ module Refork
       order
     end
 
-    def role
+    def choose_role
       return Mold.new(server, identity) if identity.mold?
       return Service.new(server, identity) if identity.service?
 

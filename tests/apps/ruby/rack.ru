@@ -18,6 +18,8 @@ end
 Streamed = Struct.new(:writer) do
   include Closing
 
+  undef each
+
   def call(stream) = writer.call(stream)
 end
 
