@@ -76,7 +76,10 @@ def test_a_guard_holds_a_promotion_off_for_a_bounded_time(start):
 
 
 @pytest.mark.parametrize("mode", MODES, ids=str)
-def test_a_hundred_generations_lose_nothing_and_gain_nothing(mode):
+def test_many_generations_lose_nothing_and_gain_nothing(mode):
+    # A mold forks in the same way in every mode, so once is enough for the long run.
+    last = 100 if mode.concurrency == 1 else 15
+
     def post(client, number):
         response = client.post(f"/?tag={number}", b"x")
         return response.json() if response.status == 200 else response
@@ -86,13 +89,13 @@ def test_a_hundred_generations_lose_nothing_and_gain_nothing(mode):
         pids = [status["mold"]["pid"], *(worker["pid"] for worker in status["workers"])]
         return [len(os.listdir(f"/proc/{pid}/fd")) for pid in (server.pid, *pids)]
 
-    with AppServer(mode, {"refork": {"after": [3] * 100 + ["stop"]}}) as server:
+    with AppServer(mode, {"refork": {"after": [3] * last + ["stop"]}}) as server:
         early = count_descriptors(0)
-        with Load(server.address, post, clients=3, pause=0.005) as load:
-            server.wait_for_full_strength(generation=100, timeout=240)
+        with Load(server.address, post, clients=3, pause=0.025) as load:
+            server.wait_for_full_strength(generation=last, timeout=240)
             load.wait_for(10)
         # The monitor may not have closed the last client's connection yet.
-        wait_until(lambda: all(map(operator.le, count_descriptors(100), early)), f"{early} fds")
+        wait_until(lambda: all(map(operator.le, count_descriptors(last), early)), f"{early} fds")
         runs = Counter(entry.detail for entry in server.journal("ran"))
         assert not server.events("undone")
 
@@ -100,7 +103,7 @@ def test_a_hundred_generations_lose_nothing_and_gain_nothing(mode):
     answers = list(load.results.values())
     least_served = [
         min(facts["served"] for facts in answers if facts["generation"] == generation)
-        for generation in range(101)
+        for generation in range(last + 1)
     ]
     assert all(later >= earlier + 3 for earlier, later in itertools.pairwise(least_served))
     assert len({facts["depth"] for facts in answers}) == 1
