@@ -12,7 +12,7 @@ module Refork
         ENDING.each { |name| trap(name) { received(name) } }
       end
 
-      # Keeps `leave` back in a new process until it is ready, and has a channel of its own to say it on.
+      # Keeps `leave` back across a fork, and in the child until it is ready on a channel of its own.
       def hold
         @pid = nil
         @leaving = false

@@ -22,7 +22,8 @@ SETUPS = {
 def shared(request):
     runtime, config = SETUPS[request.param]
     app, files = RUBY_APPS / "rack.ru", {"download": DOWNLOAD}
-    with Server(app, {"workers": 1, **config}, runtime=runtime, files=files) as server:
+    config = {"workers": 1, "http": {"early_hints": True}, **config}
+    with Server(app, config, runtime=runtime, files=files) as server:
         # Streaming bodies work under Rack 2 as well, but its Lint does not know them.
         server.streaming = "" if "rack3" in request.param else "/plain"
         yield server

@@ -27,6 +27,7 @@ module Refork
       def fork(server, order)
         parent = Process.pid
         Connections.remember_shared
+        Signals.hold
         @forking = Thread.current
         middle = Process.fork or return fork_again(server, order)
         await(middle)
@@ -35,6 +36,7 @@ module Refork
         Process.pid == parent ? refuse(order, e) : abandon(order, e)
       ensure
         @forking = nil
+        Signals.release if Process.pid == parent
       end
 
       def refuse(order, error)
@@ -46,7 +48,6 @@ module Refork
       def fork_again(server, order)
         middle = Process.pid
         exit!(0) if Process.fork
-        Signals.hold
         Guard.reset
         Child.new(server, order, middle)
       end

@@ -8,11 +8,19 @@ module Refork
       def call(headers) = response.early_hints(headers)
     end
 
+    # Every request sets these. Replacing a value costs much less than adding a key.
+    ALWAYS = %w[
+      REQUEST_METHOD REQUEST_URI PATH_INFO QUERY_STRING SERVER_PROTOCOL SERVER_NAME SERVER_PORT REMOTE_ADDR
+      REQUEST_SCHEME REFORK_QUEUE_TIME rack.url_scheme rack.input rack.hijack rack.early_hints
+      rack.response_finished rack.after_reply refork.timeout pitchfork.timeout
+    ].freeze
+
     def initialize(concurrent:)
       @template = {
         "SCRIPT_NAME" => "", "SERVER_SOFTWARE" => "refork", "rack.errors" => $stderr, "rack.hijack?" => true,
         "rack.multithread" => concurrent, "rack.multiprocess" => true, "rack.run_once" => false
       }
+      ALWAYS.each { |key| @template[key] = nil }
       release = ::Rack.release.split(".").map(&:to_i)
       @template["rack.version"] = ::Rack::VERSION if release.first < 3
       @asterisk_allowed = (release <=> [3, 1]) >= 0
@@ -20,7 +28,7 @@ module Refork
 
     # The message is [id, name, value, ..., body].
     def build(message, exchange, response)
-      env = @template.dup
+      env = @template.merge # a faster `dup`
       index = 1
       last = message.size - 1
       while index < last
