@@ -50,3 +50,7 @@ pub(crate) fn serve<A: App>(boot: impl FnOnce() -> Result<A>) -> ExitCode {
     }
     outcome.unwrap_or(ExitCode::FAILURE)
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust.md")]
+struct Manual;

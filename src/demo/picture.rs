@@ -60,7 +60,7 @@ fn chart(samples: &[Sample]) -> Vec<Line> {
     };
     let mut axis = vec![text(format!("{:>8} └", 0)).dim()];
     for span in columns.chunk_by(|left, right| left.generation == right.generation) {
-        let label = format!("─ generation {} ", span[0].generation);
+        let label = format!("─ gen {} ", span[0].generation);
         let label: String = label.chars().chain(std::iter::repeat('─')).take(span.len()).collect();
         axis.push(text(label).with(color(span[0].generation)));
     }

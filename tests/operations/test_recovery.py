@@ -102,7 +102,16 @@ def test_a_hook_that_always_fails_is_retried_with_back_off(server, hook):
     server.wait_for_rest()
 
 
-def test_a_mold_that_cannot_fork_is_retried_with_back_off(server):
+@pytest.mark.parametrize("subject", [RUST, RUBY, PYTHON], ids=str)
+def test_a_fork_that_fails_for_lack_of_memory_is_retried_with_back_off(start, subject):
+    # Each process may fork twice, which gives the mold its first two workers.
+    inject = ["-e", "trace=clone", "-e", "inject=clone:error=ENOMEM:when=3+"]
+    server = start({}, subject, prefix=["strace", "-Df", "--seccomp-bpf", "-o/dev/null", *inject])
+    assert_backs_off(server, lambda: len(server.events("spawn_failed")))
+    assert "Cannot allocate memory" in str(server.events("spawn_failed"))
+
+
+def test_a_mold_with_no_descriptors_left_is_retried_with_back_off(server):
     mold = server.status()["mold"]["pid"]
     limit = resource.prlimit(mold, resource.RLIMIT_NOFILE)
     resource.prlimit(mold, resource.RLIMIT_NOFILE, (1, limit[1]))
