@@ -1,11 +1,13 @@
 """Deploying new code, and failing to."""
 
+import shutil
 import signal
+import venv
 
 import pytest
 
 from conformance.subjects import PYTHON, RUBY, RUST
-from harness import Load, wait_until
+from harness import Load, runtimes, wait_until
 
 
 class Releases:
@@ -14,22 +16,23 @@ class Releases:
     def __init__(self, root):
         self.root, self.current = root, root / "current"
         self.config = {"directory": self.current, "env": {"STATE": str(root)}}
-        self.deploy("1")
 
-    def deploy(self, name):
-        (self.root / name).mkdir()
-        (self.root / name / "RELEASE").write_text(name)
+    def deploy(self, name, files=None):
+        for path, text in {"RELEASE": name, **(files or {})}.items():
+            (self.root / name / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name / path).write_text(text)
         (self.root / "next").symlink_to(name)
         (self.root / "next").rename(self.current)
 
     def prune(self, name):
-        (self.root / name / "RELEASE").unlink()
-        (self.root / name).rmdir()
+        shutil.rmtree(self.root / name)
 
 
 @pytest.fixture
 def releases(tmp_path):
-    return Releases(tmp_path)
+    releases = Releases(tmp_path)
+    releases.deploy("1")
+    return releases
 
 
 @pytest.mark.parametrize("subject", [RUST, RUBY, PYTHON], ids=str)
@@ -49,6 +52,42 @@ def test_a_reload_follows_the_symlink_and_a_refork_does_not(start, releases, sub
     assert server.facts()["release"] == "2"
     runs = [entry.detail for entry in server.journal("ran")]
     assert len(runs) == len(set(runs))
+
+
+def test_a_reload_loads_the_new_releases_gems_even_under_bundle_exec(serve, releases):
+    def deploy(version):
+        files = {
+            "Gemfile": f'gem "rack"\ngem "greeting", "{version}", path: "vendor"\n',
+            "vendor/lib/greeting.rb": f'GREETING = "gem {version}"\n',
+            "config.ru": 'require "greeting"\nrun ->(_env) { [200, {}, [GREETING]] }\n',
+        }
+        releases.deploy(version, files)
+
+    deploy("2")
+    config = {**releases.config, "refork": {"probation": "0s"}}
+    options = {"prefix": ["bundle", "exec"], "cwd": releases.current}
+    server = serve("config.ru", config, runtime=runtimes.RUBY, **options)
+    assert server.get().text == "gem 2"
+    deploy("3")
+    releases.prune("2")
+    server.command("reload")
+    assert server.get().text == "gem 3"
+
+
+def test_a_reload_uses_the_new_releases_virtualenv_though_the_old_is_active(serve, releases):
+    def deploy(name):
+        app = "import sys\ndef app(_, start):\n start('200 OK', [])\n yield sys.prefix.encode()\n"
+        releases.deploy(name, {"web.py": app})
+        venv.create(releases.root / name / ".venv", symlinks=True)
+        return str(releases.root / name / ".venv")
+
+    old = deploy("2")
+    config = {**releases.config, "refork": {"probation": "0s"}}
+    server = serve("web:app", config, env={"VIRTUAL_ENV": old})
+    assert server.get().text == old
+    new = deploy("3")
+    server.command("reload")
+    assert server.get().text == new
 
 
 def test_hup_reloads_and_a_scaled_count_stays(start, releases):
