@@ -5,6 +5,7 @@ needs no conda or micromamba.
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -19,3 +20,5 @@ async def install(prefix: Path, specs: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(Path(sys.argv[1]), sys.argv[2:]))
+    # rattler's threads are still running, and can crash an interpreter that shuts down around them.
+    os._exit(0)
