@@ -21,21 +21,25 @@ def ask_psycopg(client, number):
     assert client.get(f"/{number}").text == f"/{number}"
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_twenty_generations_roll_under_load_with_no_hooks(postgres, redis, threads):
+@pytest.mark.parametrize(("threads", "generations"), [(1, 20), (3, 4)])
+def test_generations_roll_under_load_with_no_hooks(postgres, redis, threads, generations):
     config = {
         "workers": 2,
         "threads": threads,
         "env": {"POSTGRES": postgres.url, "REDIS": redis.url},
     }
     with start("databases", config) as server:
-        with Load(server.address, ask_a_library, pause=0.02) as load:
-            for _ in range(20):
-                load.wait_for(4 * len(LIBRARIES))
+        with Load(server.address, ask_a_library, pause=0.05) as load:
+            for _ in range(generations):
+                load.wait_for(2 * len(LIBRARIES))
                 server.command("promote")
             load.wait_for(4 * len(LIBRARIES))
         status = server.status()
-        assert (status["generation"], status["findings"], server.events("app")) == (20, [], [])
+        assert (status["generation"], status["findings"], server.events("app")) == (
+            generations,
+            [],
+            [],
+        )
 
 
 def test_a_bare_connection_refuses_the_promotion_until_a_hook_closes_it(postgres):

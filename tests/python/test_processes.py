@@ -57,7 +57,26 @@ def test_buffered_output_is_written_once():
         assert lines(server, "plain") == lines(server, "logged") == ["boot", "request"]
 
 
-def test_a_retired_worker_finishes_its_threads_and_runs_atexit_but_deletes_nothing_shared():
+@pytest.mark.parametrize("runtime", runtimes.PYTHONS, ids=str)
+def test_an_executor_works_on_in_every_generation(runtime):
+    boot = """
+        from concurrent.futures import ThreadPoolExecutor
+        executor = ThreadPoolExecutor(1)
+        executor.submit(os.getpid).result()
+    """
+    with probe(boot=boot, runtime=runtime) as server:
+        for _ in range(2):
+            assert run(server, "result = executor.submit(os.getpid).result(30) == os.getpid()")
+            server.command("promote")
+        assert server.wait_for_event("worker_exit", 2)["status"] == "status 0"
+
+
+@pytest.mark.parametrize(
+    ("runtime", "threads"),
+    [(runtimes.PYTHON_OLDEST, 2), (runtimes.PYTHON, 1), (runtimes.PYTHON_NEWEST, 2)],
+    ids=str,
+)
+def test_an_exit_finishes_threads_and_runs_atexit_but_deletes_nothing_shared(runtime, threads):
     boot = """
         import atexit, tempfile, threading
         shared = tempfile.TemporaryDirectory(dir=".")
@@ -72,7 +91,7 @@ def test_a_retired_worker_finishes_its_threads_and_runs_atexit_but_deletes_nothi
 
         atexit.register(note, "atexit")
     """
-    with probe(boot=boot) as server:
+    with probe({"threads": threads}, boot=boot, runtime=runtime) as server:
         run(server, "threading.Thread(target=finish_late).start()")
         server.command("kill", 0)
         assert lines(server, "notes") == ["thread", "atexit"]

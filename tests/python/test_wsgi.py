@@ -21,7 +21,8 @@ both_ways = pytest.mark.parametrize("prefix", ["", "/checked"], ids=["plain", "v
 )
 def server(request):
     runtime, threads = request.param
-    with start("pep3333", {"threads": threads}, runtime=runtime) as server:
+    config = {"threads": threads, "http": {"early_hints": True}}
+    with start("pep3333", config, runtime=runtime) as server:
         (server.directory / "download").write_bytes(DOWNLOAD)
         workers = server.worker_pids()
         yield server
@@ -81,6 +82,7 @@ def test_a_list_of_any_size_arrives_whole(server, prefix, size):
     response = server.get(f"{prefix}/pieces?size={size}")
     assert (response.status, response.reason) == (200, "Quite Fine")
     assert response.body == b"a" * size + b"b"
+    assert response.headers["Content-Length"] == (None if prefix else str(size + 1))
 
 
 @both_ways
@@ -127,7 +129,9 @@ def test_an_endless_body_is_closed_when_its_client_leaves(server, tag):
 
 @pytest.mark.parametrize("kind", ["plain", "unflushed"])
 def test_a_real_file_is_sent_from_its_position_without_being_read(server, tag, kind):
-    assert server.get(f"/file?tag={tag}&kind={kind}").body == DOWNLOAD[10:]
+    response = server.get(f"/file?tag={tag}&kind={kind}")
+    assert response.body == DOWNLOAD[10:]
+    assert response.headers["Content-Length"] == str(len(response.body))
     assert notes(server, tag) == ["closed at 10"]
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from refork import heap
 
+_EXECUTORS = "concurrent.futures.thread"
 _LOCK_TYPES = (type(threading.Lock()), type(threading.RLock()))
 
 
@@ -30,8 +31,9 @@ def threads(earlier_ids: set[int | None]) -> Iterator[Finding]:
     """`earlier_ids` are Python threads, which the kernel lists for a moment after their `join`."""
     frames = sys._current_frames()
     for thread in threading.enumerate():
-        if thread is not threading.current_thread() and thread.ident in frames:
-            yield Finding("thread", thread.name, _entry_point(frames[thread.ident]))
+        frame = frames.get(thread.ident or 0)
+        if frame and thread is not threading.current_thread() and not _is_idle_executor(frame):
+            yield Finding("thread", thread.name, _entry_point(frame))
     not_native = earlier_ids | python_thread_ids()
     for task in Path("/proc/self/task").iterdir():
         if int(task.name) not in not_native:
@@ -54,10 +56,16 @@ def held_locks() -> Iterator[Finding]:
         yield Finding("mutex", *_describe(lock))
 
 
+def _is_idle_executor(innermost: FrameType) -> bool:
+    """Nothing is lost with such a thread, since `libraries.renew` lets the child start another."""
+    module, function = innermost.f_globals.get("__name__"), innermost.f_code.co_name
+    return (module, function) == (_EXECUTORS, "_worker")
+
+
 def _entry_point(innermost: FrameType) -> str | None:
-    codes = [frame.f_code for frame, _ in walk_stack(innermost)]
-    for code in reversed(codes):
-        if code.co_filename != threading.Thread.run.__code__.co_filename:
+    for frame, _ in reversed(list(walk_stack(innermost))):
+        if frame.f_globals.get("__name__") not in ("threading", _EXECUTORS):
+            code = frame.f_code
             return f"{code.co_filename}:{code.co_firstlineno} in {code.co_name}"
     return None
 

@@ -21,6 +21,13 @@ Environ = dict[str, Any]
 
 # Requests served before looking for orders, if they never run out.
 _BATCH = range(64)
+# In the template, so that a request's environ seldom has to grow.
+_ALWAYS_SET = (
+    *("REQUEST_METHOD", "REQUEST_URI", "PATH_INFO", "QUERY_STRING", "REQUEST_SCHEME"),
+    *("SERVER_PROTOCOL", "SERVER_NAME", "SERVER_PORT", "REMOTE_ADDR", "REFORK_QUEUE_TIME"),
+    *("wsgi.input", "wsgi.url_scheme", "wsgi.early_hints"),
+    *("refork.extend_deadline", "refork.queue_time"),
+)
 _TRUNCATED = int(MSG_CTRUNC)
 _STRINGS_AT = HEADER.size
 _unpack = HEADER.unpack_from
@@ -40,7 +47,8 @@ class Handler:
         self._has_hook = "after_request_complete" in process.hooks
         self._cpu_clock = 0
         self._script_name = os.environb.get(b"SCRIPT_NAME", b"").decode("latin-1").rstrip("/")
-        self._constants: Environ = {
+        self._template: Environ = {
+            **dict.fromkeys(_ALWAYS_SET),
             "SCRIPT_NAME": "",
             "SERVER_SOFTWARE": "refork",
             "wsgi.version": (1, 0),
@@ -79,7 +87,7 @@ class Handler:
         response = Response(self._channel, self._flow, request)
         upload = _open_upload(ancillary) if ancillary else None
 
-        environ = self._constants.copy()
+        environ = self._template.copy()
         strings = iter(buffer[_STRINGS_AT:body_at].decode("latin-1").split("\0"))
         environ.update(zip(strings, strings))  # noqa: B905 (a keyword makes zip slow to call)
         environ["wsgi.input"] = upload or BytesIO(buffer[body_at:size])

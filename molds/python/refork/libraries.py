@@ -1,4 +1,4 @@
-"""Before a fork: has well-known libraries let go of what two processes must not share.
+"""Has well-known libraries let go of what two processes must not share, and renews them after.
 
 Their objects are found in the heap by class name, so that nothing is imported or patched.
 """
@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from inspect import signature
+from queue import SimpleQueue
+from threading import Semaphore
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -31,8 +33,13 @@ def _disconnect_redis_pool(pool: Any) -> None:
 
 
 def _disconnect_redis_client(client: Any) -> None:
-    if connection := getattr(client, "connection", None):  # With single_connection_client.
-        connection.disconnect()
+    # Only with single_connection_client does it hold one outside its pool.
+    lock = getattr(client, "single_connection_lock", None) or Semaphore()
+    if getattr(client, "connection", None) and lock.acquire(blocking=False):
+        try:
+            client.connection.disconnect()
+        finally:
+            lock.release()
 
 
 def _close_http_pool(pool: Any) -> None:
@@ -67,10 +74,11 @@ _RELEASERS: dict[str, Callable[[Any], None]] = {
     "redis.client.Redis": _disconnect_redis_client,
     "urllib3.connectionpool.HTTPConnectionPool": _close_http_pool,
 }
+_EXECUTOR = "concurrent.futures.thread.ThreadPoolExecutor"
 
 # Objects found so far, by class name and then by id. Once frozen they cannot be found again.
 _found: dict[str, WeakValueDictionary[int, Any]] = {
-    name: WeakValueDictionary() for name in _RELEASERS
+    name: WeakValueDictionary() for name in (*_RELEASERS, _EXECUTOR)
 }
 
 
@@ -95,10 +103,16 @@ def flush_standard_streams() -> None:
             stream.flush()
 
 
-def reseed() -> None:
+def renew() -> None:
+    """In a new child: reseed the global generators, and let executors start new threads."""
     for name in ("random", "numpy.random"):
         if seed := getattr(sys.modules.get(name), "seed", None):
             seed()
+    for executor in list(_found[_EXECUTOR].values()):
+        # It would wait for ever on threads that it takes to be idle. Its queue is the parent's job.
+        executor._threads = set()
+        executor._idle_semaphore = Semaphore(0)
+        executor._work_queue = SimpleQueue()
 
 
 def _remember(objects: list[object]) -> None:

@@ -6,7 +6,6 @@ import sys
 import threading
 import weakref
 from contextlib import ExitStack
-from platform import python_version
 from time import sleep
 from typing import NoReturn
 
@@ -47,7 +46,7 @@ class Process:
 
     def report_ready(self, **keys: object) -> None:
         self.waiter.trap()  # Again, in case the app or a hook has put its own handlers in.
-        runtime = f"python {python_version()}"
+        runtime = f"python {sys.version.split()[0]}"
         self.orders.report("ready", protocol=wire.PROTOCOL, runtime=runtime, **keys)
 
     def report_connections(self) -> None:
@@ -114,7 +113,7 @@ class Process:
         nr = order.number("id") if role == "worker" else None
         self.identity = Identity(nr, order.number("generation"), os.getpid(), order.text("pool"))
         set_title(order.text("title"))
-        libraries.reseed()
+        libraries.renew()
         _disown_finalizers()
         while os.getppid() == go_between:
             sleep(0.0002)

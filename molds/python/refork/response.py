@@ -7,12 +7,12 @@ from typing import Any
 
 from refork.files import FileWrapper, Span
 from refork.flow import ClientGoneError, Flow
+from refork.head import KNOWN_STATUSES, encode, headers_of, parse_status
 from refork.wire import ABORT, BODY, END, EXTEND, FILE, HEAD, HEADER, HINTS, MAX_NUMBER, MAX_PAYLOAD
 
 Headers = list[tuple[str, str]]
 
 _pack = HEADER.pack
-_flatten = chain.from_iterable
 # Iterating over these runs no code of the app's, so joining their chunks delays none of them.
 _IN_MEMORY: tuple[type, ...] = (type(iter([])), type(iter(())))
 
@@ -20,20 +20,18 @@ _IN_MEMORY: tuple[type, ...] = (type(iter([])), type(iter(())))
 class Response:
     """Holds back the response's last message, so that `end` can put DONE on the same one."""
 
-    # Defaults here rather than in `__init__`, which runs for every request.
-    _status = 0
-    _count = 0
-    _strings = b""
-    _last_chunk = b""
-    _head_sent = False
-    _streaming = False
-    _failed = False
-    ended = False
+    __slots__ = (
+        "_channel", "_count", "_failed", "_flow", "_head_sent", "_last_chunk", "_request",
+        "_status", "_streaming", "_strings", "ended",
+    )  # fmt: skip
 
     def __init__(self, channel: socket, flow: Flow, request: int) -> None:
         self._channel = channel
         self._flow = flow
         self._request = request
+        self._status = self._count = 0
+        self._strings = self._last_chunk = b""
+        self._head_sent = self._streaming = self._failed = self.ended = False
 
     def start_response(
         self, status: str, headers: Headers, exc_info: Any = None
@@ -46,9 +44,12 @@ class Response:
                 exc_info = None
         elif self._status:
             raise RuntimeError("start_response was called twice, without exc_info")
-        code, reason = _STATUSES.get(status) or _parse_status(status)
-        fields = [reason, *_flatten(headers), ""]
-        self._strings = _encode(fields)
+        code, reason = KNOWN_STATUSES.get(status) or parse_status(status)
+        fields = [reason]
+        for name, value in headers:
+            fields += name, value
+        fields.append("")
+        self._strings = encode(fields)
         self._count = len(fields) - 1
         self._status = code
         return self.write
@@ -71,8 +72,8 @@ class Response:
     def early_hints(self, headers: Headers) -> None:
         """`wsgi.early_hints`: send these headers in a 103 response."""
         if not (self._head_sent or self.ended):
-            fields = [*_flatten(headers), ""]
-            self._send(self._message(HINTS, len(fields) - 1, _encode(fields)))
+            fields = [*chain.from_iterable(headers), ""]
+            self._send(self._message(HINTS, len(fields) - 1, encode(fields)))
 
     def extend_deadline(self, seconds: float) -> None:
         """`refork.extend_deadline`: give this request more time."""
@@ -82,8 +83,9 @@ class Response:
         self._send(_pack(EXTEND, 0, 0, self._request, 0, 0, milliseconds, 0))
 
     def send_body(self, body: Iterable[bytes]) -> None:
-        chunks = iter(body)
-        if type(chunks) in _IN_MEMORY:
+        if type(body) is list:
+            self._send_chunks(body)
+        elif type(chunks := iter(body)) in _IN_MEMORY:
             self._send_chunks(list(chunks))
         elif type(body) is FileWrapper and (span := body.span()):
             self._send_file(span)
@@ -114,8 +116,12 @@ class Response:
         self._channel.send(message)
 
     def _send_chunks(self, chunks: list[bytes]) -> None:
-        size = sum(map(len, chunks))
+        size = 0
+        for chunk in chunks:
+            size += len(chunk)
         if self._streaming or size > MAX_PAYLOAD - len(self._strings) or size > self._flow.window:
+            if not self._head_sent:
+                self._declare_length(size)
             for chunk in chunks:
                 self.write(chunk)
             return
@@ -127,13 +133,20 @@ class Response:
     def _send_file(self, span: Span) -> None:
         length = span.length
         if not self._head_sent:
-            fields = self._strings.lower().split(b"\0")
-            declared = dict(zip(fields[1::2], fields[2::2], strict=False)).get(b"content-length")
-            if declared and declared.isdigit():
-                length = min(length, int(declared))
+            length = min(length, self._declare_length(length))
             self.write(b"")
         message = self._message(FILE, 2, b"%d\0%d\0" % (span.offset, length))
         send_fds(self._channel, [message], [span.descriptor])
+
+    def _declare_length(self, length: int) -> int:
+        """Spare a body that takes several messages from chunking. Returns the length to send."""
+        headers = headers_of(self._strings)
+        if declared := headers.get(b"content-length"):
+            return int(declared) if declared.isdigit() else length
+        if b"transfer-encoding" not in headers and self._status not in (204, 304):
+            self._strings += b"Content-Length\0%d\0" % length
+            self._count += 2
+        return length
 
     def _open_stream(self) -> None:
         if not self._status:
@@ -164,31 +177,3 @@ class Response:
             self._channel.sendmsg(parts)
         except ConnectionError:
             raise ClientGoneError from None
-
-
-_STATUSES: dict[str, tuple[int, str]] = {}
-
-
-def _parse_status(status: str) -> tuple[int, str]:
-    if not isinstance(status, str):
-        raise TypeError(f"a WSGI status is a str such as '200 OK', not {status!r}")
-    code, _, reason = status.partition(" ")
-    if not (len(code) == 3 and code.isascii() and code.isdigit() and code >= "100"):
-        raise ValueError(f"a WSGI status looks like '200 OK', not {status!r}")
-    if len(_STATUSES) < 256:
-        _STATUSES[status] = int(code), reason
-    return int(code), reason
-
-
-def _encode(fields: list[str]) -> bytes:
-    """`fields` ends in an empty string, so that each of the others is followed by a NUL."""
-    try:
-        strings = "\0".join(fields).encode("latin-1")
-    except (TypeError, UnicodeEncodeError):
-        wrong = next(f for f in fields if not isinstance(f, str) or max(f, default="") > "\xff")
-        raise TypeError(f"WSGI headers are made of Latin-1 str, and {wrong!r} is not") from None
-    if strings.count(0) >= len(fields):
-        raise ValueError("a response header contains a NUL")
-    if len(strings) > MAX_PAYLOAD:
-        raise ValueError(f"the response's headers take over {MAX_PAYLOAD} bytes")
-    return strings

@@ -44,6 +44,9 @@ class ThreadPool:
         return self._process.waiter.next_order()
 
     def _serve(self, handler: Handler) -> None:
+        # Started as a daemon, so that an exit never waits for it. The app's threads would
+        # inherit that, and be cut short.
+        vars(handler.thread)["_daemonic"] = False
         try:
             while (self._stopping, EPOLLIN) not in self._events.poll(-1, 2):
                 if not handler.serve_waiting():
