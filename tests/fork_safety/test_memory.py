@@ -1,0 +1,123 @@
+"""A leak in one worker is not handed down the generations."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from fork_safety.promotions import refuse_promotion, running_request
+from harness import Load
+from python.apps import probe, run
+
+MIB = 1 << 20
+BOOT = """
+    from mmap import MAP_POPULATE, MAP_PRIVATE, mmap
+    kept = []
+
+    def leak(mib):
+        kept.append(mmap(-1, mib << 20, MAP_PRIVATE | MAP_POPULATE))
+"""
+LEAK = "leak({}); result = len(kept)".format
+
+
+def test_a_worker_far_larger_than_its_peers_is_never_promoted():
+    with probe({"workers": 2}, boot=BOOT) as server:
+        with running_request(server, "other"):
+            run(server, LEAK(150))
+            run(server, "")
+        server.command("promote")
+        assert run(server, "result = len(kept)") == 0
+
+
+def test_a_worker_past_the_molds_limit_is_never_promoted():
+    with probe({"limits": {"mold_memory": "100MiB"}}, boot=BOOT) as server:
+        run(server, LEAK(100))
+        assert "limits.mold_memory" in refuse_promotion(server)
+
+
+def test_inherited_memory_does_not_count_against_a_worker():
+    with probe({"limits": {"worker_memory": "50MiB"}}, boot=f"{BOOT}\n    leak(100)") as server:
+        (worker,) = server.worker_pids()
+        assert run(server, "result = os.getpid()") == worker
+        server.command("promote")
+        assert server.wait_for_event("worker_exit", pid=worker)["reason"] == "roll"
+
+
+def test_a_limit_that_fresh_workers_already_pass_is_named_and_does_not_spin():
+    hooks = "def after_worker_fork(server, worker): __import__('probe').scope['leak'](20)"
+    with probe({"limits": {"worker_memory": "10MiB"}}, boot=BOOT, hooks=hooks) as server:
+        server.wait_for_event("memory_limit_low")
+        served_by = {run(server, "result = os.getpid()") for _ in range(100)}
+        assert len(served_by) < 10
+
+
+def grow_to_the_limit(server):
+    """Leaves a worker of generation 1 past a limit of 120 MiB, half of it by inheritance."""
+    run(server, LEAK(60))
+    server.command("promote")
+    assert run(server, LEAK(60)) == 2
+
+
+def test_past_the_limit_a_clean_lineage_boots_with_no_failed_request():
+    with probe({"limits": {"mold_memory": "120MiB"}}, boot=BOOT) as server:
+        grow_to_the_limit(server)
+        with Load(server.address, lambda client, _: client.post(), pause=0.02):
+            server.command("promote", check=False)
+            server.wait_for_event("rolled", generation=0)
+        status = server.status()
+        assert (status["lineage"], status["reforks"][-1]["cause"]) == (1, "mold_memory")
+        assert run(server, "result = len(kept)") == 0
+
+
+def test_a_clean_lineage_does_not_follow_a_moved_symlink(tmp_path):
+    with probe({"limits": {"mold_memory": "120MiB"}}, boot=BOOT) as server:
+        current = tmp_path / "current"
+        current.symlink_to(server.directory)
+        server.configure({"directory": current})
+        server.command("reload")
+        current.unlink()
+        current.symlink_to(tmp_path)
+
+        grow_to_the_limit(server)
+        server.command("promote", check=False)
+        server.wait_for_event("rolled", 2, generation=0)
+        assert run(server, "result = [len(kept), os.getcwd()]") == [0, str(server.directory)]
+
+
+def test_no_clean_lineage_boots_once_a_loaded_file_has_changed():
+    with probe({"limits": {"mold_memory": "120MiB"}}, boot=BOOT) as server:
+        grow_to_the_limit(server)
+        source = server.directory / "probe.py"
+        before = source.stat()
+        source.write_text(source.read_text() + "\nscope['release'] = 2\n")
+        # As rsync and tar leave it.
+        os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+        server.command("promote", check=False)
+        server.wait_for_event("promotion_failed", path=str(source))
+        status = server.status()
+        assert (status["lineage"], status["generation"], len(status["molds"])) == (0, 1, 1)
+        assert str(source) in status["promotion"]["reason"]
+
+        server.command("reload")
+        assert run(server, "result = release") == 2
+        server.command("promote")
+
+
+def test_a_leak_of_2_mib_a_request_runs_5000_requests_in_bounded_memory():
+    """With the default limits. The requests leak 10,000 MiB in all."""
+    largest = 0
+
+    def leak(client, number):
+        nonlocal largest
+        response = client.post("/", b"leak(2); result = os.getpid()")
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            pages = int(Path(f"/proc/{response.json()}/statm").read_text().split()[1])
+            largest = max(largest, pages * os.sysconf("SC_PAGE_SIZE"))
+        return response
+
+    with probe({"workers": 2, "refork": {"after": [50, 100]}}, boot=BOOT) as server:
+        with Load(server.address, leak, clients=2, requests=5000, pause=0.005) as load:
+            load.join()
+        assert len(load.results) == 5000
+        assert "mold_memory" in [event["cause"] for event in server.events("refork")]
+    assert 0 < largest < 1536 * MIB

@@ -1,0 +1,98 @@
+"""A generation that is worse than the one before is undone. Trouble that both share is not."""
+
+import pytest
+
+from harness import Load, Postgres
+from python.apps import probe, run
+
+CONFIG = {"workers": 2, "refork": {"probation": "5m"}, "timeouts": {"request": "500ms"}}
+HOOKS = """
+    def after_worker_fork(server, worker):
+        __import__("probe").scope["generation"] = worker.generation
+"""
+
+
+def post(code):
+    return lambda client, number: client.post("/", code.format(number=number).encode())
+
+
+def assert_undone(server):
+    server.wait_for_event("undone", generation=1)
+    status = server.wait_until(
+        lambda status: [w["generation"] for w in status["workers"]] == [0, 0] and status,
+        "every worker to be of the old generation",
+    )
+    assert status["generation"] == 0
+    assert status["reforks"][-1]["outcome"] == "undone"
+    assert "undone" in status["promotion"]["reason"]
+
+
+def assert_kept(server):
+    status = server.wait_until(
+        lambda status: status["promotion"]["state"] not in ("rolling", "probation") and status,
+        "the end of the probation",
+    )
+    assert (status["generation"], status["reforks"][-1]["outcome"]) == (1, "done")
+    assert server.events("undone") == []
+
+
+@pytest.mark.parametrize("fault", ["1 / 0", "os._exit(1)", "__import__('time').sleep(100)"])
+def test_a_generation_that_fails_crashes_or_hangs_is_undone(fault):
+    with probe(CONFIG, hooks=HOOKS) as server:
+        with Load(server.address, post(f"if generation: {fault}"), check=False) as load:
+            load.wait_for(20)
+            server.command("promote", check=False)
+            assert_undone(server)
+        assert run(server, "result = generation") == 0
+
+
+@pytest.mark.parametrize("fault", ["raise OSError('no start')", "__import__('time').sleep(100)"])
+def test_a_generation_whose_workers_never_start_is_undone_with_no_failed_request(fault):
+    hooks = f"def after_worker_fork(server, worker):\n    if worker.generation: {fault}"
+    config = {"workers": 2, "timeouts": {"spawn": "3s"}}
+    with probe(config, hooks=hooks) as server, Load(server.address, post(""), pause=0.05):
+        workers = server.worker_pids()
+        result = server.command("promote", check=False)
+        assert result.returncode != 0
+        assert "undone" in result.stderr
+        assert_undone(server)
+        assert server.worker_pids() == workers
+
+
+def test_an_undone_generation_is_tried_again():
+    hooks = """
+        import os
+
+        def after_worker_fork(server, worker):
+            assert not (worker.generation and os.path.exists("fault"))
+    """
+    with probe({"refork": {"after": [5, "stop"]}}, hooks=hooks) as server:
+        (server.directory / "fault").touch()
+        with Load(server.address, post(""), pause=0.05):
+            server.wait_for_event("undone")
+            (server.directory / "fault").unlink()
+            server.wait_for_full_strength(generation=1)
+
+
+def test_a_database_outage_during_probation_undoes_nothing():
+    with Postgres() as database, probe({**CONFIG, "timeouts": {}}, boot="import psycopg") as server:
+        query = post(f"psycopg.connect('{database.url}').close()")
+        with Load(server.address, query, requests=10) as load:
+            load.join()
+        server.command("promote")
+        assert server.status()["promotion"]["state"] == "probation"
+        database.close()
+        with Load(server.address, query, check=False) as load:
+            assert_kept(server)
+        assert load.failures
+        assert not load.results
+
+
+def test_one_broken_url_undoes_nothing():
+    with (
+        probe({**CONFIG, "timeouts": {}}) as server,
+        Load(server.address, post("assert {number} % 3"), check=False) as load,
+    ):
+        server.command("promote")
+        assert_kept(server)
+    assert load.failures
