@@ -32,14 +32,18 @@ impl Server {
         if let Some(path) = self.control {
             return Ok(Client::new(path));
         }
-        if let Some(file) = self.config {
+        if let Some(file) = &self.config {
             source = source.file(file);
         }
         if let Some(directory) = self.directory {
             source = source.flag("--directory", "directory", &directory);
         }
-        // A server outlives a bad edit of its config, and must still take commands.
-        let (config, error) = source.load_location();
+        // A server outlives a bad edit of its config, and must still take commands. But a file that
+        // was named may be all that tells it from another server in the same directory.
+        let (config, mut error) = source.load_location();
+        if let Some(error) = error.take_if(|_| self.config.is_some()) {
+            return Err(error.into());
+        }
         let mut clients = config.control_candidates().into_iter().map(Client::new);
         let listens = |client: &Client| !matches!(client.server_pid(), Err(control::Error::NotRunning(_)));
         match (clients.find(listens), error, config.control) {

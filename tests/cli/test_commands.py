@@ -58,6 +58,13 @@ def test_a_server_is_found_from_elsewhere_by_its_directory(running):
     assert "app:app" in running.refork("status", "-C", running.directory, cwd="/").stdout
 
 
+def test_a_config_file_that_cannot_be_read_never_means_the_directorys_server(running):
+    result = running.refork("stop", "-c", "other.yml", check=False)
+    assert result.returncode == 1
+    assert "other.yml: cannot read" in result.stderr
+    assert running.status()["state"] == "running"
+
+
 def test_a_refusal_by_the_server_fails_the_command(running):
     result = running.refork("kill", "id:99", check=False)
     assert (result.returncode, result.stdout) == (1, "")
