@@ -45,11 +45,22 @@ pub fn catch_hook(name: &str, hook: impl FnOnce() -> Result) -> Result<(), Fault
     catch(hook).map_err(|fault| Fault { error: format!("{name}: {}", fault.error), ..fault })
 }
 
+/// A backtrace without the frames that took it, nor those that called the app.
+pub fn app_frames(backtrace: &str) -> String {
+    let is_entry = |line: &&str| line.ends_with("rust_begin_unwind") || line.ends_with("::on_describe");
+    let lines: Vec<_> = backtrace.lines().collect();
+    let start = lines.iter().position(is_entry).map_or(0, |entry| entry + 1);
+    let frames = lines[start..].iter().skip_while(|line| line.trim_start().starts_with("at "));
+    let frames = frames.take_while(|line| !line.contains(": refork::mold::fault::catch"));
+    frames.copied().collect::<Vec<_>>().join("\n")
+}
+
 fn from_panic(info: &PanicHookInfo) -> Fault {
     let backtrace = Backtrace::capture();
     Fault {
         error: info.to_string().replacen('\n', " ", 1),
-        backtrace: (backtrace.status() == BacktraceStatus::Captured).then(|| backtrace.to_string()),
+        backtrace: (backtrace.status() == BacktraceStatus::Captured)
+            .then(|| app_frames(&backtrace.to_string())),
     }
 }
 
@@ -73,6 +84,14 @@ mod tests {
     fn an_error_is_reported_with_its_causes() {
         let fault = catch::<()>(|| Err(Outer(std::io::Error::other("disk gone")).into()));
         assert_eq!(fault.unwrap_err().error, "no catalogue: disk gone");
+    }
+
+    #[test]
+    fn a_backtrace_keeps_only_the_apps_frames() {
+        let whole = "0: hook\n1: __rustc::rust_begin_unwind\n at std.rs\n2: shop::pay\n at shop.rs\n\
+                     3: refork::mold::fault::catch\n4: main";
+        assert_eq!(app_frames(whole), "2: shop::pay\n at shop.rs");
+        assert_eq!(app_frames("0: <unknown>\n1: <unknown>"), "0: <unknown>\n1: <unknown>");
     }
 
     #[test]

@@ -14,7 +14,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::getpid;
 
 use super::exchange::Exchange;
-use super::fault::{catch, catch_hook, record_panics};
+use super::fault::{app_frames, catch, catch_hook, record_panics};
 use super::fork::{Side, fork_twice, reseed};
 use super::guard::{Claim, never_promote_reason};
 use super::link::{Link, abandoned};
@@ -255,5 +255,5 @@ fn unforkable(told: &mut bool) -> Option<Report> {
 
 fn backtrace() -> Vec<u8> {
     let request = Some(RUNNING.load(Ordering::Relaxed));
-    Report::Backtrace { request, backtrace: Backtrace::force_capture().to_string() }.encode()
+    Report::Backtrace { request, backtrace: app_frames(&Backtrace::force_capture().to_string()) }.encode()
 }
