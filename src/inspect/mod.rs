@@ -10,6 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use procfs::process::Process;
 
 pub use audit::audit;
+pub use cgroup::room;
 
 use crate::status::ProcessMemory;
 use crate::supervisor::{ChildId, Sample, Survey};

@@ -36,7 +36,7 @@ pub enum Error {
     #[error("there is no request to replay. {0}")]
     NoRequests(String),
     #[error("{0}")]
-    NoPages(String),
+    Unmeasurable(String),
     #[error("cannot start a private server: {0}")]
     Start(io::Error),
     /// With what it last said.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::log::printable;
+use crate::view::units;
 
 const WIDTH: usize = 96;
 
@@ -19,7 +20,7 @@ pub fn progress_bar(steps: u64) -> ProgressBar {
 
 /// Such as `1 line` and `2 lines`.
 pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    units::counted(number as u64, noun)
 }
 
 /// Wraps prose and indents it. A line that is indented already is code, and is kept whole.

@@ -61,8 +61,10 @@ impl Yardstick {
             tail: gap(&|figures| figures.latency(tail_percentile)),
             memory: gap(&|figures| figures.pss_bytes as f64),
         };
+        // The standard deviation of the gap between two counts of random events.
+        let chance = (2.0 / first.throughput_requests.max(1) as f64).sqrt();
         let margins = Margins {
-            throughput: FLOOR.throughput.max(2.0 * noise.throughput),
+            throughput: FLOOR.throughput.max(2.0 * noise.throughput).max(chance),
             tail: FLOOR.tail.max(2.0 * noise.tail),
             memory: FLOOR.memory.max(2.0 * noise.memory),
         };
@@ -87,7 +89,7 @@ impl Yardstick {
     }
 
     /// The standing of each trial. The first is the present setup. Exactly one is recommended.
-    pub fn rank(&self, trials: &[&Trial]) -> Vec<Standing> {
+    fn rank(&self, trials: &[&Trial]) -> Vec<Standing> {
         type Loses<'a> = &'a dyn Fn(&Figures, &Figures) -> bool;
         let steps: [(Standing, Loses<'_>); 4] = [
             (Standing::Failures, &fails_more),
@@ -114,6 +116,22 @@ impl Yardstick {
         };
         if let Some(best) = field.into_iter().min_by_key(preference) {
             standings[best] = Standing::Recommended;
+        }
+        standings
+    }
+
+    /// As `rank`, but a schedule that loses to another on the same workers is judged by that. Its
+    /// standing then says what the schedule costs, and not that other workers were faster.
+    pub fn standings(&self, trials: &[&Trial]) -> Vec<Standing> {
+        let mut standings = self.rank(trials);
+        let same_workers = |(_, trial): &(usize, &Trial)| trial.setup.shape() == trials[0].setup.shape();
+        let (places, schedules): (Vec<_>, Vec<_>) =
+            trials.iter().copied().enumerate().filter(same_workers).unzip();
+        for (place, standing) in places.into_iter().zip(self.rank(&schedules)) {
+            let lost = |standing| !matches!(standing, Standing::Recommended | Standing::Tied);
+            if lost(standing) && lost(standings[place]) {
+                standings[place] = standing;
+            }
         }
         standings
     }

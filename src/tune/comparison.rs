@@ -7,6 +7,12 @@ use super::figures::{Figures, Trial};
 use super::setup::{Model, Setup};
 use crate::replay::Account;
 use crate::replay::words::count;
+use crate::view::units::percent;
+
+/// The share of the CPUs that other programs may use without spoiling the trials.
+const BUSY: f64 = 0.25;
+/// How far apart in throughput two runs of one setup may be without a warning.
+const NOISY: f64 = 0.15;
 
 /// What was run, and how.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -19,6 +25,8 @@ pub struct Conditions {
     pub rate: f64,
     pub trial_seconds: f64,
     pub traffic: Account,
+    /// Of the CPUs, used by other programs before or after the trials.
+    pub busy_share: f64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -77,7 +85,7 @@ impl Comparison {
         };
         let mut comparison = Self {
             conditions,
-            trials: trials.iter().zip(yardstick.rank(&all)).map(row).collect(),
+            trials: trials.iter().zip(yardstick.standings(&all)).map(row).collect(),
             left_out,
             yardstick,
             io_share: alone.and_then(|alone| alone.figures.steady_usage.wait_share()),
@@ -199,8 +207,17 @@ impl Comparison {
             let requests = count(present.figures.steady_requests, "request");
             cautions.push(format!("Latency rests on {requests} a trial, too few for p99. Raise --duration."));
         }
-        if self.yardstick.noise.throughput > 0.15 {
-            cautions.push("The runs were noisy. Use a quiet machine, or raise --duration.".into());
+        if self.conditions.busy_share > BUSY {
+            cautions.push(format!(
+                "Other programs used {} of the CPUs. That distorts all but the memory figures, and waiting \
+                 for a CPU looks like I/O. Run this again on a quiet machine.",
+                percent(self.conditions.busy_share)
+            ));
+        } else if self.yardstick.noise.throughput > NOISY {
+            cautions.push("The runs were noisy. Raise --duration.".into());
+        }
+        if self.conditions.traffic.requests == 1 {
+            cautions.push("Only one URL was replayed. Give real traffic with --urls.".into());
         }
         if best.figures.failures > 0 {
             let Figures { failures, requests, .. } = best.figures;
@@ -221,10 +238,6 @@ impl Comparison {
 pub fn number(value: f64) -> String {
     let decimals = usize::from(value < 99.95) + usize::from(value < 0.995);
     format!("{value:.decimals$}")
-}
-
-pub fn percent(share: f64) -> String {
-    format!("{:.0}%", share * 100.0)
 }
 
 pub fn mebibytes(bytes: u64) -> String {

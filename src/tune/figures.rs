@@ -21,6 +21,8 @@ pub struct Trial {
 pub struct Figures {
     /// Requests a second that did not fail, at full load, once warm.
     pub throughput: f64,
+    /// How many requests that rests on.
+    pub throughput_requests: usize,
     pub requests: usize,
     /// Those answered with 5xx, cut off or not answered.
     pub failures: usize,

@@ -4,6 +4,7 @@ mod choose;
 mod comparison;
 mod figures;
 mod load;
+mod machine;
 mod plan;
 mod report;
 mod search;
@@ -109,6 +110,7 @@ fn compare(args: &Args, source: Source) -> Result<Comparison, Error> {
         answers: None,
         runtime: String::new(),
     };
+    let busy_before = machine::busy_share();
     let found = interrupt::deferred(|| search::run(&mut bench, &choices))?;
     let conditions = Conditions {
         app: subject.launch.app.clone(),
@@ -118,6 +120,7 @@ fn compare(args: &Args, source: Source) -> Result<Comparison, Error> {
         rate: bench.rate.unwrap_or_default(),
         trial_seconds: bench.length.as_secs_f64(),
         traffic: traffic.account.clone(),
+        busy_share: busy_before.max(machine::busy_share()),
     };
     let doubt = bench.answers.and_then(|answers| answers.doubt());
     Ok(Comparison::new(conditions, found.trials, found.left_out, found.yardstick, doubt))

@@ -4,10 +4,11 @@ mod chart;
 
 use self::chart::{Axis, Chart, Line, Mark};
 use super::choose::Standing;
-use super::comparison::{Comparison, Row, in_mebibytes, mebibytes, number, percent};
+use super::comparison::{Comparison, Row, in_mebibytes, mebibytes, number};
 use super::figures::{PERCENTILES, Sample, Trial};
 use super::table;
 use super::trial::{STEADY_FROM, WARM_FROM};
+use crate::view::units::percent;
 
 const STYLE: &str = include_str!("report/style.css");
 /// How many the style sheet has.

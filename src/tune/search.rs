@@ -4,11 +4,11 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use indicatif::ProgressBar;
-use procfs::{Current, Meminfo};
 
 use super::choose::Yardstick;
 use super::comparison::LeftOut;
 use super::figures::Trial;
+use super::machine::available_memory;
 use super::plan::{self, Choices};
 use super::setup::Setup;
 use super::trial::Bench;
@@ -79,7 +79,9 @@ impl Search<'_, '_> {
                     return Ok(());
                 }
                 Err(Error::Exited(words)) => cause(&words).into(),
-                Err(error @ (Error::Config(_) | Error::Launch(_) | Error::Stalled(_))) => error.to_string(),
+                Err(
+                    error @ (Error::Config(_) | Error::Launch(_) | Error::Control(_) | Error::Stalled(_)),
+                ) => error.to_string(),
                 Err(other) => return Err(other),
             }
         };
@@ -91,8 +93,4 @@ impl Search<'_, '_> {
 /// The last line that is not part of a backtrace.
 fn cause(last_words: &str) -> &str {
     last_words.lines().rfind(|line| !line.starts_with(' ')).unwrap_or(last_words)
-}
-
-fn available_memory() -> u64 {
-    Meminfo::current().ok().and_then(|memory| memory.mem_available).unwrap_or(u64::MAX)
 }

@@ -1,8 +1,9 @@
 //! The comparison as rows of text, and its form for the terminal.
 
 use super::choose::Standing;
-use super::comparison::{Comparison, Row, in_mebibytes, number, percent};
+use super::comparison::{Comparison, Row, in_mebibytes, number};
 use crate::replay::words::paragraph;
+use crate::view::units::percent;
 
 pub const COLUMNS: usize = 10;
 

@@ -7,6 +7,7 @@ use super::figures::{Figures, Latency, PERCENTILES, Sample, Trial};
 use super::load::{self, Pace, Tally};
 use super::setup::Setup;
 use crate::config::MAIN_POOL;
+use crate::replay::words::count;
 use crate::replay::{Answers, Error, Instance, Subject, Traffic, interrupt};
 use crate::status::Status;
 
@@ -18,6 +19,7 @@ pub const STEADY_FROM: f64 = 0.5;
 const STEADY_LOAD: f64 = 0.5;
 /// Reading memory costs the server time, so it is done no more often than a chart needs.
 const SAMPLES: u32 = 40;
+const FEWEST_REQUESTS: usize = 5;
 
 pub struct Bench<'a> {
     pub subject: &'a Subject,
@@ -42,16 +44,18 @@ impl Bench<'_> {
     pub fn run(&mut self, setup: &Setup, progress: &dyn Fn(f64)) -> Result<Trial, Error> {
         let instance = Instance::start(self.subject, &setup.settings(), &[])?;
         let full = self.phase(&instance, Pace::Full, (0.0, STEADY_FROM), progress)?;
-        let answers = self.answers.get_or_insert_with(|| full.tally.answers.clone());
-        if let Some(doubt) = answers.doubt().filter(|_| answers.pages == 0) {
-            return Err(Error::NoPages(doubt));
+        let warm = self.length.mul_f64(WARM_FROM)..self.length.mul_f64(STEADY_FROM);
+        let throughput_requests = full.tally.completions.iter().filter(|at| warm.contains(at)).count();
+        if self.answers.is_none() {
+            require_substance(&full.tally.answers, throughput_requests)?;
+            self.answers = Some(full.tally.answers.clone());
         }
-        let throughput = self.throughput(&full.tally);
-        let rate = *self.rate.get_or_insert((throughput * STEADY_LOAD).max(0.1));
+        let throughput = throughput_requests as f64 / (warm.end - warm.start).as_secs_f64();
+        let rate = *self.rate.get_or_insert(throughput * STEADY_LOAD);
         let steady = self.phase(&instance, Pace::Steady(rate), (STEADY_FROM, 1.0), progress)?;
         let status = instance.status()?;
         self.runtime.clone_from(&status.runtime);
-        let figures = Figures { throughput, ..self.figures(&full, &steady, &status) };
+        let figures = Figures { throughput, throughput_requests, ..self.figures(&full, &steady, &status) };
         Ok(Trial { setup: setup.clone(), figures, samples: [full.samples, steady.samples].concat() })
     }
 
@@ -84,12 +88,6 @@ impl Bench<'_> {
         })
     }
 
-    fn throughput(&self, full: &Tally) -> f64 {
-        let warm = self.length.mul_f64(WARM_FROM)..self.length.mul_f64(STEADY_FROM);
-        let completed = full.completions.iter().filter(|at| warm.contains(at)).count();
-        completed as f64 / (warm.end - warm.start).as_secs_f64()
-    }
-
     fn figures(&self, full: &Phase, steady: &Phase, status: &Status) -> Figures {
         let is_warm = |sample: &&Sample| sample.seconds >= self.length.as_secs_f64() * WARM_FROM;
         let usage = |phase: &Phase| {
@@ -115,6 +113,18 @@ impl Bench<'_> {
             steady_usage: usage(steady),
             ..Figures::default()
         }
+    }
+}
+
+/// Ends the run at its first trial, if all the others would be as meaningless.
+fn require_substance(answers: &Answers, completed: usize) -> Result<(), Error> {
+    match answers.doubt() {
+        Some(doubt) if answers.pages == 0 => Err(Error::Unmeasurable(doubt)),
+        _ if completed < FEWEST_REQUESTS => Err(Error::Unmeasurable(format!(
+            "the app completed {} after its warm-up, too few to compare setups by; raise --duration",
+            count(completed, "request")
+        ))),
+        _ => Ok(()),
     }
 }
 

@@ -9,7 +9,7 @@ import pytest
 BRIEF = ("--set=workers=1", "--workers=1", "--clients=8", "--rate=20")
 
 
-def tune(app, *args, duration="1s"):
+def tune(app, *args, duration="2s"):
     result = app.run("tune", "--json", f"--duration={duration}", *BRIEF, *args)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
@@ -31,7 +31,7 @@ class Page(HTMLParser):
 
 def test_compares_the_three_models_and_gives_a_config_that_loads(project):
     app = project("ruby")
-    result = tune(app, "--url=/wait", "--refork-after=auto")
+    result = tune(app, "--url=/wait?0.01", "--refork-after=auto")
     assert shapes(result) == {(1, 0), (4, 0), (1, 16)}
     assert [trial["standing"] for trial in result["trials"]].count("recommended") == 1
     assert all(trial["requests"] and not trial["failures"] for trial in result["trials"])
@@ -47,7 +47,6 @@ def test_the_report_is_one_page_with_generations_marked(project):
     app = project()
     result = tune(
         app,
-        "--url=/wait",
         "--threads=0",
         "--set=refork.after=2,stop",
         "--refork-after=off",
@@ -69,7 +68,7 @@ def test_the_report_is_one_page_with_generations_marked(project):
 def test_says_why_a_model_that_does_not_boot_was_left_out(project):
     app = project("ruby")
     app.write("Gemfile", "gem 'rack'\n")
-    result = app.run("tune", *BRIEF, "--duration=1s", "--url=/wait", "--threads=0", "--refork-after=auto")
+    result = app.run("tune", *BRIEF, "--duration=2s", "--threads=0", "--refork-after=auto")
     assert result.returncode == 0, result.stderr
     assert re.search(r"Left out 1 . 16 fibers: .*async", result.stdout, re.DOTALL)
     assert result.stdout.endswith("workers: 1\nthreads: 1\nfibers: off\nrefork:\n  after: auto\n")
@@ -79,6 +78,12 @@ def test_urls_that_reach_no_page_are_not_tuned_for(project):
     result = project().run("tune", *BRIEF, "--duration=2s", "--url=/private")
     assert (result.returncode, result.stdout) == (1, "")
     assert "/login" in result.stderr
+
+
+def test_trials_too_short_for_the_app_are_not_compared(project):
+    result = project("ruby").run("tune", "--duration=1s", "--clients=1", "--url=/wait?0.3")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "--duration" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ fn trial(workers: usize, model: Model, schedule: &str, figures: (f64, f64, u64))
     let (throughput, milliseconds, pss_bytes) = figures;
     let figures = Figures {
         throughput,
+        throughput_requests: 3_000,
         requests: 10_000,
         steady_requests: 5_000,
         latencies: PERCENTILES.map(|percentile| Latency { percentile, milliseconds }).into(),
@@ -29,7 +30,7 @@ fn quiet() -> Yardstick {
 
 fn rank(yardstick: Yardstick, others: &[Trial]) -> Vec<Standing> {
     let present = present();
-    yardstick.rank(&[&present].into_iter().chain(others).collect::<Vec<_>>())
+    yardstick.standings(&[&present].into_iter().chain(others).collect::<Vec<_>>())
 }
 
 #[test]
@@ -49,6 +50,13 @@ fn speed_comes_before_the_tail_and_the_tail_before_memory() {
 }
 
 #[test]
+fn a_schedule_is_judged_against_others_on_the_same_workers() {
+    let unshared = trial(2, Model::Single, "off", (100.0, 50.0, 700));
+    let threaded = trial(2, Model::Threads(4), "auto", (300.0, 50.0, 400));
+    assert_eq!(rank(quiet(), &[unshared, threaded]), [Slower, Larger, Recommended]);
+}
+
+#[test]
 fn the_simpler_model_wins_among_equals() {
     let others =
         [Model::Fibers(16), Model::Threads(4)].map(|model| trial(2, model, "auto", (300.0, 50.0, 400)));
@@ -61,6 +69,13 @@ fn noise_widens_what_counts_as_a_tie() {
     let repeat = Figures { throughput: 120.0, ..present().figures };
     assert_eq!(rank(quiet(), &faster), [Slower, Recommended]);
     assert_eq!(rank(Yardstick::from_two_runs(&present().figures, &repeat), &faster), [Recommended, Tied]);
+}
+
+#[test]
+fn few_requests_widen_what_counts_as_a_tie() {
+    let faster = [trial(4, Model::Single, "auto", (130.0, 50.0, 400))];
+    let few = Figures { throughput_requests: 10, ..present().figures };
+    assert_eq!(rank(Yardstick::from_two_runs(&few, &few), &faster), [Recommended, Tied]);
 }
 
 #[test]

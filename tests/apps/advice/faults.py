@@ -6,7 +6,6 @@ import os
 import queue
 import socket
 import threading
-import time
 from pathlib import Path
 
 cache_mutex = threading.Lock()
@@ -67,10 +66,6 @@ def hangs():
     done.wait()
 
 
-def wait():
-    time.sleep(0.05)
-
-
 def stuck():
     Path("stuck").touch()
     threading.Event().wait()
@@ -78,7 +73,7 @@ def stuck():
 
 ACTIONS = {
     f"/{action.__name__}": action
-    for action in (connection, thread, lock, mutex, fails, hangs, wait, stuck)
+    for action in (connection, thread, lock, mutex, fails, hangs, stuck)
 }
 STATUSES = {"/private": "302 Found", "/missing": "404 Not Found", "/broken": "500 Broken"}
 

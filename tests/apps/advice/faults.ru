@@ -26,7 +26,7 @@ run(lambda do |env|
   when "/mutex" then kept[:mutex] ||= holder.call(Mutex.new)
   when "/fails" then raise "made in another process" if (kept[:owner] ||= Process.pid) != Process.pid
   when "/hangs" then IO.pipe { |answer, job| (kept[:jobs] ||= echo.call).push(job) && answer.read }
-  when "/wait" then sleep 0.05
+  when "/wait" then sleep Float(env["QUERY_STRING"])
   end
   [200, { "content-type" => "text/plain" }, ["ok"]]
 end)
