@@ -6,11 +6,9 @@ module Refork
     class << self
       # In each mold: ages and packs the survivors, so that workers' collections leave their pages shared.
       def tidy
-        return Process.warmup if Process.respond_to?(:warmup)
-
-        # An object is old once it has survived three collections, and compacting runs one.
-        2.times { GC.start }
-        compact
+        MallocHoles.reopen
+        pack
+        MallocHoles.fill
       end
 
       # In a worker, between requests.
@@ -19,6 +17,14 @@ module Refork
       end
 
       private
+
+      def pack
+        return Process.warmup if Process.respond_to?(:warmup)
+
+        # An object is old once it has survived three collections, and compacting runs one.
+        2.times { GC.start }
+        compact
+      end
 
       def compact
         GC.respond_to?(:compact) ? GC.compact : GC.start
