@@ -57,7 +57,12 @@ impl Metrics {
         let exits = counters("worker_exits", "Workers that have exited, by reason");
         let reforks = counters("reforks", "Rolls onto a new mold, by cause");
         let undone = counters("reforks_undone", "Rolls that were undone");
-        Self { registry, pools, queue_time, latency, responses, exits, reforks, undone }
+        let metrics = Self { registry, pools, queue_time, latency, responses, exits, reforks, undone };
+        // A series that first appears at 1 shows no increase.
+        for pool in 0..metrics.pools.len() {
+            Count::all().for_each(|count| _ = metrics.counter(pool, count));
+        }
+        metrics
     }
 
     pub fn queued(&self, pool: usize, waited: Duration) {
@@ -70,14 +75,18 @@ impl Metrics {
     }
 
     pub fn count(&self, pool: usize, count: Count) {
+        self.counter(pool, count).inc();
+    }
+
+    fn counter(&self, pool: usize, count: Count) -> Counter {
         let (family, label) = match count {
             Count::Exit(reason) => (&self.exits, Some(("reason", reason.name()))),
-            Count::Refork(cause) => (&self.reforks, Some(("cause", cause))),
+            Count::Refork(cause) => (&self.reforks, Some(("cause", cause.name()))),
             Count::Undo => (&self.undone, None),
         };
         let mut labels = vec![("pool", self.pools[pool].clone())];
         labels.extend(label.map(|(name, value)| (name, value.to_owned())));
-        family.get_or_create(&labels).inc();
+        family.get_or_create_owned(&labels)
     }
 
     pub fn render(&self, status: &Status) -> String {

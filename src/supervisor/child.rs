@@ -71,6 +71,23 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub const ALL: [Self; 14] = [
+        Self::Roll,
+        Self::Undo,
+        Self::Scale,
+        Self::Killed,
+        Self::Memory,
+        Self::Requests,
+        Self::Age,
+        Self::Timeout,
+        Self::Signal,
+        Self::Stopped,
+        Self::Crash,
+        Self::SpawnFailed,
+        Self::Protocol,
+        Self::Shutdown,
+    ];
+
     pub fn name(self) -> &'static str {
         self.words().0
     }

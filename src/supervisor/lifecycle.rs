@@ -98,6 +98,8 @@ impl Supervisor {
             }
             Report::Finding { kind, name, place } => self.found_by_runtime(id, &kind, &name, place),
             Report::Unforkable { reason } => child.unforkable = Some(reason),
+            // Under a debugger, Ctrl-C reaches every process.
+            Report::Leave if child.lineage.release.config.debug => {}
             Report::Leave => self.doom(id, Reason::Signal),
             Report::Changed { path } => self.on_changed(id, path),
             _ => {}

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::roll::Cause;
 use super::{ChildId, Reason};
 use crate::config::{self, Config};
 use crate::dispatch::{Load, Model};
@@ -112,8 +113,14 @@ pub enum Event {
 #[derive(Clone, Copy, Debug)]
 pub enum Count {
     Exit(Reason),
-    Refork(&'static str),
+    Refork(Cause),
     Undo,
+}
+
+impl Count {
+    pub fn all() -> impl Iterator<Item = Self> {
+        Reason::ALL.map(Self::Exit).into_iter().chain(Cause::ALL.map(Self::Refork)).chain([Self::Undo])
+    }
 }
 
 #[derive(Debug)]

@@ -24,6 +24,9 @@ pub enum Cause {
 }
 
 impl Cause {
+    pub const ALL: [Self; 6] =
+        [Self::Threshold, Self::Auto, Self::Command, Self::Recovery, Self::Reload, Self::MoldMemory];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Threshold => "threshold",
@@ -126,7 +129,7 @@ impl Supervisor {
             Some(Roll { cause, fallback, probation, witness: None, tickets, stage, began: self.now, entry });
         let record = log::info("refork", message).data("pool", name).data("cause", cause.name());
         self.log(record.data("generation", generation).data("lineage", lineage.number));
-        self.act(Action::Count(index, Count::Refork(cause.name())));
+        self.act(Action::Count(index, Count::Refork(cause)));
         if generation == 0 {
             self.pools[index].schedule.restart();
             self.apply_release(index);
