@@ -11,6 +11,7 @@ mod collect;
 mod job;
 mod pool;
 mod usage;
+mod warm_up;
 mod worker;
 
 use std::collections::VecDeque;
@@ -26,6 +27,7 @@ pub use worker::{Activity, Load, Model};
 use crate::supervisor::ChildId;
 use job::Ticket;
 use pool::Pool;
+use warm_up::Advice;
 use worker::Worker;
 
 pub type RequestId = u32;
@@ -51,6 +53,8 @@ pub enum Action {
     },
     /// The worker has been unresponsive outside any request for as long as a request may take.
     Hung(ChildId),
+    /// Find out whether busy workers take every CPU, and answer at once with [`Dispatcher::sensed`].
+    Sense(usize),
     Collect(ChildId),
     Ping(ChildId),
     /// A fiber worker's event loop does not answer.
@@ -134,6 +138,9 @@ impl Dispatcher {
     /// Adds a worker, closed.
     pub fn add(&mut self, id: ChildId, pool: usize, model: Model) {
         self.workers.insert(id, Worker::new(pool, model));
+        if model.cold {
+            self.pools[pool].warm_up.begin();
+        }
     }
 
     pub fn open(&mut self, id: ChildId) {
@@ -195,6 +202,7 @@ impl Dispatcher {
             worker.slow = false;
             worker.heard(now);
             pool.usage.record(cost, job.alone, job.held_open);
+            pool.warm_up.count_request();
             worker.garbage.accrue(cost);
             if worker.may_collect() && pool.may_collect() && worker.garbage.is_due(pool.usage.typical_cpu()) {
                 worker.garbage.begin(now);
@@ -207,18 +215,29 @@ impl Dispatcher {
         self.change(id, |worker, _, _| worker.garbage.end(now));
     }
 
+    pub fn sensed(&mut self, pool: usize, crowded: bool, now: Instant) {
+        self.pools[pool].warm_up.sensed(crowded, now);
+    }
+
     pub fn pong(&mut self, id: ChildId, now: Instant) {
         self.change(id, |worker, _, _| worker.heard(now));
     }
 
     /// Hands out queued requests and enforces deadlines. Call it after each batch of events, and
-    /// again after answering a recall.
+    /// again after answering an action.
     pub fn advance(&mut self, now: Instant) {
         if self.deadline().is_some_and(|deadline| now >= deadline) {
             self.tick(now);
         }
         for pool in 0..self.pools.len() {
             while let Some(&ticket) = self.pools[pool].queue.front() {
+                if self.pools[pool].only_cold_are_idle() {
+                    let advice = self.pools[pool].warm_up.advise(ticket.arrived, now);
+                    self.actions.extend((advice == Advice::Sense).then_some(Action::Sense(pool)));
+                    if advice != Advice::Wake {
+                        break;
+                    }
+                }
                 let Some(id) = self.pools[pool].choose(&mut self.random) else { break };
                 self.pools[pool].queue.pop_front();
                 self.has_deadlines = true;

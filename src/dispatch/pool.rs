@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::job::Ticket;
+use super::warm_up::WarmUp;
 use super::worker::{Listing, Room};
 use super::{RequestId, Usage};
 use crate::supervisor::ChildId;
@@ -43,6 +44,7 @@ pub struct Pool {
     pub queue: VecDeque<Ticket>,
     pub usage: Usage,
     pub witness: Option<ChildId>,
+    pub warm_up: WarmUp,
     /// Every open worker, best first.
     ranks: BTreeSet<Rank>,
     holding_ahead: BTreeSet<ChildId>,
@@ -56,6 +58,7 @@ impl Pool {
             queue: VecDeque::new(),
             usage: Usage::default(),
             witness: None,
+            warm_up: WarmUp::default(),
             ranks: BTreeSet::new(),
             holding_ahead: BTreeSet::new(),
             collecting: 0,
@@ -86,17 +89,21 @@ impl Pool {
     pub fn choose(&self, random: &mut fastrand::Rng) -> Option<ChildId> {
         let &(room, _, _, best) = self.ranks.first()?;
         match (room, self.witness) {
-            (Room::Free, Some(witness)) => {
+            (Room::Free | Room::Cold, Some(witness)) => {
                 let wants_witness = random.bool();
-                let mut free = self.ranks.iter().take_while(|rank| rank.0 == Room::Free).map(|rank| rank.3);
+                let mut free = self.ranks.iter().take_while(|rank| rank.0 <= Room::Cold).map(|rank| rank.3);
                 Some(free.find(|&id| (id == witness) == wants_witness).unwrap_or(best))
             }
-            (Room::Free, None) => Some(best),
+            (Room::Free | Room::Cold, None) => Some(best),
             (Room::Ahead, _) => {
                 self.usage.typical_wall().is_some_and(|wall| wall < VERY_SHORT).then_some(best)
             }
             (Room::None, _) => None,
         }
+    }
+
+    pub fn only_cold_are_idle(&self) -> bool {
+        self.ranks.first().is_some_and(|rank| rank.0 == Room::Cold)
     }
 
     pub fn has_sent_ahead(&self) -> bool {
@@ -106,7 +113,7 @@ impl Pool {
     /// A worker with requests waiting behind it, while another has nothing to do.
     pub fn worth_recalling(&self) -> Option<ChildId> {
         let holder = self.holding_ahead.first().copied()?;
-        self.ranks.first().is_some_and(|rank| rank.0 == Room::Free).then_some(holder)
+        self.ranks.first().is_some_and(|rank| rank.0 <= Room::Cold).then_some(holder)
     }
 
     /// Never more than half of the workers at once, and so never the only one.

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
 
-const SINGLE: Model = Model { capacity: 1, event_loop: false, collects: false };
+const SINGLE: Model = Model { capacity: 1, event_loop: false, collects: false, cold: false };
 const SHORT: Cost = Cost { cpu: Duration::from_micros(20), wall: Duration::from_micros(20) };
 const HEAVY: Cost = Cost { cpu: Duration::from_millis(40), wall: Duration::from_millis(40) };
 
@@ -119,6 +119,20 @@ fn short_requests_are_sent_ahead_and_recalled_when_they_would_wait() {
     assert!(matches!(bench.after(0)[..], [Action::Send { worker: ChildId(1), request: 4, .. }]));
     assert_eq!(bench.submit(), Some(1));
     assert_eq!(bench.after(5), [Action::Recall(ChildId(1))]);
+}
+
+#[test]
+fn a_cold_worker_is_woken_only_for_a_free_cpu_or_after_a_long_wait() {
+    let mut bench = Bench::new(2, Model { cold: true, ..SINGLE });
+    let sense = |bench: &mut Bench, crowded| {
+        assert_eq!(bench.submit(), None);
+        bench.dispatcher.sensed(0, crowded, bench.now);
+        bench.after(0)
+    };
+    assert!(matches!(sense(&mut bench, false)[..], [Action::Send { worker: ChildId(2), .. }]));
+    assert_eq!(sense(&mut bench, true), []);
+    assert_eq!(bench.after(2900), [Action::Sense(0)]);
+    assert!(matches!(bench.after(100)[..], [Action::Send { worker: ChildId(1), .. }]));
 }
 
 #[test]

@@ -20,6 +20,8 @@ pub struct Model {
     /// It runs them on one event loop, which any of them can block.
     pub event_loop: bool,
     pub collects: bool,
+    /// It is a fork of a fresh boot, which a refork will soon replace.
+    pub cold: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -56,6 +58,8 @@ pub struct Listing {
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Room {
     Free,
+    /// Idle, but cold and never used.
+    Cold,
     Ahead,
     None,
 }
@@ -103,6 +107,7 @@ impl Worker {
 
     pub fn give(&mut self, ticket: Ticket, rules: &Rules, now: Instant) {
         let mut job = Job::new(ticket);
+        self.model.cold = false;
         if self.jobs.len() < self.model.capacity {
             job.start(rules, now);
             // Any others have been marked already, when the second of them came.
@@ -187,6 +192,7 @@ impl Worker {
         let (jobs, capacity) = (self.jobs.len(), self.model.capacity);
         let room = match () {
             () if self.unresponsive_since().is_some() => Room::None,
+            () if self.model.cold && capacity == 1 => Room::Cold,
             () if jobs < capacity => Room::Free,
             () if capacity == 1 && jobs <= AHEAD && !self.slow => Room::Ahead,
             () => Room::None,

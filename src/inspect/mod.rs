@@ -42,7 +42,16 @@ pub fn memory(pid: i32) -> Option<ProcessMemory> {
 
 /// Whether a signal has stopped the process. It does not block.
 pub fn is_halted(pid: i32) -> bool {
-    Process::new(pid).and_then(|process| process.status()).is_ok_and(|status| status.state.starts_with('T'))
+    state(pid) == Some('T')
+}
+
+/// Whether the process is on a CPU or waits for one. It does not block.
+pub fn is_running(pid: i32) -> bool {
+    state(pid) == Some('R')
+}
+
+fn state(pid: i32) -> Option<char> {
+    Process::new(pid).ok()?.status().ok()?.state.chars().next()
 }
 
 /// The text in a file that a process has open. It does not block, whatever the descriptor is.

@@ -9,10 +9,10 @@ use rustc_hash::FxHashMap;
 use super::Monitor;
 use crate::dispatch::{Action, Cost, Progress, Rejection, RequestId};
 use crate::front::{self, Body, Exchange, Request, Service};
-use crate::log;
 use crate::protocol::{Frame, Header, Kind, Order};
 use crate::supervisor::{ChildId, Event};
 use crate::sys::Channel;
+use crate::{inspect, log};
 
 /// A request, from its arrival until its worker is through with it.
 pub struct Pending {
@@ -152,6 +152,7 @@ impl Monitor {
                 Action::Reject(request, rejection) => self.reject(request, rejection),
                 Action::TimedOut { worker, request } => self.on_timed_out(worker, request),
                 Action::Hung(worker) => self.tell(Event::TimedOut(worker)),
+                Action::Sense(pool) => self.dispatcher.sensed(pool, self.cpus_are_taken(), self.clock.now),
                 Action::Collect(worker) => self.order(worker, &Order::Collect, Vec::new()),
                 Action::Ping(worker) => self.order(worker, &Order::Ping, Vec::new()),
                 Action::Blocked(worker) => self.on_blocked(worker),
@@ -159,6 +160,12 @@ impl Monitor {
             }
         }
         acted
+    }
+
+    fn cpus_are_taken(&self) -> bool {
+        let busy = self.links.iter().filter(|&(&child, _)| !self.dispatcher.is_idle(child));
+        let mut running = busy.filter_map(|(_, link)| link.pid).filter(|&pid| inspect::is_running(pid));
+        running.nth(self.cpus - 1).is_some()
     }
 
     fn send(&mut self, worker: ChildId, dispatched: Dispatched) {

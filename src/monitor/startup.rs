@@ -62,6 +62,7 @@ impl Monitor {
             orphans: Vec::new(),
             unread: VecDeque::new(),
             buffers: Vec::new(),
+            cpus: std::thread::available_parallelism().map_or(1, usize::from),
             draining: false,
             outcome: None,
             poll,

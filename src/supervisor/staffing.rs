@@ -134,6 +134,7 @@ impl Supervisor {
             capacity: settings.threads.max(settings.fibers).max(1) as usize,
             event_loop: settings.fibers > 0,
             collects: ready.collects,
+            cold: worker.generation == 0 && self.pools[worker.pool].reforks(),
         };
         // Up to a tenth more, so that workers which started together do not all leave together.
         let stagger = 1.0 + f64::from(worker.slot * 7 % 11) / 100.0;

@@ -1,0 +1,55 @@
+//! Keeps a freshly booted app from warming up in every worker at once.
+//!
+//! A cold worker's first requests take many times as long as later ones, and the first refork makes
+//! that work unnecessary for all workers but one. While every CPU is already running a worker, waking
+//! another finishes nothing sooner and slows those that are warming. So the request waits for them.
+
+use std::time::{Duration, Instant};
+
+/// No request waits longer than this while a worker is idle.
+const LONGEST_HOLD: Duration = Duration::from_secs(3);
+/// If no refork has come after this many requests, the cold workers have to warm up by themselves.
+const REQUESTS: u32 = 200;
+/// For how long a look at the CPUs holds.
+const FRESH: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Advice {
+    Wake,
+    Hold,
+    /// Find out whether the CPUs are all taken.
+    Sense,
+}
+
+#[derive(Debug, Default)]
+pub struct WarmUp {
+    requests_left: u32,
+    crowded: Option<(bool, Instant)>,
+}
+
+impl WarmUp {
+    pub fn begin(&mut self) {
+        self.requests_left = REQUESTS;
+    }
+
+    pub fn count_request(&mut self) {
+        self.requests_left = self.requests_left.saturating_sub(1);
+    }
+
+    pub fn sensed(&mut self, crowded: bool, now: Instant) {
+        self.crowded = Some((crowded, now));
+    }
+
+    /// For a request that arrived then, and finds only cold workers idle.
+    pub fn advise(&mut self, arrived: Instant, now: Instant) -> Advice {
+        match self.crowded.filter(|&(_, at)| now < at + FRESH) {
+            _ if self.requests_left == 0 || now >= arrived + LONGEST_HOLD => Advice::Wake,
+            Some((true, _)) => Advice::Hold,
+            Some((false, _)) => {
+                self.crowded = None;
+                Advice::Wake
+            }
+            None => Advice::Sense,
+        }
+    }
+}
