@@ -28,7 +28,8 @@ module Refork
           trim.call(0)
           limit = sbrk.call(0) - TOP
           large = take(LARGE - 8, limit, String.new(capacity: 1 << 18))
-          @fillers = SIZES.each_with_object(String.new(capacity: 1 << 22)) { |size, all| take(size, limit, all) }
+          @fillers = String.new(capacity: 1 << 22)
+          SIZES.each { |size| take(size, limit, @fillers) }
           large.unpack("Q*").each { |address| Fiddle.free(address) }
           trim.call(0)
         end
@@ -39,9 +40,7 @@ module Refork
       # Allocates until malloc has no hole of that size, and turns to the top of the heap.
       def take(size, limit, addresses)
         cell = []
-        while (cell[0] = Fiddle.malloc(size)) + size < limit
-          cell.pack("Q", buffer: addresses)
-        end
+        cell.pack("Q", buffer: addresses) while (cell[0] = Fiddle.malloc(size)) + size < limit
         Fiddle.free(cell[0])
         addresses
       end
