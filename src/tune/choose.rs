@@ -54,7 +54,8 @@ impl Yardstick {
             .unwrap_or(75.0);
         let gap = |figure: &dyn Fn(&Figures) -> f64| {
             let (one, other) = (figure(first), figure(second));
-            (one - other).abs() / ((one + other) / 2.0).max(f64::EPSILON)
+            // Of the smaller, as margins are applied. A figure of 0 must not make it endless.
+            (one - other).abs() / one.min(other).max((one + other) / 100.0).max(f64::EPSILON)
         };
         let noise = Margins {
             throughput: gap(&|figures| figures.throughput),

@@ -50,6 +50,10 @@ pub fn run(bench: &mut Bench, choices: &Choices) -> Result<Found, Error> {
     }
     let again = search.measure(&present)?;
     let yardstick = Yardstick::from_two_runs(&search.trials[0].figures, &again.figures);
+    // A cold disk cache or other work can only slow a run, so the faster is the fairer.
+    if again.figures.throughput > search.trials[0].figures.throughput {
+        search.trials[0] = again;
+    }
     if let Some(setup) = plan::combination(&search.trials, &yardstick) {
         search.attempt(&setup)?;
     }

@@ -72,6 +72,13 @@ fn noise_widens_what_counts_as_a_tie() {
 }
 
 #[test]
+fn no_setup_wins_by_less_than_two_runs_of_one_differ() {
+    let faster = [trial(4, Model::Single, "auto", (490.0, 50.0, 400))];
+    let disturbed = Figures { throughput: 20.0, ..present().figures };
+    assert_eq!(rank(Yardstick::from_two_runs(&disturbed, &present().figures), &faster), [Recommended, Tied]);
+}
+
+#[test]
 fn few_requests_widen_what_counts_as_a_tie() {
     let faster = [trial(4, Model::Single, "auto", (130.0, 50.0, 400))];
     let few = Figures { throughput_requests: 10, ..present().figures };
