@@ -43,6 +43,13 @@ def test_known_libraries_need_no_hooks(start, runtime, model, generations):
     assert not server.events("promotion_failed")
 
 
+def test_active_record_on_fibers_needs_no_hooks(start):
+    server = start("active_record", every(5, workers=1, fibers=4), NEW)
+    with Load(server.address, ask, pause=0.02):
+        status = server.wait_for_full_strength(generation=2)
+    assert status["findings"] == []
+
+
 def test_known_libraries_that_connect_during_boot_are_not_shared(start):
     server = start("active_record sequel redis redis_client", {}, env={"CONNECT_AT_BOOT": "1"})
     with Load(server.address, ask) as load:

@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -31,7 +32,7 @@ def test_only_threads_that_stay_lost_are_reported(serve, runtime):
 
 
 def test_check_names_held_locks(tmp_path):
-    command = [binary(), "check", APP, "--interpreter", runtimes.RUBY.interpreter]
+    command = [binary(), "check", APP, "--set", f"interpreter={runtimes.RUBY.interpreter}"]
     result = subprocess.run(
         [*command, "--url", "/hold_locks"],
         cwd=tmp_path,
@@ -92,3 +93,12 @@ def test_exit_in_a_request_fails_it_and_replaces_the_worker(serve):
     assert server.get("/quit").status == 500
     server.wait_for_event("worker_exit", pid=worker)
     assert server.get().json()["pid"] != worker
+
+
+def test_titles_show_role_and_generation(serve):
+    server = start(serve)
+    server.command("promote")
+    status = server.status()
+    for process, title in [(status["mold"], "mold"), (status["workers"][0], "worker 0")]:
+        command_line = Path(f"/proc/{process['pid']}/cmdline").read_text()
+        assert command_line.startswith(f"refork {title} gen 1")

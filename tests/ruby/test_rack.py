@@ -31,10 +31,9 @@ def shared(request):
 
 @pytest.fixture
 def server(shared):
-    pids = shared.worker_pids()
     yield shared
     assert not [event for event in shared.events("app") if "LintError" in words(event)]
-    assert shared.worker_pids() == pids
+    assert len(shared.events("worker_ready")) == 1
 
 
 @pytest.fixture

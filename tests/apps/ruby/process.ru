@@ -90,6 +90,8 @@ class Routes
   end
 
   def hold_locks(_env)
+    return json if LEDGER_LOCK.locked?
+
     held = Queue.new
     Thread.new { LEDGER_LOCK.synchronize { CACHE_LOCK.synchronize { held.push(true) && sleep } } }
     json(held: held.pop)
