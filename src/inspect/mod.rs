@@ -6,6 +6,7 @@ mod cgroup;
 use std::fs::OpenOptions;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
 
 use procfs::process::Process;
 
@@ -21,8 +22,9 @@ const LONGEST_DUMP: u64 = 64 * 1024;
 pub fn survey(number: Option<u64>, children: &[(ChildId, i32)], full_above: u64) -> Survey {
     let sample = |pid| {
         let resident = Process::new(pid).ok()?.statm().ok()?.resident * procfs::page_size();
-        let full = (resident > full_above).then(|| memory(pid)).flatten();
-        (resident > 0).then_some(full.map_or(Sample::Resident(resident), Sample::Full))
+        let full =
+            (resident > full_above).then(|| Some(Sample::Full(memory(pid)?, cpu_time(pid)?))).flatten();
+        (resident > 0).then_some(full.unwrap_or(Sample::Resident(resident)))
     };
     let samples = children.iter().filter_map(|&(child, pid)| Some((child, sample(pid)?))).collect();
     Survey { number, samples, room: cgroup::room(), streaming: Vec::new() }
@@ -38,6 +40,11 @@ pub fn memory(pid: i32) -> Option<ProcessMemory> {
         shared_bytes: bytes("Shared_Clean") + bytes("Shared_Dirty"),
         rss_bytes: bytes("Rss"),
     })
+}
+
+fn cpu_time(pid: i32) -> Option<Duration> {
+    let stat = Process::new(pid).ok()?.stat().ok()?;
+    Some(Duration::from_millis((stat.utime + stat.stime) * 1000 / procfs::ticks_per_second()))
 }
 
 /// Whether a signal has stopped the process. It does not block.

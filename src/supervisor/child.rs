@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::fmt;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::memory::Growth;
 use super::{Exit, Release};
@@ -163,6 +163,8 @@ pub struct Child {
     pub max_requests: Option<u64>,
     pub expires: Option<Instant>,
     pub memory: ProcessMemory,
+    /// As of the last full survey.
+    pub cpu: Duration,
     pub growth: Growth,
     pub connections: Vec<Connection>,
     pub unforkable: Option<String>,
@@ -195,6 +197,7 @@ impl Child {
             max_requests: None,
             expires: None,
             memory: ProcessMemory::default(),
+            cpu: Duration::ZERO,
             growth: Growth::default(),
             connections: Vec::new(),
             unforkable: None,

@@ -149,7 +149,7 @@ impl Supervisor {
         for (id, sample) in survey.samples {
             let Some(child) = self.children.get_mut(&id) else { continue };
             match sample {
-                Sample::Full(memory) => child.memory = memory,
+                Sample::Full(memory, cpu) => (child.memory, child.cpu) = (memory, cpu),
                 Sample::Resident(bytes) => {
                     child.memory.rss_bytes = bytes;
                     child.memory.private_bytes = child.memory.private_bytes.min(bytes);

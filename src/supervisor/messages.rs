@@ -1,6 +1,7 @@
 //! What goes into the supervisor and what comes out.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::roll::Cause;
 use super::{ChildId, Reason};
@@ -62,7 +63,8 @@ pub enum Exit {
 pub enum Sample {
     /// Cheap to read.
     Resident(u64),
-    Full(ProcessMemory),
+    /// With the CPU time that it has used.
+    Full(ProcessMemory, Duration),
 }
 
 #[derive(Debug, Default)]

@@ -143,7 +143,9 @@ impl Supervisor {
         let Some(child) = self.children.get_mut(&worker) else { return };
         child.requests += 1;
         let milestone = Some(child.requests);
-        self.dirty |= milestone == self.pools[child.pool].threshold() || milestone == child.max_requests;
+        let pool = &self.pools[child.pool];
+        self.dirty |= [pool.threshold(), child.max_requests].contains(&milestone)
+            || pool.schedule.settles_at(child.requests);
         self.dirty |= self.gauge.count_request();
     }
 
@@ -167,6 +169,7 @@ impl Supervisor {
                 if self.phase == Phase::Running {
                     self.advance_roll(pool);
                     self.advance_recovery(pool);
+                    self.advance_schedule(pool);
                     self.advance_promotion(pool);
                 }
                 self.advance_staffing(pool);

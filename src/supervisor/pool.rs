@@ -57,7 +57,7 @@ impl Pool {
             roll: None,
             undone: false,
             promotion: None,
-            schedule: Schedule::new(),
+            schedule: Schedule::default(),
             obstacle: None,
             frozen: false,
             spawn_failures: 0,

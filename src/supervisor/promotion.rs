@@ -36,7 +36,6 @@ pub struct Promotion {
     cause: Cause,
     step: Step,
     deadline: Instant,
-    began: Instant,
     /// The candidate, while it is kept from requests.
     pub held: Option<ChildId>,
     detail: String,
@@ -97,7 +96,6 @@ impl Supervisor {
             cause,
             step,
             deadline: self.now + self.pools[pool].settings().timeouts.spawn,
-            began: self.now,
             held: None,
             detail: String::new(),
             objection: None,
@@ -211,6 +209,9 @@ impl Supervisor {
         };
         let pool = &mut self.pools[index];
         let message = format!("{}promoting {name}, warmed by {requests} requests: {detail}", pool.prefix());
+        if cause == Cause::Auto {
+            pool.schedule.promoting(requests);
+        }
         if let Some(promotion) = &mut pool.promotion {
             (promotion.held, promotion.detail) = (Some(id), detail);
         }
@@ -277,7 +278,6 @@ impl Supervisor {
         // Its parent's `forked` comes over another channel, and may be yet to be read.
         self.let_go(pool);
         let Some(promotion) = self.pools[pool].promotion.take() else { return };
-        self.pools[pool].schedule.spend(self.now - promotion.began);
         self.begin_roll(pool, mold, promotion.cause, promotion.detail, promotion.tickets);
     }
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::boot::first_line;
 use super::pool::Template;
 use super::probation::{Probation, Verdict};
+use super::schedule::Schedule;
 use super::{Action, ChildId, Count, Supervisor, Ticket};
 use crate::log;
 use crate::protocol::Role;
@@ -131,7 +132,7 @@ impl Supervisor {
         self.log(record.data("generation", generation).data("lineage", lineage.number));
         self.act(Action::Count(index, Count::Refork(cause)));
         if generation == 0 {
-            self.pools[index].schedule.restart();
+            self.pools[index].schedule = Schedule::default();
             self.apply_release(index);
         }
     }
@@ -234,7 +235,12 @@ impl Supervisor {
         for ticket in tickets {
             self.act(Action::Answer(ticket, Ok(message.clone())));
         }
-        self.plan_next_refork(index, cause, took, refork.pss_before_bytes.zip(pss_after));
+        if cause == Cause::Auto {
+            let mold = self.pools[index].template.mold.and_then(|mold| self.children.get(&mold));
+            let cpu = mold.map(|mold| mold.cpu).unwrap_or_default();
+            self.pools[index].schedule.spend(cpu);
+            self.pools[index].schedule.rolled(refork.pss_before_bytes, self.now);
+        }
     }
 
     /// Lets the old mold go. Commands that still wait for the roll get `answer`.

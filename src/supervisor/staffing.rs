@@ -142,6 +142,7 @@ impl Supervisor {
         worker.max_requests = most.map(|most| (most as f64 * stagger) as u64);
         worker.expires = age.map(|age| self.now + age.mul_f64(stagger));
         let (pool, slot) = (worker.pool, worker.slot);
+        self.pools[pool].schedule.spend(self.now - worker.born);
         let record = describe(log::info("worker_ready", format!("{worker} is ready")), worker);
         self.log(record);
         self.act(Action::Enlist { worker: id, pool, model });

@@ -282,7 +282,10 @@ impl World {
                     let rss_bytes = self.processes.get(&id)?.resident;
                     Some((
                         id,
-                        Sample::Full(ProcessMemory { rss_bytes, pss_bytes: rss_bytes, ..Default::default() }),
+                        Sample::Full(
+                            ProcessMemory { rss_bytes, pss_bytes: rss_bytes, ..Default::default() },
+                            Duration::ZERO,
+                        ),
                     ))
                 };
                 let survey = Survey {
