@@ -231,7 +231,7 @@ impl Dispatcher {
         }
         for pool in 0..self.pools.len() {
             while let Some(&ticket) = self.pools[pool].queue.front() {
-                if self.pools[pool].only_cold_are_idle() {
+                if self.pools[pool].only_cold_are_idle() && self.pools[pool].can_hold(ticket, now) {
                     let advice = self.pools[pool].warm_up.advise(ticket.arrived, now);
                     self.actions.extend((advice == Advice::Sense).then_some(Action::Sense(pool)));
                     if advice != Advice::Wake {

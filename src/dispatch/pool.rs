@@ -106,6 +106,12 @@ impl Pool {
         self.ranks.first().is_some_and(|rank| rank.0 == Room::Cold)
     }
 
+    /// Whether the oldest request can wait longer with nothing being refused for it.
+    pub fn can_hold(&self, oldest: Ticket, now: Instant) -> bool {
+        self.queue.len() <= self.rules.queue_length
+            && self.rules.queue_age.is_none_or(|age| now < oldest.arrived + age / 2)
+    }
+
     pub fn has_sent_ahead(&self) -> bool {
         !self.holding_ahead.is_empty()
     }

@@ -42,7 +42,7 @@ impl Monitor {
                     launch.program.display(),
                     launch.directory.display()
                 );
-                return self.tell(Event::Gone(child, Exit::Unborn(why)));
+                return self.tell(Event::Gone(child, Exit::Unknown(why)));
             }
         }
         let boot = Boot {
@@ -118,12 +118,16 @@ impl Monitor {
             }
             // If it does come to life, it finds its channel closed and exits.
             None => {
-                self.tell(Event::Gone(child, Exit::Unborn("the forked process was never heard from".into())))
+                self.tell(Event::Gone(child, Exit::Unknown("the forked process was never heard from".into())))
             }
         }
     }
 
     pub(super) fn release(&mut self, child: ChildId, with_subprocesses: bool) {
+        if self.links.get(&child).is_some_and(|link| link.pid.is_some()) {
+            // It was killed, and given up before it could be reaped.
+            self.on_worker_died(child);
+        }
         let Some(link) = self.links.remove(&child) else { return };
         self.orphans.extend(link.group.filter(|_| !with_subprocesses).map(|group| (group, link.lifeline)));
         self.forget_empty_groups();

@@ -249,6 +249,9 @@ impl Supervisor {
         let record = log::error("boot_failed", format!("the app failed to boot: {}", fault.error));
         self.log(record.field("backtrace", fault.backtrace.clone()));
         self.boots.backoff.fail(self.now);
+        if purpose == Purpose::Recovery {
+            (0..self.pools.len()).for_each(|pool| self.fail_scaling(pool, fault));
+        }
         if purpose == Purpose::Reload {
             self.end_reload(Err(format!(
                 "the new release failed to boot, and the old one keeps serving: {fault}"

@@ -48,7 +48,9 @@ pub enum Life {
     Exiting {
         deadline: Instant,
     },
-    Killed,
+    Killed {
+        deadline: Instant,
+    },
 }
 
 /// Why a process left.
@@ -129,7 +131,7 @@ impl fmt::Display for Exit {
                 Ok(signal) => write!(out, "{signal}"),
                 Err(_) => write!(out, "signal {number}"),
             },
-            Self::Unborn(why) => out.write_str(why),
+            Self::Unknown(why) => out.write_str(why),
         }
     }
 }
@@ -150,6 +152,8 @@ pub struct Child {
     pub born: Instant,
     pub life: Life,
     pub was_ready: bool,
+    /// It has run a request, whether to its end or not.
+    pub has_served: bool,
     /// Why it is leaving or, while it is still active, why it is to be replaced.
     pub reason: Option<Reason>,
     pub fault: Option<Fault>,
@@ -187,6 +191,7 @@ impl Child {
             born,
             life: Life::Starting { deadline },
             was_ready: false,
+            has_served: false,
             reason: None,
             fault: None,
             forking: None,

@@ -177,11 +177,14 @@ impl Supervisor {
     }
 
     pub(super) fn kill(&mut self, id: ChildId, reason: Reason) {
-        let Some(child) = self.children.get_mut(&id).filter(|child| child.life != Life::Killed) else {
+        let Some(child) =
+            self.children.get_mut(&id).filter(|child| !matches!(child.life, Life::Killed { .. }))
+        else {
             return;
         };
         child.reason = Some(reason);
-        self.set_leaving(id, Life::Killed);
+        let deadline = self.now + child.settings().timeouts.exit;
+        self.set_leaving(id, Life::Killed { deadline });
         self.act(Action::Kill(id));
     }
 
@@ -201,6 +204,7 @@ impl Supervisor {
         let was_active = std::mem::replace(&mut child.life, life) == Life::Active;
         self.dirty = true;
         if was_active && child.is_worker() {
+            child.load = None;
             self.act(Action::Close(id));
         }
         self.forget_mold(id);
@@ -211,11 +215,41 @@ impl Supervisor {
         for id in ids {
             self.advance_child(id);
         }
+        for pool in 0..self.pools.len() {
+            self.cap_draining(pool);
+        }
+    }
+
+    /// At `limits.draining_workers` automatic reforks wait, and one more roll still fits. Limits and
+    /// reloads do not wait, so beyond that the oldest worker's streams are ended.
+    fn cap_draining(&mut self, pool: usize) {
+        let most = self.pools[pool].settings().draining_workers() + self.pools[pool].slots.len();
+        let draining: Vec<_> = self.workers(pool).filter(|worker| worker.only_holds_streams()).collect();
+        if let Some(oldest) = draining.first().filter(|_| draining.len() > most) {
+            let record = describe(
+                log::warn(
+                    "streams_cut",
+                    format!(
+                        "ending the streams of {oldest}: too many retired workers hold some (limits.draining_workers)"
+                    ),
+                ),
+                oldest,
+            );
+            self.cut_and_exit(oldest.id);
+            self.log(record);
+        }
     }
 
     fn advance_child(&mut self, id: ChildId) {
         let child = &self.children[&id];
         let timeouts = &child.settings().timeouts;
+        if let Life::Killed { deadline } = child.life {
+            // Stuck in the kernel, on a dead disk perhaps. It will run no more code, so do not wait for it.
+            if self.reached(deadline) {
+                self.on_gone(id, Exit::Unknown("SIGKILL still pending".into()));
+            }
+            return;
+        }
         if child.halted_since.is_some_and(|since| self.reached(since + timeouts.stopped)) {
             return self.kill(id, Reason::Stopped);
         }
@@ -240,7 +274,12 @@ impl Supervisor {
             Life::Draining { since } => {
                 let Some(load) = child.load.filter(|load| load.requests == 0) else { return };
                 if load.stuck > 0 {
-                    if child.timed_out_at.is_some_and(|at| self.reached(at + timeouts.cleanup)) {
+                    // A neighbour that has begun its response may be about to finish it, or may never.
+                    let neighbours = timeouts.request.filter(|_| load.streams > 0).unwrap_or_default();
+                    if child
+                        .timed_out_at
+                        .is_some_and(|at| self.reached(at + timeouts.cleanup.max(neighbours)))
+                    {
                         self.kill(id, Reason::Timeout);
                     }
                 } else if self.is_held_for_promotion(id) {
@@ -299,7 +338,7 @@ impl Supervisor {
             }
         }
         let fault = child.fault.clone().unwrap_or_else(|| match &exit {
-            Exit::Unborn(why) => Fault::new(why),
+            Exit::Unknown(why) => Fault::new(why),
             _ => Fault::new(format!("it exited with {exit}")),
         });
         match child.role {

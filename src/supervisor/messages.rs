@@ -55,8 +55,8 @@ pub enum Command {
 pub enum Exit {
     Code(i32),
     Signal(i32),
-    /// It never came to be a process that we know of.
-    Unborn(String),
+    /// There is no exit status, for this reason.
+    Unknown(String),
 }
 
 #[derive(Clone, Copy, Debug)]

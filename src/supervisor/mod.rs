@@ -112,9 +112,11 @@ impl Supervisor {
         if self.dirty { Some(self.now) } else { self.alarm.get() }
     }
 
-    /// Whether a balancer should send requests.
+    /// Whether a balancer should send requests. A worker that is being replaced is no reason to stop,
+    /// and nor is trouble in a side pool, which every instance is likely to have at once.
     pub fn is_ready(&self) -> bool {
-        self.phase == Phase::Running && self.every_pool_serves()
+        let can_fork = self.pools[0].template.mold.is_some() && self.pools[0].spawn_failures == 0;
+        self.phase == Phase::Running && (can_fork || self.workers(0).any(Child::is_active))
     }
 
     pub fn handle(&mut self, event: Event, now: Instant) {
@@ -151,7 +153,8 @@ impl Supervisor {
 
     /// A worker's response has a status, or has timed out or been lost with the worker.
     pub fn responded(&mut self, worker: ChildId, failed: bool) {
-        let Some(child) = self.children.get(&worker) else { return };
+        let Some(child) = self.children.get_mut(&worker) else { return };
+        child.has_served = true;
         let pool = &mut self.pools[child.pool];
         if let Some(roll) = &mut pool.roll {
             self.dirty |= roll.probation.record(child.epoch == pool.template.epoch, failed);

@@ -90,10 +90,11 @@ impl Supervisor {
             _ => self.now,
         };
         self.phase = Phase::Stopping { deadline };
-        self.act(Action::RejectQueued);
         for id in self.children.keys().copied().collect::<Vec<_>>() {
             self.retire(id, Reason::Shutdown);
         }
+        // Last, since closing a worker puts its unread requests back in the queue.
+        self.act(Action::RejectQueued);
     }
 
     fn kill_children(&mut self, wanted: impl Fn(&super::Child) -> bool) {

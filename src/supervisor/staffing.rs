@@ -14,7 +14,7 @@ use crate::protocol::{Fault, Ready, Role};
 const FATAL_FAILURES: u32 = 3;
 /// Failed starts in a row after which a promoted mold is given up for a fresh boot.
 const BAD_MOLD_FAILURES: u32 = 5;
-/// A worker that crashes this soon, with no request done, has failed to start.
+/// A worker that crashes this soon, with no request to blame, has failed to start.
 const INFANCY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Default)]
@@ -170,7 +170,7 @@ impl Supervisor {
         // `SIGKILL` comes from outside, and says nothing about the mold.
         let crashed =
             matches!(reason, Reason::Crash | Reason::Protocol) && *exit != Exit::Signal(libc::SIGKILL);
-        let in_infancy = worker.requests == 0 && self.now < worker.born + INFANCY;
+        let in_infancy = !worker.has_served && self.now < worker.born + INFANCY;
         let failed_to_start = !worker.was_ready && reason.is_abrupt();
         let pool = &mut self.pools[worker.pool];
         if worker.epoch != pool.template.epoch || !(crashed || failed_to_start) {

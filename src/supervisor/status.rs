@@ -88,7 +88,7 @@ impl Supervisor {
             Life::Starting { .. } => Some("starting"),
             Life::Active => self.is_held_for_promotion(worker.id).then_some("promoting"),
             Life::Draining { .. } => Some("draining"),
-            Life::Exiting { .. } | Life::Killed => Some("exiting"),
+            Life::Exiting { .. } | Life::Killed { .. } => Some("exiting"),
         }
     }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use self::world::{Habits, MIB, World};
 use super::{Command, Event, Exit, Release};
 use crate::config::{After, Config, Pool, Surge};
+use crate::dispatch::Load;
 use crate::protocol::{Report, Role};
 
 fn seconds(count: u64) -> Duration {
@@ -218,6 +219,55 @@ fn a_leak_stays_bounded_under_any_schedule() {
             }
         }
     }
+}
+
+#[test]
+fn a_request_that_crashes_its_worker_delays_no_replacement() {
+    let mut world = started(1, config(1, After::Off), Habits::default());
+    world.traffic = false;
+    for _ in 0..20 {
+        let worker = world.supervisor.workers(0).find(|worker| worker.is_active()).expect("a worker").id;
+        world.supervisor.responded(worker, true);
+        world.die(worker, Exit::Signal(libc::SIGSEGV));
+        assert!(world.supervisor.is_ready());
+        world.run_for(Duration::from_millis(400));
+    }
+}
+
+#[test]
+fn retired_workers_that_hold_streams_cannot_pile_up() {
+    let mut config = config(2, After::Off);
+    (config.limits.worker_age, config.timeouts.stream_drain) = (Some(seconds(5)), seconds(3600));
+    let mut world = World::new(1, config, Habits::default());
+    for _ in 0..100 {
+        world.processes.values_mut().filter(|process| process.open).for_each(|process| process.tunnels = 1);
+        world.run_for(seconds(1));
+    }
+    assert_eq!(world.supervisor.workers(0).filter(|worker| worker.only_holds_streams()).count(), 4 + 2);
+}
+
+#[test]
+fn a_stuck_worker_is_killed_only_once_a_streaming_neighbour_has_had_its_time() {
+    let mut world = started(1, config(1, After::Off), Habits::default());
+    world.traffic = false;
+    let worker = world.supervisor.workers(0).next().unwrap().id;
+    world.processes.get_mut(&worker).unwrap().busy = true;
+    world.tell(Event::TimedOut(worker));
+    world.run_for(Duration::ZERO);
+    world.tell(Event::Load(worker, Load { stuck: 1, streams: 1, ..Load::default() }));
+    world.run_for(seconds(19));
+    assert!(world.processes.contains_key(&worker));
+    world.run_for(seconds(2));
+    assert!(!world.processes.contains_key(&worker));
+}
+
+#[test]
+fn a_process_that_cannot_be_killed_does_not_hold_up_a_stop() {
+    let mut world = started(1, config(2, After::Off), Habits::default());
+    world.habits.unkillable = true;
+    world.command(Command::Stop { now: true });
+    world.run_for(seconds(11));
+    assert_eq!(world.finished, Some(Ok(())));
 }
 
 #[test]

@@ -41,6 +41,7 @@ pub struct Habits {
     pub workers_fail_from: Option<u32>,
     pub requests_fail_from: Option<u32>,
     pub leak: u64,
+    pub unkillable: bool,
 }
 
 pub struct World {
@@ -267,12 +268,13 @@ impl World {
             Action::Fork { parent, child, order } => self.fork(parent, child, &order),
             Action::Order(id, order) => self.obey(id, &order),
             Action::AskChanged { mold, .. } => self.plan(mold, 20, Step::Say(Report::Changed { path: None })),
+            Action::Kill(_) if self.habits.unkillable => {}
             Action::Kill(id) if self.processes.get(&id).is_some_and(|process| process.known) => {
                 self.plan(id, 20, Step::Exit(Exit::Signal(libc::SIGKILL)));
             }
             Action::Kill(id) => {
                 self.processes.remove(&id);
-                self.tell(Event::Gone(id, Exit::Unborn("never heard from".into())));
+                self.tell(Event::Gone(id, Exit::Unknown("never heard from".into())));
             }
             Action::Enlist { worker, .. } | Action::Open(worker) => self.set_open(worker, true),
             Action::Close(worker) => self.set_open(worker, false),
