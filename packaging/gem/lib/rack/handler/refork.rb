@@ -16,7 +16,7 @@ module Refork
       end
 
       # Rails shows this name as it boots.
-      def name = "refork"
+      def to_s = "refork"
 
       private
 
