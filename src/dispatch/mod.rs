@@ -202,7 +202,7 @@ impl Dispatcher {
             worker.slow = false;
             worker.heard(now);
             pool.usage.record(cost, job.alone, job.held_open);
-            pool.warm_up.count_request();
+            pool.warm_up.count_request(now);
             worker.garbage.accrue(cost);
             if worker.may_collect() && pool.may_collect() && worker.garbage.is_due(pool.usage.typical_cpu()) {
                 worker.garbage.begin(now);

@@ -6,8 +6,8 @@
 
 use std::time::{Duration, Instant};
 
-/// No request waits longer than this while a worker is idle.
-const LONGEST_HOLD: Duration = Duration::from_secs(3);
+/// If the workers finish nothing for this long, they are not just warming up.
+const STALL: Duration = Duration::from_secs(3);
 /// If no refork has come after this many requests, the cold workers have to warm up by themselves.
 const REQUESTS: u32 = 200;
 /// For how long a look at the CPUs holds.
@@ -24,6 +24,7 @@ pub enum Advice {
 #[derive(Debug, Default)]
 pub struct WarmUp {
     requests_left: u32,
+    last_done: Option<Instant>,
     crowded: Option<(bool, Instant)>,
 }
 
@@ -32,7 +33,8 @@ impl WarmUp {
         self.requests_left = REQUESTS;
     }
 
-    pub fn count_request(&mut self) {
+    pub fn count_request(&mut self, now: Instant) {
+        self.last_done = Some(now);
         self.requests_left = self.requests_left.saturating_sub(1);
     }
 
@@ -42,8 +44,9 @@ impl WarmUp {
 
     /// For a request that arrived then, and finds only cold workers idle.
     pub fn advise(&mut self, arrived: Instant, now: Instant) -> Advice {
+        let stalled = now >= self.last_done.map_or(arrived, |done| done.max(arrived)) + STALL;
         match self.crowded.filter(|&(_, at)| now < at + FRESH) {
-            _ if self.requests_left == 0 || now >= arrived + LONGEST_HOLD => Advice::Wake,
+            _ if self.requests_left == 0 || stalled => Advice::Wake,
             Some((true, _)) => Advice::Hold,
             Some((false, _)) => {
                 self.crowded = None;

@@ -33,6 +33,8 @@ impl Supervisor {
         let id = self.next_id();
         let settings = &template.lineage.release.pools[pool];
         let deadline = self.now + settings.timeouts.spawn;
+        // A promotion watches its mold more closely.
+        let ready_by = if role == Role::Mold { self.now + settings.timeouts.boot } else { deadline };
         let child = Child {
             pool,
             slot,
@@ -40,7 +42,7 @@ impl Supervisor {
             parent: Some(parent),
             epoch: template.epoch,
             unforkable: self.children.get(&parent).and_then(|parent| parent.unforkable.clone()),
-            ..Child::new(id, role, template.lineage.clone(), self.now, deadline)
+            ..Child::new(id, role, template.lineage.clone(), self.now, ready_by)
         };
         let order = Fork {
             role,
@@ -258,8 +260,11 @@ impl Supervisor {
         }
         match child.life {
             Life::Starting { deadline } if self.reached(deadline) => {
-                let booting = child.role == Role::Mold && child.generation == 0;
-                let (key, limit) = if booting { ("boot", timeouts.boot) } else { ("spawn", timeouts.spawn) };
+                let (key, limit) = if child.role == Role::Mold {
+                    ("boot", timeouts.boot)
+                } else {
+                    ("spawn", timeouts.spawn)
+                };
                 let error =
                     format!("it was not ready within timeouts.{key} ({})", humantime::format_duration(limit));
                 self.alter(id, |child| child.fault = Some(Fault::new(error)));

@@ -18,6 +18,9 @@ use crate::protocol::{Fault, Order, Report, Role};
 /// How long to wait for a candidate that is its pool's only worker, or is streaming and may never finish.
 const SHORT_PATIENCE: Duration = Duration::from_secs(1);
 
+/// A new mold that gets less than one part in this many of a CPU is stuck, not slow.
+const LEAST_CPU_SHARE: u32 = 50;
+
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 enum Step {
     /// Until this survey tells which workers are bloated.
@@ -41,6 +44,8 @@ pub struct Promotion {
     detail: String,
     /// Found in an audit, which goes on to look for more.
     objection: Option<String>,
+    /// The new mold's CPU time at the last deadline, and the survey that will tell it again.
+    progress: (Duration, Option<u64>),
     pub tickets: Vec<Ticket>,
 }
 
@@ -99,6 +104,7 @@ impl Supervisor {
             held: None,
             detail: String::new(),
             objection: None,
+            progress: (Duration::ZERO, None),
             tickets: ticket.into_iter().collect(),
         });
     }
@@ -119,7 +125,7 @@ impl Supervisor {
             (Step::Measuring(survey), _) if self.is_surveyed(survey) => {
                 self.choose_candidate(index);
             }
-            // The new mold has a deadline of its own, and its parent one for the `fork` order.
+            (Step::Forking(mold), _) if self.reached(promotion.deadline) => self.check_progress(index, mold),
             (Step::Measuring(_) | Step::Forking(_), _) => {}
             (_, None) => self.end_promotion(index, "the candidate left", true),
             (Step::Pausing, Some(worker))
@@ -145,6 +151,33 @@ impl Supervisor {
             (Step::Auditing, Some(worker)) => {
                 self.end_promotion(index, &format!("{worker} could not be inspected"), true)
             }
+        }
+    }
+
+    /// Tidying a large heap on a busy machine takes long, so a new mold that is computing gets more time.
+    fn check_progress(&mut self, index: usize, mold: ChildId) {
+        let Some((before, survey)) = self.pools[index].promotion.as_ref().map(|promotion| promotion.progress)
+        else {
+            return;
+        };
+        let (cpu, spawn) = (self.children[&mold].cpu, self.pools[index].settings().timeouts.spawn);
+        let progress = match survey {
+            None => (before, Some(self.survey_in_full())),
+            Some(survey) if !self.is_surveyed(survey) => return,
+            Some(_) if cpu < before + spawn / LEAST_CPU_SHARE => {
+                return self.end_promotion(
+                    index,
+                    "the new mold made no progress within timeouts.spawn",
+                    true,
+                );
+            }
+            Some(_) => {
+                self.enter(index, Step::Forking(mold));
+                (cpu, None)
+            }
+        };
+        if let Some(promotion) = &mut self.pools[index].promotion {
+            promotion.progress = progress;
         }
     }
 

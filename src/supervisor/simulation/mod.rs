@@ -271,6 +271,21 @@ fn a_process_that_cannot_be_killed_does_not_hold_up_a_stop() {
 }
 
 #[test]
+fn a_new_mold_gets_more_time_only_while_it_computes() {
+    for (tidying, halted, promoted) in [(25, false, true), (25, true, false), (100, false, false)] {
+        let mut config = config(2, After::Off);
+        config.timeouts.boot = seconds(60);
+        let mut world = started(1, config, Habits::default());
+        world.habits.tidying = seconds(tidying);
+        let promote = world.command(Command::Promote { pool: None });
+        world.run_for(seconds(2));
+        world.processes.values_mut().last().unwrap().halted = halted;
+        world.run_for(seconds(if halted { 40 } else { 65 }));
+        assert_eq!(world.answers[&promote].as_ref().map(Result::is_ok), Some(promoted));
+    }
+}
+
+#[test]
 fn auto_cannot_thrash() {
     let mut world = started(1, config(2, After::Auto), Habits::default());
     world.run_for(seconds(600));

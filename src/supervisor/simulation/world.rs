@@ -22,6 +22,7 @@ pub struct Process {
     pub tunnels: usize,
     pub resident: u64,
     pub generation: u32,
+    born: Instant,
 }
 
 enum Step {
@@ -42,6 +43,8 @@ pub struct Habits {
     pub requests_fail_from: Option<u32>,
     pub leak: u64,
     pub unkillable: bool,
+    /// How long a promoted mold computes before it is ready.
+    pub tidying: Duration,
 }
 
 pub struct World {
@@ -172,6 +175,11 @@ impl World {
                 self.die(id, exit)
             }
             (Some(process), step) if process.halted => self.plan(id, 2000, step),
+            (Some(process), step @ Step::Say(Report::Ready(_)))
+                if process.role == Role::Mold && self.now < process.born + self.habits.tidying =>
+            {
+                self.plan(id, 500, step)
+            }
             (Some(process), Step::Spawn) => {
                 process.known = true;
                 self.tell(Event::Spawned { child: id, pid: id.0 as i32 + 1000 });
@@ -214,7 +222,19 @@ impl World {
         let (open, busy, prepared, halted, known) = Default::default();
         self.processes.insert(
             id,
-            Process { role, pool, known, open, busy, prepared, halted, tunnels: 0, resident, generation },
+            Process {
+                role,
+                pool,
+                known,
+                open,
+                busy,
+                prepared,
+                halted,
+                tunnels: 0,
+                resident,
+                generation,
+                born: self.now,
+            },
         );
     }
 
@@ -281,12 +301,14 @@ impl World {
             Action::Cut(worker) => _ = self.processes.entry(worker).and_modify(|process| process.tunnels = 0),
             Action::Survey { number, children, .. } => {
                 let sample = |&(id, _): &(ChildId, i32)| {
-                    let rss_bytes = self.processes.get(&id)?.resident;
+                    let process = self.processes.get(&id)?;
+                    let (rss_bytes, cpu) =
+                        (process.resident, (self.now - process.born).min(self.habits.tidying));
                     Some((
                         id,
                         Sample::Full(
                             ProcessMemory { rss_bytes, pss_bytes: rss_bytes, ..Default::default() },
-                            Duration::ZERO,
+                            cpu,
                         ),
                     ))
                 };
