@@ -53,19 +53,11 @@ module Refork
       end
 
       def function(name, result)
-        load_fiddle
+        # Newer Rubies warn that it is not in the Gemfile, and then refuse it.
+        Refork.quietly { require "fiddle" }
         Fiddle::Function.new(Fiddle::Handle::DEFAULT[name], [Fiddle::TYPE_LONG], Fiddle.const_get(result))
       rescue LoadError, StandardError
         nil
-      end
-
-      # Newer Rubies warn that it is not in the Gemfile, and then refuse it.
-      def load_fiddle
-        verbose = $VERBOSE
-        $VERBOSE = nil
-        require "fiddle"
-      ensure
-        $VERBOSE = verbose
       end
     end
   end

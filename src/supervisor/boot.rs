@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::backoff::Backoff;
 use super::child::{Booted, Child, Lineage};
-use super::lifecycle::describe;
 use super::pool::Pool;
 use super::roll::Cause;
+use super::spawning::describe;
 use super::{Action, ChildId, Phase, Reason, Release, Supervisor, Ticket};
 use crate::log;
 use crate::protocol::{Fault, Ready, Role};

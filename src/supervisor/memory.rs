@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 
 use super::child::Child;
-use super::lifecycle::describe;
+use super::spawning::describe;
 use super::{Action, ChildId, Phase, Reason, Sample, Supervisor, Survey};
 use crate::config::MoldMemory;
 use crate::log;

@@ -8,10 +8,11 @@
 
 mod backoff;
 mod boot;
+mod candidates;
 mod child;
 mod commands;
 mod findings;
-mod lifecycle;
+mod leaving;
 mod memory;
 mod messages;
 mod pool;
@@ -21,6 +22,7 @@ mod roll;
 mod schedule;
 mod service;
 mod shutdown;
+mod spawning;
 mod staffing;
 mod status;
 

@@ -3,7 +3,6 @@
 //! The candidate is closed to requests from `Pausing` until it has forked, and each step has a
 //! deadline. Whatever goes wrong, the old mold stays in service.
 
-use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use super::boot::first_line;
@@ -50,49 +49,11 @@ pub struct Promotion {
 }
 
 impl Supervisor {
-    /// Healthy workers of the present generation, best first.
-    pub(super) fn candidates(&self, pool: usize) -> Vec<&Child> {
-        let mut candidates: Vec<_> = (self.current_workers(pool))
-            .filter(|worker| worker.reason.is_none() && (worker.unforkable.is_none() || self.audit))
-            .collect();
-        candidates.sort_by_key(|worker| {
-            (self.gauge.streaming.contains(&worker.id), worker.failed_promotions, Reverse(worker.requests))
-        });
-        candidates
-    }
-
-    pub(super) fn current_workers(&self, pool: usize) -> impl Iterator<Item = &Child> {
-        let epoch = self.pools[pool].template.epoch;
-        self.workers(pool).filter(move |worker| worker.is_active() && worker.epoch == epoch)
-    }
-
     pub(super) fn is_held_for_promotion(&self, worker: ChildId) -> bool {
         self.pools
             .iter()
             .filter_map(|pool| pool.promotion.as_ref())
             .any(|promotion| promotion.held == Some(worker))
-    }
-
-    /// Why no automatic promotion may start now, whatever the request counts.
-    pub(super) fn hindrance(&self, index: usize) -> Option<String> {
-        let pool = &self.pools[index];
-        let draining = self.workers(index).filter(|worker| worker.only_holds_streams()).count();
-        if draining >= pool.settings().draining_workers().max(1) {
-            Some(format!("{draining} retired workers still hold streams (limits.draining_workers)"))
-        } else if self.boots.is_booting() || self.boots.is_reloading() {
-            Some("a new lineage is on its way".into())
-        } else {
-            pool.obstacle.clone().filter(|_| pool.frozen || !self.waited_out(&pool.promotion_backoff))
-        }
-    }
-
-    pub(super) fn is_promotion_due(&self, index: usize) -> bool {
-        let pool = &self.pools[index];
-        pool.threshold()
-            .is_some_and(|threshold| self.current_workers(index).any(|worker| worker.requests >= threshold))
-            && pool.schedule.not_before(&pool.settings().refork).is_none_or(|time| self.reached(time))
-            && self.waited_out(&pool.promotion_backoff)
-            && self.hindrance(index).is_none()
     }
 
     pub(super) fn begin_promotion(&mut self, pool: usize, cause: Cause, ticket: Option<Ticket>) {
@@ -250,7 +211,7 @@ impl Supervisor {
         }
         self.enter(index, Step::Pausing);
         self.alter(id, |worker| worker.load = None);
-        let record = super::lifecycle::describe(log::info("promotion", message), &self.children[&id]);
+        let record = super::spawning::describe(log::info("promotion", message), &self.children[&id]);
         self.log(record.data("cause", cause.name()).data("requests", requests));
         self.act(Action::Close(id));
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::child::Child;
-use super::lifecycle::describe;
+use super::spawning::describe;
 use super::{Action, ChildId, Count, Exit, Phase, Reason, Supervisor};
 use crate::dispatch::Model;
 use crate::log;

@@ -21,7 +21,7 @@ impl Supervisor {
     /// Adds the fields that say which process a log event is about.
     pub fn describe(&self, record: crate::log::Event, id: ChildId) -> crate::log::Event {
         match self.children.get(&id) {
-            Some(child) => super::lifecycle::describe(record, child),
+            Some(child) => super::spawning::describe(record, child),
             None => record,
         }
     }

@@ -59,15 +59,6 @@ module Refork
         when ::Monitor then value.mon_locked? && !value.mon_owned?
         end
       end
-
-      # Reading a deprecated constant warns.
-      def quietly
-        verbose = $VERBOSE
-        $VERBOSE = nil
-        yield
-      ensure
-        $VERBOSE = verbose
-      end
     end
   end
 end

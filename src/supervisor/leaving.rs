@@ -1,131 +1,17 @@
-//! The life of any child: forked, started, ready, retired, gone.
+//! The end of any child's life: retired, drained, told to exit, killed, gone.
 
 use std::time::Duration;
 
-use super::child::{Child, Life};
+use super::child::Life;
+use super::spawning::describe;
 use super::{Action, ChildId, Exit, Reason, Supervisor};
 use crate::log;
-use crate::protocol::{self, Fault, Fork, Order, Ready, Report, Role};
+use crate::protocol::{Fault, Order, Role};
 
 /// For a process that is already on its way out, so that its own exit status is the one reported.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
 impl Supervisor {
-    pub(super) fn next_id(&mut self) -> ChildId {
-        self.last_id += 1;
-        ChildId(self.last_id)
-    }
-
-    /// Orders `parent` to fork a child from the pool's present template.
-    pub(super) fn fork(&mut self, parent: ChildId, role: Role, pool: usize, slot: u32) -> ChildId {
-        let template = self.pools[pool].template.clone();
-        self.fork_from(parent, role, pool, slot, &template)
-    }
-
-    pub(super) fn fork_from(
-        &mut self,
-        parent: ChildId,
-        role: Role,
-        pool: usize,
-        slot: u32,
-        template: &super::pool::Template,
-    ) -> ChildId {
-        let id = self.next_id();
-        let settings = &template.lineage.release.pools[pool];
-        let deadline = self.now + settings.timeouts.spawn;
-        // A promotion watches its mold more closely.
-        let ready_by = if role == Role::Mold { self.now + settings.timeouts.boot } else { deadline };
-        let child = Child {
-            pool,
-            slot,
-            generation: template.generation + u32::from(role == Role::Mold),
-            parent: Some(parent),
-            epoch: template.epoch,
-            unforkable: self.children.get(&parent).and_then(|parent| parent.unforkable.clone()),
-            ..Child::new(id, role, template.lineage.clone(), self.now, ready_by)
-        };
-        let order = Fork {
-            role,
-            id: slot,
-            generation: child.generation,
-            pool: settings.name.clone(),
-            title: format!("refork {}", child.name()),
-            threads: settings.threads,
-            fibers: settings.fibers,
-        };
-        self.children.insert(id, child);
-        self.alter(parent, |parent| parent.forking = Some((id, deadline)));
-        self.act(Action::Fork { parent, child: id, order });
-        id
-    }
-
-    /// The mold, if it can take a `fork` order now. It has one at a time, so each has its full deadline.
-    pub(super) fn idle_mold(&self, mold: Option<ChildId>) -> Option<ChildId> {
-        let mold = self.children.get(&mold?)?;
-        (mold.is_active() && mold.forking.is_none() && mold.halted_since.is_none()).then_some(mold.id)
-    }
-
-    pub(super) fn on_spawned(&mut self, id: ChildId, pid: i32) {
-        let Some(child) = self.children.get_mut(&id) else { return };
-        child.pid = Some(pid);
-        match child.role {
-            _ if !child.is_starting() => {}
-            Role::Mold if child.generation == 0 => {}
-            Role::Mold => self.on_mold_spawned(id),
-            Role::Worker | Role::Service => self.act(Action::Order(id, Order::Start { sever: Vec::new() })),
-        }
-    }
-
-    pub(super) fn on_report(&mut self, id: ChildId, report: Report) {
-        let Some(child) = self.children.get_mut(&id) else { return };
-        match report {
-            Report::Ready(ready) if child.is_starting() && child.pid.is_some() => self.on_ready(id, ready),
-            Report::Failed(fault) => {
-                child.fault.get_or_insert(fault);
-                self.on_hung_up(id);
-            }
-            Report::Forked | Report::Refused(_) | Report::Prepared => {
-                let forked = child.forking.take_if(|_| report != Report::Prepared);
-                match (child.role, report, forked) {
-                    (Role::Worker, report, _) => self.on_candidate_report(id, report),
-                    (_, Report::Refused(fault), Some((unborn, _))) => {
-                        self.alter(unborn, |unborn| unborn.fault = Some(fault));
-                        self.kill(unborn, Reason::SpawnFailed);
-                    }
-                    _ => {}
-                }
-            }
-            Report::Connection(connection) if child.is_starting() && child.connections.len() < 65_536 => {
-                child.connections.push(connection);
-            }
-            Report::Finding { kind, name, place } => self.found_by_runtime(id, &kind, &name, place),
-            Report::Unforkable { reason } => child.unforkable = Some(reason),
-            // Under a debugger, Ctrl-C reaches every process.
-            Report::Leave if child.lineage.release.config.debug => {}
-            Report::Leave => self.doom(id, Reason::Signal),
-            Report::Changed { path } => self.on_changed(id, path),
-            _ => {}
-        }
-    }
-
-    fn on_ready(&mut self, id: ChildId, ready: Ready) {
-        let Some(child) = self.children.get_mut(&id) else { return };
-        if ready.protocol != protocol::VERSION {
-            let error = format!("it speaks protocol {}, not {}", ready.protocol, protocol::VERSION);
-            child.fault = Some(Fault::new(error));
-            return self.kill(id, Reason::Protocol);
-        }
-        (child.life, child.was_ready) = (Life::Active, true);
-        match child.role {
-            Role::Worker => self.on_worker_ready(id, &ready),
-            Role::Mold => self.on_mold_ready(id, ready),
-            Role::Service => {
-                let record = describe(log::info("service_ready", format!("{child} is ready")), child);
-                self.log(record);
-            }
-        }
-    }
-
     pub(super) fn on_hung_up(&mut self, id: ChildId) {
         let deadline = self.now + LAST_WORDS;
         match self.children.get(&id).map(|child| child.life) {
@@ -352,13 +238,4 @@ impl Supervisor {
             Role::Service => self.on_service_gone(&child, reason, &fault),
         }
     }
-}
-
-/// Adds the fields that say which process an event is about.
-pub fn describe(record: log::Event, child: &Child) -> log::Event {
-    let record = if child.is_worker() { record.data("id", child.slot) } else { record };
-    record
-        .data("pid", child.pid)
-        .data("generation", child.generation)
-        .data("pool", child.settings().name.clone())
 }
