@@ -43,7 +43,8 @@ module Refork
       def held_constants
         ObjectSpace.each_object(Module).to_a.flat_map do |scope|
           scope.constants(false).filter_map do |name|
-            next if scope.autoload?(name) || !held?(quietly { scope.const_get(name, false) })
+            # Reading a deprecated constant warns.
+            next if scope.autoload?(name) || !held?(Refork.quietly { scope.const_get(name, false) })
 
             place = scope.const_source_location(name, false)&.join(":")
             [scope == Object ? name : "#{scope}::#{name}", place]
