@@ -124,7 +124,7 @@ impl<A: App> Process<A> {
                     Err(fault) => self.link.report(Report::Refused(fault)),
                 },
                 Order::Resume => self.claim = None,
-                Order::Collect => self.link.report(Report::Collected),
+                Order::Collect => self.link.report(Report::Collected { cpu_micros: None }),
                 Order::Ping => self.link.report(Report::Pong),
                 Order::Changed { since } => {
                     let changed = self.executable.as_ref().filter(|path| survey::has_changed(path, since));

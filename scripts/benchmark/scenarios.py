@@ -42,7 +42,8 @@ def _two_workers(server: Contender) -> list[Contender]:
 
 
 def _few_and_many(server: Contender) -> list[Contender]:
-    return [_shaped(server, workers, 1) for workers in (8, 256) if server.is_refork]
+    """With no refork, whose cost goes by the number of workers and not by that of requests."""
+    return [_shaped(ours, workers, 1) for ours in _on_command(server) for workers in (8, 256)]
 
 
 def _sharing_or_not(server: Contender) -> list[Contender]:

@@ -11,12 +11,14 @@ use super::Cost;
 const LIGHTEST_REQUEST: Duration = Duration::from_millis(2);
 /// A worker serves for this many times as long as it collects, at least.
 const WORK_PER_COLLECTION: u32 = 8;
+/// Heavy requests pay ahead for the collections after lighter ones, up to this many.
+const SAVED_COLLECTIONS: u32 = 4;
 
 #[derive(Debug, Default)]
 pub struct Garbage {
-    /// CPU time of the requests since the last collection.
+    /// CPU time of requests that no collection has been set against.
     work: Duration,
-    /// How long the last collections took. The shortest counts, since a busy machine only adds to it.
+    /// What the last collections cost. The least counts, since a major one among them is not the rule.
     costs: [Duration; 3],
     since: Option<Instant>,
 }
@@ -27,24 +29,61 @@ impl Garbage {
     }
 
     pub fn is_due(&self, typical_cpu: Duration) -> bool {
-        let cost = self.costs.into_iter().min().unwrap_or_default();
-        typical_cpu >= LIGHTEST_REQUEST && self.work >= cost * WORK_PER_COLLECTION
+        typical_cpu >= LIGHTEST_REQUEST && self.work >= self.price()
     }
 
     pub fn begin(&mut self, now: Instant) {
-        self.work = Duration::ZERO;
+        self.work = self.work.saturating_sub(self.price()).min(self.price() * SAVED_COLLECTIONS);
         self.since = Some(now);
     }
 
-    pub fn end(&mut self, now: Instant) {
+    /// Without the worker's own figure for its CPU time, the wait for a CPU counts too.
+    pub fn end(&mut self, cpu: Option<Duration>, now: Instant) {
         if let Some(since) = self.since.take() {
+            let wall = now.saturating_duration_since(since);
             self.costs.rotate_left(1);
-            self.costs[2] = now.saturating_duration_since(since);
+            self.costs[2] = cpu.map_or(wall, |cpu| cpu.min(wall));
         }
     }
 
     /// When the collection under way began.
     pub fn since(&self) -> Option<Instant> {
         self.since
+    }
+
+    /// The work that pays for one collection.
+    fn price(&self) -> Duration {
+        self.costs.into_iter().min().unwrap_or_default() * WORK_PER_COLLECTION
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of 100 requests are followed by a collection of 5 ms that waits 50 ms for a CPU.
+    fn collections(request_millis: &[u64]) -> usize {
+        let (mut garbage, now) = (Garbage::default(), Instant::now());
+        let requests = request_millis.iter().cycle().take(100).map(|&millis| Duration::from_millis(millis));
+        let collects = |&cpu: &Duration| {
+            garbage.accrue(Cost { cpu, wall: cpu });
+            let due = garbage.is_due(cpu);
+            if due {
+                garbage.begin(now);
+                garbage.end(Some(Duration::from_millis(5)), now + Duration::from_millis(55));
+            }
+            due
+        };
+        requests.filter(collects).count()
+    }
+
+    #[test]
+    fn heavy_requests_pay_for_the_collections_after_light_ones() {
+        assert_eq!(collections(&[200, 10, 10]), 100);
+    }
+
+    #[test]
+    fn collecting_takes_a_bounded_share_of_the_time() {
+        assert_eq!(collections(&[10]), 3 + 97 / 4);
     }
 }

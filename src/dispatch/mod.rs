@@ -53,7 +53,7 @@ pub enum Action {
     },
     /// The worker has been unresponsive outside any request for as long as a request may take.
     Hung(ChildId),
-    /// Find out whether busy workers take every CPU, and answer at once with [`Dispatcher::sensed`].
+    /// Find out whether the app takes every CPU, and answer at once with [`Dispatcher::sensed`].
     Sense(usize),
     Collect(ChildId),
     Ping(ChildId),
@@ -146,10 +146,7 @@ impl Dispatcher {
     pub fn open(&mut self, id: ChildId) {
         self.uses += 1;
         let uses = self.uses;
-        self.change(id, |worker, _, _| {
-            worker.open = true;
-            worker.last_used = uses;
-        });
+        self.change(id, |worker, _, _| worker.open(uses));
     }
 
     /// Sends the worker nothing more.
@@ -211,8 +208,8 @@ impl Dispatcher {
         });
     }
 
-    pub fn collected(&mut self, id: ChildId, now: Instant) {
-        self.change(id, |worker, _, _| worker.garbage.end(now));
+    pub fn collected(&mut self, id: ChildId, cpu: Option<Duration>, now: Instant) {
+        self.change(id, |worker, _, _| worker.garbage.end(cpu, now));
     }
 
     pub fn sensed(&mut self, pool: usize, crowded: bool, now: Instant) {
@@ -274,6 +271,11 @@ impl Dispatcher {
 
     pub fn is_idle(&self, id: ChildId) -> bool {
         self.workers.get(&id).is_none_or(|worker| worker.jobs.is_empty())
+    }
+
+    /// Whether it is a worker that has been given nothing to do.
+    pub fn is_asleep(&self, id: ChildId) -> bool {
+        self.workers.get(&id).is_some_and(|worker| worker.jobs.is_empty() && worker.garbage.since().is_none())
     }
 
     pub fn streaming(&self) -> Vec<ChildId> {

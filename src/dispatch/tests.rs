@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
 
-const SINGLE: Model = Model { capacity: 1, event_loop: false, collects: false, cold: false };
+const SINGLE: Model = Model { capacity: 1, event_loop: false, collects: false, cold: false, spare: false };
 const SHORT: Cost = Cost { cpu: Duration::from_micros(20), wall: Duration::from_micros(20) };
 const HEAVY: Cost = Cost { cpu: Duration::from_millis(40), wall: Duration::from_millis(40) };
 
@@ -76,6 +76,14 @@ fn the_worker_used_last_gets_the_next_request() {
         [bench.submit(), bench.submit(), bench.submit(), bench.submit()],
         [Some(2), Some(3), Some(1), None]
     );
+}
+
+#[test]
+fn a_new_spare_is_the_last_choice() {
+    let mut bench = Bench::new(1, SINGLE);
+    bench.dispatcher.add(ChildId(2), 0, Model { spare: true, ..SINGLE });
+    bench.dispatcher.open(ChildId(2));
+    assert_eq!([bench.submit(), bench.submit()], [Some(1), Some(2)]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 /// If the workers finish nothing for this long, they are not just warming up.
 const STALL: Duration = Duration::from_secs(3);
 /// If no refork has come after this many requests, the cold workers have to warm up by themselves.
-const REQUESTS: u32 = 200;
+const REQUESTS: u32 = 400;
 /// For how long a look at the CPUs holds.
 const FRESH: Duration = Duration::from_millis(20);
 

@@ -9,7 +9,7 @@ use super::{Action, RequestId, Rules};
 use crate::supervisor::ChildId;
 
 /// Requests sent ahead of the one that a worker is running, at most.
-const AHEAD: usize = 8;
+const AHEAD: usize = 16;
 /// A request that runs this long has those behind it recalled.
 pub const AHEAD_PATIENCE: Duration = Duration::from_millis(4);
 
@@ -22,6 +22,8 @@ pub struct Model {
     pub collects: bool,
     /// It is a fork of a fresh boot, which a refork will soon replace.
     pub cold: bool,
+    /// It starts as the last choice, and so shares all its memory until it is needed.
+    pub spare: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -102,6 +104,14 @@ impl Worker {
             model,
             pulse: Pulse::Unwatched,
             hung: false,
+        }
+    }
+
+    /// `uses` puts it ahead of the other workers, unless it is a new spare.
+    pub fn open(&mut self, uses: u64) {
+        self.open = true;
+        if !std::mem::take(&mut self.model.spare) {
+            self.last_used = uses;
         }
     }
 

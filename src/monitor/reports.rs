@@ -1,5 +1,7 @@
 //! Takes what children say on their order channels, and logs what concerns a request.
 
+use std::time::Duration;
+
 use super::Monitor;
 use crate::dispatch::RequestId;
 use crate::log::{self, Level};
@@ -16,7 +18,10 @@ impl Monitor {
         };
         match report {
             Report::Spawned { pid } => self.on_spawned(child, pid),
-            Report::Collected => self.dispatcher.collected(child, self.clock.now),
+            Report::Collected { cpu_micros } => {
+                let cpu = cpu_micros.map(|micros| Duration::from_micros(micros.into()));
+                self.dispatcher.collected(child, cpu, self.clock.now);
+            }
             Report::Pong => self.dispatcher.pong(child, self.clock.now),
             Report::Body { request } => self.send_body(child, request),
             Report::Log { level, message, backtrace, request } => {

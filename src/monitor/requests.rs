@@ -162,8 +162,9 @@ impl Monitor {
         acted
     }
 
+    /// By requests, collections, or a mold that is tidying its heap.
     fn cpus_are_taken(&self) -> bool {
-        let busy = self.links.iter().filter(|&(&child, _)| !self.dispatcher.is_idle(child));
+        let busy = self.links.iter().filter(|&(&child, _)| !self.dispatcher.is_asleep(child));
         let mut running = busy.filter_map(|(_, link)| link.pid).filter(|&pid| inspect::is_running(pid));
         running.nth(self.cpus - 1).is_some()
     }

@@ -64,7 +64,7 @@ pub enum Report {
     Log { level: String, message: String, backtrace: Option<String>, request: Option<u32> },
     Backtrace { request: Option<u32>, backtrace: String },
     Body { request: u32 },
-    Collected,
+    Collected { cpu_micros: Option<u32> },
     Pong,
     Changed { path: Option<String> },
 }
@@ -102,7 +102,7 @@ impl Report {
                 Writer::new("backtrace").with_some("request", *request).with("backtrace", backtrace)
             }
             Self::Body { request } => Writer::new("body").with("request", request),
-            Self::Collected => Writer::new("collected"),
+            Self::Collected { cpu_micros } => Writer::new("collected").with_some("cpu", *cpu_micros),
             Self::Pong => Writer::new("pong"),
             Self::Changed { path } => Writer::new("changed").with_some("path", path.as_ref()),
         }
@@ -148,7 +148,7 @@ impl Report {
                 Self::Backtrace { request: fields.parse("request").ok(), backtrace: fields.text("backtrace") }
             }
             b"body" => Self::Body { request: fields.parse("request")? },
-            b"collected" => Self::Collected,
+            b"collected" => Self::Collected { cpu_micros: fields.parse("cpu").ok() },
             b"pong" => Self::Pong,
             b"changed" => Self::Changed { path: fields.some("path") },
             _ => return Ok(None),

@@ -128,6 +128,9 @@ impl Supervisor {
     }
 
     pub(super) fn on_worker_ready(&mut self, id: ChildId, ready: &Ready) {
+        let Some(&Child { pool, epoch, .. }) = self.children.get(&id) else { return };
+        // Until one worker of a new mold has served, each goes first, so that a bad mold shows early.
+        let spare = self.workers(pool).any(|peer| peer.epoch == epoch && peer.is_active() && peer.has_served);
         let Some(worker) = self.children.get_mut(&id) else { return };
         let settings = worker.settings();
         let model = Model {
@@ -135,13 +138,14 @@ impl Supervisor {
             event_loop: settings.fibers > 0,
             collects: ready.collects,
             cold: worker.generation == 0 && self.pools[worker.pool].reforks(),
+            spare,
         };
         // Up to a tenth more, so that workers which started together do not all leave together.
         let stagger = 1.0 + f64::from(worker.slot * 7 % 11) / 100.0;
         let (most, age) = (settings.limits.worker_requests, settings.limits.worker_age);
         worker.max_requests = most.map(|most| (most as f64 * stagger) as u64);
         worker.expires = age.map(|age| self.now + age.mul_f64(stagger));
-        let (pool, slot) = (worker.pool, worker.slot);
+        let slot = worker.slot;
         self.pools[pool].schedule.spend(self.now - worker.born);
         let record = describe(log::info("worker_ready", format!("{worker} is ready")), worker);
         self.log(record);

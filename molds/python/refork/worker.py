@@ -1,6 +1,7 @@
 """The worker: serves requests, and obeys orders between them."""
 
 import sys
+from time import thread_time_ns
 
 from refork import findings, heap, libraries, signals, wire
 from refork.guard import GUARD
@@ -36,8 +37,7 @@ class Worker:
             if order.verb in ("credit", "cancel"):
                 self._model.flow.apply(order)
             elif order.verb == "collect":
-                heap.collect()
-                self._process.orders.report("collected")
+                self._collect()
             elif order.verb == "timeout":
                 self._timeouts.report(order.number("request"), sys._current_frames())
             elif order.verb == "exit":
@@ -46,6 +46,11 @@ class Worker:
                 if fork := self._promote(order):
                     return fork
                 self._model.start()
+
+    def _collect(self) -> None:
+        started = thread_time_ns()
+        heap.collect()
+        self._process.orders.report("collected", cpu=(thread_time_ns() - started) // 1000)
 
     def _promote(self, order: Order) -> Order | None:
         """Stop serving and fork a mold, unless something speaks against it."""

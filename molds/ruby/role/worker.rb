@@ -70,8 +70,9 @@ module Refork
     end
 
     def collect
+      clock = CpuClock.new
       Heap.collect_young
-      Orders.report("collected")
+      Orders.report("collected", cpu: clock.lap)
     end
 
     # The hook gets a thread, because a signal handler can take no lock and orders must still be read.
