@@ -19,10 +19,14 @@ const TIME_PER_COST: u32 = 20;
 /// A refork that wins this share of the pool's memory scales the next threshold by this much.
 const SPACING: [(f64, f64); 4] = [(0.35, 0.5), (0.15, 1.0), (0.05, 2.0), (f64::NEG_INFINITY, 4.0)];
 
+/// The first refork follows a warm-up in few workers, so its gain says little, and the app is still warming.
+const SPACING_AFTER_FIRST: f64 = 2.0;
+
 /// A refork whose gain is not yet known.
 #[derive(Clone, Copy)]
 struct Trial {
     pss_before: u64,
+    is_first: bool,
     survey: Option<u64>,
 }
 
@@ -74,24 +78,25 @@ impl Schedule {
     }
 
     pub fn rolled(&mut self, pss_before: Option<u64>, now: Instant) {
-        self.last = Some((now, std::mem::take(&mut self.spent)));
-        self.trial = pss_before.map(|pss_before| Trial { pss_before, survey: None });
+        let is_first = self.last.replace((now, std::mem::take(&mut self.spent))).is_none();
+        self.trial = pss_before.map(|pss_before| Trial { pss_before, is_first, survey: None });
     }
 
     fn learn(&mut self, gain: f64) {
         let factor = SPACING.iter().find(|&&(least, _)| gain >= least).map_or(1.0, |&(_, factor)| factor);
+        let was_first = self.trial.take().is_some_and(|trial| trial.is_first);
+        let factor = if was_first { factor.min(SPACING_AFTER_FIRST) } else { factor };
         self.threshold = ((self.threshold as f64 * factor) as u64).clamp(FIRST, LARGEST);
-        self.trial = None;
     }
 }
 
 impl Supervisor {
     pub(super) fn advance_schedule(&mut self, index: usize) {
-        let Some(Trial { pss_before, survey }) = self.pools[index].schedule.trial else { return };
+        let Some(trial @ Trial { pss_before, survey, .. }) = self.pools[index].schedule.trial else { return };
         match survey {
             None if self.current_workers(index).any(|worker| worker.requests >= SETTLED) => {
                 let survey = Some(self.survey_in_full());
-                self.pools[index].schedule.trial = Some(Trial { pss_before, survey });
+                self.pools[index].schedule.trial = Some(Trial { survey, ..trial });
             }
             Some(survey) if self.is_surveyed(survey) => {
                 let gain = 1.0 - self.pool_pss(index).unwrap_or(pss_before) as f64 / pss_before as f64;
@@ -131,6 +136,17 @@ mod tests {
             schedule.threshold
         });
         assert_eq!(thresholds, [200, 400, 800, 1600, 1600]);
+    }
+
+    #[test]
+    fn the_first_refork_at_most_doubles_the_threshold() {
+        let mut schedule = Schedule::default();
+        let thresholds = [(); 2].map(|()| {
+            schedule.rolled(Some(1), Instant::now());
+            schedule.learn(0.0);
+            schedule.threshold
+        });
+        assert_eq!(thresholds, [100, 400]);
     }
 
     #[test]
