@@ -138,7 +138,7 @@ impl Dispatcher {
     /// Adds a worker, closed.
     pub fn add(&mut self, id: ChildId, pool: usize, model: Model) {
         self.workers.insert(id, Worker::new(pool, model));
-        if model.cold {
+        if model.cold && !model.event_loop {
             self.pools[pool].warm_up.begin();
         }
     }
@@ -199,10 +199,11 @@ impl Dispatcher {
             worker.slow = false;
             worker.heard(now);
             pool.usage.record(cost, job.alone, job.held_open);
-            pool.warm_up.count_request(now);
+            pool.warm_up.count_request(pool.usage.typical_cpu(), now);
             worker.garbage.accrue(cost);
             if worker.may_collect() && pool.may_collect() && worker.garbage.is_due(pool.usage.typical_cpu()) {
                 worker.garbage.begin(now);
+                pool.last_collection = Some(now);
                 actions.push_back(Action::Collect(id));
             }
         });
@@ -228,12 +229,10 @@ impl Dispatcher {
         }
         for pool in 0..self.pools.len() {
             while let Some(&ticket) = self.pools[pool].queue.front() {
-                if self.pools[pool].only_cold_are_idle() && self.pools[pool].can_hold(ticket, now) {
-                    let advice = self.pools[pool].warm_up.advise(ticket.arrived, now);
-                    self.actions.extend((advice == Advice::Sense).then_some(Action::Sense(pool)));
-                    if advice != Advice::Wake {
-                        break;
-                    }
+                let advice = self.pools[pool].advise(ticket, now);
+                self.actions.extend((advice == Advice::Sense).then_some(Action::Sense(pool)));
+                if advice != Advice::Wake {
+                    break;
                 }
                 let Some(id) = self.pools[pool].choose(&mut self.random) else { break };
                 self.pools[pool].queue.pop_front();

@@ -5,13 +5,15 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::job::Ticket;
-use super::warm_up::WarmUp;
+use super::warm_up::{Advice, WarmUp};
 use super::worker::{Listing, Room};
 use super::{RequestId, Usage};
 use crate::supervisor::ChildId;
 
 /// Sending ahead saves a worker some microseconds of sleep, which matters only below this.
 const VERY_SHORT: Duration = Duration::from_micros(500);
+/// Waiting this long for a worker to finish collecting beats sharing another's interpreter lock.
+const BRIEF: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug)]
 pub struct Rules {
@@ -45,6 +47,7 @@ pub struct Pool {
     pub usage: Usage,
     pub witness: Option<ChildId>,
     pub warm_up: WarmUp,
+    pub last_collection: Option<Instant>,
     /// Every open worker, best first.
     ranks: BTreeSet<Rank>,
     holding_ahead: BTreeSet<ChildId>,
@@ -59,6 +62,7 @@ impl Pool {
             usage: Usage::default(),
             witness: None,
             warm_up: WarmUp::default(),
+            last_collection: None,
             ranks: BTreeSet::new(),
             holding_ahead: BTreeSet::new(),
             collecting: 0,
@@ -102,12 +106,19 @@ impl Pool {
         }
     }
 
-    pub fn only_cold_are_idle(&self) -> bool {
-        self.ranks.first().is_some_and(|rank| rank.0 == Room::Cold)
+    /// Whether the oldest request does better to wait than to take the best worker that there is now.
+    pub fn advise(&mut self, oldest: Ticket, now: Instant) -> Advice {
+        let Some(&(room, jobs, ..)) = self.ranks.first() else { return Advice::Wake };
+        let would_share = room == Room::Free && jobs > 0;
+        if !(would_share || room == Room::Cold) || !self.can_hold(oldest, now) {
+            return Advice::Wake;
+        }
+        let soon_idle = self.collecting > 0 && self.last_collection.is_some_and(|began| now < began + BRIEF);
+        if would_share && soon_idle { Advice::Hold } else { self.warm_up.advise(oldest.arrived, now) }
     }
 
     /// Whether the oldest request can wait longer with nothing being refused for it.
-    pub fn can_hold(&self, oldest: Ticket, now: Instant) -> bool {
+    fn can_hold(&self, oldest: Ticket, now: Instant) -> bool {
         self.queue.len() <= self.rules.queue_length
             && self.rules.queue_age.is_none_or(|age| now < oldest.arrived + age / 2)
     }

@@ -144,6 +144,31 @@ fn a_cold_worker_is_woken_only_for_a_free_cpu_or_after_a_long_wait() {
 }
 
 #[test]
+fn a_cold_worker_runs_a_second_thread_only_for_a_free_cpu_until_requests_are_light() {
+    let mut bench = Bench::new(1, Model { cold: true, capacity: 4, ..SINGLE });
+    assert_eq!([bench.submit(), bench.submit()], [Some(1), None]);
+    bench.dispatcher.sensed(0, false, bench.now);
+    assert!(matches!(bench.after(0)[..], [Action::Send { request: 2, .. }]));
+    bench.done(1, 1, SHORT);
+    assert_eq!(bench.submit(), Some(1));
+}
+
+#[test]
+fn a_request_waits_briefly_for_a_collection_rather_than_share_a_worker() {
+    for collected in [true, false] {
+        let mut bench = Bench::new(2, Model { collects: true, capacity: 4, ..SINGLE });
+        bench.submit();
+        assert_eq!(bench.done(2, 1, HEAVY), [Action::Collect(ChildId(2))]);
+        assert_eq!([bench.submit(), bench.submit()], [Some(1), None]);
+        if collected {
+            bench.dispatcher.collected(ChildId(2), None, bench.now);
+        }
+        let expected = ChildId(if collected { 2 } else { 1 });
+        assert!(matches!(bench.after(25)[..], [Action::Send { worker, .. }] if worker == expected));
+    }
+}
+
+#[test]
 fn an_extension_moves_one_deadline() {
     let mut bench = Bench::new(1, SINGLE);
     bench.submit();

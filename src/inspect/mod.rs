@@ -49,16 +49,13 @@ fn cpu_time(pid: i32) -> Option<Duration> {
 
 /// Whether a signal has stopped the process. It does not block.
 pub fn is_halted(pid: i32) -> bool {
-    state(pid) == Some('T')
+    Process::new(pid).and_then(|process| process.status()).is_ok_and(|status| status.state.starts_with('T'))
 }
 
-/// Whether the process is on a CPU or waits for one. It does not block.
+/// Whether a thread of the process is on a CPU or waits for one. It does not block.
 pub fn is_running(pid: i32) -> bool {
-    state(pid) == Some('R')
-}
-
-fn state(pid: i32) -> Option<char> {
-    Process::new(pid).ok()?.status().ok()?.state.chars().next()
+    let threads = Process::new(pid).and_then(|process| process.tasks()).into_iter().flatten().flatten();
+    threads.filter_map(|thread| thread.status().ok()).any(|status| status.state.starts_with('R'))
 }
 
 /// The text in a file that a process has open. It does not block, whatever the descriptor is.
