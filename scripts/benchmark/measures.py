@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import csv
 import itertools
+import math
 import statistics
 import time
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ _BUSY_CLIENTS = 16
 # A roll counts until this long after it, because new workers are slow on their first requests.
 _ROLL_WAKE_SECONDS = 1
 _BETWEEN_ROLLS_SECONDS = 5
+_SPELL_SECONDS = 4
 
 
 @dataclass
@@ -154,18 +156,27 @@ async def fibers(run: Run) -> Figures:
     async with traffic.slow_upstream(seconds=1) as upstream:
         page = Page(f"/upstream?{upstream}")
         await traffic.fetch(run.port, page)
-        run.requests = await traffic.burst(run.port, page, 1000)
+        run.requests = await asyncio.to_thread(traffic.crowd, run.port, page, 1000)
     return {"all_answered": percentile(run.requests, 100)} | run.failures()
 
 
 async def pools(run: Run) -> Figures:
-    async def send(path: str, rate: float, seconds: float = run.seconds / 2) -> list[Sample]:
-        pages = itertools.repeat(Page(path))
-        return await traffic.open_loop(run.port, pages, rate, seconds, run.seed)
+    """Quiet and flooded spells alternate, with the same arrivals, so that drift favours neither."""
+    spells = math.ceil(run.seconds / 2 / _SPELL_SECONDS)
 
-    await send("/quick", 100, seconds=1)
-    quiet = await send("/quick", 100)
-    flooded, flood = await asyncio.gather(send("/quick", 100), send("/slow", 190))
+    async def send(path: str, rate: float, spell: int) -> list[Sample]:
+        pages, seconds = itertools.repeat(Page(path)), run.seconds / 2 / spells
+        return await traffic.open_loop(run.port, pages, rate, seconds, run.seed * 1000 + spell)
+
+    quiet: list[Sample] = []
+    flooded: list[Sample] = []
+    flood: list[Sample] = []
+    await send("/quick", 100, spells)
+    for spell in range(spells):
+        quiet += await send("/quick", 100, spell)
+        quick, slow = await asyncio.gather(send("/quick", 100, spell), send("/slow", 190, spell))
+        flooded += quick
+        flood += slow
     run.requests = quiet + flooded
     before, during = percentile(quiet, 99), percentile(flooded, 99)
     return {

@@ -5,6 +5,7 @@ import contextlib
 import math
 import random
 import re
+import socket
 import subprocess
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -45,12 +46,16 @@ async def fetch(port: int, page: Page, due: float | None = None) -> Sample:
     return Sample(due, page.path, (time.monotonic() - due) * 1000, status)
 
 
+def _request(port: int, page: Page) -> bytes:
+    lines = [f"GET {page.path} HTTP/1.1", f"Host: 127.0.0.1:{port}", "Connection: close"]
+    lines += [f"Cookie: {page.cookie}"] if page.cookie else []
+    return "\r\n".join([*lines, "", ""]).encode()
+
+
 async def _exchange(port: int, page: Page) -> int:
     reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=2**24)
     with contextlib.closing(writer):
-        lines = [f"GET {page.path} HTTP/1.1", f"Host: 127.0.0.1:{port}", "Connection: close"]
-        lines += [f"Cookie: {page.cookie}"] if page.cookie else []
-        writer.write("\r\n".join([*lines, "", ""]).encode())
+        writer.write(_request(port, page))
         head = (await reader.readuntil(b"\r\n\r\n")).lower()
         # The clock stops at the body's last byte, whatever the server does before it closes.
         if length := _CONTENT_LENGTH.search(head):
@@ -93,6 +98,30 @@ async def open_loop(
 async def burst(port: int, page: Page, count: int) -> list[Sample]:
     due = time.monotonic()
     return await asyncio.gather(*(fetch(port, page, due) for _ in range(count)))
+
+
+def crowd(port: int, page: Page, count: int) -> list[Sample]:
+    """A burst too large for `fetch`, whose own CPU time would be most of the result.
+
+    Answers are read in the order of the requests, so only the last one's time is exact.
+    """
+    due = time.monotonic()
+
+    def answer(connection: socket.socket) -> Sample:
+        try:
+            with connection.makefile("rb") as stream:
+                status = int(stream.read()[9:12])
+        except (OSError, ValueError):
+            status = 0
+        return Sample(due, page.path, (time.monotonic() - due) * 1000, status)
+
+    with contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for connection in connections:
+            connection.connect(("127.0.0.1", port))
+            connection.sendall(_request(port, page))
+            connection.settimeout(_GIVE_UP_SECONDS)
+        return [answer(connection) for connection in connections]
 
 
 @contextlib.asynccontextmanager

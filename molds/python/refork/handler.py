@@ -28,6 +28,8 @@ _ALWAYS_SET = (
     *("wsgi.input", "wsgi.url_scheme", "wsgi.early_hints"),
     *("refork.extend_deadline", "refork.queue_time"),
 )
+# A request this short counts as all CPU, which saves asking the kernel.
+_NEVER_WAITED_MICROS = 50
 _TRUNCATED = int(MSG_CTRUNC)
 _STRINGS_AT = HEADER.size
 _unpack = HEADER.unpack_from
@@ -113,13 +115,15 @@ class Handler:
             self._clean_up(request, response, environ, body, upload)
         self.running = None
 
+        wall = (monotonic_ns() - started) // 1000
+        if wall < _NEVER_WAITED_MICROS:
+            self._cpu_clock += wall * 1000
+            response.end(DONE, wall, wall)
+            return
         # One reading of the CPU clock, which is a system call, serves this request and the next.
         before, self._cpu_clock = self._cpu_clock, thread_time_ns()
-        wall = (monotonic_ns() - started) // 1000
-        cpu = (self._cpu_clock - before) // 1000
-        if wall > MAX_NUMBER:
-            wall = MAX_NUMBER
-        response.end(DONE, cpu if 0 <= cpu < wall else wall, wall)
+        wall = min(wall, MAX_NUMBER)
+        response.end(DONE, min(max(self._cpu_clock - before, 0) // 1000, wall), wall)
 
     def _set_path(self, environ: Environ, raw: str) -> None:
         # PEP 3333 has no place for the asterisk of `OPTIONS *`. REQUEST_URI keeps it.
