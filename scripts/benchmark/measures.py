@@ -5,8 +5,10 @@ import contextlib
 import csv
 import itertools
 import math
+import multiprocessing
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -163,20 +165,17 @@ async def fibers(run: Run) -> Figures:
 async def pools(run: Run) -> Figures:
     """Quiet and flooded spells alternate, with the same arrivals, so that drift favours neither."""
     spells = math.ceil(run.seconds / 2 / _SPELL_SECONDS)
-
-    async def send(path: str, rate: float, spell: int) -> list[Sample]:
-        pages, seconds = itertools.repeat(Page(path)), run.seconds / 2 / spells
-        return await traffic.open_loop(run.port, pages, rate, seconds, run.seed * 1000 + spell)
-
+    seconds, pages = run.seconds / 2 / spells, itertools.repeat(Page("/quick"))
     quiet: list[Sample] = []
     flooded: list[Sample] = []
     flood: list[Sample] = []
-    await send("/quick", 100, spells)
-    for spell in range(spells):
-        quiet += await send("/quick", 100, spell)
-        quick, slow = await asyncio.gather(send("/quick", 100, spell), send("/slow", 190, spell))
-        flooded += quick
-        flood += slow
+    await traffic.open_loop(run.port, pages, 100, seconds, run.seed)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as flooder:
+        for seed in range(run.seed * spells, (run.seed + 1) * spells):
+            quiet += await traffic.open_loop(run.port, pages, 100, seconds, seed)
+            slow = flooder.submit(traffic.flood, run.port, Page("/slow"), 190, seconds, seed)
+            flooded += await traffic.open_loop(run.port, pages, 100, seconds, seed)
+            flood += slow.result()
     run.requests = quiet + flooded
     before, during = percentile(quiet, 99), percentile(flooded, 99)
     return {

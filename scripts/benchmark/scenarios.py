@@ -61,8 +61,8 @@ def _one_fiber_worker(server: Contender) -> list[Contender]:
 
 
 def _with_slow_pool(server: Contender) -> list[Contender]:
-    pooled = replace(server, workers=2).configured({"pools": {"slow": _SLOW_POOL}})
-    return [pooled] if server.is_refork else []
+    """With no refork, which would fall into one kind of spell and not the other."""
+    return _on_command(replace(server, workers=2).configured({"pools": {"slow": _SLOW_POOL}}))
 
 
 SCENARIOS = {

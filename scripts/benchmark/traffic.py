@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import itertools
 import math
+import os
 import random
 import re
 import socket
@@ -93,6 +95,12 @@ async def open_loop(
         await asyncio.sleep(due - time.monotonic())
         requests.append(asyncio.create_task(fetch(port, next(pages), due)))
     return await asyncio.gather(*requests)
+
+
+def flood(port: int, page: Page, rate: float, seconds: float, seed: int) -> list[Sample]:
+    """Run it in a process of its own. It yields the CPUs, as clients on other machines would."""
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    return asyncio.run(open_loop(port, itertools.repeat(page), rate, seconds, seed))
 
 
 async def burst(port: int, page: Page, count: int) -> list[Sample]:
