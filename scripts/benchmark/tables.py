@@ -70,10 +70,11 @@ def _table(servers: dict[str, list[Result]]) -> Iterator[str]:
 
 
 def _pairs(servers: dict[str, list[Result]]) -> list[tuple[str, str]]:
-    """refork against each peer, and any other set-up of refork against the first."""
+    """refork against each peer, and its variants and other set-ups against the first."""
     ours = [server for server, runs in servers.items() if runs[0].is_refork]
     peers = [server for server in servers if server not in ours]
-    return [(one, peer) for one in ours for peer in peers] + [(one, ours[0]) for one in ours[1:]]
+    plain = [server for server in ours if server.partition(",")[0] == "refork"] or ours
+    return [(one, peer) for one in plain for peer in peers] + [(one, ours[0]) for one in ours[1:]]
 
 
 def _cell(runs: list[Result], figure: str) -> str:
