@@ -23,7 +23,10 @@ Figures = dict[str, float]
 _BUSY_CLIENTS = 16
 # A roll counts until this long after it, because new workers are slow on their first requests.
 _ROLL_WAKE_SECONDS = 1
-_BETWEEN_ROLLS_SECONDS = 5
+_WARM_UP_SECONDS = 15
+# After a roll, enough for every worker to have served.
+_SETTLING_CLIENTS = 8
+_SETTLE_SECONDS = 1.5
 _SPELL_SECONDS = 4
 
 
@@ -97,31 +100,61 @@ async def latency(run: Run) -> Figures:
 
 
 async def roll(run: Run) -> Figures:
+    """Each roll's requests are sent again, at the same intervals, to the settled server.
+
+    A p99 is made by the chance bursts among the arrivals, so both sides need the same ones.
+    """
     server, pages = run.server, run.workload.pages(run.seed)
     assert isinstance(server, Server)
     # The steady state to compare with is a warm one, so warm up and roll once first.
-    await traffic.closed_loop(run.port, pages, 2, run.seconds / 6)
+    await traffic.closed_loop(run.port, pages, 2, min(run.seconds / 6, _WARM_UP_SECONDS))
     server.command("promote")
-    await traffic.closed_loop(run.port, pages, _BUSY_CLIENTS, run.seconds / 20)
+    await traffic.closed_loop(run.port, pages, _BUSY_CLIENTS, 2 * _SETTLE_SECONDS)
 
-    load = asyncio.create_task(traffic.open_loop(run.port, pages, run.rate, run.seconds, run.seed))
-    windows = []
-    while not (await asyncio.wait([load], timeout=_BETWEEN_ROLLS_SECONDS))[0]:
-        start = time.monotonic()
-        await asyncio.to_thread(server.command, "promote")
-        windows.append((start, time.monotonic() + _ROLL_WAKE_SECONDS))
-    run.requests = load.result()
-
-    rolling = {s for s in run.requests if any(start <= s.due < end for start, end in windows)}
-    during, steady = percentile(rolling, 99), percentile(set(run.requests) - rolling, 99)
+    rolling: list[Sample] = []
+    steady: list[Sample] = []
+    lengths: list[float] = []
+    end = time.monotonic() + run.seconds
+    while time.monotonic() < end:
+        seed = run.seed * 1000 + len(lengths)
+        length, sent = await _during_a_roll(run, server, seed)
+        await traffic.closed_loop(run.port, pages, _SETTLING_CLIENTS, _SETTLE_SECONDS)
+        times = itertools.islice(traffic.arrivals(run.rate, seed), len(sent))
+        again = await traffic.on_schedule(run.port, run.workload.pages(seed), times)
+        within = sum(s.due < sent[0].due + length + _ROLL_WAKE_SECONDS for s in sent)
+        rolling += sent[:within]
+        steady += again[:within]
+        lengths.append(length)
+        run.requests += sent + again
+    before, during = percentile(steady, 99), percentile(rolling, 99)
     return {
-        "p99_steady": steady,
+        "p99_steady": before,
         "p99_roll": during,
-        "ratio": during / steady,
-        "rolls": len(windows),
+        "ratio": during / before,
+        "ratio_p90": percentile(rolling, 90) / percentile(steady, 90),
+        "roll_seconds": statistics.median(lengths),
+        "rolls": len(lengths),
         "requests_in_rolls": len(rolling),
-        "requests": len(run.requests),
     } | run.failures()
+
+
+async def _during_a_roll(run: Run, server: Server, seed: int) -> tuple[float, list[Sample]]:
+    """How long a refork took that began with the first request, and the requests sent."""
+
+    async def promote() -> float:
+        await asyncio.sleep(first)
+        began = time.monotonic()
+        await asyncio.to_thread(server.command, "promote")
+        return time.monotonic() - began
+
+    def is_early(due: float) -> bool:
+        return not refork.done() or due < first + refork.result() + _ROLL_WAKE_SECONDS
+
+    first = next(traffic.arrivals(run.rate, seed))
+    refork = asyncio.create_task(promote())
+    times = itertools.takewhile(is_early, traffic.arrivals(run.rate, seed))
+    sent = await traffic.on_schedule(run.port, run.workload.pages(seed), times)
+    return await refork, sent
 
 
 async def hello(run: Run) -> Figures:

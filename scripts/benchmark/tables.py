@@ -30,6 +30,8 @@ COMPARED = {
 }
 HEADINGS = COMPARED | {
     "ratio": "Ratio",
+    "ratio_p90": "Ratio at p90",
+    "roll_seconds": "A refork takes, s",
     "rate": "Offered/s",
     "requests": "Requests",
     "rolls": "Rolls",

@@ -85,16 +85,26 @@ async def closed_loop(
     return sorted(samples)
 
 
+def arrivals(rate: float, seed: int) -> Iterator[float]:
+    """Seconds from the start of a Poisson process. Endless, and the same for the same seed."""
+    dice = random.Random(seed)
+    return itertools.accumulate(dice.expovariate(rate) for _ in itertools.count())
+
+
+async def on_schedule(port: int, pages: Iterator[Page], times: Iterable[float]) -> list[Sample]:
+    """No request waits for an answer, so a stall delays all who were due during it."""
+    start, requests = time.monotonic(), []
+    for seconds in times:
+        await asyncio.sleep(start + seconds - time.monotonic())
+        requests.append(asyncio.create_task(fetch(port, next(pages), start + seconds)))
+    return await asyncio.gather(*requests)
+
+
 async def open_loop(
     port: int, pages: Iterator[Page], rate: float, seconds: float, seed: int
 ) -> list[Sample]:
-    """Poisson arrivals that wait for no answer, so a stall delays all who were due during it."""
-    dice, requests = random.Random(seed), []
-    due = start = time.monotonic()
-    while (due := due + dice.expovariate(rate)) < start + seconds:
-        await asyncio.sleep(due - time.monotonic())
-        requests.append(asyncio.create_task(fetch(port, next(pages), due)))
-    return await asyncio.gather(*requests)
+    times = itertools.takewhile(lambda due: due < seconds, arrivals(rate, seed))
+    return await on_schedule(port, pages, times)
 
 
 def flood(port: int, page: Page, rate: float, seconds: float, seed: int) -> list[Sample]:
