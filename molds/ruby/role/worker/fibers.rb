@@ -3,9 +3,6 @@
 module Refork
   # Runs each request in a task of the async gem's reactor, on the main thread.
   class FiberWorker < Worker
-    # Seconds for which requests start in a row, since a pass of the reactor may visit every task.
-    TURN = 0.01
-
     def start
       FiberSupport.isolate
       super
@@ -34,31 +31,20 @@ module Refork
         freed.pop while @exchanges.size >= @capacity
         # Waiting first gives the other tasks their turn, however many requests there are.
         Requests.io.wait_readable
-        each_in_turn(reader) do |message|
-          task.async do
-            handle(message, clock)
-          ensure
-            freed << true if freed.empty?
-          end
+        message = reader.read or next
+        task.async do
+          handle(message, clock)
+        ensure
+          freed << true if freed.empty?
         end
       end
     end
 
-    def each_in_turn(reader)
-      deadline = now + TURN
-      while @exchanges.size < @capacity && (message = reader.read)
-        yield message
-        break if now >= deadline
-      end
-    end
-
-    def now = Process.clock_gettime(Process::CLOCK_MONOTONIC)
-
     # Leaving the reactor would end the tasks that the app left running, such as websockets.
     def drain(reactor, own, order)
-      deadline = now + (order.number("wait") / 1000.0)
+      deadline = Process.clock_gettime(Process::CLOCK_MONOTONIC) + (order.number("wait") / 1000.0)
       until (count = (running_tasks(reactor) - own).size).zero?
-        next sleep(0.01) if now < deadline
+        next sleep(0.01) if Process.clock_gettime(Process::CLOCK_MONOTONIC) < deadline
 
         Orders.report("refused", error: "the app still has #{count} async task(s) running")
         return false
