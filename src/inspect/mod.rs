@@ -17,6 +17,8 @@ use crate::status::ProcessMemory;
 use crate::supervisor::{ChildId, Sample, Survey};
 
 const LONGEST_DUMP: u64 = 64 * 1024;
+/// Of one process, the oldest, so that no app can make a look at them take long.
+const MOST_THREADS: usize = 32;
 
 /// Leaves out processes that have gone.
 pub fn survey(number: Option<u64>, children: &[(ChildId, i32)], full_above: u64) -> Survey {
@@ -55,7 +57,10 @@ pub fn is_halted(pid: i32) -> bool {
 /// Whether a thread of the process is on a CPU or waits for one. It does not block.
 pub fn is_running(pid: i32) -> bool {
     let threads = Process::new(pid).and_then(|process| process.tasks()).into_iter().flatten().flatten();
-    threads.filter_map(|thread| thread.status().ok()).any(|status| status.state.starts_with('R'))
+    threads
+        .take(MOST_THREADS)
+        .filter_map(|thread| thread.status().ok())
+        .any(|status| status.state.starts_with('R'))
 }
 
 /// The text in a file that a process has open. It does not block, whatever the descriptor is.
