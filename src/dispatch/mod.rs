@@ -34,6 +34,8 @@ pub type RequestId = u32;
 
 /// How often deadlines are looked at while there are any.
 const TICK: Duration = Duration::from_millis(25);
+/// A lighter request fits into one time slice, so other processes hardly slow it.
+const HEAVY: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Action {
@@ -54,7 +56,10 @@ pub enum Action {
     /// The worker has been unresponsive outside any request for as long as a request may take.
     Hung(ChildId),
     /// Find out whether the app takes every CPU, and answer at once with [`Dispatcher::sensed`].
-    Sense(usize),
+    Sense {
+        pool: usize,
+        cpus: usize,
+    },
     Collect(ChildId),
     Ping(ChildId),
     /// A fiber worker's event loop does not answer.
@@ -74,6 +79,8 @@ pub enum Rejection {
 
 pub struct Dispatcher {
     pools: Vec<Pool>,
+    /// Those that the cgroup allows.
+    cpus: usize,
     workers: FxHashMap<ChildId, Worker>,
     actions: VecDeque<Action>,
     /// Requests that workers hold, and workers that owe an answer to an order.
@@ -84,9 +91,10 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(rules: Vec<Rules>, seed: u64, now: Instant) -> Self {
+    pub fn new(rules: Vec<Rules>, cpus: usize, seed: u64, now: Instant) -> Self {
         Self {
-            pools: rules.into_iter().map(Pool::new).collect(),
+            pools: rules.into_iter().map(|rules| Pool::new(rules, cpus)).collect(),
+            cpus,
             workers: FxHashMap::default(),
             actions: VecDeque::new(),
             has_deadlines: false,
@@ -164,6 +172,7 @@ impl Dispatcher {
     pub fn remove(&mut self, id: ChildId) {
         let Some(worker) = self.workers.remove(&id) else { return };
         self.pools[worker.pool].relist(id, worker.listing(), None);
+        self.pools[worker.pool].awake -= usize::from(worker.is_awake());
         self.actions
             .extend(worker.jobs.iter().map(|job| Action::Reject(job.ticket.request, Rejection::WorkerDied)));
     }
@@ -230,11 +239,12 @@ impl Dispatcher {
         for pool in 0..self.pools.len() {
             while let Some(&ticket) = self.pools[pool].queue.front() {
                 let advice = self.pools[pool].advise(ticket, now);
-                self.actions.extend((advice == Advice::Sense).then_some(Action::Sense(pool)));
+                self.actions
+                    .extend((advice == Advice::Sense).then_some(Action::Sense { pool, cpus: self.cpus }));
                 if advice != Advice::Wake {
                     break;
                 }
-                let Some(id) = self.pools[pool].choose(&mut self.random) else { break };
+                let Some(id) = self.pools[pool].choose(ticket, now, &mut self.random) else { break };
                 self.pools[pool].queue.pop_front();
                 self.has_deadlines = true;
                 self.change(id, |worker, pool, actions| {
@@ -274,7 +284,13 @@ impl Dispatcher {
 
     /// Whether it is a worker that has been given nothing to do.
     pub fn is_asleep(&self, id: ChildId) -> bool {
-        self.workers.get(&id).is_some_and(|worker| worker.jobs.is_empty() && worker.garbage.since().is_none())
+        self.workers.get(&id).is_some_and(|worker| !worker.is_awake())
+    }
+
+    /// Whether heavy requests take every CPU, or will with the next one.
+    pub fn is_crowded(&self) -> bool {
+        let heavy = self.pools.iter().filter(|pool| pool.usage.typical_cpu() >= HEAVY);
+        heavy.map(|pool| pool.awake).sum::<usize>() >= (self.cpus - 1).max(1)
     }
 
     pub fn streaming(&self) -> Vec<ChildId> {
@@ -308,9 +324,10 @@ impl Dispatcher {
     fn change(&mut self, id: ChildId, alter: impl FnOnce(&mut Worker, &mut Pool, &mut VecDeque<Action>)) {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let pool = &mut self.pools[worker.pool];
-        let before = worker.listing();
+        let (before, was_awake) = (worker.listing(), worker.is_awake());
         alter(worker, pool, &mut self.actions);
         pool.relist(id, before, worker.listing());
+        pool.awake = pool.awake + usize::from(worker.is_awake()) - usize::from(was_awake);
         self.has_deadlines |= worker.has_deadlines();
         if !worker.open {
             let load = worker.load();

@@ -12,7 +12,7 @@ use crate::supervisor::ChildId;
 
 /// Sending ahead saves a worker some microseconds of sleep, which matters only below this.
 const VERY_SHORT: Duration = Duration::from_micros(500);
-/// Waiting this long for a worker to finish collecting beats sharing another's interpreter lock.
+/// The longest that a request waits for a better worker than the one that it could have at once.
 const BRIEF: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug)]
@@ -48,14 +48,18 @@ pub struct Pool {
     pub witness: Option<ChildId>,
     pub warm_up: WarmUp,
     pub last_collection: Option<Instant>,
+    /// Workers that run a request or collect, open or not.
+    pub awake: usize,
+    cpus: usize,
     /// Every open worker, best first.
     ranks: BTreeSet<Rank>,
     holding_ahead: BTreeSet<ChildId>,
+    brisk: usize,
     collecting: usize,
 }
 
 impl Pool {
-    pub fn new(rules: Rules) -> Self {
+    pub fn new(rules: Rules, cpus: usize) -> Self {
         Self {
             rules,
             queue: VecDeque::new(),
@@ -63,8 +67,11 @@ impl Pool {
             witness: None,
             warm_up: WarmUp::default(),
             last_collection: None,
+            awake: 0,
+            cpus,
             ranks: BTreeSet::new(),
             holding_ahead: BTreeSet::new(),
+            brisk: 0,
             collecting: 0,
         }
     }
@@ -76,10 +83,12 @@ impl Pool {
         let rank = |listing: Listing| (listing.room, listing.jobs, Reverse(listing.last_used), id);
         if let Some(before) = before {
             self.ranks.remove(&rank(before));
+            self.brisk -= usize::from(before.brisk);
             self.collecting -= usize::from(before.collecting);
         }
         if let Some(after) = after {
             self.ranks.insert(rank(after));
+            self.brisk += usize::from(after.brisk);
             self.collecting += usize::from(after.collecting);
         }
         match [before, after].map(|listing| listing.is_some_and(|listing| listing.holds_ahead)) {
@@ -89,8 +98,17 @@ impl Pool {
         }
     }
 
-    /// The worker for the next request, if any should get it now.
-    pub fn choose(&self, random: &mut fastrand::Rng) -> Option<ChildId> {
+    /// The worker for the oldest request, if any should get it now.
+    pub fn choose(&self, oldest: Ticket, now: Instant, random: &mut fastrand::Rng) -> Option<ChildId> {
+        if self.has_enough_awake() && now < oldest.arrived + BRIEF && self.can_hold(oldest, now) {
+            let first_ahead = (Room::Ahead, 0, Reverse(u64::MAX), ChildId(0));
+            return self
+                .ranks
+                .range(first_ahead..)
+                .next()
+                .filter(|rank| rank.0 == Room::Ahead)
+                .map(|rank| rank.3);
+        }
         let &(room, _, _, best) = self.ranks.first()?;
         match (room, self.witness) {
             (Room::Free | Room::Cold, Some(witness)) => {
@@ -99,11 +117,20 @@ impl Pool {
                 Some(free.find(|&id| (id == witness) == wants_witness).unwrap_or(best))
             }
             (Room::Free | Room::Cold, None) => Some(best),
-            (Room::Ahead, _) => {
-                self.usage.typical_wall().is_some_and(|wall| wall < VERY_SHORT).then_some(best)
-            }
+            (Room::Ahead, _) => self.has_very_short_requests().then_some(best),
             (Room::None, _) => None,
         }
+    }
+
+    fn has_very_short_requests(&self) -> bool {
+        self.usage.typical_wall().is_some_and(|wall| wall < VERY_SHORT)
+    }
+
+    /// Whether waking another worker would cost more than the request, and find no CPU to run on.
+    fn has_enough_awake(&self) -> bool {
+        self.witness.is_none()
+            && self.has_very_short_requests()
+            && self.brisk >= self.usage.requests_to_fill(self.cpus)
     }
 
     /// Whether the oldest request does better to wait than to take the best worker that there is now.
@@ -127,9 +154,9 @@ impl Pool {
         !self.holding_ahead.is_empty()
     }
 
-    /// A worker with requests waiting behind it, while another has nothing to do.
+    /// A worker with requests waiting behind it, while another could run them.
     pub fn worth_recalling(&self) -> Option<ChildId> {
-        let holder = self.holding_ahead.first().copied()?;
+        let holder = self.holding_ahead.first().copied().filter(|_| !self.has_enough_awake())?;
         self.ranks.first().is_some_and(|rank| rank.0 <= Room::Cold).then_some(holder)
     }
 

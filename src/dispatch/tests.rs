@@ -2,6 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
 
+const CPUS: usize = 2;
 const SINGLE: Model = Model { capacity: 1, event_loop: false, collects: false, cold: false, spare: false };
 const SHORT: Cost = Cost { cpu: Duration::from_micros(20), wall: Duration::from_micros(20) };
 const HEAVY: Cost = Cost { cpu: Duration::from_millis(40), wall: Duration::from_millis(40) };
@@ -29,7 +30,7 @@ impl Bench {
     /// Workers 1 to `count`, of which the last was used last.
     fn new(count: u32, model: Model) -> Self {
         let now = Instant::now();
-        let mut dispatcher = Dispatcher::new(vec![rules(&[])], 1, now);
+        let mut dispatcher = Dispatcher::new(vec![rules(&[])], CPUS, 1, now);
         for worker in (1..=count).map(ChildId) {
             dispatcher.add(worker, 0, model);
             dispatcher.open(worker);
@@ -96,6 +97,7 @@ fn threads_share_a_worker_only_when_no_other_is_idle() {
 fn paths_go_to_the_longest_prefix_that_ends_at_a_segment() {
     let dispatcher = Dispatcher::new(
         vec![rules(&[]), rules(&["/api"]), rules(&["/api/slow", "/cable"])],
+        CPUS,
         1,
         Instant::now(),
     );
@@ -130,6 +132,58 @@ fn short_requests_are_sent_ahead_and_recalled_when_they_would_wait() {
 }
 
 #[test]
+fn short_requests_wake_no_more_workers_than_can_run() {
+    let waits_half = Cost { wall: SHORT.wall * 2, ..SHORT };
+    for (cost, awake) in [(SHORT, CPUS), (waits_half, 2 * CPUS), (HEAVY, 8)] {
+        let mut bench = Bench::new(8, SINGLE);
+        bench.submit();
+        bench.done(8, 1, cost);
+        assert_eq!((0..20).filter_map(|_| bench.submit()).collect::<BTreeSet<_>>().len(), awake);
+    }
+}
+
+#[test]
+fn requests_that_turn_out_slow_soon_get_a_worker_each() {
+    let mut bench = Bench::new(40, SINGLE);
+    bench.submit();
+    bench.done(40, 1, SHORT);
+    let mut held: BTreeMap<ChildId, Vec<RequestId>> = BTreeMap::new();
+    (2..42).for_each(|request| bench.dispatcher.submit(0, request, bench.now));
+    for _ in 0..25 {
+        let mut actions = bench.after(1);
+        while !actions.is_empty() {
+            for action in actions {
+                match action {
+                    Action::Send { worker, request, .. } => held.entry(worker).or_default().push(request),
+                    Action::Recall(worker) => {
+                        let unread = held.get_mut(&worker).unwrap().split_off(1);
+                        bench.dispatcher.recalled(worker, &unread, bench.now);
+                    }
+                    _ => {}
+                }
+            }
+            actions = bench.after(0);
+        }
+    }
+    assert_eq!(held.values().map(Vec::len).collect::<Vec<_>>(), [1; 40]);
+}
+
+#[test]
+fn only_heavy_requests_crowd_the_cpus_also_in_closed_workers() {
+    for (cost, heavy) in [(SHORT, false), (HEAVY, true)] {
+        let mut bench = Bench::new(3, SINGLE);
+        bench.submit();
+        bench.done(3, 1, cost);
+        assert!(!bench.dispatcher.is_crowded());
+        bench.submit();
+        bench.dispatcher.close(ChildId(3));
+        assert_eq!(bench.dispatcher.is_crowded(), heavy);
+        bench.dispatcher.remove(ChildId(3));
+        assert!(!bench.dispatcher.is_crowded());
+    }
+}
+
+#[test]
 fn a_cold_worker_is_woken_only_for_a_free_cpu_or_after_a_long_wait() {
     let mut bench = Bench::new(2, Model { cold: true, ..SINGLE });
     let sense = |bench: &mut Bench, crowded| {
@@ -139,7 +193,7 @@ fn a_cold_worker_is_woken_only_for_a_free_cpu_or_after_a_long_wait() {
     };
     assert!(matches!(sense(&mut bench, false)[..], [Action::Send { worker: ChildId(2), .. }]));
     assert_eq!(sense(&mut bench, true), []);
-    assert_eq!(bench.after(2900), [Action::Sense(0)]);
+    assert_eq!(bench.after(2900), [Action::Sense { pool: 0, cpus: CPUS }]);
     assert!(matches!(bench.after(100)[..], [Action::Send { worker: ChildId(1), .. }]));
 }
 

@@ -55,6 +55,13 @@ impl Usage {
         self.recent.map(|recent| recent.wall)
     }
 
+    /// How many requests at once it takes to keep this many CPUs busy.
+    pub(super) fn requests_to_fill(&self, cpus: usize) -> usize {
+        let Cost { cpu, wall } = self.recent.unwrap_or_default();
+        // With no CPU time at all, this is infinite.
+        (cpus as f64 * wall.div_duration_f64(cpu).max(1.0)).ceil() as usize
+    }
+
     pub(super) fn typical_cpu(&self) -> Duration {
         self.recent.unwrap_or_default().cpu
     }

@@ -54,6 +54,8 @@ pub struct Listing {
     pub jobs: usize,
     pub last_used: u64,
     pub holds_ahead: bool,
+    /// It takes one request at a time, and is getting through them quickly.
+    pub brisk: bool,
     pub collecting: bool,
 }
 
@@ -159,6 +161,10 @@ impl Worker {
         self.model.collects && self.open && self.jobs.is_empty()
     }
 
+    pub fn is_awake(&self) -> bool {
+        !self.jobs.is_empty() || self.garbage.since().is_some()
+    }
+
     pub fn has_deadlines(&self) -> bool {
         !self.jobs.is_empty() || self.unresponsive_since().is_some()
     }
@@ -212,6 +218,7 @@ impl Worker {
             jobs,
             last_used: self.last_used,
             holds_ahead: jobs > capacity && !self.slow,
+            brisk: capacity == 1 && jobs > 0 && !self.slow,
             collecting: self.garbage.since().is_some(),
         })
     }

@@ -81,8 +81,6 @@ struct Monitor {
     metrics: Option<metrics::Metrics>,
     /// The limit on open files that refork was started with, which the app gets too.
     file_limit: (u64, u64),
-    /// Those that the cgroup allows.
-    cpus: usize,
     /// Listeners are closed, and the supervisor is yet to hear that the last client has gone.
     draining: bool,
     outcome: Option<Result<(), String>>,

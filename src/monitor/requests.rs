@@ -152,7 +152,9 @@ impl Monitor {
                 Action::Reject(request, rejection) => self.reject(request, rejection),
                 Action::TimedOut { worker, request } => self.on_timed_out(worker, request),
                 Action::Hung(worker) => self.tell(Event::TimedOut(worker)),
-                Action::Sense(pool) => self.dispatcher.sensed(pool, self.cpus_are_taken(), self.clock.now),
+                Action::Sense { pool, cpus } => {
+                    self.dispatcher.sensed(pool, self.are_taken(cpus), self.clock.now)
+                }
                 Action::Collect(worker) => self.order(worker, &Order::Collect, Vec::new()),
                 Action::Ping(worker) => self.order(worker, &Order::Ping, Vec::new()),
                 Action::Blocked(worker) => self.on_blocked(worker),
@@ -163,10 +165,10 @@ impl Monitor {
     }
 
     /// By requests, collections, or a mold that is tidying its heap.
-    fn cpus_are_taken(&self) -> bool {
+    fn are_taken(&self, cpus: usize) -> bool {
         let busy = self.links.iter().filter(|&(&child, _)| !self.dispatcher.is_asleep(child));
         let mut running = busy.filter_map(|(_, link)| link.pid).filter(|&pid| inspect::is_running(pid));
-        running.nth(self.cpus - 1).is_some()
+        running.nth(cpus - 1).is_some()
     }
 
     fn send(&mut self, worker: ChildId, dispatched: Dispatched) {

@@ -51,9 +51,10 @@ impl Monitor {
 
         let rules = (0..release.pools.len()).map(|pool| releases::rules(&release, pool)).collect();
         let pool_names = release.pools.iter().map(|pool| pool.name.clone()).collect();
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
             metrics: admin.metrics_listen.is_some().then(|| Metrics::new(pool_names)),
-            dispatcher: Dispatcher::new(rules, fastrand::u64(..), clock.now),
+            dispatcher: Dispatcher::new(rules, cpus, fastrand::u64(..), clock.now),
             supervisor: Supervisor::new(release, std::env::var_os(AUDIT_VARIABLE).is_some(), clock.now),
             helper: Helper::start(Waker::new(poll.registry(), HELPER)?)?,
             systemd: Systemd::connect(clock.now)?,
@@ -62,7 +63,6 @@ impl Monitor {
             orphans: Vec::new(),
             unread: VecDeque::new(),
             buffers: Vec::new(),
-            cpus: std::thread::available_parallelism().map_or(1, usize::from),
             draining: false,
             outcome: None,
             poll,
