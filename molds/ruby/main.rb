@@ -12,7 +12,11 @@ module Refork
       $stdout.sync = true
       Orders.open
       # Registered first, so it runs after the app's own handlers.
-      at_exit { Connections.sever_shared }
+      at_exit do
+        Connections.sever_shared
+        # Ruby is about to visit every object.
+        Orders.report("tidying")
+      end
       role = Boot.new(Orders.receive_boot)
       role = role.run while role
     end

@@ -123,6 +123,12 @@ impl Monitor {
         }
     }
 
+    pub(super) fn pause(&self, child: ChildId, pause: bool) {
+        if let Some(pid) = self.links.get(&child).and_then(|link| link.pid) {
+            let _ = sys::signal(pid, if pause { libc::SIGSTOP } else { libc::SIGCONT });
+        }
+    }
+
     pub(super) fn release(&mut self, child: ChildId, with_subprocesses: bool) {
         if self.links.get(&child).is_some_and(|link| link.pid.is_some()) {
             // It was killed, and given up before it could be reaped.

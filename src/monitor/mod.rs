@@ -134,6 +134,7 @@ impl Monitor {
                 self.on_front_event(event);
             }
             // The supervisor goes first, so that a worker which it closes gets no further request.
+            self.supervisor.crowded(self.dispatcher.is_crowded(), self.clock.now);
             self.supervisor.advance(self.clock.now);
             let mut acted = false;
             while let Some(action) = self.supervisor.next_action() {
@@ -169,6 +170,7 @@ impl Monitor {
             Action::Order(child, order) => self.order(child, &order, Vec::new()),
             Action::AskChanged { mold, release } => self.ask_changed(mold, release),
             Action::Kill(child) => self.kill(child),
+            Action::Pause(child, pause) => self.pause(child, pause),
             Action::Release { child, with_subprocesses } => self.release(child, with_subprocesses),
             Action::Enlist { worker, pool, model } => self.enlist(worker, pool, model),
             Action::Close(worker) => self.dispatcher.close(worker),

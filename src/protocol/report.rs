@@ -54,6 +54,7 @@ pub enum Report {
     Spawned { pid: i32 },
     Ready(Ready),
     Failed(Fault),
+    Tidying,
     Forked,
     Prepared,
     Refused(Fault),
@@ -81,6 +82,7 @@ impl Report {
                 .with_some("signal", ready.signal)
                 .with_some("dump", ready.dump),
             Self::Failed(fault) => fault.write("failed"),
+            Self::Tidying => Writer::new("tidying"),
             Self::Forked => Writer::new("forked"),
             Self::Prepared => Writer::new("prepared"),
             Self::Refused(fault) => fault.write("refused"),
@@ -123,6 +125,7 @@ impl Report {
                 dump: fields.parse("dump").ok(),
             }),
             b"failed" => Self::Failed(Fault::read(&fields)),
+            b"tidying" => Self::Tidying,
             b"forked" => Self::Forked,
             b"prepared" => Self::Prepared,
             b"refused" => Self::Refused(Fault::read(&fields)),

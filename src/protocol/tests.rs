@@ -75,6 +75,7 @@ fn every_report_reads_back() {
         Report::Collected { cpu_micros: None },
         Report::Collected { cpu_micros: Some(4200) },
         Report::Pong,
+        Report::Tidying,
         Report::Body { request: 2 },
         Report::Changed { path: Some("app.rb".into()) },
     ] {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use super::courtesy::Allowance;
 use super::memory::Growth;
 use super::{Exit, Release};
 use crate::config;
@@ -160,6 +161,10 @@ pub struct Child {
     /// The child that it was ordered to fork, and by when it must have answered.
     pub forking: Option<(ChildId, Instant)>,
     pub halted_since: Option<Instant>,
+    /// It has said that it only works on its heap, and may be paused.
+    pub tidying: Option<Allowance>,
+    /// By the monitor, to give way to requests.
+    pub paused: bool,
     pub timed_out_at: Option<Instant>,
     /// Known only while it is closed to requests.
     pub load: Option<Load>,
@@ -196,6 +201,8 @@ impl Child {
             fault: None,
             forking: None,
             halted_since: None,
+            tidying: None,
+            paused: false,
             timed_out_at: None,
             load: None,
             requests: 0,

@@ -27,6 +27,7 @@ impl Supervisor {
         else {
             return;
         };
+        let halted = halted && !child.paused;
         child.halted_since = halted.then(|| child.halted_since.unwrap_or(self.now));
         if halted && child.is_worker() && child.is_active() {
             self.retire(id, Reason::Stopped);

@@ -145,6 +145,8 @@ pub enum Action {
     },
     /// With its subprocesses. [`Event::Gone`] follows.
     Kill(ChildId),
+    /// Stop the process, or let it continue.
+    Pause(ChildId, bool),
     /// The child has gone: let go of all that was kept for it.
     Release {
         child: ChildId,

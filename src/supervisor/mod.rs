@@ -5,12 +5,14 @@
 //!
 //! Each pool forks its workers from one mold. A new mold comes from a [`promotion`] or a [`boot`],
 //! and starts a [`roll`], which [`probation`] may undo. [`staffing`] replaces the workers.
+//! [`courtesy`] fits all that into the gaps between requests.
 
 mod backoff;
 mod boot;
 mod candidates;
 mod child;
 mod commands;
+mod courtesy;
 mod findings;
 mod leaving;
 mod memory;
@@ -66,6 +68,7 @@ pub struct Supervisor {
     service: service::Service,
     waiting: Vec<commands::Waiting>,
     gauge: memory::Gauge,
+    bursts: courtesy::Bursts,
     findings: findings::Findings,
     history: roll::History,
     /// Look harder for what a fork loses, and report every obstacle rather than the first.
@@ -90,6 +93,7 @@ impl Supervisor {
             service: service::Service::default(),
             waiting: Vec::new(),
             gauge: memory::Gauge::new(now),
+            bursts: courtesy::Bursts::default(),
             findings: findings::Findings::default(),
             history: roll::History::default(),
             audit,
@@ -168,6 +172,7 @@ impl Supervisor {
         self.dirty |= self.alarm.get().is_some_and(|alarm| now >= alarm);
         while std::mem::take(&mut self.dirty) {
             self.alarm.set(None);
+            self.bursts.awaited.set(false);
             self.advance_shutdown();
             self.advance_children();
             for pool in 0..self.pools.len() {
@@ -179,6 +184,7 @@ impl Supervisor {
                 }
                 self.advance_staffing(pool);
             }
+            self.advance_pauses();
             self.advance_boots();
             self.advance_service();
             self.advance_gauge();

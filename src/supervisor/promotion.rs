@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::boot::first_line;
 use super::child::Child;
+use super::courtesy::Allowance;
 use super::memory::Bloat;
 use super::roll::Cause;
 use super::{Action, Audit, ChildId, Reason, Supervisor, Ticket};
@@ -16,6 +17,7 @@ use crate::protocol::{Fault, Order, Report, Role};
 
 /// How long to wait for a candidate that is its pool's only worker, or is streaming and may never finish.
 const SHORT_PATIENCE: Duration = Duration::from_secs(1);
+const LEAST_PATIENCE: Duration = Duration::from_millis(50);
 
 /// A new mold that gets less than one part in this many of a CPU is stuck, not slow.
 const LEAST_CPU_SHARE: u32 = 50;
@@ -45,6 +47,7 @@ pub struct Promotion {
     objection: Option<String>,
     /// The new mold's CPU time at the last deadline, and the survey that will tell it again.
     progress: (Duration, Option<u64>),
+    pub allowance: Allowance,
     pub tickets: Vec<Ticket>,
 }
 
@@ -54,6 +57,12 @@ impl Supervisor {
             .iter()
             .filter_map(|pool| pool.promotion.as_ref())
             .any(|promotion| promotion.held == Some(worker))
+    }
+
+    /// The promotion that is waiting for this mold.
+    pub(super) fn promotion_of(&self, mold: ChildId) -> Option<&Promotion> {
+        let mut promotions = self.pools.iter().filter_map(|pool| pool.promotion.as_ref());
+        promotions.find(|promotion| promotion.step == Step::Forking(mold))
     }
 
     pub(super) fn begin_promotion(&mut self, pool: usize, cause: Cause, ticket: Option<Ticket>) {
@@ -66,6 +75,7 @@ impl Supervisor {
             detail: String::new(),
             objection: None,
             progress: (Duration::ZERO, None),
+            allowance: self.allowance(pool, cause),
             tickets: ticket.into_iter().collect(),
         });
     }
@@ -83,7 +93,9 @@ impl Supervisor {
         let candidate =
             promotion.held.and_then(|id| self.children.get(&id)).filter(|worker| worker.is_active());
         match (promotion.step, candidate) {
-            (Step::Measuring(survey), _) if self.is_surveyed(survey) => {
+            (Step::Measuring(survey), _)
+                if self.is_surveyed(survey) && !self.gives_way(promotion.allowance) =>
+            {
                 self.choose_candidate(index);
             }
             (Step::Forking(mold), _) if self.reached(promotion.deadline) => self.check_progress(index, mold),
@@ -154,11 +166,19 @@ impl Supervisor {
         }
     }
 
+    /// An only worker that drains holds up requests that it could run, and has nobody to share with.
+    fn would_stall_for_nothing(&self, pool: usize) -> bool {
+        let (pool, settings) = (&self.pools[pool], self.pools[pool].settings());
+        pool.slots.len() == 1
+            && settings.threads.max(settings.fibers) > 1
+            && pool.promotion.as_ref().is_some_and(|promotion| promotion.cause == Cause::Auto)
+    }
+
     fn enter(&mut self, pool: usize, step: Step) {
-        let limit = if step == Step::Pausing {
-            self.patience(pool)
-        } else {
-            self.pools[pool].settings().timeouts.spawn
+        let limit = match step {
+            Step::Pausing if self.would_stall_for_nothing(pool) => self.patience(pool).min(LEAST_PATIENCE),
+            Step::Pausing => self.patience(pool),
+            _ => self.pools[pool].settings().timeouts.spawn,
         };
         if let Some(promotion) = &mut self.pools[pool].promotion {
             (promotion.step, promotion.deadline) = (step, self.now + limit);
@@ -276,11 +296,7 @@ impl Supervisor {
     }
 
     pub(super) fn on_candidate_mold_gone(&mut self, mold: &Child, fault: &Fault) {
-        if self.pools[mold.pool]
-            .promotion
-            .as_ref()
-            .is_some_and(|promotion| promotion.step == Step::Forking(mold.id))
-        {
+        if self.promotion_of(mold.id).is_some() {
             self.end_promotion(mold.pool, &format!("the new mold failed to start: {fault}"), true);
         }
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use super::boot::first_line;
+use super::courtesy::Allowance;
 use super::pool::Template;
 use super::probation::{Probation, Verdict};
 use super::schedule::Schedule;
@@ -58,6 +59,7 @@ pub struct Roll {
     /// An old worker that the new ones are compared with, during a trial.
     pub witness: Option<ChildId>,
     pub tickets: Vec<Ticket>,
+    pub allowance: Allowance,
     stage: Stage,
     began: Instant,
     entry: u64,
@@ -106,7 +108,7 @@ impl Supervisor {
         self.end_promotion(index, "a new lineage took its place", false);
         self.end_roll(index, &Err("a new lineage took its place".into()));
         let (lineage, generation) = (self.children[&mold].lineage.clone(), self.children[&mold].generation);
-        let pss_before = self.pool_pss(index);
+        let (pss_before, allowance) = (self.pool_pss(index), self.allowance(index, cause));
         let pool = &mut self.pools[index];
         let template = Template { mold: Some(mold), lineage: lineage.clone(), generation, epoch: mold.0 };
         let fallback = std::mem::replace(&mut pool.template, template);
@@ -125,9 +127,17 @@ impl Supervisor {
             pss_before_bytes: pss_before,
             ..Refork::default()
         });
-        let (probation, stage) = (Probation::default(), Stage::Replacing);
-        pool.roll =
-            Some(Roll { cause, fallback, probation, witness: None, tickets, stage, began: self.now, entry });
+        pool.roll = Some(Roll {
+            cause,
+            fallback,
+            probation: Probation::default(),
+            witness: None,
+            tickets,
+            allowance,
+            stage: Stage::Replacing,
+            began: self.now,
+            entry,
+        });
         let record = log::info("refork", message).data("pool", name).data("cause", cause.name());
         self.log(record.data("generation", generation).data("lineage", lineage.number));
         self.act(Action::Count(index, Count::Refork(cause)));

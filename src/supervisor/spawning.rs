@@ -90,6 +90,7 @@ impl Supervisor {
                     _ => {}
                 }
             }
+            Report::Tidying => self.on_tidying(id),
             Report::Connection(connection) if child.is_starting() && child.connections.len() < 65_536 => {
                 child.connections.push(connection);
             }

@@ -45,7 +45,9 @@ impl Supervisor {
         else {
             return;
         };
+        let allowance = self.pools[pool].roll.as_ref().map(|roll| roll.allowance);
         match predecessor {
+            Some((_, Reason::Roll)) if allowance.is_some_and(|allowance| self.gives_way(allowance)) => {}
             Some((worker, why)) if surge == 0 => self.retire(worker, why),
             _ => drop(self.fork(mold, Role::Worker, pool, slot)),
         }

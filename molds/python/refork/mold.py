@@ -62,6 +62,7 @@ def run(process: Process) -> Order:
 def _settle(process: Process) -> None:
     process.hooks.run("after_mold_fork", process.identity)
     libraries.release(process.orders, heap.all_objects)
+    process.orders.report("tidying")
     heap.tidy()
 
 

@@ -34,6 +34,7 @@ module Refork
       run_hook(:after_mold_fork)
       Libraries.disconnect
       Output.flush
+      Orders.report("tidying")
       Heap.tidy
     end
 

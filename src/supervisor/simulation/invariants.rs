@@ -21,6 +21,14 @@ impl World {
             "two boots at once"
         );
 
+        assert!(
+            supervisor
+                .children
+                .values()
+                .all(|child| !child.paused || child.is_leaving() || child.is_starting()),
+            "a process that is in service is paused"
+        );
+
         for (index, pool) in supervisor.pools.iter().enumerate() {
             let (template, workers) = (&pool.template, || supervisor.workers(index));
             if let Some(mold) = template.mold {

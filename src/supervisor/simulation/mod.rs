@@ -1,6 +1,7 @@
 //! Runs the supervisor against simulated processes, from fixed seeds, and checks its invariants at
 //! every step.
 
+mod courtesy;
 mod invariants;
 mod world;
 
@@ -99,6 +100,8 @@ fn stormy(seed: u64) -> World {
     world.habits.mishaps = 0.03;
     for _ in 0..60 {
         strike(&mut world, &config);
+        let crowded = world.random.bool();
+        world.crowd(crowded);
         let pause = Duration::from_millis(world.random.u64(..1500));
         world.run_for(pause);
         assert_eq!(world.finished, None, "seed {seed}: the server exited");
@@ -283,6 +286,20 @@ fn a_new_mold_gets_more_time_only_while_it_computes() {
         world.run_for(seconds(if halted { 40 } else { 65 }));
         assert_eq!(world.answers[&promote].as_ref().map(Result::is_ok), Some(promoted));
     }
+}
+
+#[test]
+fn auto_hardly_holds_up_an_only_worker_of_many_requests() {
+    let mut world = started(1, Config { fibers: 100, ..config(1, After::Auto) }, Habits::default());
+    world.traffic = false;
+    let worker = world.supervisor.workers(0).next().unwrap().id;
+    world.processes.get_mut(&worker).unwrap().busy = true;
+    (0..50).for_each(|_| world.supervisor.completed(worker, world.now));
+    let is_closed = |_: &u32| {
+        world.run_for(Duration::from_millis(1));
+        !world.processes[&worker].open
+    };
+    assert_eq!((0..900).filter(is_closed).count(), 50);
 }
 
 #[test]

@@ -19,6 +19,7 @@ pub struct Process {
     pub busy: bool,
     pub prepared: bool,
     pub halted: bool,
+    pub paused: bool,
     pub tunnels: usize,
     pub resident: u64,
     pub generation: u32,
@@ -127,6 +128,11 @@ impl World {
         self.supervisor.handle(event, self.now);
     }
 
+    pub fn crowd(&mut self, crowded: bool) {
+        self.supervisor.crowded(crowded, self.now);
+        self.settle();
+    }
+
     pub fn report_load(&mut self, id: ChildId) {
         if let Some(process) = self.processes.get(&id).filter(|process| !process.open) {
             let load = Load { requests: process.busy.into(), tunnels: process.tunnels, ..Load::default() };
@@ -171,6 +177,9 @@ impl World {
         match (self.processes.get_mut(&id), step) {
             (_, Step::Tell(event)) => self.tell(event),
             (None, _) => {}
+            (Some(process), step) if process.paused && !matches!(step, Step::Exit(Exit::Signal(_))) => {
+                self.plan(id, 50, step)
+            }
             (Some(process), Step::Exit(exit)) if !process.halted || exit != Exit::Code(0) => {
                 self.die(id, exit)
             }
@@ -219,7 +228,7 @@ impl World {
 
     fn add(&mut self, id: ChildId, role: Role, generation: u32, resident: u64) {
         let pool = self.supervisor.children.get(&id).map_or(0, |child| child.pool);
-        let (open, busy, prepared, halted, known) = Default::default();
+        let (open, busy, prepared, halted, paused, known) = Default::default();
         self.processes.insert(
             id,
             Process {
@@ -230,6 +239,7 @@ impl World {
                 busy,
                 prepared,
                 halted,
+                paused,
                 tunnels: 0,
                 resident,
                 generation,
@@ -261,6 +271,9 @@ impl World {
             Order::Start { .. } => {
                 let doomed = self.habits.workers_fail_from.is_some_and(|first| process.generation >= first);
                 let fails = doomed && process.role == Role::Worker;
+                if process.role == Role::Mold {
+                    self.tell(Event::Report(id, Report::Tidying));
+                }
                 self.start(id, 300, fails);
             }
             Order::Prepare { .. } => {
@@ -268,7 +281,10 @@ impl World {
                 self.attempt(id, 50, Step::Say(Report::Prepared), Report::Refused);
             }
             Order::Resume => process.prepared = false,
-            Order::Exit => self.attempt(id, 100, Step::Exit(Exit::Code(0)), Report::Failed),
+            Order::Exit => {
+                self.tell(Event::Report(id, Report::Tidying));
+                self.attempt(id, 100, Step::Exit(Exit::Code(0)), Report::Failed);
+            }
             _ => panic!("the supervisor does not give {order:?}"),
         }
     }
@@ -321,6 +337,10 @@ impl World {
             }
             Action::Audit { worker, .. } => {
                 self.plan(MONITOR, 20, Step::Tell(Event::Audited(worker, Audit::default())))
+            }
+            Action::Pause(id, pause) => {
+                self.processes.entry(id).and_modify(|process| process.paused = pause);
+                self.tell(Event::Halted(id, pause));
             }
             Action::Answer(ticket, answer) => {
                 assert_eq!(

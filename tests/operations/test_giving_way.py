@@ -1,0 +1,108 @@
+"""A refork keeps out of the way of requests. The benchmark shows how much that wins."""
+
+import contextlib
+import itertools
+import os
+import signal
+
+import pytest
+
+from harness import Server, runtimes, wait_until
+from harness.processes import stat
+
+# Each request computes for 20 ms, and waits if it names a gate.
+RACK = """
+def Object.wait_at(gate)
+  File.write("arrived.#{gate}.#{Process.pid}", "")
+  sleep 0.01 until File.exist?("gate.#{gate}")
+end
+
+# Stands in for a heap that takes long to tidy.
+Refork::Heap.singleton_class.prepend(Module.new do
+  def tidy = super.tap { Object.wait_at("tidy") if File.exist?("slow") }
+end)
+
+run(lambda do |env|
+  cpu = -> { Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) }
+  done = cpu.call + 0.02
+  nil while cpu.call < done
+  Object.wait_at(env["QUERY_STRING"]) unless env["QUERY_STRING"].empty?
+  [200, {}, []]
+end)
+"""
+WSGI = """
+import os, time
+from refork import heap
+
+def wait_at(gate):
+    open(f"arrived.{gate}.{os.getpid()}", "w").close()
+    while not os.path.exists(f"gate.{gate}"):
+        time.sleep(0.01)
+
+# Stands in for a heap that takes long to tidy.
+def tidy(tidy=heap.tidy):
+    tidy()
+    if os.path.exists("slow"):
+        wait_at("tidy")
+
+heap.tidy = tidy
+
+def application(environ, start_response):
+    done = time.thread_time() + 0.02
+    while time.thread_time() < done:
+        pass
+    if environ["QUERY_STRING"]:
+        wait_at(environ["QUERY_STRING"])
+    start_response("200 OK", [])
+    return []
+"""
+APPS = {
+    "ruby": ("config.ru", runtimes.RUBY, {"config.ru": RACK}),
+    "python": ("app:application", runtimes.PYTHON, {"app.py": WSGI}),
+}
+
+
+@pytest.fixture(params=APPS)
+def server(request):
+    """On one CPU, which a single request therefore takes."""
+    app, runtime, files = APPS[request.param]
+    config = {"timeouts": {"stopped": "100ms", "spawn": "60s"}}
+    one_cpu = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    with Server(app, config, runtime=runtime, files=files, prefix=one_cpu) as server:
+        yield server
+
+
+def arrival(server, gate):
+    """The pid of the process that waits there, once one does."""
+    found = wait_until(lambda: list(server.directory.glob(f"arrived.{gate}.*")), f"gate {gate}")
+    return int(found[0].suffix[1:])
+
+
+@contextlib.contextmanager
+def running_request(server, gate):
+    with contextlib.closing(server.raw()) as connection:
+        connection.send(f"GET /?{gate} HTTP/1.1\r\nHost: test\r\n\r\n".encode())
+        try:
+            yield arrival(server, gate)
+        finally:
+            (server.directory / f"gate.{gate}").touch()
+        assert connection.response().status == 200
+
+
+def test_a_new_mold_is_paused_for_a_burst_and_not_for_good(server):
+    server.get()
+    (server.directory / "slow").touch()
+    server.signal(signal.SIGUSR2)
+    mold = arrival(server, "tidy")
+    bursts = itertools.count()
+
+    # A pause lasts only for the start of a burst, which a stalled test could miss.
+    def is_paused_and_goes_on():
+        with running_request(server, f"burst{next(bursts)}"):
+            if stat(mold).state != "T":
+                return False
+            (server.directory / "gate.tidy").touch()
+            return server.wait_for_event("refork", generation=1)
+
+    wait_until(is_paused_and_goes_on, "the mold to be paused")
+    assert server.wait_for_full_strength(generation=1)["mold"]["pid"] == mold
