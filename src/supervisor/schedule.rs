@@ -78,7 +78,9 @@ impl Schedule {
     }
 
     pub fn rolled(&mut self, pss_before: Option<u64>, now: Instant) {
-        let is_first = self.last.replace((now, std::mem::take(&mut self.spent))).is_none();
+        let (is_first, spent) = (self.last.is_none(), std::mem::take(&mut self.spent));
+        // The first counts as part of the boot: waiting out its cost would leave the rest of the warm-up unshared.
+        self.last = Some((now, if is_first { Duration::ZERO } else { spent }));
         self.trial = pss_before.map(|pss_before| Trial { pss_before, is_first, survey: None });
     }
 
@@ -150,9 +152,9 @@ mod tests {
     }
 
     #[test]
-    fn a_costly_refork_puts_the_next_one_off() {
+    fn a_costly_refork_puts_the_next_one_off_unless_it_is_the_first() {
         let (mut schedule, now) = (Schedule::default(), Instant::now());
-        for (cost, wait) in [(0, 10), (3, 60)] {
+        for (cost, wait) in [(3, 10), (0, 10), (3, 60)] {
             schedule.spend(Duration::from_secs(cost));
             schedule.rolled(None, now);
             assert_eq!(schedule.not_before(&Refork::default()), Some(now + Duration::from_secs(wait)));
