@@ -36,7 +36,7 @@ RUBY_RACK3 = Runtime("ruby-rack3", RUBY.interpreter, ("rack3",))
 RUBY_4 = Runtime("ruby-4.0", CACHE / "ruby-4.0/bin/ruby", ("rack3", "async2"))
 RUBIES = (RUBY, RUBY_RACK3, RUBY_4)
 
-# The machine's python3, in a virtualenv with scripts/requirements.txt. The other two are bare.
+# The machine's python3, in a virtualenv with scripts/packages/*.pip. The other two are bare.
 PYTHON = Runtime("python", CACHE / "venv/bin/python")
 PYTHON_OLDEST = Runtime("python-3.10", CACHE / "python-3.10/bin/python")
 PYTHON_NEWEST = Runtime("python-newest", CACHE / "python-newest/bin/python")
