@@ -12,6 +12,7 @@ module Refork
     def run
       Process.setproctitle(@order.text("title").to_s)
       check_protocol
+      Adapters.before_load
       set_up_bundler
       load_libraries
       mold = Mold.new(load_server, Identity.new("mold", @order))
@@ -72,6 +73,7 @@ module Refork
         hooks = Hooks.new(@order.text("hooks"))
         app = load_app(@order.text("app"))
       end
+      Adapters.activate
       FiberSupport.adapt if fibers?
       Server.new(app:, hooks:, sources:, window: @order.number("window"), audit: @order.number("audit") == 1)
     end

@@ -36,7 +36,7 @@ module Refork
       private
 
       def refuse_old(name)
-        version = Libraries.loaded("#{name}::VERSION")
+        version = Adapters.loaded("#{name}::VERSION")
         return if version.nil? || version::MAJOR >= 7
 
         raise Error, "`fibers` needs #{name} 7 or later: #{name} #{version::STRING} would share one " \

@@ -8,7 +8,11 @@ module Refork
     # From 3.3 Ruby has a timer thread, which keeps the process's name.
     TIMER_THREAD = (RUBY_VERSION.split(".").map(&:to_i) <=> [3, 3]) >= 0
 
+    Task = Struct.new(:native_thread_id, :name)
+
     class << self
+      def list = unknown_ids.map { |id| Task.new(id, name_of(id)) }.select(&:name)
+
       def names
         return [] if names_of(unknown_ids).empty?
 

@@ -7,6 +7,7 @@ module Refork
     GUARD_WAIT = 5
 
     def start
+      Adapters.run(:in_new_mold)
       settle
       report_ready(service: service?)
     end
@@ -24,6 +25,7 @@ module Refork
         case order.verb
         when "fork" then (child = spawn_child(order)) and return child
         when "changed" then report_changed(order.text("since").to_f)
+        when "gone" then Adapters.run(:gone, order.number("pid"))
         end
       end
     end
@@ -32,7 +34,7 @@ module Refork
 
     def settle
       run_hook(:after_mold_fork)
-      Libraries.disconnect
+      Adapters.run(:before_fork)
       Output.flush
       Orders.report("tidying")
       Heap.tidy

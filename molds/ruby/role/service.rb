@@ -4,6 +4,7 @@ module Refork
   # Hosts the threads that the service hooks start. It serves nothing and never forks.
   class Service < Role
     def start
+      Adapters.run(:in_new_worker, identity)
       run_hook(:before_service_worker_ready)
       report_ready
     end
@@ -11,6 +12,7 @@ module Refork
     def run
       nil until Orders.receive.verb == "exit"
       run_exit_hook(:before_service_worker_exit)
+      Adapters.run(:before_exit)
       nil
     end
   end

@@ -14,6 +14,7 @@ module Refork
     end
 
     def start
+      Adapters.run(:in_new_worker, identity)
       run_hook(:after_worker_fork)
       run_hook(:after_worker_ready)
       report_ready(collects: true, signal: trap_timeouts)
@@ -26,6 +27,7 @@ module Refork
         break if outcome == :exit
       end
       run_exit_hook(:before_worker_exit)
+      Adapters.run(:before_exit)
       nil
     end
 
@@ -100,15 +102,19 @@ module Refork
         end
       end
     ensure
+      Adapters.run(:after_fork_in_parent) if @adapted && identity.pid == Process.pid
+      @adapted = false
       Guard.release
     end
 
     def prepare(wait)
       Guard.take(wait)
       run_hook(:before_fork)
-      Libraries.disconnect
+      @adapted = true
+      Adapters.run(:before_fork)
       Output.flush
       Findings.report(audit: server.audit?)
+      Adapters.judge.to_a.each { |fields| Orders.report("holding", **fields) }
       Orders.report("prepared")
       true
     rescue Exception => e

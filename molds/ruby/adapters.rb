@@ -1,0 +1,97 @@
+# frozen_string_literal: true
+
+module Refork
+  # Runs the callbacks of the adapters whose libraries the app has loaded.
+  module Adapters
+    # Included in every tracked class, since one walk of the heap can look for only one module.
+    module Tracked; end
+
+    @waiting = []
+    @active = []
+
+    class << self
+      # What `judge` is collecting.
+      attr_reader :verdicts
+
+      def add(adapter) = @waiting << adapter
+
+      def before_load
+        @waiting.each { |adapter| contain(adapter) { adapter.before_load } }
+      end
+
+      # Returns what each adapter answered.
+      def run(callback, *arguments)
+        activate
+        @active.map { |adapter| contain(adapter) { adapter.public_send(callback, *arguments) } }
+      ensure
+        @instances = nil unless @remembering
+      end
+
+      # Lets the callbacks that the block runs share one walk of the heap.
+      def with_one_walk
+        @remembering = true
+        yield
+      ensure
+        @remembering = @instances = nil
+      end
+
+      def judge
+        verdicts = @verdicts = Verdicts.new
+        run(:judge)
+        run(:judge_rest)
+        verdicts
+      ensure
+        @verdicts = nil
+      end
+
+      # Takes up the libraries that have been loaded since the last call.
+      def activate
+        found, @waiting = @waiting.partition { |adapter| contain(adapter) { adapter.loaded? } }
+        found.each { |adapter| contain(adapter) { take_up(adapter) } }
+      end
+
+      # The constant of that name, if the app has loaded it. Looking triggers no autoload.
+      def loaded(name)
+        name.split("::").reduce(Object) do |scope, part|
+          break unless scope.is_a?(Module) && scope.const_defined?(part, false) && !scope.autoload?(part)
+
+          scope.const_get(part, false)
+        end
+      end
+
+      # Only the heap knows them all: every role, shard and pool, and clients kept in any variable.
+      def instances(class_name)
+        return [] unless (type = loaded(class_name)).is_a?(Module)
+
+        (@instances ||= walk).grep(type)
+      end
+
+      def contain(adapter, level = "warn")
+        yield
+      rescue StandardError, ScriptError => e
+        message = "the adapter for #{adapter.name} failed: #{e.class}: #{e.message}"
+        Orders.report("log", level:, message:)
+        nil
+      end
+
+      private
+
+      def take_up(adapter)
+        unless adapter.understands?
+          message = "the adapter for #{adapter.name} does nothing for version #{adapter.version}"
+          return Orders.report("log", level: "info", message:)
+        end
+
+        adapter.after_load
+        @active << adapter
+        @instances = nil
+      end
+
+      def walk
+        types = @active.flat_map { |adapter| adapter.class.tracked }.map { |name| loaded(name) }.grep(Module)
+        types.each { |type| type.include(Tracked) unless type.include?(Tracked) }
+        ObjectSpace.each_object(Tracked).to_a
+      end
+    end
+  end
+end
