@@ -16,21 +16,27 @@ class Importer:
         self._sources = sources
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if _path(name) not in self._sources:
+        if not name.startswith("refork") or (file := self._path(name)) not in self._sources:
             return None
-        return ModuleSpec(name, self, is_package=name == "refork")  # type: ignore[arg-type]
+        is_package = file.endswith("/__init__.py")
+        return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        path = _path(module.__name__)
+        path = self._path(module.__name__)
         shown = "<refork>/" + path.removeprefix("refork/")
         exec(compile(self._sources[path], shown, "exec"), vars(module))
 
+    def modules_in(self, package: ModuleType) -> list[str]:
+        folder = package.__name__.replace(".", "/") + "/"
+        paths = sorted(path for path in self._sources if path.startswith(folder))
+        return [path.removeprefix(folder).removesuffix(".py") for path in paths]
 
-def _path(name: str) -> str:
-    return "refork/__init__.py" if name == "refork" else name.replace(".", "/") + ".py"
+    def _path(self, name: str) -> str:
+        stem = name.replace(".", "/")
+        return f"{stem}.py" if f"{stem}.py" in self._sources else f"{stem}/__init__.py"
 
 
 def run(sources: dict[str, str]) -> None:

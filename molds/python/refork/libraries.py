@@ -1,100 +1,109 @@
-"""Has well-known libraries let go of what two processes must not share, and renews them after.
-
-Their objects are found in the heap by class name, so that nothing is imported or patched.
-"""
+"""Loads the adapters of the libraries that the app has imported, and runs their steps."""
 
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from inspect import signature
-from queue import SimpleQueue
-from threading import Semaphore
-from typing import Any
-from weakref import WeakValueDictionary
+from importlib import import_module
+from typing import Any, TypeVar
 
-from refork import django_support, heap
+from refork import adapters, heap, instances
+from refork.adapters import Adapter, Holding, LiveThread
 from refork.orders import Orders
 
-
-def _dispose_engine(engine: Any) -> None:
-    database = engine.url.database or ":memory:"
-    in_memory = ":memory:" in database or engine.url.query.get("mode") == "memory"
-    # An in-memory database would go with its connection; an async one needs its event loop.
-    if not (engine.name == "sqlite" and in_memory) and not getattr(engine.dialect, "is_async", 0):
-        engine.dispose()
+_Result = TypeVar("_Result")
+_FILES = ("_io.TextIOWrapper", "_io.BufferedWriter", "_io.BufferedRandom")
 
 
-def _disconnect_redis_pool(pool: Any) -> None:
-    # A connection in use belongs to a thread of the app, such as a subscriber.
-    if "inuse_connections" in signature(pool.disconnect).parameters:
-        pool.disconnect(inuse_connections=False)
-    else:
-        _close_queued(pool.pool, "disconnect")
+class Libraries:
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+        importer: Any = adapters.__spec__.loader
+        self._awaited = [name for name in importer.modules_in(adapters) if name[0] != "_"]
+        self._adapters: list[Adapter] = []
+        # Those that have failed since `before_fork` began, and so cannot vouch for anything.
+        self._failed: set[Adapter] = set()
+        instances.want(*_FILES)
 
+    def load(self) -> None:
+        """Catch up with the app's imports."""
+        for library in [name for name in self._awaited if name in sys.modules]:
+            self._awaited.remove(library)
+            try:
+                self._load(library)
+            except Exception as error:
+                self._orders.log_error(error, f"loading the adapter for {library}")
 
-def _disconnect_redis_client(client: Any) -> None:
-    # Only with single_connection_client does it hold one outside its pool.
-    lock = getattr(client, "single_connection_lock", None) or Semaphore()
-    if getattr(client, "connection", None) and lock.acquire(blocking=False):
-        try:
-            client.connection.disconnect()
-        finally:
-            lock.release()
+    def after_load(self) -> None:
+        self.load()
+        for adapter in self._adapters:
+            adapter.after_load()
 
+    def before_thread_ends(self) -> None:
+        self._run(lambda adapter: adapter.before_thread_ends())
 
-def _close_http_pool(pool: Any) -> None:
-    if pool.pool is not None:
-        _close_queued(pool.pool, "close")
+    def before_fork(self, objects: Callable[[], list[object]] = heap.recent_objects) -> None:
+        """Close connections and flush buffers. One that stays open is for the monitor to judge."""
+        self._failed.clear()
+        self._look_around(objects)
+        self.before_thread_ends()
+        self._run(lambda adapter: adapter.before_fork())
+        _flush_files()
 
+    def after_fork_in_parent(self) -> None:
+        self._run(lambda adapter: adapter.after_fork_in_parent())
 
-def _close_queued(idle: Any, method: str) -> None:
-    with idle.mutex:
-        for connection in filter(None, idle.queue):
-            getattr(connection, method)()
+    def in_child(self, role: str) -> None:
+        self._run(lambda adapter: adapter.in_child())
+        self._run(lambda adapter: adapter.in_mold() if role == "mold" else adapter.in_worker())
 
+    def gone(self, pid: int) -> None:
+        self._run(lambda adapter: adapter.gone(pid))
 
-def _flush_file(file: Any) -> None:
-    with suppress(OSError, ValueError):  # Closed, or its reader has gone.
-        if file.writable():
-            file.flush()
+    def holdings(self, threads: list[LiveThread]) -> list[Holding]:
+        def ask(adapter: Adapter) -> list[Holding]:
+            return [
+                holding._replace(library=holding.library or adapter.library)
+                for holding in adapter.holdings(threads)
+                if holding.verdict != "safe" or adapter not in self._failed
+            ]
 
+        return [holding for answer in self._run(ask) for holding in answer]
 
-def _flush_log_handler(handler: Any) -> None:
-    with suppress(OSError, ValueError):
-        handler.flush()
+    def before_exit(self) -> None:
+        self._look_around(heap.recent_objects)
 
+    def work(self) -> list[str]:
+        return [work for work in self._run(lambda adapter: adapter.work()) if work]
 
-_RELEASERS: dict[str, Callable[[Any], None]] = {
-    "logging.Handler": _flush_log_handler,
-    "_io.TextIOWrapper": _flush_file,
-    "_io.BufferedWriter": _flush_file,
-    "_io.BufferedRandom": _flush_file,
-    "sqlalchemy.engine.base.Engine": _dispose_engine,
-    "redis.connection.ConnectionPool": _disconnect_redis_pool,
-    "redis.client.Redis": _disconnect_redis_client,
-    "urllib3.connectionpool.HTTPConnectionPool": _close_http_pool,
-}
-_EXECUTOR = "concurrent.futures.thread.ThreadPoolExecutor"
+    def at_exit(self) -> None:
+        self._run(lambda adapter: adapter.at_exit())
 
-# Objects found so far, by class name and then by id. Once frozen they cannot be found again.
-_found: dict[str, WeakValueDictionary[int, Any]] = {
-    name: WeakValueDictionary() for name in (*_RELEASERS, _EXECUTOR)
-}
+    def _look_around(self, objects: Callable[[], list[object]]) -> None:
+        self.load()
+        instances.find_among(objects())
 
+    def _load(self, library: str) -> None:
+        module = import_module(f"{adapters.__name__}.{library}")
+        for name, cls in vars(module).items():
+            is_adapter = isinstance(cls, type) and issubclass(cls, Adapter)
+            if is_adapter and cls.__module__ == module.__name__ and name[0] != "_":
+                adapter = cls(library, self._on_error)
+                if adapter.understands_version():
+                    instances.want(*adapter.classes)
+                    self._adapters.append(adapter)
 
-def release(orders: Orders, objects: Callable[[], list[object]] = heap.recent_objects) -> None:
-    """Close connections and flush buffers. One that stays open is for the monitor to judge."""
-    release_thread(orders)
-    _attempt(orders, "Django's pools", django_support.close_pools)
-    _remember(objects())
-    for name, releaser in _RELEASERS.items():
-        for instance in list(_found[name].values()):
-            _attempt(orders, name, releaser, instance)
+    def _run(self, step: Callable[[Adapter], _Result]) -> list[_Result]:
+        results = []
+        for adapter in self._adapters:
+            try:
+                results.append(step(adapter))
+            except Exception as error:
+                self._on_error(adapter, error)
+        return results
 
-
-def release_thread(orders: Orders) -> None:
-    """Close the connections that only the calling thread can reach."""
-    _attempt(orders, "Django's connections", django_support.close_thread_connections)
+    def _on_error(self, adapter: Adapter, error: Exception) -> None:
+        self._failed.add(adapter)
+        self._orders.log_error(error, f"the adapter for {adapter.library}")
 
 
 def flush_standard_streams() -> None:
@@ -103,34 +112,9 @@ def flush_standard_streams() -> None:
             stream.flush()
 
 
-def renew() -> None:
-    """In a new child: reseed the global generators, and let executors start new threads."""
-    for name in ("random", "numpy.random"):
-        if seed := getattr(sys.modules.get(name), "seed", None):
-            seed()
-    for executor in list(_found[_EXECUTOR].values()):
-        # It would wait for ever on threads that it takes to be idle. Its queue is the parent's job.
-        executor._threads = set()
-        executor._idle_semaphore = Semaphore(0)
-        executor._work_queue = SimpleQueue()
-
-
-def _remember(objects: list[object]) -> None:
-    # `type` rather than `isinstance`, which would wake lazy proxies through `__class__`.
-    classes = {id(cls): cls for cls in map(type, objects)}
-    wanted = {
-        key: _found[name]
-        for key, cls in classes.items()
-        for base in cls.__mro__
-        if (name := f"{getattr(base, '__module__', '')}.{base.__name__}") in _found
-    }
-    for instance in objects:
-        if (found := wanted.get(id(type(instance)))) is not None:
-            found[id(instance)] = instance
-
-
-def _attempt(orders: Orders, what: str, step: Callable[..., None], *arguments: object) -> None:
-    try:
-        step(*arguments)
-    except Exception as error:
-        orders.log_error(error, f"releasing {what} before a fork")
+def _flush_files() -> None:
+    for class_name in _FILES:
+        for file in instances.of(class_name):
+            with suppress(Exception):  # Closed, or its reader has gone.
+                if file.writable():
+                    file.flush()

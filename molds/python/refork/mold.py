@@ -4,7 +4,7 @@ import io
 import os
 import sys
 
-from refork import django_support, findings, heap, libraries, sources, wire
+from refork import findings, heap, sources, wire
 from refork.errors import ReforkError
 from refork.guard import GUARD
 from refork.hooks import Hooks
@@ -30,7 +30,7 @@ def boot(process: Process, order: Order) -> None:
         sys.stdout.reconfigure(line_buffering=True)
     process.hooks = Hooks(process.orders, order.text("hooks"))
     process.app = load_app(order.text("app"))
-    django_support.load_urlconf()
+    process.libraries.after_load()
 
     thread_ids = findings.python_thread_ids()
     _settle(process)
@@ -55,13 +55,15 @@ def run(process: Process) -> Order:
         if order.verb == "changed":
             path = sources.changed_since(float(order.text("since")))
             process.orders.report("changed", path=path)
+        elif order.verb == "gone":
+            process.libraries.gone(order.number("pid"))
         elif order.verb == "exit":
             process.exit()
 
 
 def _settle(process: Process) -> None:
     process.hooks.run("after_mold_fork", process.identity)
-    libraries.release(process.orders, heap.all_objects)
+    process.libraries.before_fork(heap.all_objects)
     process.orders.report("tidying")
     heap.tidy()
 

@@ -9,10 +9,11 @@ from contextlib import ExitStack
 from time import sleep
 from typing import NoReturn
 
-from refork import errors, libraries, signals, sockets, wire
+from refork import errors, generators, libraries, signals, sockets, wire
 from refork.errors import ReforkError
 from refork.guard import GUARD
 from refork.hooks import Hooks, Identity
+from refork.libraries import Libraries
 from refork.loader import App
 from refork.orders import Order, Orders
 from refork.signals import Waiter
@@ -30,6 +31,7 @@ class Process:
     def __init__(self, orders: Orders) -> None:
         self.orders = orders
         self.waiter = Waiter(orders)
+        self.libraries = Libraries(orders)
         self.identity = Identity(None, 0, os.getpid(), "main")
         self.window = 0
         self.audit = False
@@ -87,6 +89,8 @@ class Process:
                 self.hooks.run_or_log(hook, self.identity)
                 # As at a normal exit: let non-daemon threads finish, then run `atexit` functions.
                 threading._shutdown()  # type: ignore[attr-defined]
+                self.libraries.before_exit()
+                self.libraries.at_exit()
                 atexit._run_exitfuncs()
             libraries.flush_standard_streams()
         finally:
@@ -113,7 +117,7 @@ class Process:
         nr = order.number("id") if role == "worker" else None
         self.identity = Identity(nr, order.number("generation"), os.getpid(), order.text("pool"))
         set_title(order.text("title"))
-        libraries.renew()
+        generators.reseed()
         _disown_finalizers()
         while os.getppid() == go_between:
             sleep(0.0002)
@@ -125,6 +129,7 @@ class Process:
             if start.verb == "exit":
                 self.exit()
         sockets.sever(int(number) for number in start.text("sever").split(",") if number)
+        self.libraries.in_child(role)
 
     # These three run at every fork, and act only on the app's own.
 

@@ -5,7 +5,6 @@ from select import EPOLLIN, epoll
 from socket import socket
 from threading import Thread
 
-from refork import libraries
 from refork.flow import Flow
 from refork.handler import Handler
 from refork.orders import Order
@@ -51,7 +50,7 @@ class ThreadPool:
             while (self._stopping, EPOLLIN) not in self._events.poll(-1, 2):
                 if not handler.serve_waiting():
                     break
-            libraries.release_thread(self._process.orders)
+            self._process.libraries.before_thread_ends()
         except BaseException as error:
             # The monitor counts on every thread, so it is better off with a new worker.
             self._process.orders.log_error(error, "a request thread failed")

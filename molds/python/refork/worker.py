@@ -3,7 +3,7 @@
 import sys
 from time import thread_time_ns
 
-from refork import findings, heap, libraries, signals, wire
+from refork import findings, heap, signals, wire
 from refork.guard import GUARD
 from refork.orders import Order
 from refork.process import Process
@@ -15,6 +15,7 @@ from refork.timeouts import Timeouts
 class Worker:
     def __init__(self, process: Process, order: Order) -> None:
         self._process = process
+        self._has_let_go = False
         requests = process.private.enter_context(wire.channel(order.descriptors.pop()))
         threads = order.number("threads", 1)
         self._model = (
@@ -67,6 +68,9 @@ class Worker:
                 return order
         finally:
             GUARD.release()
+        if self._has_let_go:
+            self._has_let_go = False
+            process.libraries.after_fork_in_parent()
         if order.verb == "exit":
             process.exit("before_worker_exit")
         return None
@@ -74,12 +78,14 @@ class Worker:
     def _prepare(self, order: Order) -> None:
         process = self._process
         thread_ids = findings.python_thread_ids()
+        process.libraries.load()
         self._model.stop()
         process.take_guard(order)
         process.hooks.run("before_fork", process.identity)
         # An unreachable connection closes now, and an unreachable session gives its own back.
         heap.collect()
-        libraries.release(process.orders)
+        self._has_let_go = True
+        process.libraries.before_fork()
         found = list(findings.threads(thread_ids))
         if process.audit:
             found += findings.held_locks()
