@@ -63,14 +63,19 @@ ruby_library() {
   rm -r "$unpacked"
 }
 
-# Debian 13's Redmine 6 and its gems, with a `ruby` that runs them. Debian builds Ruby 3.3 without
-# YJIT, so that is conda-forge's, on the Debian 13 C library that the native gems were built for.
-redmine_6() {
-  local root=$CACHE/debian-13 ruby=$CACHE/ruby-3.3 packages lib
-  update_release trixie
-  mapfile -t packages < <(release_apt trixie --simulate install redmine redmine-sqlite puma unicorn |
-    awk '$1 == "Inst" { print $2 }' | grep -E '^(ruby-|libjs-)' | grep -vxE 'ruby-(rubygems|bundler)')
-  unpack trixie "$root" redmine puma unicorn racc rake publicsuffix libc6 libsqlite3-0 "${packages[@]}"
+# gems_for PACKAGE...: Debian 13's packages of the gems that these need, but for Ruby's own.
+gems_for() {
+  release_apt trixie --simulate install "$@" | awk '$1 == "Inst" { print $2 }' |
+    grep -E '^(ruby-|libjs-)' | grep -vxE 'ruby-(rubygems|bundler)'
+}
+
+# debian_13_ruby DIRECTORY PACKAGE...: unpacks Debian 13's packages, with a `ruby` that runs their gems.
+# Debian builds Ruby 3.3 without YJIT, so that is conda-forge's, on the Debian 13 C library that the
+# native gems were built for.
+debian_13_ruby() {
+  local root=$1 ruby=$CACHE/ruby-3.3 lib
+  shift
+  unpack trixie "$root" libc6 racc rake publicsuffix "$@"
 
   lib=$(dirname "$root"/usr/lib/*/libc.so.6)
   ln -s "$ruby/lib/libruby.so.3.3" "$lib/libruby-3.3.so.3.3"
@@ -82,4 +87,11 @@ export RUBYLIB="\${RUBYLIB:+\$RUBYLIB:}$root/usr/lib/ruby/vendor_ruby:$lib/ruby/
 exec "$(echo "$lib"/ld-linux*)" --library-path "$lib:$ruby/lib" "$ruby/bin/ruby" --yjit "\$@"
 EOF
   chmod +x "$root/ruby"
+}
+
+redmine_6() {
+  local gems
+  update_release trixie
+  mapfile -t gems < <(gems_for redmine redmine-sqlite puma unicorn)
+  debian_13_ruby "$CACHE/debian-13" redmine puma unicorn libsqlite3-0 "${gems[@]}"
 }

@@ -1,0 +1,15 @@
+# Debian 13's Rails 7.2 and the gems of a typical app, with a `ruby` that runs them.
+rails_7() {
+  local root=$CACHE/rails-7.2 gems
+  update_release trixie
+  mapfile -t gems < <(gems_for rails "$@")
+  debian_13_ruby "$root" puma libpq5 libldap2 "${gems[@]}"
+
+  # Debian 13 has dropped image_processing and ruby-vips. Debian 12's have no native code.
+  update_release bookworm
+  unpack bookworm "$CACHE/unpacked" ruby-{vips,image-processing,mini-magick}
+  cp -a "$CACHE/unpacked/." "$root"
+  rm -r "$CACHE/unpacked"
+}
+
+once rails-7.2/ruby rails_7 ruby-{aws-sdk-s3,dalli,pg,rails-propshaft,redis,sentry-rails}
