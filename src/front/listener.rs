@@ -93,8 +93,9 @@ impl Listener {
 
     pub fn accept(&self) -> io::Result<(Socket, Peer)> {
         let (socket, remote) = self.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
-        let address = remote.as_socket().map(|remote| remote.ip().to_canonical());
-        Ok((socket, Peer { address, server: self.local, secure: false }))
+        let (address, port) =
+            remote.as_socket().map(|remote| (remote.ip().to_canonical(), remote.port())).unzip();
+        Ok((socket, Peer { address, port, server: self.local, secure: false }))
     }
 }
 

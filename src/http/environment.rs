@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use httparse::Header;
 
+use super::forwarded::Hop;
 use super::head::RawHead;
 use super::syntax::{pairs, push_decimal};
 use super::target::{Authority, Target};
 use super::{Peer, Settings, Version, forwarded};
 
 /// Room for the names and values that do not come from the head, so that one allocation does.
-const USUAL_OVERHEAD: usize = 320;
+const USUAL_OVERHEAD: usize = 340;
 
 /// The most that [`Environment::complete`] adds.
 const COMPLETION: usize = 96;
@@ -45,13 +46,13 @@ impl Environment {
         environment.push_request_line(head, target);
 
         let trusted = settings.trusts(peer.address);
-        let mut client = peer.address;
+        let mut client = peer.address.map(|address| (address, peer.port));
         let mut secure = peer.secure;
         if environment.push_headers(headers, trusted, settings) {
             client = forwarded::client_address(headers, &settings.trusted).or(client);
             secure = forwarded::is_secure(headers).unwrap_or(secure);
         }
-        environment.push_client(client.unwrap_or(Ipv4Addr::LOCALHOST.into()));
+        environment.push_client(client.unwrap_or((Ipv4Addr::LOCALHOST.into(), None)));
         environment.push_server(authority, peer.server, secure);
         environment
     }
@@ -89,7 +90,10 @@ impl Environment {
         self.push("SERVER_PROTOCOL", protocol);
     }
 
-    fn push_client(&mut self, client: IpAddr) {
+    fn push_client(&mut self, (client, port): Hop) {
+        if let Some(port) = port {
+            self.push_with("REMOTE_PORT", |out| push_decimal(out, port));
+        }
         self.push_with("REMOTE_ADDR", |out| match client {
             IpAddr::V4(address) => {
                 for octet in address.octets() {

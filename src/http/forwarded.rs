@@ -8,6 +8,9 @@ use super::fields::values;
 use super::syntax::{elements, parse};
 use crate::config::Trusted;
 
+/// A client's address, and its port if that was told with it.
+pub type Hop = (IpAddr, Option<u16>);
+
 /// Whether only a proxy may send the header with this CGI name, given without `HTTP_`.
 pub fn is_proxy_header(name: &[u8]) -> bool {
     name.starts_with(b"X_FORWARDED")
@@ -24,7 +27,7 @@ pub fn is_proxy_header(name: &[u8]) -> bool {
 
 /// Only the first kind of header present counts: a proxy that sets one may pass on a client's
 /// forgery of the next.
-pub fn client_address(headers: &[Header<'_>], trusted: &Trusted) -> Option<IpAddr> {
+pub fn client_address(headers: &[Header<'_>], trusted: &Trusted) -> Option<Hop> {
     for name in ["x-forwarded-for", "x-real-ip"] {
         let mut hops = values(headers, name).flat_map(elements).rev().peekable();
         if hops.peek().is_some() {
@@ -45,10 +48,10 @@ pub fn is_secure(headers: &[Header<'_>]) -> Option<bool> {
 }
 
 /// Walks from the nearest hop outwards, for as long as each can vouch for the next.
-fn first_untrusted<'a>(hops: impl Iterator<Item = &'a [u8]>, trusted: &Trusted) -> Option<IpAddr> {
+fn first_untrusted<'a>(hops: impl Iterator<Item = &'a [u8]>, trusted: &Trusted) -> Option<Hop> {
     let mut client = None;
-    for address in hops.map_while(hop_address) {
-        client = Some(address);
+    for (address, port) in hops.map_while(parse_hop) {
+        client = Some((address, port));
         if !trusted.contains(address) {
             break;
         }
@@ -56,12 +59,15 @@ fn first_untrusted<'a>(hops: impl Iterator<Item = &'a [u8]>, trusted: &Trusted) 
     client
 }
 
-fn hop_address(hop: &[u8]) -> Option<IpAddr> {
-    let address: Option<IpAddr> = match hop {
-        [b'[', address @ .., b']'] => parse(address),
-        _ => parse(hop).or_else(|| parse(hop).map(|socket: SocketAddr| socket.ip())),
+fn parse_hop(hop: &[u8]) -> Option<Hop> {
+    let (address, port): Hop = match hop {
+        [b'[', address @ .., b']'] => (parse(address)?, None),
+        _ => match parse(hop) {
+            Some(address) => (address, None),
+            None => parse(hop).map(|socket: SocketAddr| (socket.ip(), Some(socket.port())))?,
+        },
     };
-    address.map(|address| address.to_canonical())
+    Some((address.to_canonical(), port))
 }
 
 /// One parameter of each element of `Forwarded` (RFC 7239). Empty where an element lacks it.

@@ -6,6 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 pub struct Peer {
     /// None on a Unix socket. A PROXY header replaces it.
     pub address: Option<IpAddr>,
+    /// The port that it connected from.
+    pub port: Option<u16>,
     /// Where it connected to, if that is an IP address.
     pub server: Option<SocketAddr>,
     /// A PROXY header said that the client came over TLS.

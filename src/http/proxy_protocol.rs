@@ -59,7 +59,8 @@ fn text_client(words: &[&[u8]]) -> Option<Peer> {
     let expected = if source.is_ipv4() { b"TCP4" } else { b"TCP6" };
     let parse_port = |digits| u16::try_from(decimal(digits)?).ok();
     let server = SocketAddr::new(parse_text(destination)?, parse_port(port)?);
-    (family == expected && parse_port(source_port).is_some()).then(|| client(source, server, false))
+    let source = SocketAddr::new(source, parse_port(source_port)?);
+    (family == expected).then(|| client(source, server, false))
 }
 
 fn version_2(input: &[u8]) -> Result<Option<Header>, Rejection> {
@@ -84,17 +85,23 @@ where
 {
     let (&source, rest) = payload.split_first_chunk::<N>()?;
     let (&destination, rest) = rest.split_first_chunk::<N>()?;
-    let (&[_, _, high, low], mut extensions) = rest.split_first_chunk()?;
-    let server = SocketAddr::new(destination.into(), u16::from_be_bytes([high, low]));
+    let (&source_port, rest) = rest.split_first_chunk()?;
+    let (&port, mut extensions) = rest.split_first_chunk()?;
+    let server = SocketAddr::new(destination.into(), u16::from_be_bytes(port));
     let mut secure = false;
     while let Some((&[kind, high, low], rest)) = extensions.split_first_chunk() {
         let (value, rest) = rest.split_at_checked(u16::from_be_bytes([high, low]).into())?;
         secure |= kind == V2_SSL && value.first().is_some_and(|flags| flags & V2_CLIENT_SSL != 0);
         extensions = rest;
     }
-    Some(client(source.into(), server, secure))
+    Some(client(SocketAddr::new(source.into(), u16::from_be_bytes(source_port)), server, secure))
 }
 
-fn client(source: IpAddr, server: SocketAddr, secure: bool) -> Peer {
-    Peer { address: Some(source.to_canonical()), server: Some(server), secure }
+fn client(source: SocketAddr, server: SocketAddr, secure: bool) -> Peer {
+    Peer {
+        address: Some(source.ip().to_canonical()),
+        port: Some(source.port()),
+        server: Some(server),
+        secure,
+    }
 }

@@ -9,6 +9,7 @@
 mod event;
 mod relay;
 mod sink;
+mod throttle;
 
 use std::io;
 use std::process::Stdio;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant, SystemTime};
 pub use event::{Event, printable};
 use relay::Relay;
 use sink::{Sink, Stream};
+pub use throttle::Throttle;
 
 use crate::config::{self, Access};
 pub use crate::config::{Format, Level};

@@ -125,10 +125,14 @@ impl Monitor {
         let began = self.clock.now;
         (self.admin.measuring, self.admin.measured) = (true, Some((began, pids.clone())));
         self.helper.run(
+            "measuring memory for the status",
             move || (inspect::survey(None, &pids, 0), inspect::memory(std::process::id() as i32)),
-            move |monitor, (survey, own)| {
-                (monitor.admin.measuring, monitor.admin.own_memory) = (false, own.unwrap_or_default());
-                monitor.on_surveyed(survey);
+            move |monitor, measured| {
+                monitor.admin.measuring = false;
+                if let Ok((survey, own)) = measured {
+                    monitor.admin.own_memory = own.unwrap_or_default();
+                    monitor.on_surveyed(survey);
+                }
                 monitor.show(|asked| asked <= began);
                 monitor.serve_observers();
             },

@@ -1,53 +1,225 @@
-//! A thread for work that can block, such as reading another process's memory map.
+//! A few threads for work that can block, such as reading another process's memory map.
+//!
+//! A thread that hangs in the kernel cannot be had back. So each kind of job has a share of the
+//! threads, and a job that is overdue is given up: its sequel runs without a result.
 
+use std::any::Any;
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::{io, panic};
+use std::time::{Duration, Instant};
 
 use mio::Waker;
 
 use super::Monitor;
+use crate::log;
 
-type Job = Box<dyn FnOnce() -> Sequel + Send>;
-type Sequel = Box<dyn FnOnce(&mut Monitor) + Send>;
+const THREADS_PER_KIND: usize = 4;
+/// Counted from when the job is asked for.
+const PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct Helper {
-    jobs: Sender<Job>,
-    sequels: Receiver<Sequel>,
+/// Why a job has no result.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, thiserror::Error)]
+pub enum Lost {
+    #[error("it did not finish within {} s", PATIENCE.as_secs())]
+    Overdue,
+    #[error("it panicked")]
+    Panicked,
 }
 
-impl Helper {
-    pub fn start(waker: Waker) -> io::Result<Self> {
-        let ((jobs, inbox), (outbox, sequels)) = (channel::<Job>(), channel());
-        std::thread::Builder::new().name("helper".into()).spawn(move || {
-            // A job that trips over an odd line of /proc is lost, and the next one runs.
-            for sequel in
-                inbox.iter().filter_map(|job| panic::catch_unwind(panic::AssertUnwindSafe(job)).ok())
-            {
-                if outbox.send(sequel).is_err() || waker.wake().is_err() {
-                    break;
-                }
-            }
-        })?;
-        Ok(Self { jobs, sequels })
+type Output = Result<Box<dyn Any + Send>, Lost>;
+type Work = Box<dyn FnOnce() -> Box<dyn Any + Send> + Send>;
+type Sequel<Owner> = Box<dyn FnOnce(&mut Owner, Output)>;
+/// A thread ends when this is dropped.
+type Thread = Sender<(u64, Work)>;
+
+struct Job<Owner> {
+    number: u64,
+    kind: &'static str,
+    deadline: Instant,
+    /// None once it has been given up.
+    sequel: Option<Sequel<Owner>>,
+}
+
+/// A job whose sequel is due.
+struct Ended<Owner> {
+    kind: &'static str,
+    sequel: Sequel<Owner>,
+    output: Output,
+}
+
+pub struct Helper<Owner = Monitor> {
+    waiting: VecDeque<(Job<Owner>, Work)>,
+    running: Vec<(Job<Owner>, Thread)>,
+    idle: Vec<Thread>,
+    outbox: Sender<(u64, Output)>,
+    outputs: Receiver<(u64, Output)>,
+    waker: Arc<Waker>,
+    last_number: u64,
+    now: Instant,
+}
+
+impl<Owner> Helper<Owner> {
+    pub fn new(waker: Waker, now: Instant) -> Self {
+        let (outbox, outputs) = channel();
+        let (waiting, running, idle) = Default::default();
+        Self { waiting, running, idle, outbox, outputs, waker: Arc::new(waker), last_number: 0, now }
     }
 
-    /// Runs `work` on the thread, and then `sequel` in the monitor's loop. Jobs run in order.
+    /// Runs `work` on a thread, and then `sequel` in the monitor's loop, exactly once. Jobs may end
+    /// in any order. `kind` completes "gave up ..." in the log, as in "measuring memory".
     pub fn run<T: Send + 'static>(
-        &self,
+        &mut self,
+        kind: &'static str,
         work: impl FnOnce() -> T + Send + 'static,
-        sequel: impl FnOnce(&mut Monitor, T) + Send + 'static,
+        sequel: impl FnOnce(&mut Owner, Result<T, Lost>) + 'static,
     ) {
-        let _ = self.jobs.send(Box::new(move || {
-            let result = work();
-            Box::new(move |monitor| sequel(monitor, result))
-        }));
+        let sequel: Sequel<Owner> = Box::new(move |owner, output| {
+            sequel(owner, output.map(|result| *result.downcast().expect("`work` returned this type")))
+        });
+        self.last_number += 1;
+        let job = Job { number: self.last_number, kind, deadline: self.now + PATIENCE, sequel: Some(sequel) };
+        self.waiting.push_back((job, Box::new(move || Box::new(work()))));
+        self.start_jobs();
+    }
+
+    fn advance(&mut self, now: Instant) -> Vec<Ended<Owner>> {
+        self.now = now;
+        let mut ended = Vec::new();
+        if self.running.is_empty() && self.waiting.is_empty() {
+            return ended;
+        }
+        let mut end = |job: &mut Job<Owner>, output| {
+            ended.extend(job.sequel.take().map(|sequel| Ended { kind: job.kind, sequel, output }));
+        };
+        for (number, output) in self.outputs.try_iter() {
+            if let Some(place) = self.running.iter().position(|(job, _)| job.number == number) {
+                let (mut job, thread) = self.running.swap_remove(place);
+                end(&mut job, output);
+                self.idle.push(thread);
+            }
+        }
+        for (job, _) in self.running.iter_mut().filter(|(job, _)| now >= job.deadline) {
+            end(job, Err(Lost::Overdue));
+        }
+        while self.waiting.front().is_some_and(|(job, _)| now >= job.deadline)
+            && let Some((mut job, _)) = self.waiting.pop_front()
+        {
+            end(&mut job, Err(Lost::Overdue));
+        }
+        self.start_jobs();
+        ended
+    }
+
+    fn start_jobs(&mut self) {
+        for (job, work) in std::mem::take(&mut self.waiting) {
+            let of_its_kind = self.running.iter().filter(|(other, _)| other.kind == job.kind).count();
+            match (of_its_kind < THREADS_PER_KIND).then(|| self.free_thread()).flatten() {
+                Some(thread) => {
+                    let _ = thread.send((job.number, work));
+                    self.running.push((job, thread));
+                }
+                None => self.waiting.push_back((job, work)),
+            }
+        }
+    }
+
+    /// None if the system has no room for another.
+    fn free_thread(&mut self) -> Option<Thread> {
+        self.idle.pop().or_else(|| {
+            let (thread, inbox) = channel::<(u64, Work)>();
+            let (outbox, waker) = (self.outbox.clone(), self.waker.clone());
+            let serve = move || {
+                for (number, work) in inbox {
+                    let output = catch_unwind(AssertUnwindSafe(work)).map_err(|_| Lost::Panicked);
+                    let _ = outbox.send((number, output));
+                    let _ = waker.wake();
+                }
+            };
+            std::thread::Builder::new().name("helper".into()).spawn(serve).ok().map(|_| thread)
+        })
     }
 }
 
 impl Monitor {
-    pub(super) fn on_helper_results(&mut self) {
-        for sequel in self.helper.sequels.try_iter().collect::<Vec<_>>() {
-            sequel(self);
+    /// Called in every turn of the loop, which takes a second at most.
+    pub(super) fn follow_helper(&mut self) {
+        for Ended { kind, sequel, output } in self.helper.advance(self.clock.now) {
+            if let Err(lost) = &output {
+                self.throttle.emit("job_lost", kind, self.clock.now, || {
+                    log::error("job_lost", format!("gave up {kind}: {lost}")).data("job", kind)
+                });
+            }
+            sequel(self, output);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mio::{Events, Poll, Token};
+
+    use super::*;
+
+    type Results = Vec<Result<u32, Lost>>;
+
+    struct Rig {
+        poll: Poll,
+        helper: Helper<Results>,
+        start: Instant,
+    }
+
+    impl Rig {
+        fn new() -> Self {
+            let (poll, start) = (Poll::new().unwrap(), Instant::now());
+            Self { helper: Helper::new(Waker::new(poll.registry(), Token(0)).unwrap(), start), poll, start }
+        }
+
+        /// The job ends when the sender is dropped.
+        fn block(&mut self, kind: &'static str) -> Sender<u32> {
+            let (sender, receiver) = channel();
+            self.helper.run(kind, move || receiver.recv().unwrap_or(0), Vec::push);
+            sender
+        }
+
+        fn results_at(&mut self, now: Instant) -> Results {
+            let mut results = Vec::new();
+            self.helper.advance(now).into_iter().for_each(|ended| (ended.sequel)(&mut results, ended.output));
+            results
+        }
+
+        fn next_results(&mut self, now: Instant) -> Results {
+            let mut events = Events::with_capacity(1);
+            self.poll.poll(&mut events, Some(Duration::from_secs(60))).unwrap();
+            assert!(!events.is_empty(), "no job ended");
+            self.results_at(now)
+        }
+    }
+
+    #[test]
+    fn stuck_jobs_take_only_their_share_and_are_given_up_once() {
+        let mut rig = Rig::new();
+        let mut stuck: Vec<_> = (0..20).map(|_| rig.block("reading")).collect();
+        assert_eq!(rig.helper.running.len(), THREADS_PER_KIND);
+        rig.helper.run("measuring", || 7, Vec::push);
+        assert_eq!(rig.next_results(rig.start), [Ok(7)]);
+        let late = rig.start + PATIENCE;
+        assert_eq!(rig.results_at(late), [Err(Lost::Overdue); 20]);
+
+        rig.helper.run("reading", || 8, Vec::push);
+        stuck.remove(0);
+        let mut results = rig.next_results(late);
+        results.extend(rig.next_results(late));
+        assert_eq!(results, [Ok(8)]);
+    }
+
+    #[test]
+    fn a_panic_costs_only_its_job() {
+        let mut rig = Rig::new();
+        rig.helper.run("measuring", || panic!("an odd line"), Vec::push);
+        assert_eq!(rig.next_results(rig.start), [Err(Lost::Panicked)]);
+        rig.helper.run("measuring", || 7, Vec::push);
+        assert_eq!(rig.next_results(rig.start), [Ok(7)]);
     }
 }

@@ -77,6 +77,7 @@ struct Monitor {
     buffers: Vec<Vec<u8>>,
     signals: signals::Signals,
     helper: Helper,
+    throttle: log::Throttle,
     systemd: systemd::Systemd,
     metrics: Option<metrics::Metrics>,
     /// The limit on open files that refork was started with, which the app gets too.
@@ -100,6 +101,8 @@ impl Monitor {
                 Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error.into()),
                 _ => self.clock.wake(wait),
             }
+            self.throttle.tick(self.clock.now);
+            self.follow_helper();
             for _ in 0..self.unread.len() {
                 if let Some((child, side)) = self.unread.pop_front() {
                     self.read_some(child, side);
@@ -109,7 +112,7 @@ impl Monitor {
                 match event.token() {
                     token if token.0 < front::TOKEN_LIMIT => self.front.ready(event, self.clock.real),
                     SIGNALS => self.on_signals(),
-                    HELPER => self.on_helper_results(),
+                    HELPER => {}
                     token => self.on_channel_ready(token, event.is_writable()),
                 }
             }
@@ -178,12 +181,21 @@ impl Monitor {
             Action::Cut(worker) => self.cut(worker),
             Action::Witness { pool, worker } => self.dispatcher.set_witness(pool, worker),
             Action::Configure { pool, release } => self.configure(pool, &release),
-            Action::Survey { number, children, full_above } => self
-                .helper
-                .run(move || crate::inspect::survey(Some(number), &children, full_above), Self::on_surveyed),
+            Action::Survey { number, children, full_above } => self.helper.run(
+                "measuring memory",
+                move || crate::inspect::survey(Some(number), &children, full_above),
+                move |monitor, survey| {
+                    monitor
+                        .on_surveyed(survey.unwrap_or(Survey { number: Some(number), ..Survey::default() }))
+                },
+            ),
+            // Without a result, the promotion runs into its deadline.
             Action::Audit { worker, pid } => self.helper.run(
+                "inspecting a worker",
                 move || crate::inspect::audit(pid),
-                move |monitor, audit| monitor.tell(Event::Audited(worker, audit)),
+                move |monitor, audit| {
+                    audit.into_iter().for_each(|audit| monitor.tell(Event::Audited(worker, audit)))
+                },
             ),
             Action::Answer(ticket, answer) => self.answer(ticket, answer),
             Action::Log(event) => event.emit(),

@@ -93,10 +93,16 @@ fn keep_fixed_settings(new: &mut Config, old: &Config) -> Result<Vec<&'static st
 
 impl Monitor {
     pub(super) fn reload(&mut self, ticket: Ticket) {
-        let source = self.releases.source.clone();
+        let (source, known) = (self.releases.source.clone(), self.releases.entries.len());
         self.helper.run(
+            "reading the config",
             move || load(&source).map_err(|error| error.to_string()),
             move |monitor, loaded| {
+                // A slow read must not put back what a later one has replaced.
+                if matches!(loaded, Ok(Ok(_))) && monitor.releases.entries.len() != known {
+                    return monitor.reload(ticket);
+                }
+                let loaded = loaded.unwrap_or_else(|lost| Err(format!("cannot read the config: {lost}")));
                 if let Err(error) =
                     loaded.and_then(|(config, launch)| monitor.begin_reload(ticket, config, launch))
                 {

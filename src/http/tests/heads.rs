@@ -17,8 +17,8 @@ fn a_plain_request_gives_exactly_the_documented_strings() {
         .collect();
     pairs.sort();
     let expected = "HTTP_HOST=shop.test HTTP_USER_AGENT=curl HTTP_X_REQUEST_START=t=1800000000.007 \
-        PATH_INFO=/a%20b QUERY_STRING=x=1 REMOTE_ADDR=127.0.0.1 REQUEST_METHOD=GET REQUEST_SCHEME=http \
-        REQUEST_URI=/a%20b?x=1 SERVER_NAME=shop.test SERVER_PORT=80 SERVER_PROTOCOL=HTTP/1.1";
+        PATH_INFO=/a%20b QUERY_STRING=x=1 REMOTE_ADDR=127.0.0.1 REMOTE_PORT=50000 REQUEST_METHOD=GET \
+        REQUEST_SCHEME=http REQUEST_URI=/a%20b?x=1 SERVER_NAME=shop.test SERVER_PORT=80 SERVER_PROTOCOL=HTTP/1.1";
     assert_eq!(pairs.join(" "), expected);
 }
 

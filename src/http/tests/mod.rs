@@ -25,8 +25,13 @@ impl Case {
     }
 
     fn from_peer(address: &str) -> Self {
-        let peer =
-            Peer { address: address.parse().ok(), server: "10.0.0.1:8080".parse().ok(), secure: false };
+        let address = address.parse().ok();
+        let peer = Peer {
+            address,
+            port: address.and(Some(50_000)),
+            server: "10.0.0.1:8080".parse().ok(),
+            secure: false,
+        };
         Self { peer, proxied: false, settings: Settings::default() }
     }
 

@@ -129,3 +129,19 @@ fn a_proxy_header_is_read_only_once_and_only_where_expected() {
     proxied().refuse(after_header(&header.repeat(2), &[]), Rejection::UnexpectedProxyHeader);
     Case::new().refuse(after_header(&version_2(0x21, 0x11, &V2_ADDRESSES), &[]), Rejection::RequestLine);
 }
+
+#[test]
+fn the_remote_port_is_only_ever_that_of_the_remote_address() {
+    for (case, input, expected) in [
+        (Case::new(), after_header(b"", &["X-Forwarded-Proto: https"]), Some("50000")),
+        (Case::new(), after_header(b"", &["X-Forwarded-For: 192.0.2.7"]), None),
+        (Case::new(), after_header(b"", &["X-Forwarded-For: 192.0.2.7:4711, 127.0.0.2:1"]), Some("4711")),
+        (Case::new(), after_header(b"", &["Forwarded: for=\"[2001:db8::7]:4711\""]), Some("4711")),
+        (Case::from_peer("192.0.2.7"), after_header(b"", &["X-Forwarded-For: 192.0.2.8:1"]), Some("50000")),
+        (Case::from_peer("unix"), after_header(b"", &[]), None),
+        (proxied(), after_header(b"PROXY TCP4 192.0.2.7 192.0.2.1 4711 443\r\n", &[]), Some("4711")),
+        (proxied(), after_header(&version_2(0x21, 0x11, &V2_ADDRESSES), &[]), Some("1024")),
+    ] {
+        assert_eq!(case.accept(&input).get("REMOTE_PORT"), expected, "{}", input.escape_ascii());
+    }
+}
