@@ -35,9 +35,12 @@ class Sentry(Mock):
     def counts(self) -> dict[str, int]:
         """`events`, `transactions`, and the `sessions` in all aggregates, however they ended."""
         aggregates = [each for item in self.items("sessions") for each in item["aggregates"]]
+        # From version 3, Python's SDK sends a transaction as a span that starts a segment.
+        spans = [each for item in self.items("span") for each in item["items"]]
+        segments = [each for each in spans if each.get("is_segment")]
         return {
             "events": len(self.items("event")),
-            "transactions": len(self.items("transaction")),
+            "transactions": len(self.items("transaction")) + len(segments),
             "sessions": sum(each.get(end, 0) for each in aggregates for end in _SESSION_ENDS),
         }
 
