@@ -10,6 +10,13 @@ rails_7() {
   unpack bookworm "$CACHE/unpacked" ruby-{vips,image-processing,mini-magick}
   cp -a "$CACHE/unpacked/." "$root"
   rm -r "$CACHE/unpacked"
+
+  # Active Storage will not load unless it can turn off libvips's unsafe loaders. Debian 12's libvips
+  # has that call, but its ruby-vips is too old to bind it.
+  cat >>"$root/usr/lib/ruby/vendor_ruby/vips.rb" <<'EOF'
+
+Vips.attach_function :block_untrusted, :vips_block_untrusted_set, [:bool], :void
+EOF
 }
 
 once rails-7.2/ruby rails_7 ruby-{aws-sdk-s3,dalli,pg,rails-propshaft,redis,sentry-rails}
