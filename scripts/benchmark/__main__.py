@@ -26,6 +26,8 @@ _EPILOG = """examples:
   scripts/bench --scenario busy --app redmine6 --server refork unicorn --seconds 40 --rounds 2
   scripts/bench --scenario latency --app redmine6 --server refork --rate redmine6=25 \\
       --variant no-gc gc.out_of_band=off --variant old binary=../old/refork MALLOC_ARENA_MAX=2
+  scripts/bench --scenario busy hello --app wagtail hello-wsgi --server refork \\
+      --variant released binary=../released/refork
   scripts/bench --peer thin rack '{ruby} -S thin start -a 127.0.0.1 -p {port} -R {app}'
   scripts/bench report target/bench/*/results.json --docs
 
@@ -42,7 +44,7 @@ def parser() -> argparse.ArgumentParser:
         "--preset",
         choices=("smoke", "quick", "full"),
         default="full",
-        help="seconds a run; about 20 minutes in all; or runs 3 times as long, in 3 rounds",
+        help="seconds a run; about 25 minutes in all; or runs 3 times as long, in 3 rounds",
     )
     add("--scenario", nargs="+", choices=SCENARIOS, metavar="NAME", help=", ".join(SCENARIOS))
     add("--app", nargs="+", choices=APPS, metavar="NAME", help=", ".join(APPS))

@@ -7,12 +7,13 @@ import itertools
 import math
 import multiprocessing
 import statistics
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness import Daemon, Server
+from harness import Daemon, Load, Server
 
 from . import traffic, usage
 from .traffic import Page, Sample, percentile
@@ -21,6 +22,7 @@ from .workloads import Workload
 Figures = dict[str, float]
 
 _BUSY_CLIENTS = 16
+_WRITING_USERS = 2
 # A roll counts until this long after it, because new workers are slow on their first requests.
 _ROLL_WAKE_SECONDS = 1
 _WARM_UP_SECONDS = 15
@@ -86,6 +88,39 @@ async def busy(run: Run) -> Figures:
 
     speeds = {"throughput": throughput(0), "throughput_late": throughput(run.seconds / 2)}
     return run.memory() | speeds | run.failures()
+
+
+async def stack(run: Run) -> Figures:
+    """`busy`, beside users whose journeys start the threads and connections that hinder a fork."""
+    server, journey = run.server, run.workload.journey
+    assert isinstance(server, Server)
+    assert journey
+    with Load(server.address, journey, clients=_WRITING_USERS, pause=1, check=False) as users:
+        figures, in_use = await asyncio.gather(busy(run), _workers_in_use(run, server))
+    for failure in users.failures:
+        print(f"journey {failure.number} failed: {failure.cause!r}", file=sys.stderr)
+    failed = figures.pop("failed") + len(users.failures)
+    return figures | {
+        "in_use": in_use,
+        "generation": server.status()["generation"],
+        "journeys": len(users.results),
+        "failed": failed,
+    }
+
+
+async def _workers_in_use(run: Run, server: Server) -> float:
+    """How many answer a request between two readings, as a median over the second half."""
+
+    async def answered() -> set[tuple[int, int]]:
+        workers = (await asyncio.to_thread(server.status))["workers"]
+        return {(worker["pid"], worker["requests"]) for worker in workers if worker["requests"]}
+
+    await asyncio.sleep(run.seconds / 2)
+    readings = [await answered()]
+    while len(readings) < 2 or time.monotonic() + run.sample_seconds < run.started + run.seconds:
+        await asyncio.sleep(run.sample_seconds)
+        readings.append(await answered())
+    return statistics.median(len(now - before) for before, now in itertools.pairwise(readings))
 
 
 async def latency(run: Run) -> Figures:

@@ -71,11 +71,14 @@ class Runner:
         return sound
 
     def _run(self, case: Case) -> Figures:
-        scenario, load = SCENARIOS[case.scenario], workload(case.app)
+        scenario = SCENARIOS[case.scenario]
         rate = self._half_load(case) if scenario.at_half_load else 0
         records = self.directory / re.sub(r"[^\w.]+", "-", str(case))
         records.mkdir(parents=True, exist_ok=True)
-        with contenders.running(case.server, load.site, records) as (server, port):
+        with (
+            workload(case.app).started() as load,
+            contenders.running(case.server, load.site, records) as (server, port),
+        ):
             run = Run(server, port, load, case.seconds, case.round, rate, self.sample_seconds)
             figures = asyncio.run(scenario.measure(run))
             run.save(records)

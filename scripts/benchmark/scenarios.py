@@ -3,6 +3,8 @@
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
 
+from harness.server import merge
+
 from . import measures
 from .contenders import Contender
 
@@ -35,6 +37,11 @@ def _single_request(server: Contender) -> list[Contender]:
 
 def _on_command(server: Contender) -> list[Contender]:
     return [server.configured({"refork": {"after": [_NEVER]}})] if server.is_refork else []
+
+
+def _off_and_on(server: Contender) -> list[Contender]:
+    off = replace(server, config=merge(server.config, {"refork": {"after": "off"}}))
+    return [replace(off, setup="reforks off"), server] if server.is_refork else []
 
 
 def _two_workers(server: Contender) -> list[Contender]:
@@ -72,6 +79,13 @@ SCENARIOS = {
         lambda server: [server],
         measures.busy,
         seconds=25,
+    ),
+    "stack": Scenario(
+        "Apps with background jobs, telemetry and native threads, with every worker busy",
+        ("blog", "shop"),
+        _off_and_on,
+        measures.stack,
+        seconds=60,
     ),
     "latency": Scenario(
         "Latency at half load, from boot",

@@ -36,6 +36,9 @@ HEADINGS = COMPARED | {
     "requests": "Requests",
     "rolls": "Rolls",
     "requests_in_rolls": "Requests in rolls",
+    "in_use": "Workers in use",
+    "generation": "Last generation",
+    "journeys": "Journeys",
     "shed": "Flood refused with 503",
     "failed": "Failed",
 }

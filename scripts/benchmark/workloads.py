@@ -1,17 +1,19 @@
 """The apps that are measured, and the mix of pages that each is sent."""
 
+import contextlib
 import functools
 import random
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 
-from harness import CACHE, Runtime, runtimes
-from realapps import redmine, wagtail
+from harness import CACHE, Client, Runtime, runtimes
+from realapps import blog, redmine, shop, wagtail
 from realapps.site import Site
+from realapps.stack import Stack
 
 from .traffic import Page
 
@@ -44,6 +46,24 @@ _WAGTAIL = {
     "/admin/users/": 3,
     "/admin/reports/site-history/": 3,
 }
+_BLOG = {
+    "/posts/{item}": 45,
+    "/": 15,
+    "/posts?page={page}": 10,
+    "/posts?q={word}": 10,
+    "/authors/{author}": 10,
+    "/posts.json?page={page}": 7,
+    "/posts/new": 3,
+}
+_SHOP = {
+    "/products/{item}/": 45,
+    "/": 15,
+    "/?page={page}": 10,
+    "/?q={word}": 15,
+    "/products.json": 7,
+    "/products/{item}/delivery/": 5,
+    "/admin/login/": 3,
+}
 _EDITOR_SESSION = """
 from django.contrib.auth.models import User
 from django.test import Client
@@ -61,6 +81,16 @@ class Workload:
     site: Site
     mix: Mapping[str, int] = field(default_factory=lambda: {"/": 1})
     admin_cookie: str = ""
+    # For an app that needs services. Once those are started, it has a journey too.
+    stack: type[Stack] | None = None
+    journey: Callable[[Client, int], None] | None = None
+
+    @contextlib.contextmanager
+    def started(self) -> Iterator["Workload"]:
+        """With any services that it needs, new for each run."""
+        with contextlib.ExitStack() as exits:
+            stack = self.stack(self.site, exits) if self.stack else None
+            yield replace(self, site=stack.site, journey=stack.journey) if stack else self
 
     def pages(self, seed: int) -> Iterator[Page]:
         """Endless, the same for the same seed, and true to the mix in every 100 requests."""
@@ -74,6 +104,7 @@ class Workload:
                     index=index,
                     item=index + 1,
                     page_id=index + wagtail.FIRST_PAGE_ID,
+                    author=index % 20 + 1,
                     project=index % 5,
                     page=dice.randint(1, 2),
                     wiki=dice.randrange(10),
@@ -107,6 +138,13 @@ def _wagtail() -> Workload:
     return Workload(site, _WAGTAIL, f"sessionid={(site.directory / 'session').read_text()}")
 
 
+def _generated(name: str, app: ModuleType, stack: type[Stack], mix: Mapping[str, int]) -> Workload:
+    site: Site = app.site(CACHE / "sites" / name)
+    shutil.rmtree(site.directory, ignore_errors=True)
+    app.install(site)
+    return Workload(site, mix, stack=stack)
+
+
 def _small(app: str, runtime: Runtime) -> Workload:
     return Workload(Site(_SMALL_APPS, app, runtime, {"RACK_ENV": "production"}))
 
@@ -115,6 +153,8 @@ APPS: dict[str, tuple[str, Callable[[], Workload]]] = {
     "redmine5": ("Redmine 5, Ruby 3.1", lambda: _redmine("redmine5", runtimes.RUBY)),
     "redmine6": ("Redmine 6, Ruby 3.3 with YJIT", lambda: _redmine("redmine6", redmine.RUBY_YJIT)),
     "wagtail": ("Wagtail", _wagtail),
+    "blog": ("The Rails 7.2 blog", lambda: _generated("blog", blog, blog.Blog, _BLOG)),
+    "shop": ("The Django shop", lambda: _generated("shop", shop, shop.Shop, _SHOP)),
     "hello-rack": ("Rack", lambda: _small("hello.ru", runtimes.RUBY)),
     "hello-wsgi": ("WSGI", lambda: _small("hello:app", runtimes.PYTHON)),
     "mixed": ("Ruby 3.1", lambda: _small("mixed.ru", runtimes.RUBY)),

@@ -51,6 +51,7 @@ class Client:
     """One kept-alive connection. Once the server has closed it, requests raise."""
 
     def __init__(self, address: str, timeout: float = PATIENCE) -> None:
+        self.address = address
         self._http = http.client.HTTPConnection(
             "localhost" if address.startswith("unix:") else address
         )

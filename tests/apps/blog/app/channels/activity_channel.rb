@@ -1,0 +1,7 @@
+# frozen_string_literal: true
+
+class ActivityChannel < ApplicationCable::Channel
+  def subscribed
+    stream_from "activity"
+  end
+end

@@ -1,0 +1,9 @@
+# frozen_string_literal: true
+
+Sentry.init do |config|
+  config.dsn = ENV.fetch("SENTRY_DSN")
+  config.release = "blog@1"
+  config.server_name = "blog"
+  config.breadcrumbs_logger = %i[active_support_logger http_logger]
+  config.traces_sample_rate = 1.0
+end
