@@ -11,38 +11,68 @@ module Refork
     SIZES = [8184, 4088, 2040, *1016.step(24, -16)].freeze
     # What `malloc_trim` leaves at the top of the heap, at most.
     TOP = 8192
+    # Of one size. It bounds the time; the heap's own extent bounds the memory.
+    MAX_BLOCKS = 1 << 20
 
     @fillers = String.new
 
     class << self
       # Gives back what the last mold took, so that holes can merge and none are lost for good.
-      def reopen
-        (@fillers.bytesize / 8).times { |index| Fiddle.free(@fillers.unpack1("Q", offset: index * 8)) }
-        @fillers.clear
-      end
+      def reopen = release(@fillers)
 
       def fill
-        return unless (trim = function("malloc_trim", :TYPE_INT)) && (sbrk = function("sbrk", :TYPE_LONG))
+        return unless glibc_malloc? && (bottom = heap_start)
 
+        trim = function("malloc_trim", Fiddle::TYPE_INT)
+        sbrk = function("sbrk", Fiddle::TYPE_LONG)
         without_gc do
           trim.call(0)
-          limit = sbrk.call(0) - TOP
-          large = take(LARGE - 8, limit, String.new(capacity: 1 << 18))
-          @fillers = String.new(capacity: 1 << 22)
-          SIZES.each { |size| take(size, limit, @fillers) }
-          large.unpack("Q*").each { |address| Fiddle.free(address) }
+          take_small_holes(bottom...(sbrk.call(0) - TOP))
           trim.call(0)
         end
       end
 
       private
 
-      # Allocates until malloc has no hole of that size, and turns to the top of the heap.
-      def take(size, limit, addresses)
+      def take_small_holes(heap)
+        take(LARGE - 8, heap, large = String.new(capacity: 1 << 18))
+        @fillers = String.new(capacity: 1 << 22)
+        SIZES.each { |size| take(size, heap, @fillers) }
+      rescue NoMemoryError
+        reopen
+      ensure
+        release(large) if large
+      end
+
+      # Allocates until malloc has no hole of that size, and turns to the top of the heap or to a mapping.
+      def take(size, heap, addresses)
         cell = []
-        cell.pack("Q", buffer: addresses) while (cell[0] = Fiddle.malloc(size)) + size < limit
-        Fiddle.free(cell[0])
-        addresses
+        MAX_BLOCKS.times do
+          address = cell[0] = Fiddle.malloc(size)
+          break Fiddle.free(address) unless address >= heap.begin && address + size < heap.end
+
+          cell.pack("Q", buffer: addresses)
+        end
+      end
+
+      def release(addresses)
+        (addresses.bytesize / 8).times { |index| Fiddle.free(addresses.unpack1("Q", offset: index * 8)) }
+        addresses.clear
+      end
+
+      # Under another allocator, glibc's functions are still there, and describe a heap that is not in use.
+      def glibc_malloc?
+        # Newer Rubies warn that it is not in the Gemfile, and then refuse it.
+        Refork.quietly { require "fiddle" }
+        Fiddle::Handle::DEFAULT["malloc"] == Fiddle.dlopen("libc.so.6")["malloc"]
+      rescue LoadError, StandardError
+        false
+      end
+
+      def heap_start
+        File.binread("/proc/self/maps")[/^(\h+)-.* \[heap\]$/, 1]&.hex
+      rescue SystemCallError
+        nil
       end
 
       def without_gc
@@ -53,11 +83,7 @@ module Refork
       end
 
       def function(name, result)
-        # Newer Rubies warn that it is not in the Gemfile, and then refuse it.
-        Refork.quietly { require "fiddle" }
-        Fiddle::Function.new(Fiddle::Handle::DEFAULT[name], [Fiddle::TYPE_LONG], Fiddle.const_get(result))
-      rescue LoadError, StandardError
-        nil
+        Fiddle::Function.new(Fiddle::Handle::DEFAULT[name], [Fiddle::TYPE_LONG], result)
       end
     end
   end
