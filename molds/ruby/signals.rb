@@ -4,12 +4,23 @@ module Refork
   # Turns the signals that ask a process to end into a `leave` report: the monitor says when to exit.
   module Signals
     ENDING = %w[TERM QUIT INT].freeze
+    # These are for the monitor, but `pkill` and `systemctl kill` send them to every process.
+    STEERING = %w[HUP USR1 USR2 TTIN TTOU].freeze
     # Apps rarely use it, and a process with no handler ignores it.
     TIMEOUT = Signal.list.fetch("URG")
 
     class << self
       def install
         ENDING.each { |name| trap(name) { received(name) } }
+      end
+
+      # Once, before the app loads, so that its own handlers replace these. An ignored signal would
+      # stay ignored in the app's subprocesses, and a handled one does not.
+      def disregard_steering
+        STEERING.each do |name|
+          previous = trap(name) { take_default_action(name) if @restored || foreign? }
+          trap(name, previous) if previous.respond_to?(:call)
+        end
       end
 
       # Keeps `leave` back across a fork, and in the child until it is ready on a channel of its own.
@@ -31,6 +42,7 @@ module Refork
       end
 
       def restore
+        @restored = true
         [*ENDING, TIMEOUT].each { |name| trap(name, "DEFAULT") }
       end
 
@@ -43,8 +55,15 @@ module Refork
         return leave unless foreign?
 
         restore
+        take_default_action(name)
+      end
+
+      def take_default_action(name)
+        trap(name, "DEFAULT")
         Process.kill(name, Process.pid)
       end
     end
+
+    disregard_steering
   end
 end

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -12,6 +13,9 @@ use crate::sys::{self, Channel, Received};
 
 /// Far more than any order needs.
 const ORDER_ROOM: usize = 32 * 1024;
+
+/// Between tries while the kernel has no memory for a message.
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(10);
 
 pub type Delivery = (Order, Vec<OwnedFd>);
 
@@ -27,14 +31,20 @@ impl Link {
         Self { channel: descriptor.into(), buffer: vec![0; ORDER_ROOM], postponed: VecDeque::new() }
     }
 
-    /// Makes `TERM`, `QUIT` and `INT` send `leave`.
+    /// Makes `TERM`, `QUIT` and `INT` send `leave`, and the monitor's other signals do nothing.
     pub fn trap_signals(&self) -> io::Result<()> {
         sys::trap_leave(&self.channel, Report::Leave.encode())
     }
 
+    /// Cuts the longest values of a report that the channel does not take whole.
     pub fn report(&self, report: Report) {
-        if self.channel.send(&[IoSlice::new(&report.encode())], &[]).is_err() {
-            abandoned();
+        let mut message = report.encode();
+        while let Err(error) = self.channel.send(&[IoSlice::new(&message)], &[]) {
+            match error.raw_os_error() {
+                Some(libc::ENOBUFS | libc::ENOMEM) => std::thread::sleep(SHORTAGE_PAUSE),
+                Some(libc::EMSGSIZE) => halve_longest_value(&mut message),
+                _ => abandoned(),
+            }
         }
     }
 
@@ -88,6 +98,16 @@ impl Link {
             }
         }
     }
+}
+
+fn halve_longest_value(message: &mut Vec<u8>) {
+    let text = String::from_utf8_lossy(message);
+    let mut fields: Vec<&str> = text.split('\0').collect();
+    if let Some(longest) = fields.iter_mut().max_by_key(|field| field.len()) {
+        let half = (0..=longest.len() / 2).rfind(|&at| longest.is_char_boundary(at));
+        *longest = &longest[..half.unwrap_or(0)];
+    }
+    *message = fields.join("\0").into_bytes();
 }
 
 /// The monitor has given this process up.

@@ -6,12 +6,15 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use nix::errno::Errno;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigSet, Signal};
 
 use super::Channel;
 
 /// The signals that ask a mold or a worker to leave.
 pub const LEAVE_SIGNALS: [Signal; 3] = [Signal::SIGTERM, Signal::SIGQUIT, Signal::SIGINT];
+
+/// These are for the monitor, but `pkill` and `systemctl kill` send them to every process.
+const STEERING_SIGNALS: [i32; 5] = [libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2, libc::SIGTTIN, libc::SIGTTOU];
 
 /// How long the copy that takes a backtrace may live.
 const COPY_SECONDS: u32 = 30;
@@ -27,7 +30,17 @@ pub fn trap_leave(orders: &Channel, message: Vec<u8>) -> io::Result<()> {
     LEAVE.get_or_init(|| message);
     ORDERS.store(orders.as_fd().as_raw_fd(), Ordering::SeqCst);
     OWNER.store(nix::unistd::getpid().as_raw(), Ordering::SeqCst);
+    disregard_steering()?;
     LEAVE_SIGNALS.into_iter().try_for_each(|signal| trap(signal as i32, on_leave))
+}
+
+/// Makes the monitor's signals do nothing here, unless the app has its own use for them. An ignored
+/// signal would stay ignored in the app's subprocesses, and a handled one does not.
+fn disregard_steering() -> io::Result<()> {
+    STEERING_SIGNALS
+        .into_iter()
+        .filter(|&signal| disposition(signal) == libc::SIG_DFL)
+        .try_for_each(|signal| trap(signal, on_steering))
 }
 
 /// Returns a signal that sends what `describe` returns, on the channel given to [`trap_leave`].
@@ -50,7 +63,7 @@ pub fn trim_heap() {
 }
 
 fn trap(signal: i32, handler: extern "C" fn(i32)) -> io::Result<()> {
-    // SAFETY: all zeros is a valid `sigaction`, and in this process both handlers make only
+    // SAFETY: all zeros is a valid `sigaction`, and in this process all handlers make only
     // async-signal-safe calls.
     Errno::result(unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
@@ -59,6 +72,24 @@ fn trap(signal: i32, handler: extern "C" fn(i32)) -> io::Result<()> {
         libc::sigaction(signal, &raw const action, std::ptr::null_mut())
     })?;
     Ok(())
+}
+
+fn disposition(signal: i32) -> libc::sighandler_t {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action);
+        action.sa_sigaction
+    }
+}
+
+/// For a handler. The signal arrives once that returns.
+fn take_default_action(signal: i32) {
+    // SAFETY: both calls are async-signal-safe.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
 }
 
 fn is_owner() -> bool {
@@ -75,11 +106,18 @@ extern "C" fn on_leave(signal: i32) {
     let errno = Errno::last_raw();
     match LEAVE.get() {
         Some(message) if is_owner() => send(message),
-        // SAFETY: both calls are async-signal-safe. The signal arrives once this handler returns.
-        _ => unsafe {
-            libc::signal(signal, libc::SIG_DFL);
-            libc::raise(signal);
-        },
+        _ => take_default_action(signal),
+    }
+    Errno::set_raw(errno);
+}
+
+extern "C" fn on_steering(signal: i32) {
+    let errno = Errno::last_raw();
+    // A fork that the monitor ordered holds the leave signals back until it is the owner.
+    let is_ours = is_owner() || SigSet::thread_get_mask().is_ok_and(|mask| mask.contains(LEAVE_SIGNALS[0]));
+    // A handler of the app's may call the one that it replaced.
+    if !is_ours && disposition(signal) == on_steering as extern "C" fn(i32) as usize {
+        take_default_action(signal);
     }
     Errno::set_raw(errno);
 }

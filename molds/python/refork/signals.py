@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import suppress
+from functools import cache
 from select import POLLIN, poll
 from threading import local
 
@@ -11,23 +12,39 @@ from refork.orders import Order, Orders
 # Apps have their own uses for ALRM, USR1 and USR2.
 TIMEOUT = signal.SIGVTALRM
 _LEAVE = (signal.SIGTERM, signal.SIGQUIT, signal.SIGINT)
+# These are for the monitor, but `pkill` and `systemctl kill` send them to every process.
+_STEERING = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTTIN, signal.SIGTTOU)
 
 _saved = local()
 
 
 def block() -> None:
     """Hold signals back in this thread, so that none is lost or misread across a fork."""
-    _saved.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*_LEAVE, TIMEOUT])
+    _saved.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*_LEAVE, *_STEERING, TIMEOUT])
 
 
 def unblock() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, _saved.mask)
 
 
+def _disregard(_number: int, _frame: object) -> None:
+    """Unlike SIG_IGN, a handler does not pass on to the app's subprocesses."""
+
+
+@cache
+def _disregard_steering() -> None:
+    """Once, before the app loads, so that its own handlers replace this one."""
+    for number in _STEERING:
+        if signal.getsignal(number) in (signal.SIG_DFL, signal.SIG_IGN):
+            signal.signal(number, _disregard)
+            signal.siginterrupt(number, False)
+
+
 class Waiter:
     """Owns the process's signal handlers, and puts the main thread to sleep."""
 
     def __init__(self, orders: Orders) -> None:
+        _disregard_steering()
         self._orders = orders
         # A signal that comes just before `poll` wakes it through this pipe.
         self._wakeup, self._wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -47,6 +64,10 @@ class Waiter:
         signal.set_wakeup_fd(-1)
         for number in (*_LEAVE, TIMEOUT):
             signal.signal(number, signal.SIG_DFL)
+        if self._orders.closed:  # The app has forked this process.
+            for number in _STEERING:
+                if signal.getsignal(number) is _disregard:
+                    signal.signal(number, signal.SIG_DFL)
         os.close(self._wakeup)
         os.close(self._wakeup_writer)
 
