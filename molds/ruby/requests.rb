@@ -8,6 +8,14 @@ module Refork
     REQUEST = Hash.new { |known, count| known[count] = "x4Vx16#{"Z*" * count}a*" }
     REPLY = Hash.new { |known, count| known[count] = "aCvVVVVV#{"Z*" * count}a*" }
 
+    # The kernel may have no memory for a long message, and yet for its halves.
+    LONG = 16_384
+    # Seconds between tries when it has none for a short one.
+    PAUSE = 0.01
+
+    # A message that the channel does not take in one piece.
+    class TooLong < Error; end
+
     # Reads into a buffer of its own, which is never shared and so never allocated again.
     class Reader
       def initialize
@@ -44,6 +52,13 @@ module Refork
         end
         # Frees it now, so that large responses bring on no collection.
         message.clear
+      rescue Errno::EMSGSIZE
+        raise TooLong, "a reply of #{message.bytesize} bytes does not fit the worker's socket buffer"
+      rescue Errno::ENOBUFS, Errno::ENOMEM
+        raise TooLong, "the kernel has no memory for a reply" if fields.last.bytesize > LONG
+
+        sleep PAUSE
+        retry
       end
     end
   end

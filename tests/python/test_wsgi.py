@@ -56,6 +56,20 @@ def test_the_environment_describes_the_request(server, prefix):
     assert 0 <= environ["refork.queue_time"] < 60
 
 
+def test_the_environment_has_the_keys_that_gunicorn_adds(server):
+    with server.raw() as connection:
+        connection.send(b"GET /environment/a%2Fb?c=%20 HTTP/1.1\r\nHost: a\r\n\r\n")
+        environ = connection.response().json()
+        assert environ["REMOTE_PORT"] == str(connection.socket.getsockname()[1])
+    assert environ["RAW_URI"] == "/environment/a%2Fb?c=%20"
+
+
+def test_an_upgrade_that_the_app_ignores_is_answered_as_usual(server):
+    with server.client() as client:
+        for _ in range(2):
+            assert client.get("/write", {"Upgrade": "h2c"}).text == "one two three"
+
+
 def test_options_for_the_whole_server_has_an_empty_path(server):
     environ = server.request("OPTIONS", "*").json()
     assert (environ["PATH_INFO"], environ["REQUEST_URI"]) == ("", "*")
@@ -147,9 +161,10 @@ def test_other_wrapped_files_are_read(server, tag, prefix, kind):
     assert notes(server, tag) == [f"closed at {len(DOWNLOAD)}"]
 
 
-def test_early_hints_come_before_the_response(server):
+@pytest.mark.parametrize("query", [b"", b"?bytes=1"])
+def test_early_hints_come_before_the_response(server, query):
     with server.raw() as connection:
-        connection.send(b"GET /hints HTTP/1.1\r\nHost: a\r\n\r\n")
+        connection.send(b"GET /hints%b HTTP/1.1\r\nHost: a\r\n\r\n" % query)
         hints, page = connection.response(), connection.response()
     assert (hints.status, hints.headers["Link"], page.text) == (
         103,
@@ -174,6 +189,7 @@ def test_early_hints_come_before_the_response(server):
         ("nul-header", "NUL"),
         ("huge-header", "headers"),
         ("exit", "SystemExit"),
+        ("stop", "StopIteration"),
     ],
 )
 def test_an_apps_mistake_gives_a_500_and_names_the_cause(server, name, cause):

@@ -60,6 +60,41 @@ def test_env_has_the_raw_path_binary_values_and_the_queue_time(server):
     assert env["REFORK_QUEUE_TIME"].isdigit()
 
 
+def test_env_has_the_keys_that_puma_adds(server):
+    env = server.get("/env/a%20b?c").json()["env"]
+    env = {name: bytes.fromhex(v).decode() for name, v in env.items() if isinstance(v, str)}
+    assert (env["REQUEST_PATH"], env["REQUEST_URI"]) == ("/env/a%20b", "/env/a%20b?c")
+    assert env["GATEWAY_INTERFACE"] == "CGI/1.2"
+    assert env.get("HTTP_VERSION") == ("HTTP/1.1" if server.streaming else None)
+
+
+def test_script_name_comes_from_the_environment(serve):
+    app = "use Rack::Lint\nrun ->(env) { [200, {}, [Rack::Request.new(env).path]] }"
+    config = {"workers": 1, "env": {"SCRIPT_NAME": "/shop"}}
+    server = serve("config.ru", config, runtime=runtimes.RUBY_RACK3, files={"config.ru": app})
+    assert server.get("/cart").text == "/shop/cart"
+
+
+@pytest.mark.parametrize(("size", "by_path"), [(10, None), (200_000, 200_000)])
+def test_input_knows_its_size_and_a_spooled_one_has_a_path(server, size, by_path):
+    facts = server.post("/plain/upload", b"x" * size).json()
+    assert (facts["size"], facts["length"], facts["copied"]) == (size, size, size)
+    assert facts["by_path"] == by_path
+
+
+def test_a_status_header_does_not_reach_the_client(server):
+    response = server.get("/plain/status_header")
+    assert (response.status, response.headers["status"]) == (200, None)
+    assert response.headers["server"] == "kept"
+
+
+@pytest.mark.parametrize(
+    ("method", "given", "status"), [("GET", 204, 204), ("HEAD", 200, 200), ("GET", 200, 500)]
+)
+def test_the_body_may_be_nil_where_none_is_sent(server, method, given, status):
+    assert server.request(method, f"/plain/no_body/{given}").status == status
+
+
 @pytest.mark.parametrize("size", [10, 3_000_000], ids=["inline", "spooled"])
 def test_input_is_binary_and_rewindable(server, size):
     body = b"line\n" + b"\xff\0" * size
@@ -121,6 +156,24 @@ def test_a_streaming_body_reads_and_writes(server, tag):
     assert_closed_once(server, tag)
 
 
+def test_a_stream_has_the_methods_of_a_socket(server, tag):
+    response = server.post(f"/plain/printed/{tag}", b"line\nrest")
+    assert response.body == b"line\xc3\xa9\xff\na\nb\n1\nfour!005\nresttrue"
+
+
+@pytest.mark.parametrize("way", ["each", "silent", "sized", "chunked", "stream", "stream-silent"])
+def test_a_body_may_write_from_close(server, tag, way):
+    assert server.get(f"/plain/farewell/{tag}/{way}").text == "onetwo"
+    assert_closed_once(server, tag)
+
+
+@pytest.mark.parametrize("way", ["each", "call"])
+def test_the_client_does_not_wait_for_a_close_that_cannot_write(server, tag, way):
+    assert server.get(f"/plain/slow_close/{tag}/{way}").text == "one"
+    open_gate(server, tag)
+    wait_for_note(server, f"waited {tag}")
+
+
 def test_the_head_and_each_chunk_arrive_as_they_are_produced(server, tag):
     with begin(server, f"/gated/{tag}") as connection:
         assert connection.read_until(b"\r\n\r\n").startswith(b"HTTP/1.1 200")
@@ -160,6 +213,11 @@ def test_a_partial_hijack_writes_after_the_head(server, tag):
     assert b"content-type: text/plain" in head.lower()
     assert b"rack.hijack" not in head
     assert_closed_once(server, tag)
+
+
+def test_a_partial_hijack_needs_no_body(server):
+    with begin(server, "/plain/bare_hijack") as connection:
+        assert connection.read_to_end().endswith(b"\r\n\r\nraw")
 
 
 def test_early_hints_come_before_the_response(server):

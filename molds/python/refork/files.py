@@ -27,6 +27,19 @@ class FileWrapper:
             raise StopIteration
         return block
 
+    # With these three, Werkzeug goes straight to the range that a request asks for.
+
+    def seekable(self) -> bool:
+        if hasattr(self.filelike, "seekable"):
+            return bool(self.filelike.seekable())
+        return hasattr(self.filelike, "seek") and hasattr(self.filelike, "tell")
+
+    def seek(self, *position: int) -> Any:
+        return self.filelike.seek(*position)
+
+    def tell(self) -> Any:
+        return self.filelike.tell()
+
     def close(self) -> None:
         if hasattr(self.filelike, "close"):
             self.filelike.close()

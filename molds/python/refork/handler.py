@@ -13,9 +13,18 @@ from refork import wire
 from refork.errors import ReforkError
 from refork.files import FileWrapper
 from refork.flow import ClientGoneError, Flow
+from refork.hijack import ClientSocket, Hijack
 from refork.process import Process
 from refork.response import Response
-from refork.wire import DESCRIPTOR_SPACE, DONE, HEADER, MAX_NUMBER, RECEIVE_FLAGS, REQUEST
+from refork.wire import (
+    DESCRIPTOR_SPACE,
+    DONE,
+    HEADER,
+    MAX_NUMBER,
+    RECEIVE_FLAGS,
+    REQUEST,
+    TooLongError,
+)
 
 Environ = dict[str, Any]
 
@@ -25,7 +34,7 @@ _BATCH = range(64)
 _ALWAYS_SET = (
     *("REQUEST_METHOD", "REQUEST_URI", "PATH_INFO", "QUERY_STRING", "REQUEST_SCHEME"),
     *("SERVER_PROTOCOL", "SERVER_NAME", "SERVER_PORT", "REMOTE_ADDR", "REFORK_QUEUE_TIME"),
-    *("wsgi.input", "wsgi.url_scheme", "wsgi.early_hints"),
+    *("RAW_URI", "wsgi.input", "wsgi.url_scheme", "wsgi.early_hints"),
     *("refork.extend_deadline", "refork.queue_time"),
 )
 # A request this short counts as all CPU, which saves asking the kernel.
@@ -74,6 +83,8 @@ class Handler:
                 self._serve(size, ancillary, flags)
             except BlockingIOError:
                 break
+            except TooLongError as error:
+                self._process.orders.log_error(error)
             except OSError:
                 self._process.exit_if_forked_by_app()
                 return False
@@ -93,6 +104,7 @@ class Handler:
         strings = iter(buffer[_STRINGS_AT:body_at].decode("latin-1").split("\0"))
         environ.update(zip(strings, strings))  # noqa: B905 (a keyword makes zip slow to call)
         environ["wsgi.input"] = upload or BytesIO(buffer[body_at:size])
+        environ["RAW_URI"] = environ["REQUEST_URI"]
         environ["wsgi.url_scheme"] = environ["REQUEST_SCHEME"]
         environ["wsgi.early_hints"] = response.early_hints
         environ["refork.extend_deadline"] = response.extend_deadline
@@ -100,6 +112,9 @@ class Handler:
         path = environ["PATH_INFO"]
         if "%" in path or path == "*" or self._script_name:
             self._set_path(environ, path)
+        hijack = None
+        if "HTTP_UPGRADE" in environ:
+            environ["gunicorn.socket"] = ClientSocket(hijack := Hijack(response))
 
         self.running = request, environ
         body = None
@@ -110,7 +125,12 @@ class Handler:
             response.send_body(body)
         except BaseException as error:
             response.fail()
-            self._log(error, request)
+            # After a hijack, StopIteration tells gunicorn to send nothing more.
+            if not (response.ended and isinstance(error, StopIteration)):
+                self._log(error, request)
+        if hijack:
+            self._process.exit_if_forked_by_app()
+            hijack.close()
         if upload or self._has_hook or hasattr(body, "close"):
             self._clean_up(request, response, environ, body, upload)
         self.running = None
@@ -141,6 +161,8 @@ class Handler:
         process.exit_if_forked_by_app()
         try:
             response.end(0)
+        except TooLongError as error:
+            self._log(error, request)
         finally:
             try:
                 if hasattr(body, "close"):

@@ -1,14 +1,29 @@
 """One response: PEP 3333's `start_response` and `write`, as messages to the monitor."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import chain
-from socket import send_fds, socket
+from socket import socket
 from typing import Any
 
+from refork import wire
 from refork.files import FileWrapper, Span
 from refork.flow import ClientGoneError, Flow
 from refork.head import KNOWN_STATUSES, encode, headers_of, parse_status
-from refork.wire import ABORT, BODY, END, EXTEND, FILE, HEAD, HEADER, HINTS, MAX_NUMBER, MAX_PAYLOAD
+from refork.wire import (
+    ABORT,
+    BODY,
+    END,
+    EXTEND,
+    FILE,
+    HEAD,
+    HEADER,
+    HIJACK,
+    HINTS,
+    MAX_NUMBER,
+    MAX_PAYLOAD,
+    TooLongError,
+)
 
 Headers = list[tuple[str, str]]
 
@@ -65,15 +80,26 @@ class Response:
             room = MAX_PAYLOAD if self._head_sent else MAX_PAYLOAD - len(self._strings)
             size = self._flow.take(self._request, min(len(rest), room))
             if size or not self._head_sent:
-                self._send(self._next_message(0, 0, 0), rest[:size])
+                self._send_body(rest[:size])
             if not (rest := rest[size:]):
                 return
 
     def early_hints(self, headers: Headers) -> None:
         """`wsgi.early_hints`: send these headers in a 103 response."""
         if not (self._head_sent or self.ended):
-            fields = [*chain.from_iterable(headers), ""]
-            self._send(self._message(HINTS, len(fields) - 1, encode(fields)))
+            texts: Iterable[str | bytes] = chain(*headers, [""])
+            fields = [text.decode("latin-1") if isinstance(text, bytes) else text for text in texts]
+            with suppress(TooLongError):  # The response is as good without them.
+                self._send(self._message(HINTS, len(fields) - 1, encode(fields)))
+
+    def hijack(self, monitors_end: socket) -> None:
+        """End the response, and have the monitor relay between this socket and the client."""
+        if self._head_sent or self.ended:
+            raise OSError("the response has already begun")
+        self._send(
+            _pack(HIJACK, END, 0, self._request, 0, 0, 0, 0), descriptor=monitors_end.fileno()
+        )
+        self.ended = True
 
     def extend_deadline(self, seconds: float) -> None:
         """`refork.extend_deadline`: give this request more time."""
@@ -83,6 +109,8 @@ class Response:
         self._send(_pack(EXTEND, 0, 0, self._request, 0, 0, milliseconds, 0))
 
     def send_body(self, body: Iterable[bytes]) -> None:
+        if self.ended:  # By a hijack.
+            return
         if type(body) is list:
             self._send_chunks(body)
         elif type(chunks := iter(body)) in _IN_MEMORY:
@@ -96,15 +124,19 @@ class Response:
                 else:
                     self._open_flow()
                     self._flow.take(self._request, 0)
-        if not self._status:
+        if not (self._status or self.ended):
             raise RuntimeError("the app returned without calling start_response")
 
     def fail(self) -> None:
         self._failed = True
 
     def end(self, flags: int, cpu: int = 0, wall: int = 0) -> None:
-        """Send the last of the response. If that is already out, only `flags` are new."""
-        if self.ended:
+        """Send the last of the response. If that is already out, only `flags` are new.
+
+        Raises TooLongError if its head does not fit the channel, after ending it as a failure.
+        """
+        ended, head_sent = self.ended, self._head_sent
+        if ended:
             message = _pack(BODY, flags, 0, self._request, 0, 0, cpu, wall)
         elif self._failed:
             message = _pack(ABORT, flags | END, 0, self._request, 0, 0, cpu, wall)
@@ -113,7 +145,37 @@ class Response:
         self.ended = True
         if self._streaming:
             self._flow.close(self._request)
-        self._channel.send(message)
+        try:
+            self._channel.send(message)
+        except OSError as error:
+            if error.errno not in wire.NO_ROOM:
+                raise
+            if ended or self._failed:
+                self._send(message)
+                return
+            self._head_sent = head_sent
+            self._end_in_pieces(flags | END, cpu, wall)
+
+    def _end_in_pieces(self, flags: int, cpu: int, wall: int) -> None:
+        if self._last_chunk and not self._head_sent:
+            self._declare_length(len(self._last_chunk))
+        try:
+            self._send_body(memoryview(self._last_chunk))
+        except TooLongError:
+            self._send(_pack(ABORT, flags, 0, self._request, 0, 0, cpu, wall))
+            raise
+        self._send(_pack(BODY, flags, 0, self._request, 0, 0, cpu, wall))
+
+    def _send_body(self, data: memoryview) -> None:
+        head_sent = self._head_sent
+        try:
+            self._send(self._next_message(0, 0, 0), data)
+        except TooLongError:
+            self._head_sent = head_sent
+            if not data or (head_sent and len(data) == 1):
+                raise
+            self._send_body(data[: len(data) // 2])
+            self._send_body(data[len(data) // 2 :])
 
     def _send_chunks(self, chunks: list[bytes]) -> None:
         size = 0
@@ -136,7 +198,7 @@ class Response:
             length = min(length, self._declare_length(length))
             self.write(b"")
         message = self._message(FILE, 2, b"%d\0%d\0" % (span.offset, length))
-        send_fds(self._channel, [message], [span.descriptor])
+        self._send(message, descriptor=span.descriptor)
 
     def _declare_length(self, length: int) -> int:
         """Spare a body that takes several messages from chunking. Returns the length to send."""
@@ -172,8 +234,10 @@ class Response:
     def _message(self, kind: int, count: int, strings: bytes) -> bytes:
         return _pack(kind, 0, 0, self._request, count, len(strings), 0, 0) + strings
 
-    def _send(self, *parts: bytes | memoryview) -> None:
+    def _send(
+        self, message: bytes, body: bytes | memoryview = b"", descriptor: int | None = None
+    ) -> None:
         try:
-            self._channel.sendmsg(parts)
+            wire.send(self._channel, message, body, descriptor)
         except ConnectionError:
             raise ClientGoneError from None

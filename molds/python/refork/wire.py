@@ -2,9 +2,21 @@
 
 from array import array
 from collections.abc import Sequence
+from errno import EMSGSIZE, ENOBUFS, ENOMEM
 from mmap import MAP_PRIVATE, mmap
-from socket import CMSG_SPACE, MSG_CMSG_CLOEXEC, MSG_DONTWAIT, SOCK_NONBLOCK, socket
+from socket import (
+    CMSG_SPACE,
+    MSG_CMSG_CLOEXEC,
+    MSG_DONTWAIT,
+    SCM_RIGHTS,
+    SOCK_NONBLOCK,
+    SOL_SOCKET,
+    socket,
+)
 from struct import Struct
+from time import sleep
+
+from refork.errors import ReforkError
 
 PROTOCOL = 1
 MAX_MESSAGE = 160 * 1024
@@ -16,8 +28,38 @@ HEADER = Struct("<BBHIIIII")
 MAX_PAYLOAD = MAX_MESSAGE - HEADER.size
 MAX_NUMBER = 2**32 - 1
 
-REQUEST, HINTS, HEAD, BODY, FILE, ABORT, EXTEND = b"RIHBFAT"
+REQUEST, HINTS, HEAD, BODY, FILE, ABORT, EXTEND, HIJACK = b"RIHBFATJ"
 END, DONE = 1, 2
+
+NO_ROOM = (EMSGSIZE, ENOBUFS, ENOMEM)
+# The kernel may have no memory for a long message, and yet for its halves.
+_LONG = 16 * 1024
+# Seconds between tries when it has none for a short one.
+_PAUSE = 0.01
+
+
+class TooLongError(ReforkError):
+    """A message that the channel does not take in one piece."""
+
+
+def send(
+    to: socket, message: bytes, body: bytes | memoryview = b"", descriptor: int | None = None
+) -> None:
+    """Send `message` and `body` as one, and wait out a shortage of kernel memory."""
+    rights = [] if descriptor is None else [(SOL_SOCKET, SCM_RIGHTS, array("i", [descriptor]))]
+    while True:
+        try:
+            to.sendmsg((message, body), rights)
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            if error.errno == EMSGSIZE or len(body) > _LONG:
+                size = len(message) + len(body)
+                why = f"a reply of {size} bytes does not fit the worker's socket buffer"
+                raise TooLongError(why) from None
+            sleep(_PAUSE)
+        else:
+            return
 
 
 def wrap(descriptor: int) -> socket:

@@ -24,23 +24,54 @@ module Refork
         response.finish
       end
 
-      def write(response, body, input)
+      # Yields if the body has to be closed before the response ends, because its `close` may write.
+      def write(response, body, input, &)
         return if body.respond_to?(:to_path) && write_file(response, body.to_path)
 
         # A stream's first chunk may be long in coming.
-        response.flush unless response.length_declared?
-        return write_streaming(response, body, input) if streaming?(body)
-
-        body.each { |chunk| response.write(chunk) }
-        response.finish
+        response.flush unless (length = response.header("content-length"))
+        streaming?(body) ? write_streaming(response, body, input, &) : write_each(response, body, length, &)
       end
 
       private
 
-      def write_streaming(response, body, input)
+      def write_each(response, body, length)
+        sink = proc { |chunk| response.write(chunk) }
+        body.each(&sink)
+        yield if length ? response.sent < length.to_i : may_go_on?(response, body, sink)
+        response.finish
+      end
+
+      # Any other response ends first, so that its client does not wait for a framework's clean-up.
+      def may_go_on?(response, body, sink)
+        response.sent.zero? || response.header("transfer-encoding") || Holders.kept_by?(body, sink)
+      end
+
+      def write_streaming(response, body, input, &)
         stream = Stream.new(response, input)
         body.call(stream)
-        stream.close
+        outlive_call(response, body, stream, &) unless stream.write_closed?
+        raise Error, "the thread or task that wrote the response's stream has failed" if stream.failed?
+
+        stream.revoke
+        response.finish unless response.ended?
+      ensure
+        stream&.revoke
+      end
+
+      # A stream stays open if nothing was written to it, or while a thread or task holds it.
+      def outlive_call(response, body, stream)
+        holder = Holders.of(stream)
+        silent = response.sent.zero?
+        kept = Holders.kept_by?(body, stream)
+        yield if holder || silent || kept
+        silent = response.sent.zero? if kept
+        while holder
+          stream.await_close(holder)
+          silent = response.sent.zero?
+          holder = !stream.write_closed? && Holders.of(stream)
+        end
+        stream.await_close if silent
       end
 
       # False if the body has to be read with `each` after all.

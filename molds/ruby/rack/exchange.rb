@@ -71,14 +71,14 @@ module Refork
       @worker.await(self) { @file || @response.cancelled? }
       raise ClientGone unless @file
 
-      @file.binmode.tap(&:rewind)
+      @file = Upload.take(@file)
     end
 
     def respond
       head_only = @env["REQUEST_METHOD"] == "HEAD"
       @status, @headers, @body = result = @worker.server.app.call(@env)
       return if @hijacked
-      raise Error, "the app returned a #{result.class}, not [status, headers, body]" unless @headers && @body
+      raise Error, "the app returned a #{result.class}, not [status, headers, body]" unless @headers
 
       status = @status.to_i
       raise Error, "the app returned the status #{@status.inspect}" unless status >= 100 && status <= 999
@@ -94,8 +94,16 @@ module Refork
 
       @response.start(status, head)
       return Body.write_array(@response, @body, !work_left?) if @body.instance_of?(Array)
+      return Body.skip(@response) if head_only || !@response.body_allowed?
+      raise Error, "the app returned #{@body.inspect} as the body of a #{status} response" unless @body
 
-      head_only || !@response.body_allowed? ? Body.skip(@response) : Body.write(@response, @body, @input)
+      Body.write(@response, @body, @input) { close_body }
+    end
+
+    def close_body
+      body = @body
+      @body = nil
+      Failure.contain("closing the body", id) { body.close } if body.respond_to?(:close)
     end
 
     def work_left?
@@ -116,7 +124,7 @@ module Refork
       return if Signals.foreign?
 
       @response.abort unless @response.ended?
-      Failure.contain("closing the body", id) { @body.close } if @body.respond_to?(:close)
+      close_body
       run_callbacks if @env
       @file&.close
       @response.done

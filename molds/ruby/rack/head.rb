@@ -9,15 +9,20 @@ module Refork
         fields = [""]
         headers.each do |name, value|
           name = name.to_s
-          if !name.start_with?("rack.") then add(fields, name, value)
-          elsif name == "rack.hijack" && block_given? then yield value
+          if name.start_with?("rack.")
+            yield value if name == "rack.hijack" && block_given?
+          elsif name.bytesize != 6 || name.casecmp("status") != 0 # CGI's way to give the status
+            add(fields, name, value)
           end
         end
         fields
       end
 
-      def include?(fields, name)
-        1.step(fields.size - 1, 2).any? { |index| fields[index].b.casecmp?(name) }
+      # The first value of the header with this lower-case name.
+      def value(fields, name)
+        index = 1
+        index += 2 until index >= fields.size || fields[index].casecmp(name)&.zero?
+        fields[index + 1]
       end
 
       private

@@ -14,6 +14,9 @@ module Refork
     MAX_PAYLOAD = 163_840 - 24
     MAX_FIELD = 0xffff_ffff
 
+    # Body bytes so far.
+    attr_reader :sent
+
     def initialize(worker, exchange, clock)
       @worker = worker
       @exchange = exchange
@@ -45,6 +48,9 @@ module Refork
       fields = Head.fields(headers).drop(1)
       reply("I", 0, fields, measure(fields)) unless fields.empty?
       nil
+    rescue Requests::TooLong
+      # The response is as good without them.
+      nil
     end
 
     def extend_deadline(seconds)
@@ -55,14 +61,14 @@ module Refork
     def start(status, head)
       @head_size = measure(head)
       @status = status
-      @head = head
+      @head = @fields = head
     end
 
     def body_allowed? = @status >= 200 && @status != 204 && @status != 304
-    def length_declared? = Head.include?(@head, "content-length")
+    def header(name) = Head.value(@fields, name)
 
     def declare_length(size)
-      return if !body_allowed? || length_declared? || Head.include?(@head, "transfer-encoding")
+      return if !body_allowed? || header("content-length") || header("transfer-encoding")
 
       start(@status, @head.push("content-length", size.to_s))
     end
@@ -74,7 +80,14 @@ module Refork
       send_body("", 0) if @head
     end
 
+    def check_client
+      @worker.check_orders
+      raise ClientGone if @cancelled
+    end
+
     def write(chunk)
+      raise IOError, "the response has ended" if ended?
+
       size = chunk.bytesize
       offset = 0
       while offset < size
@@ -128,6 +141,17 @@ module Refork
       @sent += bytes.bytesize
       @head = nil
       @head_size = 0
+    rescue Requests::TooLong
+      raise if bytes.bytesize < 2 && (bytes.empty? || !@head)
+
+      send_halves(bytes, flags)
+    end
+
+    def send_halves(bytes, flags)
+      declare_length(bytes.bytesize) if @head && flags != 0
+      half = bytes.bytesize / 2
+      send_body(bytes.byteslice(0, half), 0)
+      send_body(bytes.byteslice(half..), flags)
     end
 
     def measure(strings)

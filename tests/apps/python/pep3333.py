@@ -136,7 +136,8 @@ def file(environ, start_response):
 
 @route
 def hints(environ, start_response):
-    environ["wsgi.early_hints"]([("Link", "</a.css>; rel=preload")])
+    link = "</a.css>; rel=preload"
+    environ["wsgi.early_hints"]([(b"Link", link.encode()) if query(environ) else ("Link", link)])
     start_response("200 OK", TEXT)
     return [b"page"]
 
@@ -155,6 +156,7 @@ MISTAKES = {
     "nul-header": lambda start: start("200 OK", [("X-A", "a\0X-B\0b")]),
     "huge-header": lambda start: start("200 OK", [("X-A", "a" * 200_000)]),
     "exit": lambda start: sys.exit(3),
+    "stop": lambda start: next(iter([])),
 }
 
 

@@ -29,6 +29,27 @@ Download = Struct.new(:to_path) do
   def each = yield("read with each")
 end
 
+# Writes its end from `close`, with the block or the stream that it was given.
+class Farewell
+  include Closing
+
+  def initialize(first, last)
+    @first = first
+    @last = last
+  end
+
+  def close = @write.call(@last).then { super }
+
+  class Enumerated < Farewell
+    def each(&write) = (@write = write).call(@first)
+  end
+
+  class Streamed < Farewell
+    def call(stream) = (@stream = stream).write(@first)
+    def close = (@write = @stream.method(:write)).then { super }
+  end
+end
+
 # Every kind of Rack response. Most routes take a tag for the journal.
 class Routes
   include Support
@@ -52,6 +73,16 @@ class Routes
     text([first, input.read])
   end
 
+  def upload(env)
+    input = env["rack.input"]
+    by_path = IO.popen(["wc", "-c", input.path], &:read).to_i if input.respond_to?(:path)
+    json(size: input.size, length: input.length, by_path:, copied: IO.copy_stream(input, File::NULL))
+  end
+
+  def status_header(_env) = text(["made"], "Status" => "201 Created", "status" => "201", "server" => "kept")
+  def no_body(_env, status) = [status.to_i, {}, nil]
+  def bare_hijack(_env) = text(nil, "rack.hijack" => ->(io) { io.write("raw").then { io.close } })
+
   def parts(_env, count, size) = text(Array.new(count.to_i) { |index| (index % 10).to_s * size.to_i })
   def encodings(_env) = text(["é", "\xFF".b], "x-utf8" => "é", "x-binary" => "\xFF".b, "x-empty" => "")
   def cookies(_env) = text([], "set-cookie" => Rack.release >= "3" ? %w[a=1 b=2] : "a=1\nb=2")
@@ -71,6 +102,31 @@ class Routes
       stream << "one" << stream.read
       stream.close
     end
+  end
+
+  def printed(_env, tag)
+    stream(tag) do |stream|
+      stream.sync = true
+      stream.binmode.print(stream.gets.chomp, "é", "\xFF".b)
+      stream.puts
+      stream.puts("a", ["b\n", 1])
+      stream.printf("%03d", stream.syswrite("four") + stream.write_nonblock("!", exception: false))
+      stream.putc(10)
+      stream << stream.readpartial(100) << stream.eof?
+    end
+  end
+
+  def farewell(_env, tag, way)
+    headers = { "sized" => { "content-length" => "6" }, "chunked" => { "transfer-encoding" => "chunked" } }
+    parts = way == "chunked" ? ["3\r\none\r\n", "3\r\ntwo\r\n0\r\n\r\n"] : %w[one two]
+    parts = ["", "onetwo"] if way.end_with?("silent")
+    body = tagged(tag, (way.start_with?("stream") ? Farewell::Streamed : Farewell::Enumerated).new(*parts))
+    text(Rack::BodyProxy.new(body) { nil }, headers.fetch(way, {}))
+  end
+
+  def slow_close(_env, tag, way)
+    body = way == "each" ? enumerate(tag) { _1.call("one") } : stream(tag) { _1.write("one") }.last
+    text(Rack::BodyProxy.new(body) { wait_for_gate(tag).then { note("waited", tag) } })
   end
 
   def gated(_env, tag)
