@@ -6,7 +6,7 @@ module Refork
     # In seconds. A promotion can be tried again, and an exit cannot.
     PATIENCE_AT_FORK = 1
     PATIENCE_AT_EXIT = 3
-    PERIODIC_THREAD = %r{/sentry/(session_flusher|threaded_periodic_worker|log_event_buffer|metrics/aggregator)\.rb:}
+    PERIODIC_THREAD = %r{/sentry/(session_flusher|threaded_periodic_worker|\w+_buffer|metrics/\w+)\.rb:}
 
     library "sentry-ruby", version: "Sentry::VERSION", understands: "5.3"..."8"
     tracks "Net::HTTP"

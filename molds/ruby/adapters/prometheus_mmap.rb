@@ -1,0 +1,67 @@
+# frozen_string_literal: true
+
+module Refork
+  # Keeps prometheus-client-mmap's sums exact, and its counters' files few, while workers come and go.
+  #
+  # Each process locks and maps files that are named after its pid, and a scrape adds up all files.
+  class PrometheusMmapAdapter < Adapter
+    VALUE = "Prometheus::Client::MmapedValue"
+    LOCKER = "Prometheus::Client::Helper::FileLocker"
+    # A file starts with the number of bytes that are in use, which counts this header.
+    EMPTY_HEADER = [8, 0].pack("ll")
+
+    # Only a gauge shows the pid. For any other metric, a worker carries on in the file of one that has gone.
+    module ReusedFiles
+      def ensure_exclusive_file(prefix = "mmaped_file")
+        settings = Prometheus::Client.configuration
+        return super if prefix.start_with?("gauge") || settings.pid_provider != Process.method(:pid)
+
+        paths = (0..).lazy.map { |number| "#{settings.multiprocess_files_dir}/#{prefix}_any-#{number}.db" }
+        paths.find { |path| Prometheus::Client::Helper::FileLocker.lock_to_process(path) }
+      end
+    end
+
+    # At its first use after a fork the library unlocks the old files, which takes the parent's locks away.
+    # Closing is enough, since a lock ends with its last descriptor.
+    module OwnLocks
+      def unlock(path) = @file_locks&.delete(path)&.close
+    end
+
+    library "prometheus-client-mmap", version: VALUE, understands: "0.16"..."2"
+    tracks VALUE
+
+    def version
+      require "prometheus/client/version"
+      Prometheus::Client::VERSION
+    end
+
+    def after_load
+      Prometheus::Client::Helper::MmapedFile.singleton_class.prepend(ReusedFiles)
+      loaded(LOCKER).singleton_class.prepend(OwnLocks)
+    end
+
+    def judge = mark(locked_files, :safe)
+
+    # At its first use after a fork a value closes its old file, and raises if an earlier generation has.
+    def in_new_mold
+      each(VALUE) { |value| value.instance_variable_set(:@file, nil) }
+      drop_locks
+    end
+
+    def in_new_worker(_identity) = drop_locks
+
+    # Removing the file would fail a scrape that has just listed it.
+    def gone(pid)
+      directory = Prometheus::Client.configuration.multiprocess_files_dir
+      Dir.glob("gauge_live*_#{pid}-*.db", base: directory) do |name|
+        File.binwrite(File.join(directory, name), EMPTY_HEADER, 0)
+      end
+    end
+
+    private
+
+    def locked_files = loaded(LOCKER).instance_variable_get(:@file_locks)&.keys || []
+
+    def drop_locks = locked_files.each { |path| loaded(LOCKER).unlock(path) }
+  end
+end
