@@ -161,7 +161,9 @@ impl Action {
             Self::Config { check: false, .. } => print(include_str!("../../config.yml.example")),
             Self::Config { check: true, settings } => {
                 let config = settings.apply(source).load()?;
-                print(view::plan(&config, &Launch::resolve(&config)?))
+                let launch = Launch::resolve(&config)?;
+                crate::monitor::preflight(&config, None)?;
+                print(view::plan(&config, &launch))
             }
             Self::Completions { shell } => print(manual::completions(command, shell)),
             Self::Man { directory } => manual::write_pages(command.clone(), &directory),

@@ -98,7 +98,20 @@ impl Source {
     }
 
     pub fn load(&self) -> Result<Config, Error> {
+        self.reload(None).map(|(config, _)| config)
+    }
+
+    /// Also returns the name of the file, unless there is none or it is empty. Given such a name
+    /// from an earlier load, fails rather than fall back to the defaults.
+    pub fn reload(&self, earlier_file: Option<&Path>) -> Result<(Config, Option<PathBuf>), Error> {
         let file = self.read_file()?;
+        let written = file.as_ref().filter(|(_, document)| document.root != Node::Null);
+        let written = written.map(|(name, _)| name.clone());
+        if let (Some(earlier), None) = (earlier_file, &written) {
+            let (name, fault) = file.as_ref().map_or((earlier, "has gone"), |(name, _)| (name, "is empty"));
+            let cause = format!("the config file {fault}; to go back to the defaults, write `{{}}` in it");
+            return Err(Error::new(name.display(), cause));
+        }
         let mut layers: Vec<_> = file.iter().map(|(name, document)| Origin::File(name, document)).collect();
         layers.extend(self.flags.iter().map(Origin::Layer));
         let fallbacks: Vec<_> =
@@ -119,7 +132,7 @@ impl Source {
         if config.debug {
             config.prepare_for_debugger();
         }
-        Ok(config)
+        Ok((config, written))
     }
 
     /// Loads only `directory` and `control`, as far as they can be read, and says what could not.

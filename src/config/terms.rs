@@ -9,8 +9,17 @@ use super::error::Fault;
 use super::values::*;
 use super::{Access, After, Connections, MoldMemory, Surge, Trusted};
 
-const PRIVATE_NETWORKS: [&str; 6] =
-    ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "127.0.0.0/8", "fc00::/7", "::1/128"];
+/// With the link-local ranges, from which platforms such as Cloud Run connect.
+const PRIVATE_NETWORKS: [&str; 8] = [
+    "10.0.0.0/8",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "127.0.0.0/8",
+    "169.254.0.0/16",
+    "fc00::/7",
+    "fe80::/10",
+    "::1/128",
+];
 
 const SCHEDULE: &str = "write auto, off or a list such as [50, 100, 1000]";
 

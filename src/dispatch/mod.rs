@@ -19,13 +19,13 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-pub use job::Progress;
+pub use job::{Flow, Progress};
 pub use pool::Rules;
 pub use usage::{Cost, Usage};
 pub use worker::{Activity, Load, Model};
 
 use crate::supervisor::ChildId;
-use job::Ticket;
+use job::{Stage, Ticket};
 use pool::Pool;
 use warm_up::Advice;
 use worker::Worker;
@@ -180,10 +180,15 @@ impl Dispatcher {
     pub fn recalled(&mut self, id: ChildId, requests: &[RequestId], now: Instant) {
         self.change(id, |worker, pool, actions| {
             for &request in requests {
-                match worker.take(request, &pool.rules, now) {
-                    Some(job) if job.is_wanted() => pool.requeue(job.ticket),
-                    Some(_) => actions.push_back(Action::Reject(request, Rejection::ClientGone)),
-                    None => {}
+                let Some(job) = worker.take(request, &pool.rules, now) else { continue };
+                if job.stage == Stage::TimedOut {
+                    actions.retain(|action| *action != Action::TimedOut { worker: id, request });
+                    actions.extend(worker.give_up(now).then_some(Action::Hung(id)));
+                }
+                if job.is_wanted() {
+                    pool.requeue(job.ticket);
+                } else {
+                    actions.push_back(Action::Reject(request, Rejection::ClientGone));
                 }
             }
             worker.slow = !worker.jobs.is_empty();

@@ -4,6 +4,7 @@ use super::*;
 
 const CPUS: usize = 2;
 const SINGLE: Model = Model { capacity: 1, event_loop: false, collects: false, cold: false, spare: false };
+const THREADS: Model = Model { capacity: 4, ..SINGLE };
 const SHORT: Cost = Cost { cpu: Duration::from_micros(20), wall: Duration::from_micros(20) };
 const HEAVY: Cost = Cost { cpu: Duration::from_millis(40), wall: Duration::from_millis(40) };
 
@@ -235,17 +236,99 @@ fn an_extension_moves_one_deadline() {
 fn an_idle_stream_times_out_only_once_its_client_has_gone() {
     let mut bench = Bench::new(1, SINGLE);
     bench.submit();
-    bench.progress(1, Progress::Began { sized: false });
+    bench.progress(1, Progress::Began(Flow::Events));
     assert!(!bench.times_out_after(600));
     bench.progress(1, Progress::Abandoned);
     assert!(!bench.times_out_after(19) && bench.times_out_after(1));
 }
 
 #[test]
+fn the_deadline_stands_until_the_first_chunk() {
+    for (flow, leaves) in [(Flow::Sized, false), (Flow::Unsized, false), (Flow::Unsized, true)] {
+        let mut bench = Bench::new(1, THREADS);
+        bench.submit();
+        assert!(!bench.times_out_after(10));
+        bench.progress(1, Progress::Began(flow));
+        if leaves {
+            bench.progress(1, Progress::Abandoned);
+        }
+        assert!(!bench.times_out_after(9) && bench.times_out_after(1), "{flow:?}");
+    }
+    let mut bench = Bench::new(1, THREADS);
+    bench.submit();
+    bench.progress(1, Progress::Began(Flow::Unsized));
+    bench.progress(1, Progress::Wrote(1));
+    assert!(!bench.times_out_after(3599) && bench.times_out_after(1));
+}
+
+#[test]
+fn silent_streams_without_clients_time_out_once_they_hold_half_of_the_threads() {
+    let mut bench = Bench::new(1, THREADS);
+    for request in 1..=3 {
+        bench.submit();
+        bench.progress(request, Progress::Began(Flow::Events));
+    }
+    bench.progress(1, Progress::Abandoned);
+    assert!(!bench.times_out_after(600));
+    bench.progress(2, Progress::Abandoned);
+    assert!(!bench.times_out_after(19) && bench.times_out_after(1));
+    assert_eq!(
+        bench.dispatcher.workers[&ChildId(1)].load(),
+        Load { streams: 1, stuck: 2, ..Load::default() }
+    );
+}
+
+#[test]
+fn an_extension_outlasts_a_write_a_short_idle_limit_and_the_client() {
+    let mut bench = Bench::new(1, SINGLE);
+    bench.dispatcher.set_rules(0, Rules { stream_idle: Some(Duration::from_secs(5)), ..rules(&[]) });
+    bench.submit();
+    bench.progress(1, Progress::Extended(Duration::from_secs(100)));
+    for progress in [Progress::Began(Flow::Unsized), Progress::Wrote(1), Progress::Abandoned] {
+        bench.progress(1, progress);
+    }
+    assert!(!bench.times_out_after(119) && bench.times_out_after(1));
+}
+
+#[test]
+fn beside_a_stuck_request_only_an_endless_stream_with_no_extension_is_given_up() {
+    let mut bench = Bench::new(1, THREADS);
+    bench.submit();
+    for (request, flow) in [(2, Flow::Events), (3, Flow::Events), (4, Flow::Unsized)] {
+        bench.submit();
+        bench.progress(request, Progress::Began(flow));
+        bench.progress(request, Progress::Wrote(1));
+    }
+    bench.progress(3, Progress::Extended(Duration::from_secs(100)));
+    let streams = [20, 19, 1, 79, 1].map(|seconds| {
+        bench.after(seconds * 1000);
+        bench.dispatcher.workers[&ChildId(1)].load().streams
+    });
+    assert_eq!(streams, [3, 3, 2, 2, 1]);
+}
+
+#[test]
+fn a_request_that_is_unread_at_its_deadline_goes_to_another_worker() {
+    for model in [SINGLE, THREADS] {
+        let (mut bench, deaf) = (Bench::new(2, model), ChildId(2));
+        assert_eq!(bench.submit(), Some(2));
+        bench.now += Duration::from_secs(20);
+        bench.dispatcher.advance(bench.now);
+        assert_eq!(bench.dispatcher.next_action(), Some(Action::Recall(deaf)));
+        bench.dispatcher.recalled(deaf, &[1], bench.now);
+        let actions = bench.after(0);
+        assert!(!actions.iter().any(|action| matches!(action, Action::TimedOut { .. })));
+        assert!(actions.contains(&Action::Hung(deaf)));
+        assert!(actions.contains(&Action::Load(deaf, Load { stuck: 1, ..Load::default() })));
+        assert!(matches!(actions.last(), Some(Action::Send { worker: ChildId(1), request: 1, .. })));
+    }
+}
+
+#[test]
 fn waiting_for_a_slow_client_is_not_the_apps_time() {
     let mut bench = Bench::new(1, SINGLE);
     bench.submit();
-    bench.progress(1, Progress::Began { sized: true });
+    bench.progress(1, Progress::Began(Flow::Sized));
     bench.progress(1, Progress::Wrote(1000));
     assert!(!bench.times_out_after(600));
     bench.progress(1, Progress::Drained(500));

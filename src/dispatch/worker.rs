@@ -90,6 +90,7 @@ pub struct Worker {
     model: Model,
     pulse: Pulse,
     hung: bool,
+    stuck_since: Option<Instant>,
 }
 
 impl Worker {
@@ -106,6 +107,7 @@ impl Worker {
             model,
             pulse: Pulse::Unwatched,
             hung: false,
+            stuck_since: None,
         }
     }
 
@@ -147,7 +149,7 @@ impl Worker {
     pub fn progress(&mut self, request: RequestId, progress: Progress, rules: &Rules, now: Instant) {
         self.tunnels += usize::from(matches!(progress, Progress::Hijacked));
         if let Some(job) = self.jobs.iter_mut().find(|job| job.ticket.request == request) {
-            job.progress(progress, self.model.capacity == 1, rules, now);
+            job.progress(progress, rules, now);
         }
     }
 
@@ -180,11 +182,7 @@ impl Worker {
                 actions.push_back(Action::Recall(id));
             }
         }
-        for job in self.jobs.iter_mut().filter(|job| job.is_overdue(now)) {
-            job.stage = Stage::TimedOut;
-            self.open = false;
-            actions.push_back(Action::TimedOut { worker: id, request: job.ticket.request });
-        }
+        self.enforce_deadlines(id, rules, now, actions);
         match self.pulse {
             Pulse::Heard(at) if now >= at + rules.blocked_after / 4 => {
                 self.pulse = Pulse::Pinged(now);
@@ -202,6 +200,35 @@ impl Worker {
             (self.hung, self.open) = (true, false);
             actions.push_back(Action::Hung(id));
         }
+    }
+
+    fn enforce_deadlines(
+        &mut self,
+        id: ChildId,
+        rules: &Rules,
+        now: Instant,
+        actions: &mut VecDeque<Action>,
+    ) {
+        // A stream with a slow heartbeat is not worth a worker, until such streams crowd requests out.
+        let crowded = 2 * self.jobs.iter().filter(|job| job.is_forsaken(now)).count() >= self.model.capacity;
+        for job in &mut self.jobs {
+            if job.is_overdue(rules, now) || crowded && job.is_forsaken(now) {
+                (job.stage, self.open) = (Stage::TimedOut, false);
+                // If it turns out to be unread, the recall withdraws the timeout.
+                let timeout = Action::TimedOut { worker: id, request: job.ticket.request };
+                actions.extend([Action::Recall(id), timeout]);
+            }
+        }
+        let is_stuck = self.hung || self.jobs.iter().any(|job| job.stage == Stage::TimedOut);
+        self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(now));
+        let last_call = self.stuck_since.map(|since| since + rules.request_timeout.unwrap_or_default());
+        self.jobs.iter_mut().for_each(|job| job.expendable = job.outstays(last_call, now));
+    }
+
+    /// It has left a request unread for as long as one may take. Returns whether that is news.
+    pub fn give_up(&mut self, now: Instant) -> bool {
+        (self.pulse, self.open) = (Pulse::Blocked(now), false);
+        !std::mem::replace(&mut self.hung, true)
     }
 
     pub fn listing(&self) -> Option<Listing> {
@@ -228,18 +255,19 @@ impl Worker {
         for job in &self.jobs {
             match job.stage {
                 Stage::Running => load.requests += 1,
-                Stage::Streaming { .. } | Stage::Hijacked => load.streams += 1,
+                _ if job.expendable => load.stuck += 1,
+                Stage::Streaming(_) | Stage::Hijacked => load.streams += 1,
                 Stage::TimedOut => load.stuck += 1,
             }
         }
-        if self.unresponsive_since().is_some() && self.jobs.is_empty() {
+        if self.unresponsive_since().is_some() && (self.hung || self.jobs.is_empty()) {
             *(if self.hung { &mut load.stuck } else { &mut load.requests }) += 1;
         }
         load
     }
 
     pub fn activity(&self) -> Activity {
-        let streaming = self.jobs.iter().filter(|job| matches!(job.stage, Stage::Streaming { .. })).count();
+        let streaming = self.jobs.iter().filter(|job| matches!(job.stage, Stage::Streaming(_))).count();
         Activity {
             state: match self.pulse {
                 Pulse::Blocked(_) => "blocked",

@@ -31,7 +31,7 @@ pub use self::event::{Body, Event, Exchange, Request, Service};
 use self::listener::Listener;
 use self::settings::Settings;
 use self::spool::Spool;
-pub use self::spool::SpoolFile;
+pub use self::spool::{SpoolFile, check_directory as check_spool_directory};
 pub use self::token::TOKEN_LIMIT;
 use crate::config::{Address, Config};
 pub use crate::http::{BadResponse, Head};

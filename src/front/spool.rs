@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -30,15 +30,19 @@ pub struct SpoolFile {
     used: Arc<AtomicU64>,
 }
 
+pub fn check_directory(directory: &Path) -> io::Result<()> {
+    tempfile::tempfile_in(directory).map(drop).map_err(|error| {
+        io::Error::new(
+            error.kind(),
+            format!("cannot use {} as spool.directory: {error}", directory.display()),
+        )
+    })
+}
+
 impl Spool {
     /// Fails if no file can be made in `directory`.
     pub fn new(directory: PathBuf, total: u64) -> io::Result<Self> {
-        tempfile::tempfile_in(&directory).map_err(|error| {
-            io::Error::new(
-                error.kind(),
-                format!("cannot use {} as spool.directory: {error}", directory.display()),
-            )
-        })?;
+        check_directory(&directory)?;
         Ok(Self { directory, total, used: Arc::default() })
     }
 

@@ -1,11 +1,12 @@
 //! A request as the CGI strings that a worker gets. `docs/protocol.md` lists them.
 
+use std::cell::LazyCell;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use httparse::Header;
 
-use super::forwarded::Hop;
+use super::forwarded::{Hop, SchemeClaim};
 use super::head::RawHead;
 use super::syntax::{pairs, push_decimal};
 use super::target::{Authority, Target};
@@ -47,13 +48,14 @@ impl Environment {
 
         let trusted = settings.trusts(peer.address);
         let mut client = peer.address.map(|address| (address, peer.port));
-        let mut secure = peer.secure;
-        if environment.push_headers(headers, trusted, settings) {
+        // Most requests have no proxy's header, and are spared the search.
+        let secure = LazyCell::new(|| forwarded::is_secure(headers).unwrap_or(peer.secure));
+        let proxied = environment.push_headers(headers, trusted, || *secure, settings);
+        if proxied {
             client = forwarded::client_address(headers, &settings.trusted).or(client);
-            secure = forwarded::is_secure(headers).unwrap_or(secure);
         }
         environment.push_client(client.unwrap_or((Ipv4Addr::LOCALHOST.into(), None)));
-        environment.push_server(authority, peer.server, secure);
+        environment.push_server(authority, peer.server, if proxied { *secure } else { peer.secure });
         environment
     }
 
@@ -126,7 +128,13 @@ impl Environment {
     }
 
     /// Returns whether a proxy's headers are among those kept.
-    fn push_headers(&mut self, headers: &[Header<'_>], trusted: bool, settings: &Settings) -> bool {
+    fn push_headers(
+        &mut self,
+        headers: &[Header<'_>],
+        trusted: bool,
+        is_secure: impl Fn() -> bool,
+        settings: &Settings,
+    ) -> bool {
         // `X_Foo` would pass for the `X-Foo` that a proxy vouches for.
         let admitted = |header: &&Header<'_>| {
             !header.name.contains('_')
@@ -141,7 +149,7 @@ impl Environment {
             let start = self.strings.len();
             self.strings.extend_from_slice(b"HTTP_");
             self.strings.extend(header.name.bytes().map(variable_byte));
-            let mut separator = b", ";
+            let (mut separator, mut claim) = (b", ", None);
             match &self.strings[start + b"HTTP_".len()..] {
                 // As HTTP_PROXY, the last would redirect the app's own outgoing requests.
                 b"HOST" | b"CONTENT_LENGTH" | b"TRANSFER_ENCODING" | b"PROXY" => {
@@ -156,16 +164,21 @@ impl Environment {
                         self.strings.truncate(start);
                         continue;
                     }
-                    proxied = true;
+                    (proxied, claim) = (true, SchemeClaim::of(name));
                     self.has_request_start |= name == b"X_REQUEST_START";
                 }
                 _ => {}
             }
             self.push_value(|out| {
+                let start = out.len();
                 out.extend_from_slice(header.value);
                 for repeat in headers[index + 1..].iter().filter(namesake) {
                     out.extend_from_slice(separator);
                     out.extend_from_slice(repeat.value);
+                }
+                if let Some(claim) = claim {
+                    let sent = out.split_off(start);
+                    claim.restate(&sent, is_secure(), out);
                 }
             });
         }

@@ -47,6 +47,48 @@ pub fn is_secure(headers: &[Header<'_>]) -> Option<bool> {
     Some([&b"https"[..], b"wss", b"on"].iter().any(|secure| claim.eq_ignore_ascii_case(secure)))
 }
 
+/// A header that names the scheme. Frameworks differ in which they believe, and in which of its
+/// values, so each reaches the app saying what [`is_secure`] found.
+#[derive(Clone, Copy)]
+pub enum SchemeClaim {
+    Name,
+    Switch,
+    Parameters,
+}
+
+impl SchemeClaim {
+    /// By the header's CGI name, without `HTTP_`.
+    pub fn of(name: &[u8]) -> Option<Self> {
+        match name {
+            b"X_FORWARDED_PROTO" | b"X_FORWARDED_SCHEME" => Some(Self::Name),
+            b"X_FORWARDED_SSL" => Some(Self::Switch),
+            b"FORWARDED" => Some(Self::Parameters),
+            _ => None,
+        }
+    }
+
+    pub fn restate(self, mut sent: &[u8], secure: bool, out: &mut Vec<u8>) {
+        let (scheme, switch): (&[u8], &[u8]) = if secure { (b"https", b"on") } else { (b"http", b"off") };
+        match self {
+            Self::Name => out.extend_from_slice(scheme),
+            Self::Switch => out.extend_from_slice(switch),
+            // Within quotes too, since parsers differ on where those end.
+            Self::Parameters => {
+                while let Some(equals) = memchr::memchr(b'=', sent) {
+                    let name = sent[..equals].trim_ascii_end();
+                    out.extend_from_slice(&sent[..=equals]);
+                    sent = &sent[equals + 1..];
+                    if name.last_chunk::<5>().is_some_and(|end| end.eq_ignore_ascii_case(b"proto")) {
+                        out.extend_from_slice(scheme);
+                        sent = &sent[memchr::memchr2(b',', b';', sent).unwrap_or(sent.len())..];
+                    }
+                }
+                out.extend_from_slice(sent);
+            }
+        }
+    }
+}
+
 /// Walks from the nearest hop outwards, for as long as each can vouch for the next.
 fn first_untrusted<'a>(hops: impl Iterator<Item = &'a [u8]>, trusted: &Trusted) -> Option<Hop> {
     let mut client = None;

@@ -2,16 +2,19 @@
 
 mod audit;
 mod cgroup;
+mod reading;
 
 use std::fs::OpenOptions;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use procfs::process::Process;
 
 pub use audit::audit;
 pub use cgroup::room;
+use reading::Reading;
 
 use crate::status::ProcessMemory;
 use crate::supervisor::{ChildId, Sample, Survey};
@@ -22,14 +25,28 @@ const MOST_THREADS: usize = 32;
 
 /// Leaves out processes that have gone.
 pub fn survey(number: Option<u64>, children: &[(ChildId, i32)], full_above: u64) -> Survey {
-    let sample = |pid| {
-        let resident = Process::new(pid).ok()?.statm().ok()?.resident * procfs::page_size();
-        let full =
-            (resident > full_above).then(|| Some(Sample::Full(memory(pid)?, cpu_time(pid)?))).flatten();
-        (resident > 0).then_some(full.unwrap_or(Sample::Resident(resident)))
-    };
-    let samples = children.iter().filter_map(|&(child, pid)| Some((child, sample(pid)?))).collect();
+    let samples =
+        children.iter().filter_map(|&(child, pid)| Some((child, sample(pid, full_above)?))).collect();
     Survey { number, samples, room: cgroup::room(), streaming: Vec::new() }
+}
+
+fn sample(pid: i32, full_above: u64) -> Option<Sample> {
+    let resident = || {
+        let pages = Process::new(pid).ok()?.statm().ok()?.resident;
+        (pages > 0).then(|| pages * procfs::page_size())
+    };
+    let size = resident()?;
+    if size <= full_above {
+        return Some(Sample::Resident(size));
+    }
+    let Some(_reading) = Reading::begin(pid, Instant::now()) else {
+        return Some(Sample::Unreadable(size, None));
+    };
+    Some(match (memory(pid), cpu_time(pid)) {
+        (Some(memory), Some(cpu)) => Sample::Full(memory, cpu),
+        // It may just have exited.
+        (_, cpu) => Sample::Unreadable(resident()?, cpu),
+    })
 }
 
 pub fn memory(pid: i32) -> Option<ProcessMemory> {
@@ -51,16 +68,20 @@ fn cpu_time(pid: i32) -> Option<Duration> {
 
 /// Whether a signal has stopped the process. It does not block.
 pub fn is_halted(pid: i32) -> bool {
-    Process::new(pid).and_then(|process| process.status()).is_ok_and(|status| status.state.starts_with('T'))
+    state(Path::new(&format!("/proc/{pid}"))) == Some(b'T')
 }
 
 /// Whether a thread of the process is on a CPU or waits for one. It does not block.
 pub fn is_running(pid: i32) -> bool {
-    let threads = Process::new(pid).and_then(|process| process.tasks()).into_iter().flatten().flatten();
-    threads
-        .take(MOST_THREADS)
-        .filter_map(|thread| thread.status().ok())
-        .any(|status| status.state.starts_with('R'))
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads.take(MOST_THREADS).any(|thread| state(&thread.path()) == Some(b'R'))
+}
+
+/// `procfs` refuses a `status` that lacks fields, as gVisor's does.
+fn state(task: &Path) -> Option<u8> {
+    let status = std::fs::read(task.join("status")).ok()?;
+    let state = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"State:"))?;
+    state.trim_ascii().first().copied()
 }
 
 /// The text in a file that a process has open. It does not block, whatever the descriptor is.
@@ -71,4 +92,16 @@ pub fn read_dump(pid: i32, fd: i32) -> Option<String> {
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
     file.take(LONGEST_DUMP).read_to_end(&mut bytes).ok()?;
     (!bytes.is_empty()).then(|| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_state_is_read_from_a_status_with_few_fields() {
+        let task = tempfile::tempdir().unwrap();
+        std::fs::write(task.path().join("status"), b"Name:\tw\xff\nState:\tT (stopped)\nTgid:\t7\n").unwrap();
+        assert_eq!(state(task.path()), Some(b'T'));
+    }
 }

@@ -80,6 +80,7 @@ impl Monitor {
     }
 
     pub(super) fn answer(&mut self, ticket: Ticket, answer: Result<String, String>) {
+        self.systemd.answered(ticket, &answer);
         match (self.admin.askers.remove(&ticket), answer) {
             (Some((exchange, Some(remark))), Ok(message)) => {
                 self.reply_outcome(exchange, 200, format!("{message}; {remark}"))

@@ -9,6 +9,7 @@ mod clock;
 mod helper;
 mod link;
 mod metrics;
+mod preflight;
 mod releases;
 mod replies;
 mod reports;
@@ -31,6 +32,7 @@ use crate::supervisor::{Action, ChildId, Event, Supervisor, Survey};
 use crate::{launch, log, sys};
 use helper::Helper;
 use link::{Link, Side};
+pub use preflight::preflight;
 
 const SIGNALS: Token = Token(usize::MAX - 1);
 const HELPER: Token = Token(usize::MAX - 2);

@@ -1,9 +1,12 @@
 //! The code and settings that the server has been told to run: at the start, and at each reload.
 
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::{Error, Monitor};
+use rustc_hash::FxHashMap;
+
+use super::{Error, Monitor, preflight};
 use crate::config::{Config, Source};
 use crate::dispatch::Rules;
 use crate::launch::Launch;
@@ -11,48 +14,63 @@ use crate::log;
 use crate::protocol::Order;
 use crate::supervisor::{ChildId, Command, Event, Release, Supervisor, Ticket};
 
+/// What a start or a reload has read.
+pub struct Loaded {
+    pub config: Config,
+    pub launch: Launch,
+    /// The config file, unless there is none or it is empty.
+    file: Option<PathBuf>,
+}
+
 struct Entry {
     release: Rc<Release>,
     launch: Launch,
+    file: Option<PathBuf>,
     first_booted: Option<SystemTime>,
 }
 
 pub struct Releases {
     source: Source,
     /// By number.
-    entries: Vec<Entry>,
+    entries: FxHashMap<usize, Entry>,
+    added: usize,
 }
 
 impl Releases {
     pub fn new(source: Source) -> Self {
-        Self { source, entries: Vec::new() }
+        Self { source, entries: FxHashMap::default(), added: 0 }
     }
 
-    pub fn add(&mut self, config: Config, launch: Launch) -> Rc<Release> {
-        let release = Release::new(self.entries.len(), config);
-        self.entries.push(Entry { release: release.clone(), launch, first_booted: None });
+    /// Also forgets those that the supervisor has let go of.
+    pub fn add(&mut self, Loaded { config, launch, file }: Loaded) -> Rc<Release> {
+        self.entries.retain(|_, entry| Rc::strong_count(&entry.release) > 1);
+        let release = Release::new(self.added, config);
+        self.entries.insert(self.added, Entry { release: release.clone(), launch, file, first_booted: None });
+        self.added += 1;
         release
     }
 
     pub fn booting(&mut self, number: usize) -> &Launch {
-        let entry = &mut self.entries[number];
-        entry.first_booted.get_or_insert_with(SystemTime::now);
-        &entry.launch
+        self.entries
+            .entry(number)
+            .and_modify(|entry| _ = entry.first_booted.get_or_insert_with(SystemTime::now));
+        &self.entries[&number].launch
     }
 
     pub fn running(&self, supervisor: &Supervisor) -> &Release {
-        &self.entries[supervisor.release()].release
+        &self.entries[&supervisor.release()].release
     }
 
     pub fn running_launch(&self, supervisor: &Supervisor) -> &Launch {
-        &self.entries[supervisor.release()].launch
+        &self.entries[&supervisor.release()].launch
     }
 }
 
-pub fn load(source: &Source) -> Result<(Config, Launch), Error> {
-    let config = source.load()?;
+/// `earlier_file` is that of the release that runs.
+pub fn load(source: &Source, earlier_file: Option<&Path>) -> Result<Loaded, Error> {
+    let (config, file) = source.reload(earlier_file)?;
     let launch = Launch::resolve(&config)?;
-    Ok((config, launch))
+    Ok(Loaded { config, launch, file })
 }
 
 pub fn rules(release: &Release, pool: usize) -> Rules {
@@ -93,19 +111,24 @@ fn keep_fixed_settings(new: &mut Config, old: &Config) -> Result<Vec<&'static st
 
 impl Monitor {
     pub(super) fn reload(&mut self, ticket: Ticket) {
-        let (source, known) = (self.releases.source.clone(), self.releases.entries.len());
+        self.systemd.reloading(ticket);
+        let (source, known) = (self.releases.source.clone(), self.releases.added);
+        let running = &self.releases.entries[&self.supervisor.release()];
+        let (file, running) = (running.file.clone(), running.release.config.clone());
         self.helper.run(
             "reading the config",
-            move || load(&source).map_err(|error| error.to_string()),
+            move || {
+                let loaded = load(&source, file.as_deref()).map_err(|error| error.to_string())?;
+                preflight(&loaded.config, Some(&running)).map_err(|error| error.to_string())?;
+                Ok(loaded)
+            },
             move |monitor, loaded| {
                 // A slow read must not put back what a later one has replaced.
-                if matches!(loaded, Ok(Ok(_))) && monitor.releases.entries.len() != known {
+                if matches!(loaded, Ok(Ok(_))) && monitor.releases.added != known {
                     return monitor.reload(ticket);
                 }
                 let loaded = loaded.unwrap_or_else(|lost| Err(format!("cannot read the config: {lost}")));
-                if let Err(error) =
-                    loaded.and_then(|(config, launch)| monitor.begin_reload(ticket, config, launch))
-                {
+                if let Err(error) = loaded.and_then(|loaded| monitor.begin_reload(ticket, loaded)) {
                     let error = format!("not reloaded, and the old release keeps serving: {error}");
                     log::error("reload", error.clone()).data("outcome", "failed").emit();
                     monitor.answer(ticket, Err(error));
@@ -114,14 +137,14 @@ impl Monitor {
         );
     }
 
-    fn begin_reload(&mut self, ticket: Ticket, mut config: Config, launch: Launch) -> Result<(), String> {
-        let kept = keep_fixed_settings(&mut config, &self.releases.running(&self.supervisor).config)?;
+    fn begin_reload(&mut self, ticket: Ticket, mut loaded: Loaded) -> Result<(), String> {
+        let kept = keep_fixed_settings(&mut loaded.config, &self.releases.running(&self.supervisor).config)?;
         if !kept.is_empty() {
             let remark = format!("changes to {} wait for a restart", kept.join(", "));
             log::warn("restart_needed", remark.clone()).emit();
             self.admin.remark(ticket, remark);
         }
-        let release = self.releases.add(config, launch);
+        let release = self.releases.add(loaded);
         self.tell(Event::Command(ticket, Command::Reload(release)));
         Ok(())
     }
@@ -138,7 +161,23 @@ impl Monitor {
 
     pub(super) fn ask_changed(&mut self, mold: ChildId, release: usize) {
         let booted =
-            self.releases.entries[release].first_booted.and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+            self.releases.entries[&release].first_booted.and_then(|at| at.duration_since(UNIX_EPOCH).ok());
         self.order(mold, &Order::Changed { since: booted.unwrap_or_default().as_secs_f64() }, Vec::new());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_is_kept_only_while_it_is_in_use() {
+        let source = Source::new().without_file().set("app", "/bin/sh");
+        let mut releases = Releases::new(source.clone());
+        let mut add = || releases.add(load(&source, None).unwrap());
+        let running = add();
+        let failed: Vec<_> = (0..50).map(|_| Rc::downgrade(&add())).collect();
+        assert_eq!(failed.iter().filter_map(|release| release.upgrade()).count(), 1);
+        assert_eq!(releases.booting(running.number).app, "/bin/sh");
     }
 }

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use super::Monitor;
 use super::link::Side;
-use crate::dispatch::{Cost, Progress};
+use crate::dispatch::{Cost, Flow, Progress};
 use crate::front::{BadResponse, Exchange, Head};
 use crate::log;
 use crate::protocol::{DONE, END, Frame, Header, Kind, strings};
 use crate::supervisor::ChildId;
+
+const EVENT_TYPES: [&[u8]; 3] = [b"text/event-stream", b"application/x-ndjson", b"multipart/x-mixed-replace"];
 
 impl Monitor {
     pub(super) fn on_reply(&mut self, worker: ChildId, message: &[u8], descriptor: Option<OwnedFd>) {
@@ -81,10 +83,7 @@ impl Monitor {
                 self.front.head(exchange, head(), frame.body, end, real)?;
                 self.judge(request, status >= 500);
                 if !end {
-                    let sized = strings(head().fields)
-                        .step_by(2)
-                        .any(|name| name.eq_ignore_ascii_case(b"content-length"));
-                    self.dispatcher.progress(worker, request, Progress::Began { sized }, now);
+                    self.dispatcher.progress(worker, request, Progress::Began(flow(head().fields)), now);
                 }
             }
             Kind::BODY => self.front.body(exchange, frame.body, end, real)?,
@@ -114,9 +113,27 @@ impl Monitor {
             }
             _ => {}
         }
-        if !end && matches!(kind, Kind::HEAD | Kind::BODY | Kind::FILE) {
+        if !end && (matches!(kind, Kind::BODY | Kind::FILE) || kind == Kind::HEAD && !frame.body.is_empty()) {
             self.dispatcher.progress(worker, request, Progress::Wrote(frame.body.len() as u64), now);
         }
         Ok(())
+    }
+}
+
+fn flow(fields: &[u8]) -> Flow {
+    let value = |wanted: &[u8]| {
+        let mut pairs = strings(fields).step_by(2).zip(strings(fields).skip(1).step_by(2));
+        let (_, value) = pairs.find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+        value.split(|&byte| byte == b';').next().map(<[u8]>::trim_ascii)
+    };
+    let is_any = |name, wanted: &[&[u8]]| {
+        value(name).is_some_and(|value| wanted.iter().any(|wanted| value.eq_ignore_ascii_case(wanted)))
+    };
+    if value(b"content-length").is_some() {
+        Flow::Sized
+    } else if is_any(b"content-type", &EVENT_TYPES) || is_any(b"x-accel-buffering", &[b"no"]) {
+        Flow::Events
+    } else {
+        Flow::Unsized
     }
 }

@@ -76,6 +76,15 @@ impl Monitor {
         self.tell(Event::TimedOut(worker));
     }
 
+    pub(super) fn on_hung(&mut self, worker: ChildId) {
+        let message = format!(
+            "{} has been stuck outside any request for timeouts.request; what it has not read goes to another worker",
+            self.supervisor.name(worker)
+        );
+        self.about(log::error("worker_stuck", message), worker, None).emit();
+        self.tell(Event::TimedOut(worker));
+    }
+
     pub(super) fn on_blocked(&mut self, worker: ChildId) {
         let message = format!(
             "a request blocks the event loop of {}, which gets no new ones meanwhile",

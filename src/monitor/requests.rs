@@ -151,7 +151,7 @@ impl Monitor {
                 Action::Recall(worker) => self.recall(worker),
                 Action::Reject(request, rejection) => self.reject(request, rejection),
                 Action::TimedOut { worker, request } => self.on_timed_out(worker, request),
-                Action::Hung(worker) => self.tell(Event::TimedOut(worker)),
+                Action::Hung(worker) => self.on_hung(worker),
                 Action::Sense { pool, cpus } => {
                     self.dispatcher.sensed(pool, self.are_taken(cpus), self.clock.now)
                 }

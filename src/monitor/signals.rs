@@ -4,7 +4,9 @@ use std::io;
 
 use mio::net::UnixStream;
 use mio::{Interest, Registry};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2};
+use signal_hook::consts::{
+    SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGXFSZ,
+};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
@@ -18,7 +20,8 @@ impl Signals {
     pub fn install(registry: &Registry) -> io::Result<Self> {
         let (mut read, write) = UnixStream::pair()?;
         registry.register(&mut read, SIGNALS, Interest::READABLE)?;
-        let handled = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2];
+        let handled =
+            [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGXFSZ];
         let delivery = SignalDelivery::with_pipe(read, write, SignalOnly, handled)?;
         // Whoever started refork may have left them blocked.
         nix::sys::signal::SigSet::empty().thread_set_mask()?;
@@ -39,6 +42,8 @@ impl Monitor {
                 SIGTTOU => command(Command::ScaleBy(-1)),
                 SIGHUP => self.reload(ticket),
                 SIGUSR1 => log::reopen(),
+                // The write fails instead. Ignoring the signal would pass on to the app.
+                SIGXFSZ => {}
                 _ => self.reap(),
             }
         }

@@ -31,10 +31,10 @@ const AUDIT_VARIABLE: &str = "REFORK_AUDIT";
 impl Monitor {
     pub(super) fn start(source: Source) -> Result<Self, Error> {
         let activated = sys::inherit_listeners()?;
-        let (config, launch) = releases::load(&source)?;
+        let loaded = releases::load(&source, None)?;
         // While there is no other thread.
         sys::set_title("refork monitor");
-        log::init(&config.log)?;
+        log::init(&loaded.config.log)?;
         nix::sys::prctl::set_child_subreaper(true).map_err(io::Error::from)?;
         let file_limit = getrlimit(Resource::RLIMIT_NOFILE).map_err(io::Error::from)?;
         let raised = setrlimit(Resource::RLIMIT_NOFILE, file_limit.1, file_limit.1)
@@ -43,7 +43,7 @@ impl Monitor {
         let (poll, clock) = (Poll::new()?, Clock::new());
         let signals = Signals::install(poll.registry())?;
         let mut releases = Releases::new(source);
-        let release = releases.add(config, launch);
+        let release = releases.add(loaded);
         let workers: u64 = release.pools.iter().map(|pool| pool.workers as u64).sum();
         let for_clients = raised.saturating_sub(workers * DESCRIPTORS_PER_WORKER + 32).max(raised / 4);
         let mut front = Front::new(poll.registry().try_clone()?, &release.config, for_clients as usize)?;

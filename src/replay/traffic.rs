@@ -14,6 +14,9 @@ use super::words::count;
 
 /// How many unreadable lines are named. All are counted.
 const EXAMPLES: usize = 3;
+/// Of all files together. No replay gets through more, and each request takes memory.
+const MOST_REQUESTS: usize = 500_000;
+const MOST_URL_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "traffic")]
@@ -44,6 +47,7 @@ pub struct Traffic {
     pub requests: Vec<Request>,
     pub headers: Vec<Header>,
     pub account: Account,
+    url_bytes: u64,
 }
 
 /// What became of the lines.
@@ -65,6 +69,10 @@ impl Args {
             traffic.add(request.clone(), &self.methods);
         }
         for path in &self.files {
+            if let Some(bound) = traffic.bound() {
+                traffic.account.problems.push(format!("{}: not read, since {bound}", path.display()));
+                continue;
+            }
             let text = read_file(path).map_err(|error| Error::Read(path.clone(), error))?;
             traffic.add_lines(&path.display().to_string(), &text, &self.methods);
         }
@@ -89,11 +97,24 @@ fn read_file(path: &Path) -> io::Result<Text> {
 impl Traffic {
     fn add(&mut self, request: Request, methods: &[String]) {
         if methods.contains(&request.method) {
+            self.url_bytes += (request.target.len() + request.host.as_ref().map_or(0, String::len)) as u64;
             self.requests.push(request);
             self.account.requests += 1;
         } else {
             self.account.other_methods += 1;
         }
+    }
+
+    /// The bound that it has reached, if any.
+    fn bound(&self) -> Option<String> {
+        let bound = match () {
+            () if self.requests.len() >= MOST_REQUESTS => count(MOST_REQUESTS, "request"),
+            () if self.url_bytes >= MOST_URL_BYTES => {
+                format!("{} of URLs", bytesize::ByteSize(MOST_URL_BYTES))
+            }
+            () => return None,
+        };
+        Some(format!("a replay takes {bound} at most"))
     }
 
     fn add_lines(&mut self, file: &str, text: &Text, methods: &[String]) {
@@ -102,6 +123,12 @@ impl Traffic {
             if line.is_empty() || line.starts_with('#') {
                 self.account.blank_lines += 1;
                 continue;
+            }
+            if let Some(bound) = self.bound() {
+                return self
+                    .account
+                    .problems
+                    .push(format!("{file}: stopped reading at line {number}, since {bound}"));
             }
             match line::parse(line) {
                 Ok(request) => self.add(request, methods),
@@ -206,6 +233,26 @@ mod tests {
         assert_eq!(account.unreadable_lines, 50);
         assert_eq!(account.problems.len(), EXAMPLES);
         assert!(!account.problems[0].contains('\x1b'));
+    }
+
+    #[test]
+    fn reading_stops_at_the_bound_of_all_files_together_and_says_so() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "/a\n".repeat(MOST_REQUESTS - 1)).unwrap();
+        let files = vec![file.path().to_owned(); 3];
+        let args = Args { files, urls: Vec::new(), headers: Vec::new(), methods: vec!["GET".into()] };
+        let Traffic { requests, account, .. } = args.read().unwrap();
+        assert_eq!((requests.len(), account.requests), (MOST_REQUESTS, MOST_REQUESTS));
+        let [stopped, skipped] = &account.problems[..] else { panic!("{account:?}") };
+        assert!(stopped.contains("stopped reading at line 2") && skipped.contains("not read"));
+    }
+
+    #[test]
+    fn long_urls_reach_a_bound_of_their_own() {
+        let mut traffic = Traffic { url_bytes: MOST_URL_BYTES - 1, ..Traffic::default() };
+        traffic.add_lines("urls.txt", &Text { content: "/a\n/b".into(), cut: false }, &["GET".into()]);
+        assert_eq!(traffic.requests.len(), 1);
+        assert!(traffic.account.problems[0].contains("MiB of URLs"));
     }
 
     #[test]

@@ -239,7 +239,8 @@ impl Child {
 
     /// Retired, and kept only for connections that may stay open for hours.
     pub fn only_holds_streams(&self) -> bool {
-        let holds = |load: Load| load.requests + load.stuck == 0 && load.streams + load.tunnels > 0;
+        let holds =
+            |load: Load| load.requests == 0 && (load.streams > 0 || load.stuck == 0 && load.tunnels > 0);
         matches!(self.life, Life::Draining { .. }) && self.load.is_some_and(holds)
     }
 

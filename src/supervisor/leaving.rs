@@ -166,11 +166,9 @@ impl Supervisor {
             Life::Draining { since } => {
                 let Some(load) = child.load.filter(|load| load.requests == 0) else { return };
                 if load.stuck > 0 {
-                    // A neighbour that has begun its response may be about to finish it, or may never.
-                    let neighbours = timeouts.request.filter(|_| load.streams > 0).unwrap_or_default();
-                    if child
-                        .timed_out_at
-                        .is_some_and(|at| self.reached(at + timeouts.cleanup.max(neighbours)))
+                    // A neighbour's response runs by its own deadline, as in any retired worker.
+                    if child.timed_out_at.is_some_and(|at| self.reached(at + timeouts.cleanup))
+                        && (load.streams == 0 || self.reached(since + timeouts.stream_drain))
                     {
                         self.kill(id, Reason::Timeout);
                     }

@@ -11,6 +11,7 @@ use super::{Action, ChildId, Phase, Reason, Sample, Supervisor, Survey};
 use crate::config::MoldMemory;
 use crate::log;
 use crate::protocol::Role;
+use crate::status::ProcessMemory;
 
 const MIB: u64 = 1 << 20;
 const SURVEY_PATIENCE: Duration = Duration::from_secs(5);
@@ -18,12 +19,17 @@ const CALM_INTERVAL: Duration = Duration::from_secs(1);
 /// Once this many requests have been served, so that a fast leak is seen in time.
 const BUSY_REQUESTS: u64 = 32;
 const BUSY_INTERVAL: Duration = Duration::from_millis(100);
+/// For a worker past its limit to be replaced, before the log says that it has not been.
+const REPLACEMENT_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Orders surveys, and remembers which have been answered.
 pub struct Gauge {
     asked: u64,
     answered: u64,
     last: Instant,
+    /// The last survey of every worker, busy or not.
+    last_of_all: Instant,
+    has_estimated: bool,
     requests_since: u64,
     room: Option<u64>,
     pub streaming: Vec<ChildId>,
@@ -31,7 +37,16 @@ pub struct Gauge {
 
 impl Gauge {
     pub fn new(now: Instant) -> Self {
-        Self { asked: 0, answered: 0, last: now, requests_since: 0, room: None, streaming: Vec::new() }
+        Self {
+            asked: 0,
+            answered: 0,
+            last: now,
+            last_of_all: now,
+            has_estimated: false,
+            requests_since: 0,
+            room: None,
+            streaming: Vec::new(),
+        }
     }
 
     /// Returns whether that brings the next survey nearer.
@@ -53,6 +68,10 @@ pub struct Growth {
     /// Size and requests at the last step.
     mark: (u64, u64),
     steps: u32,
+    /// The resident size of its mold, if its private memory has to be estimated.
+    inherited: Option<u64>,
+    /// When it was marked for replacement, until the log has said that none has come.
+    doomed_at: Option<Instant>,
 }
 
 impl Growth {
@@ -134,8 +153,11 @@ impl Supervisor {
         {
             return;
         }
-        // An idle worker grows only through threads of its own, which only an explicit limit watches.
-        let watches_idle = limit.is_some() && interval == CALM_INTERVAL;
+        // A worker also grows in a long request or in threads of its own, which only an explicit limit watches.
+        let watches_idle = limit.is_some() && self.now >= gauge.last_of_all + CALM_INTERVAL;
+        if watches_idle {
+            self.gauge.last_of_all = self.now;
+        }
         let changed = |child: &Child| {
             child.growth.measured_at != Some(child.requests) || watches_idle && child.is_worker()
         };
@@ -147,8 +169,12 @@ impl Supervisor {
         self.gauge.answered = self.gauge.answered.max(survey.number.unwrap_or(0));
         (self.gauge.room, self.gauge.streaming) = (survey.room, survey.streaming);
         for (id, sample) in survey.samples {
+            if let Sample::Unreadable(resident, _) = sample {
+                self.estimate_memory(id, resident);
+            }
             let Some(child) = self.children.get_mut(&id) else { continue };
             match sample {
+                Sample::Unreadable(_, cpu) => child.cpu = cpu.unwrap_or(child.cpu),
                 Sample::Full(memory, cpu) => (child.memory, child.cpu) = (memory, cpu),
                 Sample::Resident(bytes) => {
                     child.memory.rss_bytes = bytes;
@@ -163,8 +189,42 @@ impl Supervisor {
                 child.lineage.resident.get_or_init(|| child.memory.rss_bytes);
             } else if child.is_worker() && child.reason.is_none() {
                 self.enforce_limits(id, first);
+            } else if child.growth.doomed_at.take_if(|at| self.now >= *at + REPLACEMENT_PATIENCE).is_some() {
+                let message =
+                    format!("{child} is past its memory limit, and serves on until a replacement is ready");
+                let record = describe(log::warn("limit_suspended", message), child);
+                self.log(record);
             }
         }
+    }
+
+    /// Takes what a worker has beyond the size of its mold for private, which misses the pages that it has copied.
+    fn estimate_memory(&mut self, id: ChildId, resident: u64) {
+        let Some(child) = self.children.get(&id) else { return };
+        let molds = [child.parent, self.pools[child.pool].template.mold];
+        let mold = molds
+            .iter()
+            .flatten()
+            .find_map(|mold| self.children.get(mold))
+            .filter(|_| child.role != Role::Mold);
+        let inherited =
+            child.growth.inherited.or(mold.map(|mold| mold.memory.rss_bytes).filter(|&size| size > 0));
+        let private = resident.saturating_sub(inherited.unwrap_or(resident));
+        let memory = ProcessMemory {
+            rss_bytes: resident,
+            private_bytes: private,
+            shared_bytes: resident - private,
+            pss_bytes: if child.role == Role::Mold { resident } else { private },
+        };
+        if !std::mem::replace(&mut self.gauge.has_estimated, true) {
+            let message = format!(
+                "cannot read smaps_rollup of {child}, so the status and limits.worker_memory take what a worker \
+                 has grown beyond its mold's resident size for its private memory"
+            );
+            let record = describe(log::warn("memory_estimated", message), child);
+            self.log(record);
+        }
+        self.alter(id, |child| (child.memory, child.growth.inherited) = (memory, inherited));
     }
 
     fn enforce_limits(&mut self, id: ChildId, first_look: bool) {
@@ -193,6 +253,7 @@ impl Supervisor {
                 &format!("; it is new, so the limit may be too low, and others are left alone for {wait} s");
             event = "memory_limit_low";
         }
+        worker.growth.doomed_at = Some(self.now);
         let record = describe(log::warn(event, message), worker).data("bytes", bytes);
         self.log(record);
         self.doom(id, Reason::Memory);

@@ -65,6 +65,8 @@ pub enum Sample {
     Resident(u64),
     /// With the CPU time that it has used.
     Full(ProcessMemory, Duration),
+    /// The kernel tells only its resident size, and perhaps its CPU time.
+    Unreadable(u64, Option<Duration>),
 }
 
 #[derive(Debug, Default)]

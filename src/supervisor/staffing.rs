@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::child::Child;
+use super::child::{Child, Life};
 use super::spawning::describe;
 use super::{Action, ChildId, Count, Exit, Phase, Reason, Supervisor};
 use crate::dispatch::Model;
@@ -16,6 +16,8 @@ const FATAL_FAILURES: u32 = 3;
 const BAD_MOLD_FAILURES: u32 = 5;
 /// A worker that crashes this soon, with no request to blame, has failed to start.
 const INFANCY: Duration = Duration::from_secs(2);
+/// A worker that takes longer to leave holds up no other that is past a limit.
+const LINGERING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
@@ -114,9 +116,18 @@ impl Supervisor {
         slots: &BTreeMap<u32, Slot>,
         surge: usize,
     ) -> Option<(&Child, Reason)> {
-        let in_transit =
-            |slot: &&Slot| slot.leaving || slot.starting && (surge == 0 || slot.active.is_some());
-        if self.phase != Phase::Running || slots.values().filter(in_transit).count() >= surge.max(1) {
+        // A limit does not wait for another worker's long request, though a roll does.
+        let has_room = |past_limit: bool| {
+            let is_leaving = |number: u32| {
+                let leaving = |worker: &&Child| worker.slot == number && worker.is_leaving();
+                !past_limit || self.workers(pool).filter(leaving).any(|worker| !self.lingers(worker))
+            };
+            let in_transit = |&(&number, slot): &(&u32, &Slot)| {
+                slot.leaving && is_leaving(number) || slot.starting && (surge == 0 || slot.active.is_some())
+            };
+            slots.iter().filter(in_transit).count() < surge.max(1)
+        };
+        if self.phase != Phase::Running {
             return None;
         }
         let on_trial = self.pools[pool].roll.as_ref().is_some_and(|roll| roll.probation.is_on_trial());
@@ -127,6 +138,17 @@ impl Supervisor {
         });
         // The coldest go first, so that the warm ones serve for longest.
         due.min_by_key(|(worker, _)| (worker.reason.is_none(), worker.requests))
+            .filter(|(worker, _)| has_room(worker.reason.is_some()))
+    }
+
+    fn lingers(&self, worker: &Child) -> bool {
+        match worker.life {
+            Life::Draining { since } => self.reached(since + LINGERING),
+            Life::Exiting { deadline } | Life::Killed { deadline } => {
+                self.reached(deadline + LINGERING - worker.settings().timeouts.exit)
+            }
+            _ => false,
+        }
     }
 
     pub(super) fn on_worker_ready(&mut self, id: ChildId, ready: &Ready) {

@@ -177,3 +177,10 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn private_has_the_link_local_ranges() {
+    let trusted = load("proxy: {trusted: private}").proxy.trusted;
+    let found = ["169.254.8.1", "fe80::1", "169.255.0.1"].map(|peer| trusted.contains(peer.parse().unwrap()));
+    assert_eq!(found, [true, true, false]);
+}

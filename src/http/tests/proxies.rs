@@ -145,3 +145,17 @@ fn the_remote_port_is_only_ever_that_of_the_remote_address() {
         assert_eq!(case.accept(&input).get("REMOTE_PORT"), expected, "{}", input.escape_ascii());
     }
 }
+
+#[test]
+fn every_header_that_names_the_scheme_agrees_with_the_one_that_counts() {
+    let names =
+        ["HTTP_X_FORWARDED_PROTO", "HTTP_X_FORWARDED_SCHEME", "HTTP_X_FORWARDED_SSL", "HTTP_FORWARDED"];
+    let request = Case::new().accept(with_headers(&[
+        "X-Forwarded-Proto: http, https",
+        "X-Forwarded-Scheme: https",
+        "X-Forwarded-Ssl: on",
+        "Forwarded: for=a;Proto = \"https\";by=b",
+        "Forwarded: for=\"c\"proto=https",
+    ]));
+    assert_eq!(request.values(names), ["http", "http", "off", "for=a;Proto =http;by=b, for=\"c\"proto=http"]);
+}

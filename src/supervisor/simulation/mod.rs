@@ -258,7 +258,7 @@ fn a_stuck_worker_is_killed_only_once_a_streaming_neighbour_has_had_its_time() {
     world.tell(Event::TimedOut(worker));
     world.run_for(Duration::ZERO);
     world.tell(Event::Load(worker, Load { stuck: 1, streams: 1, ..Load::default() }));
-    world.run_for(seconds(19));
+    world.run_for(seconds(29));
     assert!(world.processes.contains_key(&worker));
     world.run_for(seconds(2));
     assert!(!world.processes.contains_key(&worker));
