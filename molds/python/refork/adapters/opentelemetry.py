@@ -1,0 +1,141 @@
+"""OpenTelemetry's SDK: what a worker has measured is exported by that worker alone.
+
+The SDK restarts its threads at a fork, and drops the spans and logs that it has queued. It keeps
+its metrics, which every fork would export again as its own.
+"""
+
+import os
+from collections.abc import Iterator
+from threading import Lock, local
+from typing import Any
+
+from refork.adapters import Adapter, Holding, LiveThread
+from refork.adapters._promotion import is_in_worker
+
+_METRICS = "opentelemetry.sdk.metrics._internal"
+_PROVIDER = f"{_METRICS}.MeterProvider"
+_READER = f"{_METRICS}.export.PeriodicExportingMetricReader"
+_CONSUMER = f"{_METRICS}.measurement_consumer.SynchronousMeasurementConsumer"
+_BATCHES = "opentelemetry.sdk._shared_internal.BatchProcessor"
+_EXPORT_SECONDS = 1.0
+
+
+class _Exporting(Adapter):
+    """Holds the exporting threads still while the monitor looks, so that none has a connection."""
+
+    distribution = "opentelemetry-sdk"
+    exporting_class: str
+    thread_attribute: str
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._paused: list[Any] = []
+        self._exporting = False
+
+    def before_fork(self) -> None:
+        if is_in_worker():
+            self.each(self.exporting_class, self._pause)
+
+    def after_fork_in_parent(self) -> None:
+        self._exporting = False
+        while self._paused:
+            self._paused.pop().release()
+
+    def in_child(self) -> None:
+        self._paused, self._exporting = [], False
+
+    def holdings(self, threads: list[LiveThread]) -> Iterator[Holding]:
+        own = [getattr(one, self.thread_attribute) for one in self.instances(self.exporting_class)]
+        yield from (each.holding("safe") for each in threads if each.python and each.python in own)
+        if self._exporting:
+            yield Holding("library", verdict="passing", name="an export is in progress")
+
+    def _pause(self, owner: Any) -> None:
+        if owner._export_lock.acquire(timeout=_EXPORT_SECONDS):
+            self._paused.append(owner._export_lock)
+            _disconnect(owner._exporter)
+        else:
+            self._exporting = True
+
+
+class SpansAndLogs(_Exporting):
+    versions = ("1.34", "2")
+    classes = (_BATCHES,)
+    exporting_class, thread_attribute = _BATCHES, "_worker_thread"
+
+    def at_exit(self) -> None:
+        # An app can turn the SDK's own exit handler off.
+        self.each(_BATCHES, lambda batches: batches.force_flush())
+
+
+class Metrics(_Exporting):
+    versions = ("1.20", "2")
+    classes = (_PROVIDER, _READER, _CONSUMER)
+    exporting_class, thread_attribute = _READER, "_daemon_thread"
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._promoting = False
+        self._forker = local()
+        self._watching = False
+
+    def before_fork(self) -> None:
+        if not self._watching:
+            self._watching = True
+            # `in_mold` would be too late: the reader's thread is back at once, and may export.
+            os.register_at_fork(
+                before=self._hold_collection,
+                after_in_parent=self._allow_collection,
+                after_in_child=self._start_afresh,
+            )
+        self._promoting = is_in_worker()
+        super().before_fork()
+
+    def after_fork_in_parent(self) -> None:
+        self._promoting = False
+        super().after_fork_in_parent()
+
+    def in_child(self) -> None:
+        self._promoting = False
+        super().in_child()
+
+    def at_exit(self) -> None:
+        self.each(_PROVIDER, _flush_without_exit_handler)
+
+    def _hold_collection(self) -> None:
+        locks = [consumer._lock for consumer in self.instances(_CONSUMER)]
+        self._forker.held = [lock for lock in locks if lock.acquire(timeout=_EXPORT_SECONDS)]
+
+    def _allow_collection(self) -> None:
+        while self._forker.held:
+            self._forker.held.pop().release()
+
+    def _start_afresh(self) -> None:
+        for reader in self.instances(_READER):
+            reader._export_lock = Lock()
+        for consumer in self.instances(_CONSUMER):
+            if self._promoting:
+                _forget_measurements(consumer)
+            if consumer._lock not in self._forker.held:
+                consumer._lock = Lock()
+        self._allow_collection()
+
+
+def _disconnect(exporter: Any) -> None:
+    """An export may have ended only after urllib3's adapter closed what was idle."""
+    if type(exporter).__module__.startswith("opentelemetry.exporter.otlp.proto.http."):
+        client = getattr(exporter, "_client", None)
+        (client._transport if client else exporter._session).close()
+
+
+def _forget_measurements(consumer: Any) -> None:
+    for storage in consumer._reader_storages.values():
+        streams = storage._instrument_view_instrument_matches
+        # A gauge is never added up, and the app may set it only once.
+        for instrument in [each for each in streams if type(each).__name__ != "_Gauge"]:
+            del streams[instrument]
+
+
+def _flush_without_exit_handler(provider: Any) -> None:
+    if provider._atexit_handler is None and not provider._shutdown:
+        provider.force_flush()

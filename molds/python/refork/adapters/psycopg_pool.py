@@ -1,0 +1,52 @@
+"""psycopg_pool: in a fork an open pool starts again, with threads and connections of its own.
+
+The worker's pool is left as it is, since `close` is final and other threads may be using it.
+"""
+
+from collections.abc import Iterator
+from threading import RLock
+from typing import Any
+
+from refork import sockets
+from refork.adapters import Adapter, Holding, LiveThread
+
+_POOL = "psycopg_pool.pool.ConnectionPool"
+
+
+class PsycopgPool(Adapter):
+    versions = ("3.2", "4")
+    classes = (_POOL,)
+
+    def in_mold(self) -> None:
+        self.each(_POOL, lambda pool: _restart(pool, 0))
+
+    def in_worker(self) -> None:
+        self.each(_POOL, lambda pool: _restart(pool, pool.min_size))
+
+    def holdings(self, threads: list[LiveThread]) -> Iterator[Holding]:
+        for pool in self.instances(_POOL):
+            for thread in threads:
+                if thread.python and thread.python in (*pool._workers, pool._sched_runner):
+                    # It may hold a connection that it is making or resetting.
+                    has_task = "psycopg_pool.pool.run" in thread.calls
+                    yield thread.holding("passing" if has_task else "safe")
+            for connection in _idle(pool):
+                yield Holding("descriptor", connection.fileno(), "safe")
+
+
+def _idle(pool: Any) -> list[Any]:
+    return [connection for connection in pool._pool.copy() if not connection.closed]
+
+
+def _restart(pool: Any, connections: int) -> None:
+    if pool.closed:
+        return
+    for connection in _idle(pool):
+        sockets.sever([connection.fileno()])  # Or closing it would end the parent's session.
+        connection.close()
+    pool._pool.clear()
+    pool._waiting.clear()
+    pool._lock, pool._workers, pool._pool_full_event = RLock(), [], None
+    pool._nconns = pool._nconns_min = connections
+    pool._growing, pool._opened, pool._closed = False, False, True
+    pool.open()

@@ -1,0 +1,35 @@
+"""PyMongo: at a fork a client drops its servers, and finds them on demand with new threads."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from refork.adapters import Adapter, Holding, LiveThread
+
+_CLIENT = "pymongo.synchronous.mongo_client.MongoClient"
+_CONNECTION = "pymongo.synchronous.pool.Connection"
+
+
+class PyMongo(Adapter):
+    versions = ("4.9", "5")
+    classes = (_CLIENT, _CONNECTION)
+
+    def in_child(self) -> None:
+        # The parent's monitors still refer to theirs, so nothing else would close them.
+        self.each(_CONNECTION, lambda connection: connection._close_conn())
+        self.each(_CLIENT, _forget_parent)
+
+    def holdings(self, threads: list[LiveThread]) -> Iterator[Holding]:
+        for thread in threads:
+            if "pymongo.periodic_executor._run" in thread.calls:
+                is_connecting = "pymongo.synchronous.pool.connect" in thread.calls
+                yield thread.holding("passing" if is_connecting else "safe")
+        for connection in self.instances(_CONNECTION):
+            # A monitor's is in use for as long as it lives.
+            if not connection.closed and (connection.is_sdam or not connection.active):
+                yield Holding("descriptor", connection.conn.fileno(), "safe")
+
+
+def _forget_parent(client: Any) -> None:
+    """Or it would warn, in each worker, that it was opened before a fork."""
+    if topology := vars(client).get("_topology"):
+        topology._pid = None
