@@ -66,6 +66,9 @@ module Refork
     # In a new worker or service worker, before its hooks.
     def in_new_worker(identity); end
 
+    # In a new worker that runs its requests on fibers, before `in_new_worker`.
+    def in_fiber_worker; end
+
     # In a mold, when a process of the app has ended in whatever way.
     def gone(pid); end
 
@@ -92,16 +95,20 @@ module Refork
 
     # The other live threads whose name or starting place includes the text or matches the Regexp.
     def threads(pattern)
-      (Thread.list - [Thread.current]).select { |thread| "#{thread.name}\n#{Origins.place(thread)}"[pattern] }
+      RubyThreads.others.select { |thread| "#{thread.name}\n#{Origins.place(thread)}"[pattern] }
     end
 
     # The same for the threads that only the kernel lists, by their names of at most 15 bytes.
     def native_threads(pattern) = NativeThreads.list.select { |thread| thread.name[pattern] }
 
+    # In `judge`: the sockets and pipes that these threads opened.
+    def opened_by(threads) = Adapters.ios.select { |io| threads.include?(Origins.of(io)&.thread) }
+
     # Takes a Thread, a native thread, an IO, a descriptor's number or a file's path, or an array of these.
     # The verdict is :safe, :passing or :unsafe, or nil to give only the library's name and advice.
-    def mark(things, verdict, advice: nil)
-      [things].flatten.compact.each { |thing| Adapters.verdicts.add(thing, verdict:, library: name, advice:) }
+    def mark(things, verdict, advice: nil, **origin)
+      fields = { verdict:, library: name, advice:, **origin.compact }
+      [things].flatten.compact.each { |thing| Adapters.verdicts.add(thing, **fields) }
     end
 
     # For a state that /proc does not show, in a few words.

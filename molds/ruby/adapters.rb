@@ -10,8 +10,8 @@ module Refork
     @active = []
 
     class << self
-      # What `judge` is collecting.
-      attr_reader :verdicts
+      # What `judge` is collecting, and the open IO objects that it may judge.
+      attr_reader :verdicts, :ios
 
       def add(adapter) = @waiting << adapter
 
@@ -29,19 +29,20 @@ module Refork
 
       # Lets the callbacks that the block runs share one walk of the heap.
       def with_one_walk
+        outer = @remembering
         @remembering = true
         yield
       ensure
-        @remembering = @instances = nil
+        @instances = nil unless (@remembering = outer)
       end
 
-      def judge
-        verdicts = @verdicts = Verdicts.new
-        run(:judge)
-        run(:judge_rest)
+      def judge(verdicts = Verdicts.new, ios = [])
+        @verdicts = verdicts
+        @ios = ios
+        with_one_walk { %i[judge judge_rest].each { |callback| run(callback) } }
         verdicts
       ensure
-        @verdicts = nil
+        @verdicts = @ios = nil
       end
 
       # Takes up the libraries that have been loaded since the last call.

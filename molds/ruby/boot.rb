@@ -51,6 +51,7 @@ module Refork
     def load_libraries
       require "socket"
       require "stringio"
+      require "tempfile"
       require_gem "rack", "to load a rackup file"
       # Rack 2's middleware counts on the server to have loaded what this loads.
       require "rack/utils"
@@ -67,7 +68,7 @@ module Refork
     end
 
     def load_server
-      Forker.watch_app_forks
+      watch_app
       hooks = app = nil
       sources = Sources.record(@order.text("app"), @order.text("hooks")) do
         hooks = Hooks.new(@order.text("hooks"))
@@ -76,6 +77,11 @@ module Refork
       Adapters.activate
       FiberSupport.adapt if fibers?
       Server.new(app:, hooks:, sources:, window: @order.number("window"), audit: @order.number("audit") == 1)
+    end
+
+    def watch_app
+      Origins.watch(@order.text("app"), @order.text("hooks"))
+      [AppForks, Generators, Cleanup, Finalizers, Tempfiles].each(&:watch)
     end
 
     def load_app(path)

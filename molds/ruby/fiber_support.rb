@@ -28,6 +28,7 @@ module Refork
 
       # In each fiber worker, since the app's other pools may use threads.
       def isolate
+        Adapters.run(:in_fiber_worker)
         return unless defined?(::ActiveSupport::IsolatedExecutionState)
 
         ::ActiveSupport::IsolatedExecutionState.isolation_level = :fiber

@@ -11,6 +11,7 @@ module Refork
       ARGV.clear
       $stdout.sync = true
       Orders.open
+      NativeThreads.note_timer
       # Registered first, so it runs after the app's own handlers.
       at_exit do
         Connections.sever_shared
@@ -19,6 +20,8 @@ module Refork
       end
       role = Boot.new(Orders.receive_boot)
       role = role.run while role
+    ensure
+      Cleanup.begin_exit
     end
   end
 end

@@ -3,7 +3,7 @@
 module Refork
   # Closes redis-client's connections. Each is made again at its next use.
   class RedisClientAdapter < Adapter
-    FRAME = %r{/redis(?:[_/]client)?\.rb\z}
+    FRAME = %r{/redis_client\.rb\z}
 
     library "redis-client", version: "RedisClient::VERSION", understands: "0"..."2"
     tracks "RedisClient"
@@ -13,9 +13,11 @@ module Refork
     private
 
     # A RedisClient has no lock, and would repeat a command whose connection was closed under it.
+    # A subscriber has taken its connection away from its client.
     def in_use?
-      (Thread.list - [Thread.current]).any? do |thread|
-        thread.backtrace_locations&.any? { |frame| FRAME.match?(frame.path) }
+      RubyThreads.others.any? do |thread|
+        frames = thread.backtrace_locations.to_a.select { |frame| FRAME.match?(frame.path) }
+        frames.any? && frames.last.base_label != "next_event"
       end
     end
   end

@@ -6,6 +6,9 @@ module Refork
     library "sequel", version: "Sequel::VERSION", understands: "4"..."6"
     tracks "Sequel::Database"
 
+    # Its pools tell their users apart by thread, so fibers would share one connection and its transaction.
+    def in_fiber_worker = ::Sequel.extension(:fiber_concurrency)
+
     def before_fork = each("Sequel::Database") { |database| database.disconnect unless in_memory?(database) }
 
     private

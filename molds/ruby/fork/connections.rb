@@ -6,8 +6,10 @@ module Refork
     Connection = Struct.new(:fd, :inode, :peer)
 
     class << self
-      def report
-        list.each { |connection| Orders.report("connection", **connection.to_h) }
+      def list = Descriptors.links.filter_map { |number, link| describe(number, link) if number > 2 }
+
+      def report(connections = list)
+        connections.each { |connection| Orders.report("connection", **connection.to_h) }
       end
 
       # Puts a dead socket over each descriptor. The peer is sent nothing, so other copies go on working.
@@ -15,7 +17,7 @@ module Refork
         descriptors.each do |descriptor|
           UNIXSocket.pair do |dead, other_end|
             other_end.close
-            IO.for_fd(descriptor, autoclose: false).reopen(dead)
+            Descriptors.replace(descriptor, dead)
           end
         end
       end
@@ -32,17 +34,12 @@ module Refork
 
       private
 
-      def list
-        Dir.children("/proc/self/fd").filter_map { |name| describe(name.to_i) if name.to_i > 2 }
-      end
+      def describe(descriptor, link)
+        return unless link.start_with?("socket:")
 
-      def describe(descriptor)
-        inode = File.readlink("/proc/self/fd/#{descriptor}")[/\Asocket:\[(\d+)\]\z/, 1] or return
-        socket = Socket.for_fd(descriptor)
-        socket.autoclose = false
-        address = socket.remote_address
+        address = Descriptors.borrow_socket(descriptor).remote_address
         peer = name_of(address) if address.socktype == Socket::SOCK_STREAM
-        Connection.new(descriptor, inode, peer) if peer
+        Connection.new(descriptor, link[/\d+/], peer) if peer
       rescue SystemCallError, SocketError
         # It is not connected, or has just been closed.
         nil

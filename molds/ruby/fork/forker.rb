@@ -3,39 +3,28 @@
 module Refork
   # Forks twice, so that the child is adopted by the monitor.
   module Forker
-    # Cuts a process that the app forks off from the monitor.
-    module AppForks
-      def _fork
-        super.tap { |pid| Forker.disown if pid.zero? }
-      end
-    end
-
     class << self
-      def watch_app_forks
-        Process.singleton_class.prepend(AppForks)
-      end
-
-      def disown
-        return if @forking == Thread.current
-
-        Orders.switch_to(Orders.io)
-        Requests.switch_to(Requests.io)
-        Signals.restore
-      end
+      # Whether this thread's fork is the mold's own.
+      def forking? = @forking == Thread.current
 
       # Obeys a `fork` order. Returns the Child in the child, and nil in the parent.
       def fork(server, order)
         parent = Process.pid
         Connections.remember_shared
         Signals.hold
+        (separation = Separation.new).prepare
+        Cleanup.note_fork
         @forking = Thread.current
-        middle = Process.fork or return fork_again(server, order)
+        middle = Process.fork or return fork_again(server, order, separation)
         await(middle)
         answer(order) { Orders.report("forked") }
       rescue Exception => e
         Process.pid == parent ? refuse(order, e) : abandon(order, e)
       ensure
         @forking = nil
+        # Again, for what other threads have made meanwhile.
+        Cleanup.note_fork(child: Process.pid != parent)
+        separation&.close if Process.pid == parent
         Signals.release if Process.pid == parent
       end
 
@@ -45,11 +34,11 @@ module Refork
 
       private
 
-      def fork_again(server, order)
+      def fork_again(server, order, separation)
         middle = Process.pid
         exit!(0) if Process.fork
         Guard.reset
-        Child.new(server, order, middle)
+        Child.new(server, order, middle, separation)
       end
 
       def await(middle)

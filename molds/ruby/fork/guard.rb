@@ -15,6 +15,7 @@ module Refork
         fiber = Fiber.current
         return yield if @holders.key?(fiber) || @forker == Thread.current
 
+        Thread.current.thread_variable_set(:refork_guarded, true)
         begin
           @lock.synchronize do
             @changed.wait(@lock) while @forker&.alive?
@@ -26,13 +27,16 @@ module Refork
         end
       end
 
+      # Such a thread has said when a fork is safe.
+      def used_by?(thread) = thread.thread_variable?(:refork_guarded)
+
       # New blocks wait from now on, so that a steady run of short ones cannot starve the fork.
       def take(seconds)
-        deadline = Process.clock_gettime(Process::CLOCK_MONOTONIC) + seconds
+        deadline = Refork.now + seconds
         @lock.synchronize do
           @forker = Thread.current
           until @holders.empty?
-            left = deadline - Process.clock_gettime(Process::CLOCK_MONOTONIC)
+            left = deadline - Refork.now
             raise Error, "a Refork.prevent_fork block ran for over #{seconds} s" unless left.positive?
 
             @changed.wait(@lock, left)

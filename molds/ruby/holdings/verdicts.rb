@@ -1,7 +1,8 @@
 # frozen_string_literal: true
 
 module Refork
-  # What the adapters say about threads, descriptors, files and libraries. The first word on a thing stands.
+  # What is known about threads, descriptors, children, files and libraries, as the fields of `holding`
+  # reports. The first verdict on a thing stands, and so does the first value of each other field.
   class Verdicts
     def initialize
       @things = {}
@@ -10,14 +11,14 @@ module Refork
 
     def add(thing, **fields)
       key = key_of(thing)
-      @things[key] ||= fields if key
+      merge(key, fields) if key
     end
 
+    def add_child(pid, **fields) = merge(["child", pid], fields)
     def add_state(**fields) = @states << fields
 
-    def on(thing) = @things[key_of(thing)]
+    def safe?(thing) = @things.dig(key_of(thing), :verdict) == :safe
 
-    # As the fields of `holding` reports.
     def to_a
       @things.map { |(kind, id), fields| { kind:, id:, **fields } } +
         @states.map { |fields| { kind: "library", **fields } }
@@ -25,9 +26,13 @@ module Refork
 
     private
 
+    def merge(key, fields)
+      @things[key] = fields.compact.merge(@things.fetch(key, {}))
+    end
+
     def key_of(thing)
       case thing
-      when Thread, NativeThreads::Task then ["thread", thing.native_thread_id] if thing.native_thread_id
+      when Thread, NativeThreads::Task then thing.native_thread_id&.then { |id| ["thread", id] }
       when Integer then ["descriptor", thing]
       when String then ["file", File.expand_path(thing)]
       else ["descriptor", thing.to_io.fileno] unless thing.to_io.closed?

@@ -3,15 +3,16 @@
 module Refork
   # A process from its fork until it takes up the role that it was forked for.
   class Child < Role
-    def initialize(server, order, middle_pid)
+    def initialize(server, order, middle_pid, separation)
       super(server, Identity.new(order.text("role"), order))
       @order = order
       @middle_pid = middle_pid
+      @separation = separation
     end
 
     def run
       leave_parent
-      Connections.report if identity.mold?
+      Connections.report
       Orders.report("spawned", pid: Process.pid)
       Connections.sever(await_start.text("sever").to_s.split(",").map(&:to_i))
       role = choose_role
@@ -28,9 +29,11 @@ module Refork
       Orders.switch_to(@order.ios.first)
       Requests.switch_to(@order.ios[1])
       Hijack.close_inherited
+      @separation.apply
+      Origins.forget
       Signals.install
       Process.setproctitle(@order.text("title").to_s)
-      Random.srand
+      Generators.reseed
       sleep 0.0002 while Process.ppid == @middle_pid
     end
 

@@ -8,15 +8,23 @@ module Refork
 
     def start
       Adapters.run(:in_new_mold)
-      settle
+      inherited = Descriptors.links
+      run_hook(:after_mold_fork)
+      opened = (Descriptors.links.to_a - inherited.to_a).map(&:first)
+      Separation.share(opened)
+      let_go
+      Connections.report(Connections.list.select { |connection| opened.include?(connection.fd) })
+      tidy
       report_ready(service: service?)
     end
 
     # Generation 0 also tells what the boot left open or running.
     def start_lineage
-      settle
-      Connections.report
-      Findings.report(audit: server.audit?)
+      run_hook(:after_mold_fork)
+      let_go
+      tidy
+      Separation.share(Descriptors.links.keys)
+      report_holdings(Descriptors.ios)
       report_ready(service: service?)
     end
 
@@ -24,24 +32,24 @@ module Refork
       until (order = Orders.receive).verb == "exit"
         case order.verb
         when "fork" then (child = spawn_child(order)) and return child
-        when "changed" then report_changed(order.text("since").to_f)
+        when "changed" then report_changed(order)
         when "gone" then Adapters.run(:gone, order.number("pid"))
         end
       end
+      Finishing.new(order).wait
+      nil
     end
 
     private
 
-    def settle
-      run_hook(:after_mold_fork)
+    def let_go
       Adapters.run(:before_fork)
       Output.flush
-      Orders.report("tidying")
-      Heap.tidy
     end
 
-    def report_changed(since)
-      Orders.report("changed", path: server.sources.changed_since(since))
+    def tidy
+      Orders.report("tidying")
+      Heap.tidy
     end
 
     def service?

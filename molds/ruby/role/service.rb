@@ -10,8 +10,9 @@ module Refork
     end
 
     def run
-      nil until Orders.receive.verb == "exit"
+      order = Orders.receive until order&.verb == "exit"
       run_exit_hook(:before_service_worker_exit)
+      Finishing.new(order).wait
       Adapters.run(:before_exit)
       nil
     end

@@ -17,16 +17,19 @@ module Refork
       Adapters.run(:in_new_worker, identity)
       run_hook(:after_worker_fork)
       run_hook(:after_worker_ready)
-      report_ready(collects: true, signal: trap_timeouts)
+      @descriptors = Descriptors.links
+      Origins.worker = self
+      report_ready(collects: true, separates: true, signal: trap_timeouts)
     end
 
     def run
       until (order = serve).verb == "exit"
         outcome = promote(order)
         return outcome if outcome.is_a?(Child)
-        break if outcome == :exit
+        break order = outcome if outcome
       end
       run_exit_hook(:before_worker_exit)
+      finishing(order).wait
       Adapters.run(:before_exit)
       nil
     end
@@ -37,7 +40,20 @@ module Refork
     # Lets a streaming response learn of a `cancel`, where nobody else is reading orders.
     def check_orders; end
 
+    # The method and URI of the request that the caller is part of, as the monitor saw them.
+    def current_request
+      env = current_exchange&.env or return
+
+      [env["rack.methodoverride.original_method"] || env["REQUEST_METHOD"], env["REQUEST_URI"]]
+    end
+
+    # In a process that the app has forked.
+    def disown; end
+
     private
+
+    def current_exchange = @exchanges.values.find { |exchange| exchange.thread == Thread.current }
+    def finishing(order) = @finishing ||= Finishing.new(order)
 
     # The signal that the monitor should send, if this kind of worker wants one.
     def trap_timeouts; end
@@ -63,6 +79,7 @@ module Refork
       case order.verb
       when "exit", "prepare" then return false
       when "collect" then collect
+      when "changed" then report_changed(order)
       when "ping" then Orders.report("pong")
       when "fork" then Forker.refuse(order, Error.new("the worker is not prepared to fork"))
       when "timeout" then @exchanges[order.number("request")]&.then { |exchange| time_out(exchange) }
@@ -90,7 +107,7 @@ module Refork
       Orders.report("backtrace", request: exchange&.id, backtrace: Failure.frames(backtrace).join("\n"))
     end
 
-    # Returns the Child in the new mold. In the worker, it returns :exit or nil.
+    # Returns the Child in the new mold. In the worker, it returns an `exit` order or nil.
     def promote(order)
       return unless prepare(order.number("wait") / 1000.0)
 
@@ -98,7 +115,8 @@ module Refork
         case (order = Orders.receive).verb
         when "fork" then return Forker.fork(server, order)
         when "resume" then return
-        when "exit" then return :exit
+        when "exit" then return order
+        when "changed" then report_changed(order)
         end
       end
     ensure
@@ -112,14 +130,20 @@ module Refork
       run_hook(:before_fork)
       @adapted = true
       Adapters.run(:before_fork)
-      Output.flush
-      Findings.report(audit: server.audit?)
-      Adapters.judge.to_a.each { |fields| Orders.report("holding", **fields) }
+      collect_holders
+      ios = Descriptors.ios
+      Output.flush(ios)
+      report_holdings(ios)
       Orders.report("prepared")
       true
     rescue Exception => e
       Failure.report("refused", e)
       false
+    end
+
+    # Garbage may hold descriptors and temporary files. A full collection unshares memory, so only if it can.
+    def collect_holders
+      GC.start if Finalizers.any_new? || (Descriptors.links.to_a - @descriptors.to_a).any?
     end
   end
 end

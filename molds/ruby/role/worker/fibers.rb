@@ -10,6 +10,11 @@ module Refork
 
     private
 
+    # A task that a request started does not know its request, unless there is only one.
+    def current_exchange
+      @exchanges[Thread.current[:refork_request]] || (super if @exchanges.size == 1)
+    end
+
     def serve
       order = nil
       Async do |task|
@@ -17,6 +22,7 @@ module Refork
         own = [task, task.async { |reader| read_requests(reader) }]
         order = follow_orders
         order = follow_orders until order.verb == "exit" || drain(reactor, own, order)
+        finish_tasks(reactor, own, order) if order.verb == "exit"
       ensure
         (children(task) + children(reactor) - [task]).each(&:stop)
       end
@@ -42,14 +48,19 @@ module Refork
 
     # Leaving the reactor would end the tasks that the app left running, such as websockets.
     def drain(reactor, own, order)
-      deadline = Process.clock_gettime(Process::CLOCK_MONOTONIC) + (order.number("wait") / 1000.0)
+      deadline = Refork.now + (order.number("wait") / 1000.0)
       until (count = (running_tasks(reactor) - own).size).zero?
-        next sleep(0.01) if Process.clock_gettime(Process::CLOCK_MONOTONIC) < deadline
+        next sleep(0.01) if Refork.now < deadline
 
         Orders.report("refused", error: "the app still has #{count} async task(s) running")
         return false
       end
       true
+    end
+
+    # A request that is still running is one that the monitor has given up.
+    def finish_tasks(reactor, own, order)
+      finishing(order).wait_for_tasks { (running_tasks(reactor) - own).size - @exchanges.size }
     end
 
     # A transient task has agreed to end with the reactor.

@@ -4,16 +4,20 @@ module Refork
   # Runs requests on a pool of threads, while the main thread follows orders. Free threads take turns
   # at waiting on the request channel, so a request is read only by the thread that will run it.
   class ThreadWorker < Worker
+    def disown = [@stop, @stopper].each { |io| io&.close }
+
     private
 
     def serve
       @turn = Mutex.new
-      @stop, stopper = IO.pipe
+      @stop, @stopper = IO.pipe
       @stopping = false
       @threads = Array.new(@capacity) { |index| start_thread(index) }
       order = follow_orders
       @stopping = true
-      stopper.close
+      # An extension's fork may hold the pipe open, so closing it is not enough.
+      @stopper.write(".")
+      @stopper.close
       # At an exit, a thread may be stuck in a request that the monitor has given up.
       join_threads unless order.verb == "exit"
       order

@@ -1,0 +1,68 @@
+# frozen_string_literal: true
+
+module Refork
+  # Tells the monitor what only Ruby knows about the threads, descriptors and children that /proc shows.
+  module Holdings
+    class << self
+      # `ios` are all of the process's open IO objects.
+      def report(ios)
+        verdicts = Verdicts.new
+        NativeThreads.harmless.each { |task| verdicts.add(task, verdict: :safe) }
+        RubyThreads.others.each do |thread|
+          verdicts.add(thread, verdict: :safe) if RubyThreads.harmless?(thread)
+        end
+        Adapters.judge(verdicts, ios)
+        add_threads(verdicts)
+        add_descriptors(verdicts, ios)
+        add_children(verdicts)
+        verdicts.to_a.each { |fields| Orders.report("holding", **fields) }
+        report_findings(verdicts)
+      end
+
+      private
+
+      def report_findings(verdicts)
+        verdicts.to_a.each do |fields|
+          next if fields[:kind] != "thread" || fields[:verdict]
+
+          name = fields[:place] ? fields[:name] : "#{fields[:name]} (native)"
+          Orders.report("finding", kind: "thread", name:, place: fields[:place])
+        end
+      end
+
+      def add_threads(verdicts)
+        RubyThreads.others.each do |thread|
+          place = Origins.place(thread)
+          name = thread.name || File.basename(place.to_s[/.+?:\d+/] || "unnamed")
+          verdict = :safe if Guard.used_by?(thread)
+          verdicts.add(thread, verdict:, name:, place:, **Origins.of(thread).to_h)
+        end
+        NativeThreads.list.each { |task| verdicts.add(task, name: task.name) }
+      end
+
+      def add_descriptors(verdicts, ios)
+        Descriptors.reserved.each { |number| verdicts.add(number, verdict: :safe) }
+        Separation.impossible.each { |number, advice| verdicts.add(number, verdict: :unsafe, advice:) }
+        ios.each do |io|
+          next unless (origin = Origins.of(io))
+          # A hijacked socket, which the child closes.
+          next verdicts.add(io, verdict: :safe) if origin.own?
+
+          verdicts.add(io, **origin.to_h)
+          verdicts.add(io.path, **origin.to_h) if io.is_a?(File)
+        rescue IOError
+          # Another thread has closed it.
+          next
+        end
+      end
+
+      def add_children(verdicts)
+        Origins.children.to_a.each do |pid, origin|
+          next unless ProcessInfo.read(pid)&.parent == Process.pid
+
+          verdicts.add_child(pid, name: ProcessInfo.command(pid), **origin.to_h)
+        end
+      end
+    end
+  end
+end

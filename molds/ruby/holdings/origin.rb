@@ -1,0 +1,68 @@
+# frozen_string_literal: true
+
+module Refork
+  # How a thread, a descriptor or a child process came to be. Its stack is read only if it is reported.
+  class Origin
+    GEM = %r{.*/gems/([^/]+?)-(?:\d[^/]*|\h{12})/}
+
+    class << self
+      # The directories of the app's own code.
+      attr_accessor :roots
+    end
+
+    # The method and the URI.
+    attr_reader :request
+    # Of a thread, where its block is. Of a descriptor, the thread that opened it.
+    attr_accessor :block_place, :thread
+
+    # `parent` is the origin of the running thread.
+    def initialize(frames, request, parent, serving:)
+      @frames = frames
+      @request = request || parent&.request
+      @parent_line = parent&.line unless request
+      @serving = serving
+    end
+
+    # Whether a worker made it after its hooks had run.
+    def serving? = @serving
+
+    # Whether the mold itself made it.
+    def own? = @frames.empty?
+
+    def line = @line ||= (@frames.find { |frame| app?(frame) }&.then { |frame| at(frame) } || @parent_line)
+
+    # The call that started a thread is outside whatever a library has put around `initialize`.
+    def place
+      call = @frames.drop_while { |frame| frame.base_label == "initialize" }.first
+      [call && at(call), block_place].compact.uniq.join(" ")
+    end
+
+    # As the fields of a `holding` report.
+    def to_h = { library:, line:, method: request&.first, path: request&.last&.b&.[](/[^?]*/) }
+
+    private
+
+    def at(frame) = "#{frame.path}:#{frame.lineno}"
+
+    def app?(frame)
+      path = frame.absolute_path || frame.path.to_s
+      path.start_with?(*Origin.roots) && !GEM.match?(path) && !standard?(path)
+    end
+
+    def standard?(path) = path.start_with?(RbConfig::CONFIG["rubylibdir"])
+
+    # The innermost gem between the app and the call, or else the part of Ruby that the app called.
+    def library
+      paths = @frames.take_while { |frame| !app?(frame) }.filter_map(&:path).grep(%r{\A/})
+      standard, others = paths.partition { |path| standard?(path) }
+      path = others.first || standard.last
+      path && (path[GEM, 1] || feature(path))
+    end
+
+    def feature(path)
+      folders = $LOAD_PATH.map { |entry| "#{entry}/" }
+      folder = folders.select { |entry| path.start_with?(entry) }.max_by(&:size)
+      path.delete_prefix(folder)[%r{(?:net/)?[^/.]+}] if folder
+    end
+  end
+end
