@@ -109,8 +109,6 @@ class Response:
         self._send(_pack(EXTEND, 0, 0, self._request, 0, 0, milliseconds, 0))
 
     def send_body(self, body: Iterable[bytes]) -> None:
-        if self.ended:  # By a hijack.
-            return
         if type(body) is list:
             self._send_chunks(body)
         elif type(chunks := iter(body)) in _IN_MEMORY:

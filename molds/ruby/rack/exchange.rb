@@ -71,7 +71,7 @@ module Refork
       @worker.await(self) { @file || @response.cancelled? }
       raise ClientGone unless @file
 
-      @file = Upload.take(@file)
+      @file.extend(Upload).binmode.tap(&:rewind)
     end
 
     def respond
