@@ -1,9 +1,99 @@
-"""Random generators, which would give the same numbers in every fork."""
+"""Reseeds the random generators that were given no seed, which would repeat in every fork."""
 
 import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+from weakref import WeakValueDictionary
+
+from refork.imports import when_imported
+
+# Instances of `random.Random`, by id.
+_unseeded: WeakValueDictionary[int, Any] = WeakValueDictionary()
+# NumPy's take no weak references, so each mold looks for them anew.
+_bit_generators: list[Any] = []
+_random_states: list[Any] = []
+
+
+class _FreshEntropy(int):
+    """What NumPy draws from the system when it is given no seed."""
+
+    def __reduce__(self) -> tuple[type[int], tuple[int]]:
+        return int, (int(self),)
+
+
+def watch() -> None:
+    when_imported("random", _watch_random)
+    when_imported("numpy.random", _watch_numpy)
+
+
+def find_numpys(objects: Callable[[], list[object]]) -> None:
+    _bit_generators.clear()
+    _random_states.clear()
+    numpy: Any = sys.modules.get("numpy.random")
+    if not hasattr(numpy, "BitGenerator"):
+        return
+    for each in objects():
+        if issubclass(type(each), numpy.BitGenerator) and _is_unseeded(each):
+            _bit_generators.append(each)
+        elif type(each) is numpy.RandomState:
+            _random_states.append(each)
 
 
 def reseed() -> None:
     for name in ("random", "numpy.random"):
         if seed := getattr(sys.modules.get(name), "seed", None):
             seed()
+    for generator in list(_unseeded.values()):
+        sys.modules["random"].Random.seed(generator)
+    if _bit_generators:
+        _reseed_numpys()
+
+
+def _watch_random(random: Any) -> None:
+    if not hasattr(random, "Random"):  # The app's own module of that name.
+        return
+    unwatched_seed, unwatched_setstate = random.Random.seed, random.Random.setstate
+
+    @wraps(unwatched_seed)
+    def seed(self: object, a: object = None, version: int = 2) -> None:
+        unwatched_seed(self, a, version)
+        if a is None:
+            _unseeded[id(self)] = self
+        else:
+            _unseeded.pop(id(self), None)
+
+    @wraps(unwatched_setstate)
+    def setstate(self: object, state: object) -> None:
+        unwatched_setstate(self, state)
+        _unseeded.pop(id(self), None)
+
+    random.Random.seed, random.Random.setstate = seed, setstate
+
+
+def _watch_numpy(numpy: Any) -> None:
+    if draw := getattr(getattr(numpy, "bit_generator", None), "randbits", None):
+        numpy.bit_generator.randbits = lambda bits: _FreshEntropy(draw(bits))
+
+
+def _is_unseeded(generator: Any) -> bool:
+    sequence = generator._seed_seq
+    is_numpys = type(generator).__module__.startswith("numpy.")
+    if not is_numpys or type(getattr(sequence, "entropy", None)) is not _FreshEntropy:
+        return False
+    # PCG's increment never changes, unless the app has put in a saved state.
+    now, at_first = generator.state["state"], type(generator)(sequence).state["state"]
+    return bool(now.get("inc") == at_first.get("inc"))
+
+
+def _reseed_numpys() -> None:
+    generators = {id(each): each for each in _bit_generators if _is_unseeded(each)}
+    for generator in generators.values():
+        # In place, so that the generators that it spawns from now on differ too.
+        sequence = generator._seed_seq
+        sequence.__init__(pool_size=sequence.pool_size)
+        generator.state = type(generator)(sequence).state
+    for legacy in _random_states:
+        if id(legacy._bit_generator) in generators:
+            # It makes normal deviates in pairs, and may have one in hand.
+            legacy.set_state({**legacy.get_state(legacy=False), "has_gauss": 0})

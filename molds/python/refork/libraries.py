@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from refork import adapters, heap, instances
 from refork.adapters import Adapter, Holding, LiveThread
+from refork.inheritance import Inheritance
 from refork.orders import Orders
 
 _Result = TypeVar("_Result")
@@ -15,8 +16,9 @@ _FILES = ("_io.TextIOWrapper", "_io.BufferedWriter", "_io.BufferedRandom")
 
 
 class Libraries:
-    def __init__(self, orders: Orders) -> None:
+    def __init__(self, orders: Orders, inheritance: Inheritance) -> None:
         self._orders = orders
+        self._inheritance = inheritance
         importer: Any = adapters.__spec__.loader
         self._awaited = [name for name in importer.modules_in(adapters) if name[0] != "_"]
         self._adapters: list[Adapter] = []
@@ -49,12 +51,21 @@ class Libraries:
         self._run(lambda adapter: adapter.before_fork())
         _flush_files()
 
+    def at_each_fork(self) -> None:
+        self._run(lambda adapter: adapter.at_each_fork())
+
+    def after_each_fork(self) -> None:
+        self._run(lambda adapter: adapter.after_each_fork())
+
     def after_fork_in_parent(self) -> None:
         self._run(lambda adapter: adapter.after_fork_in_parent())
 
     def in_child(self, role: str) -> None:
         self._run(lambda adapter: adapter.in_child())
         self._run(lambda adapter: adapter.in_mold() if role == "mold" else adapter.in_worker())
+
+    def after_hooks(self) -> None:
+        self._run(lambda adapter: adapter.after_hooks())
 
     def gone(self, pid: int) -> None:
         self._run(lambda adapter: adapter.gone(pid))
@@ -72,11 +83,18 @@ class Libraries:
     def before_exit(self) -> None:
         self._look_around(heap.recent_objects)
 
+    def ends_at_exit(self, thread: LiveThread) -> bool:
+        return any(self._run(lambda adapter: adapter.ends_at_exit(thread)))
+
     def work(self) -> list[str]:
         return [work for work in self._run(lambda adapter: adapter.work()) if work]
 
     def at_exit(self) -> None:
         self._run(lambda adapter: adapter.at_exit())
+
+    def after_exit_handlers(self) -> None:
+        self._run(lambda adapter: adapter.after_exit_handlers())
+        _flush_files()
 
     def _look_around(self, objects: Callable[[], list[object]]) -> None:
         self.load()
@@ -87,7 +105,7 @@ class Libraries:
         for name, cls in vars(module).items():
             is_adapter = isinstance(cls, type) and issubclass(cls, Adapter)
             if is_adapter and cls.__module__ == module.__name__ and name[0] != "_":
-                adapter = cls(library, self._on_error)
+                adapter = cls(library, self._inheritance, self._on_error)
                 if adapter.understands_version():
                     instances.want(*adapter.classes)
                     self._adapters.append(adapter)
@@ -102,8 +120,10 @@ class Libraries:
         return results
 
     def _on_error(self, adapter: Adapter, error: Exception) -> None:
+        # An exit asks again and again.
+        if adapter not in self._failed:
+            self._orders.log_error(error, f"the adapter for {adapter.library}")
         self._failed.add(adapter)
-        self._orders.log_error(error, f"the adapter for {adapter.library}")
 
 
 def flush_standard_streams() -> None:

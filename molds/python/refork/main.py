@@ -46,7 +46,8 @@ def _start(process: Process, order: Order) -> Callable[[], Order]:
 
 def _run_service(process: Process) -> NoReturn:
     process.hooks.run("before_service_worker_ready", process.identity)
+    process.libraries.after_hooks()
     process.report_ready()
-    while process.waiter.next_order().verb != "exit":
+    while (order := process.waiter.next_order()).verb != "exit":
         pass
-    process.exit("before_service_worker_exit")
+    process.finish_and_exit(order, "before_service_worker_exit")

@@ -4,7 +4,7 @@ import io
 import os
 import sys
 
-from refork import findings, heap, sources, wire
+from refork import generators, heap, holdings, origins, separation, sockets, wire
 from refork.errors import ReforkError
 from refork.guard import GUARD
 from refork.hooks import Hooks
@@ -28,21 +28,31 @@ def boot(process: Process, order: Order) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A worker that is killed should not take its last lines with it.
         sys.stdout.reconfigure(line_buffering=True)
+    origins.watch()
+    generators.watch()
     process.hooks = Hooks(process.orders, order.text("hooks"))
     process.app = load_app(order.text("app"))
     process.libraries.after_load()
 
-    thread_ids = findings.python_thread_ids()
-    _settle(process)
-    for finding in findings.threads(thread_ids):
-        process.orders.report("finding", **finding._asdict())
+    thread_ids = holdings.python_thread_ids()
+    process.hooks.run("after_mold_fork", process.identity)
+    _let_go(process)
+    _tidy(process)
+    separation.mark_boots_own()
+    process.report_holdings(holdings.of_root(process.libraries, thread_ids))
     process.report_connections()
     _report_ready(process)
 
 
 def start(process: Process) -> None:
     """Start as a fork of a worker."""
-    _settle(process)
+    inherited = set(sockets.connections())
+    process.hooks.run("after_mold_fork", process.identity)
+    opened = set(sockets.connections()) - inherited
+    process.libraries.after_hooks()
+    _let_go(process)
+    process.report_connections(opened)
+    _tidy(process)
     _report_ready(process)
 
 
@@ -53,17 +63,21 @@ def run(process: Process) -> Order:
         if order.verb == "fork" and _fork(process, order):
             return order
         if order.verb == "changed":
-            path = sources.changed_since(float(order.text("since")))
-            process.orders.report("changed", path=path)
+            process.report_changes(order)
         elif order.verb == "gone":
             process.libraries.gone(order.number("pid"))
         elif order.verb == "exit":
+            if process.identity.pid == process.root:
+                process.finish_and_exit(order)
             process.exit()
 
 
-def _settle(process: Process) -> None:
-    process.hooks.run("after_mold_fork", process.identity)
+def _let_go(process: Process) -> None:
     process.libraries.before_fork(heap.all_objects)
+    generators.find_numpys(heap.all_objects)
+
+
+def _tidy(process: Process) -> None:
     process.orders.report("tidying")
     heap.tidy()
 

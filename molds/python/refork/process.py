@@ -1,22 +1,39 @@
 """What every role has: the loaded app, the channel to the monitor, forking and exiting."""
 
 import atexit
+import errno
 import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable, Container, Iterable
 from contextlib import ExitStack
 from time import sleep
 from typing import NoReturn
 
-from refork import errors, generators, libraries, signals, sockets, wire
+from refork import (
+    background,
+    errors,
+    generators,
+    libraries,
+    origins,
+    separation,
+    signals,
+    sockets,
+    sources,
+    wire,
+)
+from refork.adapters import Holding
 from refork.errors import ReforkError
+from refork.exit_guard import ExitGuard
 from refork.guard import GUARD
 from refork.hooks import Hooks, Identity
+from refork.inheritance import Inheritance
 from refork.libraries import Libraries
 from refork.loader import App
 from refork.orders import Order, Orders
 from refork.signals import Waiter
+from refork.sockets import Connection
 from refork.title import set_title
 
 _DEFAULT_GUARD_WAIT_MS = 3000
@@ -31,8 +48,10 @@ class Process:
     def __init__(self, orders: Orders) -> None:
         self.orders = orders
         self.waiter = Waiter(orders)
-        self.libraries = Libraries(orders)
+        self.inheritance = Inheritance(orders)
+        self.libraries = Libraries(orders, self.inheritance)
         self.identity = Identity(None, 0, os.getpid(), "main")
+        self.root = os.getpid()
         self.window = 0
         self.audit = False
         # What this process has open for its role, and no child may keep.
@@ -51,9 +70,17 @@ class Process:
         runtime = f"python {sys.version.split()[0]}"
         self.orders.report("ready", protocol=wire.PROTOCOL, runtime=runtime, **keys)
 
-    def report_connections(self) -> None:
+    def report_connections(self, among: Container[Connection] | None = None) -> None:
         for connection in sockets.connections():
-            self.orders.report("connection", **connection._asdict())
+            if among is None or connection in among:
+                self.orders.report("connection", **connection._asdict())
+
+    def report_holdings(self, holdings: Iterable[Holding]) -> None:
+        for holding in holdings:
+            self.orders.report("holding", **holding._asdict())
+
+    def report_changes(self, order: Order) -> None:
+        self.orders.report("changed", path=sources.changed_since(float(order.text("since"))))
 
     def take_guard(self, order: Order) -> None:
         """The caller releases the guard, also if this fails."""
@@ -63,38 +90,51 @@ class Process:
 
     def fork(self, order: Order) -> bool:
         """Carry out a `fork` order. Returns twice: True in the child, once it is told to start."""
+        self.libraries.at_each_fork()
         libraries.flush_standard_streams()
         signals.block()
         self._forking_thread = threading.get_ident()
         try:
-            go_between = _fork_twice()
+            go_between = _fork_twice(lambda: self._separate(order))
         except OSError as error:
             go_between = None
             self.orders.report("refused", error=f"cannot fork: {error.strerror}")
         else:
+            self.inheritance.note_fork(as_parent=go_between is None)
             if go_between is None:
                 self.orders.report("forked")
         self._forking_thread = None
         if go_between is None:
             signals.unblock()
             order.close_descriptors()
+            self.libraries.after_each_fork()
             return False
         self._become_child(order, go_between)
         return True
 
-    def exit(self, hook: str | None = None) -> NoReturn:
+    def exit(self) -> NoReturn:
         """Exit without tearing the interpreter down, which would say goodbye on shared sockets."""
         try:
-            if hook:
-                self.hooks.run_or_log(hook, self.identity)
-                # As at a normal exit: let non-daemon threads finish, then run `atexit` functions.
-                threading._shutdown()  # type: ignore[attr-defined]
-                self.libraries.before_exit()
-                self.libraries.at_exit()
-                atexit._run_exitfuncs()
             libraries.flush_standard_streams()
         finally:
             os._exit(0)
+
+    def finish_and_exit(self, order: Order, hook: str | None = None) -> NoReturn:
+        """Exit as a Python program does. A worker's daemon threads get a grace too."""
+        try:
+            if hook:
+                self.hooks.run_or_log(hook, self.identity)
+            self.libraries.before_exit()
+            finish, grace = order.number("finish"), order.number("grace") if hook else 0
+            background.finish(self.orders, self.libraries, finish / 1000, grace / 1000)
+            self.libraries.at_exit()
+            ExitGuard(self.inheritance).install()
+            atexit._run_exitfuncs()
+            self.libraries.after_exit_handlers()
+        except BaseException as error:
+            self.orders.log_error(error, "exiting")
+        finally:
+            self.exit()
 
     def exit_if_forked_by_app(self, error: BaseException | None = None) -> None:
         """End a child of the app's that has come back out of the app."""
@@ -107,6 +147,13 @@ class Process:
         libraries.flush_standard_streams()
         os._exit(status or 0)
 
+    def _separate(self, order: Order) -> None:
+        for error in separation.separate():
+            self.orders.report("log", level="warn", message=str(error))
+            # A promotion can be done without. A worker cannot.
+            if order.text("role") == "mold":
+                raise OSError(errno.EBUSY, str(error))
+
     def _become_child(self, order: Order, go_between: int) -> None:
         self.private.close()
         self.orders.switch_to(order.descriptors.pop(0))
@@ -117,12 +164,12 @@ class Process:
         nr = order.number("id") if role == "worker" else None
         self.identity = Identity(nr, order.number("generation"), os.getpid(), order.text("pool"))
         set_title(order.text("title"))
+        origins.forget_parents()
         generators.reseed()
         _disown_finalizers()
         while os.getppid() == go_between:
             sleep(0.0002)
-        if role == "mold":
-            self.report_connections()
+        self.report_connections()
         self.orders.report("spawned", pid=os.getpid())
         signals.unblock()
         while (start := self.waiter.next_order()).verb != "start":
@@ -148,7 +195,7 @@ class Process:
             signals.unblock()
 
 
-def _fork_twice() -> int | None:
+def _fork_twice(in_between: Callable[[], None]) -> int | None:
     """Returns None in the parent, and the pid of the process in between in the grandchild."""
     if child := os.fork():
         try:
@@ -160,14 +207,15 @@ def _fork_twice() -> int | None:
         return None
     go_between = os.getpid()
     try:
+        in_between()
         if os.fork():
             os._exit(0)
-    except OSError as error:
-        os._exit(error.errno or 1)
+    except Exception as error:
+        os._exit(getattr(error, "errno", None) or 1)
     return go_between
 
 
 def _disown_finalizers() -> None:
-    """Keep this process's exit from deleting what it shares, such as a TemporaryDirectory."""
+    """The process that made an object finalizes it at its exit, and the others do not."""
     for finalizer in list(getattr(weakref.finalize, "_registry", ())):
         finalizer.atexit = False

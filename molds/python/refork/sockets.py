@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from socket import AF_INET, AF_INET6, AF_UNIX, SO_TYPE, SOCK_STREAM, SOL_SOCKET, socket, socketpair
+from stat import S_ISSOCK
 from typing import NamedTuple
 
 from refork import wire
@@ -14,13 +16,28 @@ class Connection(NamedTuple):
     peer: str
 
 
-def connections() -> Iterator[Connection]:
+def open_descriptors() -> list[tuple[int, os.stat_result]]:
+    found = []
     for descriptor in sorted(map(int, os.listdir("/proc/self/fd"))):
-        try:
-            if descriptor > 2 and (peer := _peer(descriptor)):
-                yield Connection(descriptor, os.fstat(descriptor).st_ino, peer)
-        except OSError:
-            continue  # Not a socket, not connected, or closed since it was listed.
+        with suppress(OSError):  # Closed since it was listed.
+            found.append((descriptor, os.fstat(descriptor)))
+    return found
+
+
+def connections() -> Iterator[Connection]:
+    for descriptor, status in open_descriptors():
+        with suppress(OSError):  # Not connected.
+            if descriptor > 2 and S_ISSOCK(status.st_mode) and (peer := _peer(descriptor)):
+                yield Connection(descriptor, status.st_ino, peer)
+
+
+@contextmanager
+def borrow(descriptor: int) -> Iterator[socket]:
+    borrowed = wire.wrap(descriptor)
+    try:
+        yield borrowed
+    finally:
+        borrowed.detach()
 
 
 def sever(descriptors: Iterable[int]) -> None:
@@ -32,12 +49,9 @@ def sever(descriptors: Iterable[int]) -> None:
 
 
 def _peer(descriptor: int) -> str | None:
-    borrowed = wire.wrap(descriptor)
-    try:
+    with borrow(descriptor) as borrowed:
         is_stream = borrowed.getsockopt(SOL_SOCKET, SO_TYPE) == SOCK_STREAM
         return _peer_name(borrowed) if is_stream else None
-    finally:
-        borrowed.detach()
 
 
 def _peer_name(connected: socket) -> str | None:

@@ -3,7 +3,7 @@
 import sys
 from time import thread_time_ns
 
-from refork import findings, heap, signals, wire
+from refork import heap, holdings, mutexes, origins, signals, wire
 from refork.guard import GUARD
 from refork.orders import Order
 from refork.process import Process
@@ -23,13 +23,17 @@ class Worker:
             if threads > 1
             else SingleRequest(process, requests)
         )
+        origins.handlers = self._model.handlers
         self._timeouts = Timeouts(process, self._model.handlers)
 
         process.hooks.run("after_worker_fork", process.identity)
         process.hooks.run("after_worker_ready", process.identity)
+        process.libraries.after_hooks()
         dump = self._timeouts.trap()
         self._model.start()
-        process.report_ready(collects=heap.COLLECTS, signal=int(signals.TIMEOUT), dump=dump)
+        process.report_ready(
+            collects=heap.COLLECTS, signal=int(signals.TIMEOUT), dump=dump, separates=True
+        )
 
     def run(self) -> Order:
         """Returns only in a new mold, with the order that forked it."""
@@ -41,8 +45,10 @@ class Worker:
                 self._collect()
             elif order.verb == "timeout":
                 self._timeouts.report(order.number("request"), sys._current_frames())
+            elif order.verb == "changed":
+                self._process.report_changes(order)
             elif order.verb == "exit":
-                self._process.exit("before_worker_exit")
+                self._process.finish_and_exit(order, "before_worker_exit")
             elif order.verb == "prepare":
                 if fork := self._promote(order):
                     return fork
@@ -72,12 +78,12 @@ class Worker:
             self._has_let_go = False
             process.libraries.after_fork_in_parent()
         if order.verb == "exit":
-            process.exit("before_worker_exit")
+            process.finish_and_exit(order, "before_worker_exit")
         return None
 
     def _prepare(self, order: Order) -> None:
         process = self._process
-        thread_ids = findings.python_thread_ids()
+        thread_ids = holdings.python_thread_ids()
         process.libraries.load()
         self._model.stop()
         process.take_guard(order)
@@ -86,8 +92,8 @@ class Worker:
         heap.collect()
         self._has_let_go = True
         process.libraries.before_fork()
-        found = list(findings.threads(thread_ids))
+        process.report_connections()
+        process.report_holdings(holdings.of_worker(process.libraries, thread_ids))
         if process.audit:
-            found += findings.held_locks()
-        for finding in dict.fromkeys(found):
-            process.orders.report("finding", **finding._asdict())
+            for finding in dict.fromkeys(mutexes.held()):
+                process.orders.report("finding", **finding._asdict())

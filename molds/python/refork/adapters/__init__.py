@@ -16,6 +16,7 @@ from types import FrameType
 from typing import Any, Literal, NamedTuple
 
 from refork import instances
+from refork.inheritance import Inheritance
 
 
 class Holding(NamedTuple):
@@ -60,8 +61,14 @@ class Adapter:
     # The classes, as `module.Name`, whose instances it needs. Subclasses count.
     classes: tuple[str, ...] = ()
 
-    def __init__(self, library: str, on_error: Callable[["Adapter", Exception], None]) -> None:
+    def __init__(
+        self,
+        library: str,
+        inheritance: Inheritance,
+        on_error: Callable[["Adapter", Exception], None],
+    ) -> None:
         self.library = library
+        self.inheritance = inheritance
         self._on_error = on_error
 
     def version(self) -> str | None:
@@ -102,6 +109,12 @@ class Adapter:
         If this fails, what the adapter calls `safe` does not count.
         """
 
+    def at_each_fork(self) -> None:
+        """In a mold or a worker that is now sure to fork, just before it does."""
+
+    def after_each_fork(self) -> None:
+        """In the parent, just after."""
+
     def after_fork_in_parent(self) -> None:
         """In a worker that ran `before_fork` and will serve again, whether it forked or not."""
 
@@ -114,6 +127,9 @@ class Adapter:
     def in_worker(self) -> None:
         """In a new worker or service worker, ahead of the app's hooks."""
 
+    def after_hooks(self) -> None:
+        """In every new process but the generation-0 mold, once the app's hooks have run."""
+
     def gone(self, pid: int) -> None:
         """In a mold, after a process of the app has ended in whatever way."""
 
@@ -124,12 +140,19 @@ class Adapter:
         """
         return ()
 
+    def ends_at_exit(self, thread: LiveThread) -> bool:
+        """Whether an exit need not wait for this thread, although it is not `safe`."""
+        return False
+
     def work(self) -> str | None:
         """At a worker's exit: unfinished jobs, in a few words. It is asked until there are none."""
         return None
 
     def at_exit(self) -> None:
-        """Flush: at a worker's exit, after its work has ended and before its exit handlers."""
+        """Flush: at a worker's or the root's exit, between its work and its exit handlers."""
+
+    def after_exit_handlers(self) -> None:
+        """The last step of all."""
 
 
 def _numbers(version: str) -> tuple[int, ...]:

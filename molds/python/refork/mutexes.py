@@ -1,18 +1,14 @@
-"""What a fork would lose: the other threads, and the locks that they hold."""
+"""The locks that other threads hold, which stay locked in a fork."""
 
 import gc
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
-from traceback import walk_stack
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from refork import heap
 
-_EXECUTORS = "concurrent.futures.thread"
 _LOCK_TYPES = (type(threading.Lock()), type(threading.RLock()))
 
 
@@ -22,27 +18,7 @@ class Finding(NamedTuple):
     place: str | None
 
 
-def python_thread_ids() -> set[int | None]:
-    # Older Pythons leave the main thread's `native_id` as it was before a fork.
-    return {threading.get_native_id(), *(thread.native_id for thread in threading.enumerate())}
-
-
-def threads(earlier_ids: set[int | None]) -> Iterator[Finding]:
-    """`earlier_ids` are Python threads, which the kernel lists for a moment after their `join`."""
-    frames = sys._current_frames()
-    for thread in threading.enumerate():
-        frame = frames.get(thread.ident or 0)
-        if frame and thread is not threading.current_thread() and not _is_idle_executor(frame):
-            yield Finding("thread", thread.name, _entry_point(frame))
-    not_native = earlier_ids | python_thread_ids()
-    for task in Path("/proc/self/task").iterdir():
-        if int(task.name) not in not_native:
-            with suppress(OSError):
-                name = (task / "comm").read_text(errors="replace").strip()
-                yield Finding("thread", name, "native code")
-
-
-def held_locks() -> Iterator[Finding]:
+def held() -> Iterator[Finding]:
     objects = heap.all_objects()
     # `threading` signals with locks that it keeps held: these guard nothing.
     signalling: set[int] = set()
@@ -51,23 +27,9 @@ def held_locks() -> Iterator[Finding]:
             signalling.update(map(id, getattr(instance, "_waiters", ())))
         elif issubclass(type(instance), threading.Thread):
             signalling.add(id(getattr(instance, "_tstate_lock", None)))
-    held = [each for each in objects if _is_held(each) and id(each) not in signalling]
-    for lock in held:
+    locks = [each for each in objects if _is_held(each) and id(each) not in signalling]
+    for lock in locks:
         yield Finding("mutex", *_describe(lock))
-
-
-def _is_idle_executor(innermost: FrameType) -> bool:
-    """Nothing is lost with such a thread, since `libraries.renew` lets the child start another."""
-    module, function = innermost.f_globals.get("__name__"), innermost.f_code.co_name
-    return (module, function) == (_EXECUTORS, "_worker")
-
-
-def _entry_point(innermost: FrameType) -> str | None:
-    for frame, _ in reversed(list(walk_stack(innermost))):
-        if frame.f_globals.get("__name__") not in ("threading", _EXECUTORS):
-            code = frame.f_code
-            return f"{code.co_filename}:{code.co_firstlineno} in {code.co_name}"
-    return None
 
 
 def _is_held(lock: Any) -> bool:

@@ -1,0 +1,86 @@
+"""What only the runtime knows of the threads, children and descriptors that the monitor sees."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from refork import callers, origins, separation
+from refork.adapters import Holding, LiveThread
+from refork.guard import GUARD
+from refork.libraries import Libraries
+from refork.origins import Origin
+
+ThreadIds = set[int | None]
+
+
+def python_thread_ids() -> ThreadIds:
+    return {thread.native_id for thread in threading.enumerate()}
+
+
+def other_threads() -> list[LiveThread]:
+    frames = sys._current_frames()
+    known = {each.native_id: each for each in threading.enumerate() if each.ident in frames}
+    threads = []
+    for number in sorted(map(int, os.listdir("/proc/self/task"))):
+        if number == threading.get_native_id():
+            continue
+        # Older Pythons leave the main thread's `native_id` as it was before a fork.
+        if (thread := known.get(number)) and thread is not threading.current_thread():
+            frame = frames[thread.ident or 0]
+            stack = callers.outwards(frame)
+            calls = [f"{callers.module_of(each)}.{each.f_code.co_name}" for each in stack]
+            threads.append(LiveThread(number, thread.name, thread, tuple(calls[::-1]), frame))
+            continue
+        with suppress(OSError):
+            name = Path(f"/proc/self/task/{number}/comm").read_text(errors="replace")
+            threads.append(LiveThread(number, name.strip()))
+    return threads
+
+
+def of_root(libraries: Libraries, earlier_ids: ThreadIds) -> Iterable[Holding]:
+    """A thread that uses the guard is not called safe here: the root has to stay for it."""
+    threads = other_threads()
+    ended = _ended(threads, earlier_ids | set(origins.recent_thread_ids))
+    return _merge([*_facts(threads), *libraries.holdings(threads), *ended])
+
+
+def of_worker(libraries: Libraries, earlier_ids: ThreadIds) -> Iterable[Holding]:
+    """`earlier_ids` are those of the Python threads from before the worker stopped its own."""
+    threads = other_threads()
+    ended = _ended(threads, earlier_ids | set(origins.recent_thread_ids))
+    guarded = [each.holding("safe") for each in threads if GUARD.was_used_by(each.python)]
+    stuck_shared = [
+        Holding("descriptor", descriptor, "unsafe")
+        for descriptor, origin in origins.of_descriptors().items()
+        if origin.method and separation.is_inseparable_datagram_socket(descriptor)
+    ]
+    return _merge([*_facts(threads), *stuck_shared, *libraries.holdings(threads), *guarded, *ended])
+
+
+def _ended(threads: list[LiveThread], python_ids: ThreadIds) -> list[Holding]:
+    """The kernel lists a thread for a moment after its `join`."""
+    return [each.holding("safe") for each in threads if not each.python and each.id in python_ids]
+
+
+def _facts(threads: list[LiveThread]) -> Iterable[Holding]:
+    for thread in threads:
+        origin = origins.of_thread(thread.python) if thread.python else Origin()
+        yield Holding("thread", thread.id, name=thread.name, **origin._asdict())
+    for pid, origin in origins.of_children().items():
+        yield Holding("child", pid, **origin._asdict())
+    for descriptor, origin in origins.of_descriptors().items():
+        yield Holding("descriptor", descriptor, **origin._asdict())
+
+
+def _merge(holdings: list[Holding]) -> Iterable[Holding]:
+    """One for each thing. What is said later wins, except over `unsafe`."""
+    merged: dict[object, Holding] = {}
+    for holding in holdings:
+        key = holding.kind, holding.id or (holding.library, holding.name)
+        known = merged.get(key, holding)
+        news = {name: value for name, value in holding._asdict().items() if value is not None}
+        merged[key] = known if known.verdict == "unsafe" else known._replace(**news)
+    return merged.values()
