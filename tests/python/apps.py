@@ -26,6 +26,15 @@ def run(server, code):
     return response.json()
 
 
+def seen_by_new_workers(server):
+    """Promotes the only worker. Returns what boot.py's `in_new_worker()` gives in each of two
+    forks of the new mold, one after the other."""
+    server.command("promote")
+    first = run(server, "result = in_new_worker()")
+    server.command("kill", 0)
+    return [first, run(server, "result = in_new_worker()")]
+
+
 def findings(server, kind):
     return [each for each in server.status()["findings"] if each["kind"] == kind]
 
