@@ -44,7 +44,9 @@ def of_root(libraries: Libraries, earlier_ids: ThreadIds) -> Iterable[Holding]:
     """A thread that uses the guard is not called safe here: the root has to stay for it."""
     threads = other_threads()
     ended = _ended(threads, earlier_ids | set(origins.recent_thread_ids))
-    return _merge([*_facts(threads), *libraries.holdings(threads), *ended])
+    merged = _merge([*_facts(threads), *libraries.holdings(threads), *ended])
+    # A place would excuse every later thread from there, such as an executor's busy one.
+    return [each._replace(place=None) if each.verdict else each for each in merged]
 
 
 def of_worker(libraries: Libraries, earlier_ids: ThreadIds) -> Iterable[Holding]:

@@ -120,14 +120,16 @@ class Process:
             os._exit(0)
 
     def finish_and_exit(self, order: Order, hook: str | None = None) -> NoReturn:
-        """Exit as a Python program does. A worker's daemon threads get a grace too."""
+        """Exit as a Python program does. A worker, which has a `hook`, also flushes libraries and
+        gives daemon threads a grace."""
         try:
             if hook:
                 self.hooks.run_or_log(hook, self.identity)
             self.libraries.before_exit()
             finish, grace = order.number("finish"), order.number("grace") if hook else 0
             background.finish(self.orders, self.libraries, finish / 1000, grace / 1000)
-            self.libraries.at_exit()
+            if hook:
+                self.libraries.at_exit()
             ExitGuard(self.inheritance).install()
             atexit._run_exitfuncs()
             self.libraries.after_exit_handlers()

@@ -149,10 +149,10 @@ class Adapter:
         return None
 
     def at_exit(self) -> None:
-        """Flush: at a worker's or the root's exit, between its work and its exit handlers."""
+        """Flush: at a worker's exit, between its work and its exit handlers."""
 
     def after_exit_handlers(self) -> None:
-        """The last step of all."""
+        """The last step of a worker's exit, and of the root's."""
 
 
 def _numbers(version: str) -> tuple[int, ...]:
