@@ -1,7 +1,7 @@
-"""NumPy and SciPy: OpenBLAS stops its threads at a fork, and starts others on demand.
+"""NumPy, SciPy and scikit-learn: OpenBLAS's threads come back in a fork, and GNU OpenMP's do not.
 
-They have no name of their own, and nor have OpenMP's, which never come back. But an idle one sleeps
-on an address inside OpenBLAS. Stopping the pool instead could hang a thread that is computing.
+Both have the interpreter's name, so they are told apart by where they sleep. Stopping OpenBLAS's
+pool, as its fork handler will, could hang a thread that computes in a worker that never forks.
 """
 
 import os
@@ -12,30 +12,39 @@ from time import monotonic, sleep
 
 from refork.adapters import Adapter, Holding, LiveThread
 
-# Seconds. After its last job a thread spins for up to a tenth of one before it sleeps.
+# Seconds. After its last job a thread spins for a moment before it sleeps.
 _SPINNING = 0.5
+_OPENMP_ADVICE = (
+    "OpenMP hangs in a fork of a process that has used its threads. "
+    "With OMP_NUM_THREADS=1 in `env` it starts none."
+)
 
 
-class OpenBlas(Adapter):
+class NumericThreads(Adapter):
     versions = ("1", "2100")  # Nothing of NumPy's is used.
 
     def holdings(self, threads: list[LiveThread]) -> Iterator[Holding]:
         deadline = monotonic() + _SPINNING
         for thread in threads:
-            address = None if thread.python else _awaited_address(thread.id, deadline)
-            if address and b"openblas" in _library_at(address):
+            if thread.python or not (call := _system_call(thread.id, deadline)):
+                continue
+            awaited, caller = call[0], call[-1]
+            if b"openblas" in _library_at(awaited):
                 yield thread.holding("safe")
+            elif b"libgomp" in _library_at(caller):
+                # Also if a hook started it, which would otherwise excuse it.
+                yield Holding("thread", thread.id, "unsafe", "OpenMP", _OPENMP_ADVICE, "libgomp")
 
 
-def _awaited_address(thread_id: int, deadline: float) -> int | None:
-    """The first argument of the system call in which the thread sleeps."""
+def _system_call(thread_id: int, deadline: float) -> list[int]:
+    """The arguments of the one in which the thread sleeps, its stack pointer and its counter."""
     call = Path(f"/proc/self/task/{thread_id}/syscall")
     try:
         while (words := call.read_text().split()) == ["running"] and monotonic() < deadline:
             sleep(0.005)
     except OSError:  # It has ended, or this kernel does not tell.
-        return None
-    return int(words[1], 16) if len(words) > 3 else None
+        return []
+    return [int(word, 16) for word in words[1:]]
 
 
 def _library_at(address: int) -> bytes:

@@ -22,7 +22,7 @@ _BOOT_MARK = "refork_boot_"
 
 
 class Multiprocess(Adapter):
-    versions = ("0.14", "1")
+    versions = ("0.18", "1")
     distribution = "prometheus_client"
 
     def __init__(self, *arguments: Any) -> None:
@@ -47,11 +47,13 @@ class Multiprocess(Adapter):
     def in_mold(self) -> None:
         """Keep the live gauges that the boot set for as long as its lineage has a mold."""
         if _state() and self._root and _live_files(self._root):
-            inherited = self._boot_mark
             self._boot_mark = os.open(_mark_of(self._root), os.O_RDONLY | os.O_CREAT, 0o666)
             fcntl.flock(self._boot_mark, fcntl.LOCK_SH)
-            if inherited:
-                os.close(inherited)
+
+    def in_worker(self) -> None:
+        if self._boot_mark:
+            os.close(self._boot_mark)
+            self._boot_mark = None
 
     def gone(self, pid: int) -> None:
         if not _state():

@@ -9,6 +9,7 @@ from typing import Any
 
 from refork import sockets
 from refork.adapters import Adapter, Holding, LiveThread
+from refork.adapters._promotion import is_in_worker
 
 _POOL = "psycopg_pool.pool.ConnectionPool"
 
@@ -16,6 +17,10 @@ _POOL = "psycopg_pool.pool.ConnectionPool"
 class PsycopgPool(Adapter):
     versions = ("3.2", "4")
     classes = (_POOL,)
+
+    def before_fork(self) -> None:
+        if not is_in_worker():
+            self.each(_POOL, _close_idle)
 
     def in_mold(self) -> None:
         self.each(_POOL, lambda pool: _restart(pool, 0))
@@ -36,6 +41,14 @@ class PsycopgPool(Adapter):
 
 def _idle(pool: Any) -> list[Any]:
     return [connection for connection in pool._pool.copy() if not connection.closed]
+
+
+def _close_idle(pool: Any) -> None:
+    """It grows again on demand."""
+    with pool._lock:
+        while pool._pool:
+            pool._pool.pop().close()
+            pool._nconns -= 1
 
 
 def _restart(pool: Any, connections: int) -> None:
