@@ -4,9 +4,8 @@ The SDK restarts its threads at a fork, and drops the spans and logs that it has
 its metrics, which every fork would export again as its own.
 """
 
-import os
 from collections.abc import Iterator
-from threading import Lock, local
+from threading import Lock
 from typing import Any
 
 from refork.adapters import Adapter, Holding, LiveThread
@@ -75,50 +74,33 @@ class Metrics(_Exporting):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._promoting = False
-        self._forker = local()
-        self._watching = False
+        self._held: list[Any] = []
 
-    def before_fork(self) -> None:
-        if not self._watching:
-            self._watching = True
-            # `in_mold` would be too late: the reader's thread is back at once, and may export.
-            os.register_at_fork(
-                before=self._hold_collection,
-                after_in_parent=self._allow_collection,
-                after_in_child=self._start_afresh,
-            )
-        self._promoting = is_in_worker()
-        super().before_fork()
+    def at_each_fork(self) -> None:
+        """The reader's thread is back at once in the child, and must not collect yet."""
+        locks = [consumer._lock for consumer in self.instances(_CONSUMER)]
+        self._held = [lock for lock in locks if lock.acquire(timeout=_EXPORT_SECONDS)]
 
-    def after_fork_in_parent(self) -> None:
-        self._promoting = False
-        super().after_fork_in_parent()
+    def after_each_fork(self) -> None:
+        while self._held:
+            self._held.pop().release()
 
-    def in_child(self) -> None:
-        self._promoting = False
-        super().in_child()
+    def in_mold(self) -> None:
+        self.each(_CONSUMER, _forget_measurements)
+        self._allow_collection()
+
+    def in_worker(self) -> None:
+        self._allow_collection()
 
     def at_exit(self) -> None:
         self.each(_PROVIDER, _flush_without_exit_handler)
 
-    def _hold_collection(self) -> None:
-        locks = [consumer._lock for consumer in self.instances(_CONSUMER)]
-        self._forker.held = [lock for lock in locks if lock.acquire(timeout=_EXPORT_SECONDS)]
-
     def _allow_collection(self) -> None:
-        while self._forker.held:
-            self._forker.held.pop().release()
-
-    def _start_afresh(self) -> None:
         for reader in self.instances(_READER):
             reader._export_lock = Lock()
-        for consumer in self.instances(_CONSUMER):
-            if self._promoting:
-                _forget_measurements(consumer)
-            if consumer._lock not in self._forker.held:
-                consumer._lock = Lock()
-        self._allow_collection()
+        # Each is locked: by `at_each_fork`, or by a collection that outlasted its wait.
+        self._held = [each._lock for each in self.instances(_CONSUMER) if each._lock.locked()]
+        self.after_each_fork()
 
 
 def _disconnect(exporter: Any) -> None:
