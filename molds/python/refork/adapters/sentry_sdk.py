@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from sys import modules
 from threading import Event, Lock
+from time import monotonic
 from typing import Any
 
 from refork.adapters import Adapter, Holding, LiveThread
@@ -20,6 +21,7 @@ _RESTARTING = {
     )
 }
 _SEND_SECONDS = 1.0
+_STALL_SECONDS = 10.0
 
 
 class Sentry(Adapter):
@@ -30,6 +32,8 @@ class Sentry(Adapter):
         super().__init__(*arguments)
         self._resume = Event()
         self._sending = False
+        self._unsent: int | None = None
+        self._stalls_at = 0.0
 
     def version(self) -> str:
         return str(modules["sentry_sdk.consts"].VERSION)
@@ -56,6 +60,17 @@ class Sentry(Adapter):
                 yield thread.holding("safe")
         if self._sending:
             yield Holding("library", verdict="passing", name="an event is being sent")
+
+    def work(self) -> str | None:
+        """A backlog, for as long as it shrinks. Sentry's exit handler would drop it after 2 s."""
+        if self._unsent is None:
+            self.each(_CLIENT, lambda client: client.flush(timeout=0))
+        senders = [each._worker for each in self.instances(_TRANSPORT) if _has_sender(each)]
+        unsent = sum(sender._queue.unfinished_tasks for sender in senders if sender.is_alive)
+        if self._unsent is None or unsent < self._unsent:
+            self._stalls_at = monotonic() + _STALL_SECONDS
+        self._unsent = unsent
+        return "sending to Sentry" if unsent and monotonic() < self._stalls_at else None
 
     def at_exit(self) -> None:
         # Its own exit handler is one of the default integrations, which an app can turn off.
