@@ -1,10 +1,11 @@
 """What the Ruby tests share."""
 
-from harness import APPS, runtimes, wait_until
+from harness import APPS, CACHE, Runtime, runtimes, wait_until
 
 RUBY_APPS = APPS / "ruby"
 # Debian's async 1.30 on Ruby 3.1, and async 2 on Ruby 4.0.
 OLDEST_AND_NEWEST = (runtimes.RUBY, runtimes.RUBY_4)
+RAILS_7 = Runtime("rails-7.2", CACHE / "rails-7.2/ruby")
 HELLO = 'run ->(_) { [200, {}, ["hello"]] }\n'
 
 
@@ -37,3 +38,23 @@ def boot_failure(serve, app="config.ru", config=None, runtime=runtimes.RUBY, **o
 
 def words(event):
     return "\n".join(str(value) for value in event.values())
+
+
+def promote(server):
+    """Reforks, and returns once every worker is of the new generation."""
+    generation = server.status()["generation"]
+    server.command("promote")
+    return server.wait_for_full_strength(generation + 1)
+
+
+def obstacles(server):
+    """All that the server has to say once it has refused a promotion."""
+    assert server.command("promote", check=False).returncode != 0
+    return "\n".join(words(finding) for finding in server.status()["findings"])
+
+
+def line_of(app, text):
+    """`file:line` of the line that has this text."""
+    lines = app.read_text().split("\n")
+    (number,) = [number for number, line in enumerate(lines, 1) if text in line]
+    return f"{app.name}:{number}"

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import Load, runtimes
-from ruby.helpers import RUBY_APPS
+from ruby.helpers import RUBY_APPS, begin, obstacles, open_gate, wait_for_note
 
 OLD = runtimes.RUBY.with_libraries("redis-client")
 NEW = OLD.with_libraries("activerecord7", "redis5")
@@ -88,3 +88,71 @@ def test_an_exiting_worker_says_no_goodbye_on_a_kept_connection(start):
     server.command("promote")
     server.wait_for_event("worker_exit", pid=worker)
     assert server.get("/2").json()["echoes"] == {"pg": "2"}
+
+
+@pytest.mark.parametrize("runtime", [OLD, NEW], ids=["redis4", "redis5"])
+def test_a_redis_subscriber_is_left_connected(serve, redis, runtime):
+    rackup = f"""
+        require "redis"
+        run lambda {{ |_|
+          $heard ||= Queue.new.tap do |heard|
+            Thread.new do
+              Redis.new(url: "{redis.url}", reconnect_attempts: 0).subscribe("news") do |on|
+                on.subscribe {{ heard << "subscribed" }}
+                on.message {{ |_, text| heard << text }}
+              end
+            end
+          end
+          [200, {{}}, [$heard.pop]]
+        }}
+    """
+    server = serve("config.ru", {"workers": 1}, runtime=runtime, files={"config.ru": rackup})
+    assert server.get().text == "subscribed"
+    assert "config.ru:6" in obstacles(server)
+    redis.query("publish", "news", "still here")
+    assert server.get().text == "still here"
+
+
+def test_sequel_gives_each_fiber_its_own_transaction(serve, postgres):
+    rackup = f"""
+        require "sequel"
+        require "{RUBY_APPS / "support"}"
+        DB = Sequel.connect("{postgres.url}")
+        DB.create_table!(:fiber_orders) {{ String :name }}
+        run lambda {{ |env|
+          name = env["QUERY_STRING"]
+          DB.transaction do
+            DB[:fiber_orders].insert(name:)
+            next if name == "kept"
+
+            Support.note("waiting")
+            Support.wait_for_gate("rollback")
+            raise Sequel::Rollback
+          end
+          Support.json
+        }}
+    """
+    config = {"workers": 1, "fibers": 2}
+    server = serve("config.ru", config, runtime=OLD, files={"config.ru": rackup})
+    with begin(server, "/?undone") as undone:
+        wait_for_note(server, "waiting")
+        assert server.get("/?kept").status == 200
+        open_gate(server, "rollback")
+        assert undone.response().status == 200
+    assert postgres.query("SELECT name FROM fiber_orders").split() == ["kept"]
+
+
+def test_an_in_memory_database_of_active_record_stays_with_its_worker(serve):
+    rackup = """
+        require "active_record"
+        ActiveRecord::Base.establish_connection(adapter: "sqlite3", database: ":memory:")
+        run lambda { |_|
+          database = ActiveRecord::Base.connection
+          $made ||= database.execute("CREATE TABLE answers AS SELECT 42")
+          [200, {}, [database.select_value("SELECT * FROM answers").to_s]]
+        }
+    """
+    server = serve("config.ru", {"workers": 1}, runtime=OLD, files={"config.ru": rackup})
+    assert server.get().text == "42"
+    assert "in-memory" in obstacles(server)
+    assert server.get().text == "42"

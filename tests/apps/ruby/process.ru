@@ -84,6 +84,8 @@ class Routes
     json(from: child ? "parent" : "child", reaped: child && (Process.wait(child) == child))
   end
 
+  def fork_and_wait(_env) = json(reaped: Process.detach(fork { exit!(0) }).join.pid, ran: system("true"))
+
   def fork_and_exit(_env)
     child = fork or exit(7)
     json(status: Process.wait2(child).last.exitstatus)

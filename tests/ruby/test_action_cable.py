@@ -1,0 +1,52 @@
+"""Action Cable across reforks, with each of its subscription adapters."""
+
+import json
+
+import pytest
+from websockets.sync.client import connect
+
+from harness import PATIENCE, runtimes
+from ruby.helpers import RAILS_7, RUBY_APPS, promote
+
+ROOM = json.dumps({"channel": "RoomChannel"})
+
+
+def expect(socket, **wanted):
+    for _ in range(20):
+        if wanted.items() <= json.loads(socket.recv(timeout=PATIENCE)).items():
+            return
+    pytest.fail(f"no message with {wanted}")
+
+
+def join(socket):
+    expect(socket, type="welcome")
+    socket.send(json.dumps({"command": "subscribe", "identifier": ROOM}))
+    expect(socket, type="confirm_subscription")
+
+
+def say(socket, word, *listeners):
+    data = json.dumps({"action": "say", "word": word})
+    socket.send(json.dumps({"command": "message", "identifier": ROOM, "data": data}))
+    for each in (socket, *listeners):
+        expect(each, message=word)
+
+
+@pytest.mark.parametrize("adapter", ["async", "redis", "postgresql"])
+@pytest.mark.parametrize("runtime", [runtimes.RUBY, RAILS_7], ids=str)
+def test_old_and_new_websockets_get_pings_and_broadcasts(serve, postgres, redis, runtime, adapter):
+    env = {"RAILS_ENV": "production", "CABLE": adapter, "REDIS_URL": redis.url}
+    if adapter == "postgresql":
+        env["DATABASE_URL"] = postgres.url
+    server = serve(RUBY_APPS / "cable.ru", {"workers": 1, "env": env}, runtime=runtime)
+    url = f"ws://{server.address}/cable"
+    with connect(url, proxy=None, open_timeout=PATIENCE) as old:
+        join(old)
+        say(old, "before")
+        assert promote(server)["findings"] == []
+        with connect(url, proxy=None, open_timeout=PATIENCE) as new:
+            join(new)
+            # The async adapter reaches only its own process.
+            say(new, "new", *([] if adapter == "async" else [old]))
+            say(old, "old", *([] if adapter == "async" else [new]))
+            expect(new, type="ping")
+    assert promote(server)["findings"] == []
