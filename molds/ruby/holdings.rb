@@ -3,6 +3,12 @@
 module Refork
   # Tells the monitor what only Ruby knows about the threads, descriptors and children that /proc shows.
   module Holdings
+    # Once there has been a second Ractor, a walk of the heap finds only shareable objects.
+    BLIND = {
+      library: "Ractor", name: "a heap that Ruby no longer lets refork look through", verdict: :unsafe,
+      advice: "Send the paths that use a Ractor to a pool with `refork: {after: off}`."
+    }.freeze
+
     class << self
       # `ios` are all of the process's open IO objects.
       def report(ios)
@@ -15,6 +21,7 @@ module Refork
         add_threads(verdicts)
         add_descriptors(verdicts, ios)
         add_children(verdicts)
+        verdicts.add_state(**BLIND) if Origins.worker && !ios.include?(Orders.io)
         verdicts.to_a.each { |fields| Orders.report("holding", **fields) }
         report_findings(verdicts)
       end

@@ -92,8 +92,10 @@ def test_a_child_of_a_request_neither_stalls_the_threads_nor_dies_of_a_promotion
 
 
 @pytest.mark.parametrize("runtime", OLDEST_AND_NEWEST, ids=str)
-def test_watched_calls_work_in_a_ractor(serve, runtime):
-    assert start(serve, runtime).get("/ractor").json()["made"] == [0, 2]
+def test_a_ractor_works_but_keeps_its_worker_from_promotion(serve, runtime):
+    server = start(serve, runtime)
+    assert server.get("/ractor").json()["made"] == [0, 2]
+    assert "Ractor" in obstacles(server)
 
 
 def test_a_library_may_alias_a_watched_call(serve, port):

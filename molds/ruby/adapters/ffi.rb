@@ -1,15 +1,20 @@
 # frozen_string_literal: true
 
 module Refork
-  # ffi starts a thread with its first callback, as when ruby-vips loads.
+  # ffi starts a thread with its first callback, to run those that come from native threads.
   class FfiAdapter < Adapter
+    ADVICE = "Upgrade ffi to 1.17.1 or later, which starts this thread again in a fork."
+
     library "ffi", version: "FFI::VERSION", understands: "1"..."2"
 
     def in_new_worker(_identity)
       @forked = true
     end
 
-    # It only serves its own process, so the first mold need not stay for it.
-    def judge = (mark(threads("FFI Callback Dispatcher"), :safe) unless @forked)
+    # From 1.17.1 it comes back in a fork. It serves only its own process, so no mold need stay for it.
+    def judge
+      returns = ::FFI.respond_to?(:_async_cb_dispatcher_atfork_child)
+      mark(threads("FFI Callback Dispatcher"), (:safe if returns || !@forked), advice: ADVICE)
+    end
   end
 end

@@ -4,6 +4,8 @@ module Refork
   # How a thread, a descriptor or a child process came to be. Its stack is read only if it is reported.
   class Origin
     GEM = %r{.*/gems/([^/]+?)-(?:\d[^/]*|\h{12})/}
+    # What a fiber scheduler puts between a library and its own calls.
+    REACTOR = %r{/(?:async/(?:scheduler|reactor|task)|timers/\w+)\.rb\z}
 
     class << self
       # The directories of the app's own code.
@@ -53,7 +55,7 @@ module Refork
 
     # The innermost gem between the app and the call, or else the part of Ruby that the app called.
     def library
-      paths = @frames.take_while { |frame| !app?(frame) }.filter_map(&:path).grep(%r{\A/})
+      paths = @frames.take_while { |frame| !app?(frame) }.filter_map(&:path).grep(%r{\A/}).grep_v(REACTOR)
       standard, others = paths.partition { |path| standard?(path) }
       path = others.first || standard.last
       path && (path[GEM, 1] || feature(path))

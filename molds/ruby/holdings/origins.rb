@@ -127,7 +127,8 @@ module Refork
 
         origin.thread = Thread.current
         ios.each do |io|
-          note(io, origin)
+          # The second is the other pipe of a two-way `popen`.
+          [io, io.instance_variable_get(:@tied_io_for_writing)].compact.each { |half| note(half, origin) }
           note_child(io.pid, origin) if !io.closed? && io.pid
         end
       end

@@ -8,20 +8,22 @@ module Refork
     class << self
       def watch
         require "nio"
-        Wrapper.around(::NIO::Selector, %i[initialize], "Selectors.made")
+        Wrapper.around(::NIO::Selector.singleton_class, %i[new], "Selectors.made")
       end
 
+      # Asking the selector whether it is closed would wait for the thread that is selecting.
       def descriptors(selector)
-        selector.instance_variable_get(:@refork_descriptors) unless selector.nil? || selector.closed?
+        opened = selector&.instance_variable_get(:@refork_descriptors)
+        opened.keys if opened && opened <= Descriptors.links
       end
 
-      def made(selector, *)
+      def made(*)
         before = Descriptors.links
-        result = yield
+        selector = yield
         gained = Descriptors.links.select { |number, link| before[number] != link && KINDS.match?(link) }
         # With more, another thread has opened some, and none is vouched for.
-        selector.instance_variable_set(:@refork_descriptors, gained.keys) if gained.size <= 3
-        result
+        selector.instance_variable_set(:@refork_descriptors, gained) if gained.size <= 3
+        selector
       end
     end
   end
