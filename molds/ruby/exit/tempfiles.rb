@@ -18,7 +18,7 @@ module Refork
 
       def made(tempfile, *)
         tempfile.instance_variable_set(:@refork_forks, Cleanup.forks)
-        yield.tap { Origins.connected(tempfile.__getobj__) { nil } }
+        yield.tap { Origins.note_io(tempfile.__getobj__) }
       end
 
       def unlink(tempfile, *, &)

@@ -45,8 +45,10 @@ module Refork
         Origin.new(frames, worker&.current_request, of(Thread.current), serving: !worker.nil?)
       end
 
+      def note_io(io) = note_ios([io], capture)
+
       def note_child(pid, origin)
-        @children.select! { |known, _| File.exist?("/proc/#{known}") } if @children.size >= CHILDREN
+        forget_ended_children if @children.size >= CHILDREN
         @children[pid] = origin
       end
 
@@ -87,8 +89,8 @@ module Refork
         yield.tap { |io| capture&.then { |origin| note_ios([io], origin) unless origin.own? } }
       end
 
-      def connected(socket, *)
-        yield.tap { note_ios([socket], capture) }
+      def used_io(io, *)
+        yield.tap { note_io(io) }
       end
 
       private
@@ -103,14 +105,20 @@ module Refork
 
       def watch_descriptors
         [TCPSocket, UNIXSocket, Socket].each do |type|
-          Wrapper.around(type, %i[initialize], "Origins.connected")
+          Wrapper.around(type, %i[initialize], "Origins.used_io")
         end
         [UNIXSocket, Socket].each do |type|
           Wrapper.around(type.singleton_class, %i[pair socketpair], "Origins.opened")
         end
         Wrapper.around(BasicSocket.singleton_class, %i[for_fd], "Origins.borrowed")
         Wrapper.around(IO.singleton_class, %i[pipe popen], "Origins.opened")
-        Wrapper.around(File, %i[flock], "Origins.connected")
+        Wrapper.around(File, %i[flock], "Origins.used_io")
+      end
+
+      # Over a copy, since another thread may add one meanwhile.
+      def forget_ended_children
+        ended = @children.keys.reject { |pid| File.exist?("/proc/#{pid}") }
+        ended.each { |pid| @children.delete(pid) }
       end
 
       def note(thing, origin)
