@@ -9,7 +9,6 @@ module Refork
     PERIODIC_THREAD = %r{/sentry/(session_flusher|threaded_periodic_worker|\w+_buffer|metrics/\w+)\.rb:}
 
     library "sentry-ruby", version: "Sentry::VERSION", understands: "5.3"..."8"
-    tracks "Net::HTTP"
 
     def before_fork = flush(PATIENCE_AT_FORK)
 
@@ -20,11 +19,9 @@ module Refork
 
     def judge
       # Each is started again when there is something for it to send.
-      mark(threads(PERIODIC_THREAD), :safe)
-      return unless sending?
-
-      mark_state("events on their way", :passing)
-      mark(senders + connections, :passing)
+      mark(periodic = threads(PERIODIC_THREAD), :safe)
+      mark(opened_by(periodic + senders&.threads.to_a), :passing)
+      mark_state("events on their way", :passing) if sending?
     end
 
     private
@@ -40,26 +37,12 @@ module Refork
       client.flush if client.respond_to?(:flush)
     end
 
-    # An executor that came with a fork lists its parent's threads and jobs until its first use.
-    def sending?
-      executor = Sentry.background_worker&.instance_variable_get(:@executor)
-      return false unless executor&.instance_variable_get(:@ruby_pid) == Process.pid && executor.running?
+    def sending? = senders&.tasks&.positive?
 
-      executor.length > executor.instance_variable_get(:@ready).size
-    end
-
+    # There is none before `Sentry.init`, or if each event is sent by its caller.
     def senders
-      Thread.list.select do |thread|
-        thread.backtrace_locations&.any? { |frame| frame.path&.end_with?("/sentry/background_worker.rb") }
-      end
-    end
-
-    def connections
-      dsn = Sentry.configuration&.dsn or return []
-
-      Adapters.instances("Net::HTTP").filter_map do |http|
-        http.instance_variable_get(:@socket)&.io if http.address == dsn.host && http.port == dsn.port
-      end
+      executor = Sentry.background_worker&.instance_variable_get(:@executor)
+      ConcurrentPool.new(executor) if executor.is_a?(Concurrent::ThreadPoolExecutor)
     end
 
     def now = Process.clock_gettime(Process::CLOCK_MONOTONIC)
