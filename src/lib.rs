@@ -21,11 +21,13 @@
 mod check;
 mod demo;
 mod dispatch;
+mod fitness;
 mod inspect;
 #[path = "../molds/rust/mod.rs"]
 mod mold;
 mod monitor;
 mod replay;
+mod routes;
 mod supervisor;
 mod tune;
 mod view;

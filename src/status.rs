@@ -31,7 +31,7 @@ pub struct Status {
     pub requests: u64,
     /// Those now taking requests.
     pub workers: Vec<Worker>,
-    /// Workers that are starting, or retired and not yet gone.
+    /// Workers that are starting, or retired and not yet gone, and the extra ones that have a `duty`.
     pub other_workers: Vec<Worker>,
     /// Every mold, also those on their way in or out.
     pub molds: Vec<Process>,
@@ -88,6 +88,8 @@ pub struct Worker {
     /// `idle`, `busy`, `collecting`, `blocked` or `promoting`; in `other_workers`,
     /// `starting`, `draining` or `exiting`.
     pub state: String,
+    /// `heir` or `clean`, if it gets only some routes.
+    pub duty: Option<String>,
     pub requests: u64,
     pub age_seconds: f64,
     /// Requests running now.
@@ -130,6 +132,8 @@ pub struct Pool {
     pub generation: u32,
     pub mold: Option<Process>,
     pub promotion: Promotion,
+    /// Those that the heir is kept from.
+    pub kept_routes: Vec<String>,
     pub queue: Queue,
     pub requests: u64,
     pub cpu_seconds: f64,
@@ -148,11 +152,11 @@ pub struct Refork {
     pub pool: String,
     pub lineage: u32,
     pub generation: u32,
-    /// `threshold`, `auto`, `command`, `recovery`, `reload` or `mold_memory`.
+    /// `threshold`, `auto`, `command`, `recovery`, `reload`, `mold_memory` or `healing`.
     pub cause: String,
     /// The cause in words or, once undone, why it was.
     pub detail: String,
-    /// `rolling`, `done` or `undone`.
+    /// `rolling`, `done`, `undone` or `aborted`.
     pub outcome: String,
     /// The server's uptime when the new mold was ready.
     pub at_seconds: f64,
@@ -166,12 +170,22 @@ pub struct Refork {
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Finding {
-    /// `connection`, `boot_connection`, `thread`, `mutex`, `lock`, `library` or `marked`.
+    /// One of those in docs/fork-safety.md.
     pub kind: String,
     /// The peer, name or path.
     pub subject: String,
     pub detail: String,
     pub fix: String,
-    /// Whether it stops promotions.
+    /// Whether it makes a worker unfit to be promoted.
     pub blocks: bool,
+    pub library: Option<String>,
+    /// The `file:line` in the app that led to it.
+    pub line: Option<String>,
+    pub route: Option<String>,
+}
+
+impl Finding {
+    pub fn in_words(&self) -> String {
+        format!("{}. {}", self.detail, self.fix)
+    }
 }

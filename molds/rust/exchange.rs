@@ -163,7 +163,7 @@ impl<'a> Exchange<'a> {
                 Some((Order::Cancel { request }, _)) if request == self.id => self.cancelled = true,
                 Some((Order::Credit { .. } | Order::Cancel { .. }, _)) => {}
                 Some(delivery) => {
-                    self.cancelled = delivery.0 == Order::Exit;
+                    self.cancelled = matches!(delivery.0, Order::Exit { .. });
                     self.link.postpone(delivery);
                 }
             }

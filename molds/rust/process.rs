@@ -131,7 +131,7 @@ impl<A: App> Process<A> {
                     self.link
                         .report(Report::Changed { path: changed.map(|path| path.display().to_string()) });
                 }
-                Order::Exit => break,
+                Order::Exit { .. } => break,
                 _ => {}
             }
         }

@@ -153,6 +153,7 @@ fn failed_refork(reason: &str) -> Finding {
               served requests, and need no thread or lock from before the fork."
                 .into(),
         blocks: true,
+        ..Finding::default()
     }
 }
 
@@ -179,7 +180,7 @@ fn broken_urls(regressions: &[Regression], refork: usize) -> Option<Finding> {
         subject: first.request.to_string(),
         detail: lines.join("\n"),
         fix: format!("{cause} Stop or close it in before_fork, and make it anew in after_worker_fork."),
-        blocks: false,
+        ..Finding::default()
     })
 }
 

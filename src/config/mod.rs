@@ -6,6 +6,7 @@ mod address;
 mod control_path;
 mod document;
 mod error;
+mod fork_safety;
 mod keys;
 mod layer;
 mod paths;
@@ -22,10 +23,11 @@ use std::time::Duration;
 
 pub use address::Address;
 pub use error::Error;
+pub use fork_safety::{Connections, ForkSafety, Subprocesses, Threads, file_of};
 pub use pools::{MAIN_POOL, Pool};
 pub use sections::{
-    Access, After, Connections, ForkSafety, Format, Gc, Http, Level, Limits, Listener, Log, Metrics,
-    MoldMemory, Proxy, Refork, Spool, Surge, Timeouts, Trusted,
+    Access, After, Format, Gc, Http, Level, Limits, Listener, Log, Metrics, MoldMemory, Proxy, Refork, Spool,
+    Surge, Timeouts, Trusted,
 };
 pub use source::Source;
 

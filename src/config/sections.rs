@@ -1,6 +1,5 @@
 //! The sections of the config file, with their defaults.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -37,13 +36,6 @@ section!(Refork {
     max_surge: Surge = Surge::Percent(10),
     probation: Duration = seconds(5),
     min_interval: Duration = seconds(10),
-});
-
-section!(ForkSafety {
-    connections: Connections = Connections::Refuse,
-    /// By `HOST:PORT`, `HOST`, `PORT` or `unix:PATH`.
-    peers: BTreeMap<String, Connections> = BTreeMap::new(),
-    allow_libraries: Vec<String> = Vec::new(),
 });
 
 section!(Gc {
@@ -139,14 +131,6 @@ pub enum Surge {
     Percent(usize),
 }
 
-/// What a promotion does about a connection that is still open.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Connections {
-    Refuse,
-    Sever,
-    Keep,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum MoldMemory {
     Auto,
@@ -184,20 +168,6 @@ impl Surge {
             Self::Percent(0) => 0,
             Self::Percent(percent) => (workers * percent / 100).max(1),
         }
-    }
-}
-
-impl ForkSafety {
-    /// The choice for a peer as a mold names it: `10.0.0.5:5432`, `[::1]:6379` or `unix:/path`.
-    /// The whole name wins over the host, and the host over the port.
-    pub fn connections_for(&self, peer: &str) -> Connections {
-        let mut names = vec![peer.to_owned()];
-        if let Ok(mut address) = peer.parse::<std::net::SocketAddr>() {
-            address.set_ip(address.ip().to_canonical());
-            names = vec![address.to_string(), address.ip().to_string(), address.port().to_string()];
-        }
-        let choice = names.iter().find_map(|name| self.peers.get(name));
-        choice.copied().unwrap_or(self.connections)
     }
 }
 

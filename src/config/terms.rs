@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::document::Node;
 use super::error::Fault;
 use super::values::*;
-use super::{Access, After, Connections, MoldMemory, Surge, Trusted};
+use super::{Access, After, Connections, MoldMemory, Subprocesses, Surge, Threads, Trusted};
 
 /// With the link-local ranges, from which platforms such as Cloud Run connect.
 const PRIVATE_NETWORKS: [&str; 8] = [
@@ -62,6 +62,14 @@ pub fn surge(node: &Node) -> Read<Surge> {
 pub fn connections(node: &Node) -> Read<Connections> {
     use Connections::{Keep, Refuse, Sever};
     choice(&[("refuse", Refuse), ("sever", Sever), ("keep", Keep)])(node)
+}
+
+pub fn thread_choice(node: &Node) -> Read<Threads> {
+    choice(&[("refuse", Threads::Refuse), ("ignore", Threads::Ignore)])(node)
+}
+
+pub fn subprocess_choice(node: &Node) -> Read<Subprocesses> {
+    choice(&[("refuse", Subprocesses::Refuse), ("keep", Subprocesses::Keep)])(node)
 }
 
 /// Names the peer as [`ForkSafety::connections_for`](super::ForkSafety::connections_for) does.

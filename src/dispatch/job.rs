@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::{RequestId, Rules};
+use super::{Lane, RequestId, Rules};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
     pub request: RequestId,
     pub arrived: Instant,
+    pub lane: Lane,
 }
 
 /// What a response's head says of the body to come.

@@ -8,6 +8,7 @@
 //! never read it, and queues again; or it ends there. So none runs twice.
 
 mod collect;
+mod duty;
 mod job;
 mod pool;
 mod usage;
@@ -19,12 +20,14 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+pub use duty::{Duty, Lane, Takes};
 pub use job::{Flow, Progress};
 pub use pool::Rules;
 pub use usage::{Cost, Usage};
 pub use worker::{Activity, Load, Model};
 
 use crate::supervisor::ChildId;
+use duty::Round;
 use job::{Stage, Ticket};
 use pool::Pool;
 use warm_up::Advice;
@@ -60,6 +63,8 @@ pub enum Action {
         pool: usize,
         cpus: usize,
     },
+    /// Look at what a watched worker holds, and answer with [`Dispatcher::glanced`].
+    Glance(ChildId),
     Collect(ChildId),
     Ping(ChildId),
     /// A fiber worker's event loop does not answer.
@@ -124,8 +129,8 @@ impl Dispatcher {
         matches.max().map_or(0, |(_, index)| index)
     }
 
-    pub fn submit(&mut self, pool: usize, request: RequestId, now: Instant) {
-        self.pools[pool].queue.push_back(Ticket { request, arrived: now });
+    pub fn submit(&mut self, pool: usize, request: RequestId, lane: Lane, now: Instant) {
+        self.pools[pool].queue.push_back(Ticket { request, arrived: now, lane });
     }
 
     /// The client has gone. `worker` is where the request was last sent, unless it was recalled.
@@ -157,6 +162,17 @@ impl Dispatcher {
         self.change(id, |worker, _, _| worker.open(uses));
     }
 
+    pub fn assign(&mut self, id: ChildId, duty: Duty) {
+        self.change(id, |worker, pool, _| {
+            worker.duty = duty;
+            pool.specialists.assign(id, duty.takes);
+        });
+    }
+
+    pub fn glanced(&mut self, id: ChildId) {
+        self.change(id, |worker, _, _| worker.unseen = false);
+    }
+
     /// Sends the worker nothing more.
     pub fn close(&mut self, id: ChildId) {
         self.change(id, |worker, _, actions| {
@@ -172,6 +188,7 @@ impl Dispatcher {
     pub fn remove(&mut self, id: ChildId) {
         let Some(worker) = self.workers.remove(&id) else { return };
         self.pools[worker.pool].relist(id, worker.listing(), None);
+        self.pools[worker.pool].specialists.assign(id, Takes::All);
         self.pools[worker.pool].awake -= usize::from(worker.is_awake());
         self.actions
             .extend(worker.jobs.iter().map(|job| Action::Reject(job.ticket.request, Rejection::WorkerDied)));
@@ -214,6 +231,8 @@ impl Dispatcher {
             worker.heard(now);
             pool.usage.record(cost, job.alone, job.held_open);
             pool.warm_up.count_request(pool.usage.typical_cpu(), now);
+            worker.unseen = worker.duty.watched;
+            actions.extend(worker.unseen.then_some(Action::Glance(id)));
             worker.garbage.accrue(cost);
             if worker.may_collect() && pool.may_collect() && worker.garbage.is_due(pool.usage.typical_cpu()) {
                 worker.garbage.begin(now);
@@ -242,6 +261,10 @@ impl Dispatcher {
             self.tick(now);
         }
         for pool in 0..self.pools.len() {
+            // In a trial the heir must not take the witness's half.
+            if self.pools[pool].witness.is_none() {
+                self.serve_specialists(pool, Round::BeforeOthers, now);
+            }
             while let Some(&ticket) = self.pools[pool].queue.front() {
                 let advice = self.pools[pool].advise(ticket, now);
                 self.actions
@@ -251,14 +274,9 @@ impl Dispatcher {
                 }
                 let Some(id) = self.pools[pool].choose(ticket, now, &mut self.random) else { break };
                 self.pools[pool].queue.pop_front();
-                self.has_deadlines = true;
-                self.change(id, |worker, pool, actions| {
-                    worker.give(ticket, &pool.rules, now);
-                    let waited = now.saturating_duration_since(ticket.arrived);
-                    let limit = pool.rules.request_timeout;
-                    actions.push_back(Action::Send { worker: id, request: ticket.request, waited, limit });
-                });
+                self.give(id, ticket, now);
             }
+            self.serve_specialists(pool, Round::AfterOthers, now);
             let pool = &mut self.pools[pool];
             while pool.queue.len() > pool.rules.queue_length {
                 let newest = pool.queue.pop_back().map(|ticket| ticket.request);
@@ -266,6 +284,28 @@ impl Dispatcher {
             }
             self.actions.extend(pool.worth_recalling().map(Action::Recall));
         }
+    }
+
+    fn serve_specialists(&mut self, pool: usize, round: Round, now: Instant) {
+        loop {
+            let Pool { specialists, queue, .. } = &mut self.pools[pool];
+            let running = |id| self.workers.get(&id)?.running_with_room();
+            let picked = specialists.pick(queue, round, running, now);
+            let Some((ticket, id)) = picked.and_then(|(at, id)| Some((queue.remove(at)?, id))) else {
+                return;
+            };
+            self.give(id, ticket, now);
+        }
+    }
+
+    fn give(&mut self, id: ChildId, ticket: Ticket, now: Instant) {
+        self.has_deadlines = true;
+        self.change(id, |worker, pool, actions| {
+            worker.give(ticket, &pool.rules, now);
+            let waited = now.saturating_duration_since(ticket.arrived);
+            let limit = pool.rules.request_timeout;
+            actions.push_back(Action::Send { worker: id, request: ticket.request, waited, limit });
+        });
     }
 
     /// When `advance` next has work, if no event comes.

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use super::duty::Specialists;
 use super::job::Ticket;
 use super::warm_up::{Advice, WarmUp};
 use super::worker::{Listing, Room};
@@ -46,6 +47,7 @@ pub struct Pool {
     pub queue: VecDeque<Ticket>,
     pub usage: Usage,
     pub witness: Option<ChildId>,
+    pub specialists: Specialists,
     pub warm_up: WarmUp,
     pub last_collection: Option<Instant>,
     /// Workers that run a request or collect, open or not.
@@ -65,6 +67,7 @@ impl Pool {
             queue: VecDeque::new(),
             usage: Usage::default(),
             witness: None,
+            specialists: Specialists::default(),
             warm_up: WarmUp::default(),
             last_collection: None,
             awake: 0,

@@ -48,7 +48,7 @@ impl Bench {
     /// Returns the worker that the request was sent to.
     fn submit(&mut self) -> Option<u32> {
         self.last += 1;
-        self.dispatcher.submit(0, self.last, self.now);
+        self.dispatcher.submit(0, self.last, Lane::default(), self.now);
         self.after(0)
             .iter()
             .find_map(|action| if let Action::Send { worker, .. } = action { Some(worker.0) } else { None })
@@ -111,7 +111,7 @@ fn paths_go_to_the_longest_prefix_that_ends_at_a_segment() {
 fn a_full_queue_refuses_the_newest_and_an_old_one_the_oldest() {
     let mut bench = Bench::new(0, SINGLE);
     (1..=51).for_each(|request| {
-        bench.dispatcher.submit(0, request, bench.now + Duration::from_secs(request.into()))
+        bench.dispatcher.submit(0, request, Lane::default(), bench.now + Duration::from_secs(request.into()))
     });
     assert_eq!(bench.after(0), [Action::Reject(51, Rejection::QueueFull)]);
     assert_eq!(bench.after(31_000), [Action::Reject(1, Rejection::QueueTooOld)]);
@@ -149,7 +149,7 @@ fn requests_that_turn_out_slow_soon_get_a_worker_each() {
     bench.submit();
     bench.done(40, 1, SHORT);
     let mut held: BTreeMap<ChildId, Vec<RequestId>> = BTreeMap::new();
-    (2..42).for_each(|request| bench.dispatcher.submit(0, request, bench.now));
+    (2..42).for_each(|request| bench.dispatcher.submit(0, request, Lane::default(), bench.now));
     for _ in 0..25 {
         let mut actions = bench.after(1);
         while !actions.is_empty() {
@@ -391,7 +391,7 @@ fn every_request_ends_once_and_none_runs_twice() {
             match random.u8(if calm { 6..18 } else { 0..20 }) {
                 0..6 => {
                     bench.last += 1;
-                    bench.dispatcher.submit(0, bench.last, now);
+                    bench.dispatcher.submit(0, bench.last, Lane::default(), now);
                 }
                 6..12 if running.len() < model.capacity => {
                     running.extend(
@@ -441,4 +441,53 @@ fn every_request_ends_once_and_none_runs_twice() {
         }
         assert_eq!(ended.len(), bench.last as usize, "seed {seed}: a request went unanswered");
     }
+}
+
+const KEPT: Lane = Lane { kept: true, clean: false };
+
+fn submit_in(bench: &mut Bench, lane: Lane) -> Vec<(u32, RequestId)> {
+    bench.last += 1;
+    bench.dispatcher.submit(0, bench.last, lane, bench.now);
+    sent(&bench.after(0))
+}
+
+fn sent(actions: &[Action]) -> Vec<(u32, RequestId)> {
+    let send = |action: &Action| match *action {
+        Action::Send { worker, request, .. } => Some((worker.0, request)),
+        _ => None,
+    };
+    actions.iter().filter_map(send).collect()
+}
+
+#[test]
+fn a_kept_request_waits_for_the_heirs_sake_only_briefly_and_holds_up_no_other() {
+    for extra in [false, true] {
+        let mut bench = Bench::new(2, SINGLE);
+        bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Unkept { extra }, watched: false });
+        assert_eq!(
+            [KEPT, KEPT, Lane::default()].map(|lane| submit_in(&mut bench, lane)),
+            [vec![(2, 1)], vec![], vec![(1, 3)]]
+        );
+        bench.done(1, 3, HEAVY);
+        assert_eq!(sent(&bench.after(249)), []);
+        assert_eq!(sent(&bench.after(1)), if extra { vec![] } else { vec![(1, 2)] });
+    }
+}
+
+#[test]
+fn a_watched_worker_runs_one_request_at_a_time_and_is_looked_at_after_each() {
+    let mut bench = Bench::new(1, Model { capacity: 4, ..SINGLE });
+    bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Unkept { extra: true }, watched: true });
+    assert_eq!([bench.submit(), bench.submit()], [Some(1), None]);
+    assert_eq!(bench.done(1, 1, HEAVY), [Action::Glance(ChildId(1))]);
+    bench.dispatcher.glanced(ChildId(1));
+    assert_eq!(sent(&bench.after(0)), [(1, 2)]);
+}
+
+#[test]
+fn a_clean_worker_gets_only_its_own_requests() {
+    let mut bench = Bench::new(2, SINGLE);
+    bench.dispatcher.assign(ChildId(2), Duty { takes: Takes::Clean, watched: false });
+    assert_eq!([bench.submit(), bench.submit()], [Some(1), None]);
+    assert_eq!(submit_in(&mut bench, Lane { kept: false, clean: true }), [(2, 3)]);
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::collect::Garbage;
 use super::job::{Job, Progress, Stage, Ticket};
-use super::{Action, RequestId, Rules};
+use super::{Action, Duty, RequestId, Rules, Takes};
 use crate::supervisor::ChildId;
 
 /// Requests sent ahead of the one that a worker is running, at most.
@@ -87,6 +87,9 @@ pub struct Worker {
     pub slow: bool,
     pub garbage: Garbage,
     pub reported: Option<Load>,
+    pub duty: Duty,
+    /// It is watched, and has not been looked at since its last request.
+    pub unseen: bool,
     model: Model,
     pulse: Pulse,
     hung: bool,
@@ -104,6 +107,8 @@ impl Worker {
             slow: false,
             garbage: Garbage::default(),
             reported: None,
+            duty: Duty::default(),
+            unseen: false,
             model,
             pulse: Pulse::Unwatched,
             hung: false,
@@ -231,17 +236,27 @@ impl Worker {
         !std::mem::replace(&mut self.hung, true)
     }
 
-    pub fn listing(&self) -> Option<Listing> {
+    /// How many requests it runs, if it could start another at once.
+    pub fn running_with_room(&self) -> Option<usize> {
+        (self.open && self.room() <= Room::Cold).then_some(self.jobs.len())
+    }
+
+    fn room(&self) -> Room {
         let (jobs, capacity) = (self.jobs.len(), self.model.capacity);
-        let room = match () {
+        match () {
+            () if self.unseen || self.duty.watched && jobs > 0 => Room::None,
             () if self.unresponsive_since().is_some() => Room::None,
             () if self.model.cold && capacity == 1 => Room::Cold,
             () if jobs < capacity => Room::Free,
             () if capacity == 1 && jobs <= AHEAD && !self.slow => Room::Ahead,
             () => Room::None,
-        };
-        self.open.then_some(Listing {
-            room,
+        }
+    }
+
+    pub fn listing(&self) -> Option<Listing> {
+        let (jobs, capacity) = (self.jobs.len(), self.model.capacity);
+        (self.open && self.duty.takes == Takes::All).then_some(Listing {
+            room: self.room(),
             jobs,
             last_used: self.last_used,
             holds_ahead: jobs > capacity && !self.slow,

@@ -1,7 +1,8 @@
 //! What `/proc` and `/sys` tell of other processes. Most of it can block, so the monitor asks from a thread.
 
-mod audit;
 mod cgroup;
+mod holdings;
+mod libraries;
 mod reading;
 
 use std::fs::OpenOptions;
@@ -12,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use procfs::process::Process;
 
-pub use audit::audit;
 pub use cgroup::room;
+pub use holdings::{holdings, may_hold_socket};
 use reading::Reading;
 
 use crate::status::ProcessMemory;

@@ -60,7 +60,7 @@ impl Monitor {
     pub(super) fn fork(&mut self, parent: ChildId, child: ChildId, order: Fork) {
         match Link::new(child, order.role == Role::Worker, self.poll.registry()) {
             Ok((link, theirs)) => {
-                self.links.insert(child, link);
+                self.links.insert(child, Link { parent: Some(parent), ..link });
                 self.order(parent, &Order::Fork(order), theirs);
             }
             Err(error) => {

@@ -83,6 +83,7 @@ pub struct Link {
     pub pid: Option<i32>,
     /// Its process group, unless it shares the terminal's.
     pub group: Option<i32>,
+    pub parent: Option<ChildId>,
     pub ready: Ready,
     pub event_loop: bool,
     /// The request that timed out, until its backtrace has come.
@@ -110,6 +111,7 @@ impl Link {
                 lifeline,
                 pid: None,
                 group: None,
+                parent: None,
                 ready,
                 event_loop: false,
                 owes_backtrace: None,

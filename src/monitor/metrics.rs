@@ -31,6 +31,7 @@ pub struct Metrics {
     exits: Family<Labels, Counter>,
     reforks: Family<Labels, Counter>,
     undone: Family<Labels, Counter>,
+    blocked: Family<Labels, Counter>,
 }
 
 impl Metrics {
@@ -57,7 +58,9 @@ impl Metrics {
         let exits = counters("worker_exits", "Workers that have exited, by reason");
         let reforks = counters("reforks", "Rolls onto a new mold, by cause");
         let undone = counters("reforks_undone", "Rolls that were undone");
-        let metrics = Self { registry, pools, queue_time, latency, responses, exits, reforks, undone };
+        let blocked = counters("promotions_blocked", "Promotions that were tried and did not happen");
+        let metrics =
+            Self { registry, pools, queue_time, latency, responses, exits, reforks, undone, blocked };
         // A series that first appears at 1 shows no increase.
         for pool in 0..metrics.pools.len() {
             Count::all().for_each(|count| _ = metrics.counter(pool, count));
@@ -83,6 +86,7 @@ impl Metrics {
             Count::Exit(reason) => (&self.exits, Some(("reason", reason.name()))),
             Count::Refork(cause) => (&self.reforks, Some(("cause", cause.name()))),
             Count::Undo => (&self.undone, None),
+            Count::Blocked => (&self.blocked, None),
         };
         let mut labels = vec![("pool", self.pools[pool].clone())];
         labels.extend(label.map(|(name, value)| (name, value.to_owned())));
@@ -119,6 +123,13 @@ fn snapshot(status: &Status) -> Registry {
     gauge("workers", "Workers, by state", &mut workers);
     gauge("workers_wanted", "Workers that the pool should have", &mut by_pool(|pool| pool.workers as f64));
     gauge("generation", "The pool's generation", &mut by_pool(|pool| pool.generation.into()));
+    let is_blocked = |pool: &Pool| (pool.promotion.state == "blocked").into();
+    gauge("promotion_blocked", "1 while something keeps the pool from reforking", &mut by_pool(is_blocked));
+    gauge(
+        "kept_routes",
+        "Routes that the heir is kept from",
+        &mut by_pool(|pool| pool.kept_routes.len() as f64),
+    );
     gauge("queue_depth", "Requests that wait for a worker", &mut by_pool(|pool| pool.queue.depth as f64));
     let memory = &status.memory;
     for (name, help, value) in [

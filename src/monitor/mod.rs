@@ -7,6 +7,8 @@ mod admin;
 mod children;
 mod clock;
 mod helper;
+mod holdings;
+mod leftovers;
 mod link;
 mod metrics;
 mod preflight;
@@ -28,6 +30,7 @@ use rustc_hash::FxHashMap;
 use crate::config::{self, Source};
 use crate::dispatch::Dispatcher;
 use crate::front::{self, Front};
+use crate::routes::Routes;
 use crate::supervisor::{Action, ChildId, Event, Supervisor, Survey};
 use crate::{launch, log, sys};
 use helper::Helper;
@@ -69,6 +72,7 @@ struct Monitor {
     supervisor: Supervisor,
     releases: releases::Releases,
     requests: requests::Requests,
+    routes: Routes,
     admin: admin::Admin,
     links: FxHashMap<ChildId, Link>,
     /// Process groups that outlive their leaders. They die with the monitor all the same.
@@ -180,6 +184,7 @@ impl Monitor {
             Action::Enlist { worker, pool, model } => self.enlist(worker, pool, model),
             Action::Close(worker) => self.dispatcher.close(worker),
             Action::Open(worker) => self.dispatcher.open(worker),
+            Action::Assign(worker, duty) => self.dispatcher.assign(worker, duty),
             Action::Cut(worker) => self.cut(worker),
             Action::Witness { pool, worker } => self.dispatcher.set_witness(pool, worker),
             Action::Configure { pool, release } => self.configure(pool, &release),
@@ -192,12 +197,11 @@ impl Monitor {
                 },
             ),
             // Without a result, the promotion runs into its deadline.
-            Action::Audit { worker, pid } => self.helper.run(
-                "inspecting a worker",
-                move || crate::inspect::audit(pid),
-                move |monitor, audit| {
-                    audit.into_iter().for_each(|audit| monitor.tell(Event::Audited(worker, audit)))
-                },
+            Action::Inspect(child, depth) => self.inspect(child, depth),
+            Action::CleanUp(leftovers) => self.helper.run(
+                "cleaning up after a lineage",
+                move || leftovers::clean_up(leftovers),
+                |monitor, _| monitor.tell(Event::CleanedUp),
             ),
             Action::Answer(ticket, answer) => self.answer(ticket, answer),
             Action::Log(event) => event.emit(),

@@ -9,7 +9,7 @@ use crate::dispatch::{Cost, Flow, Progress};
 use crate::front::{BadResponse, Exchange, Head};
 use crate::log;
 use crate::protocol::{DONE, END, Frame, Header, Kind, strings};
-use crate::supervisor::ChildId;
+use crate::supervisor::{ChildId, Outcome};
 
 const EVENT_TYPES: [&[u8]; 3] = [b"text/event-stream", b"application/x-ndjson", b"multipart/x-mixed-replace"];
 
@@ -49,6 +49,7 @@ impl Monitor {
             if !had_ended && !ends {
                 self.fail_request(request, 500, "");
             }
+            self.judge(request, Outcome::Unknown);
             self.requests.remove(request);
             let micros = |count: u32| Duration::from_micros(count.into());
             self.dispatcher.done(worker, request, Cost { cpu: micros(first), wall: micros(second) }, now);
@@ -81,7 +82,7 @@ impl Monitor {
             Kind::HINTS => self.front.early_hints(exchange, block, real)?,
             Kind::HEAD => {
                 self.front.head(exchange, head(), frame.body, end, real)?;
-                self.judge(request, status >= 500);
+                self.answered(request, status);
                 if !end {
                     self.dispatcher.progress(worker, request, Progress::Began(flow(head().fields)), now);
                 }
@@ -102,7 +103,7 @@ impl Monitor {
             }
             Kind::HIJACK => {
                 self.front.hijack(exchange, (status != 0).then(head), descriptor()?, real)?;
-                self.judge(request, false);
+                self.answered(request, 101);
                 self.requests.tunnels.insert(exchange, worker);
                 self.dispatcher.progress(worker, request, Progress::Hijacked, now);
             }

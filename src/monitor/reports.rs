@@ -6,7 +6,7 @@ use super::Monitor;
 use crate::dispatch::RequestId;
 use crate::log::{self, Level};
 use crate::protocol::{Order, Report};
-use crate::supervisor::{ChildId, Event};
+use crate::supervisor::{ChildId, Event, Outcome};
 use crate::sys;
 
 impl Monitor {
@@ -22,6 +22,8 @@ impl Monitor {
                 let cpu = cpu_micros.map(|micros| Duration::from_micros(micros.into()));
                 self.dispatcher.collected(child, cpu, self.clock.now);
             }
+            Report::Holding(holding) => self.on_holding(child, *holding),
+            Report::Connection(connection) => self.on_connection(child, connection),
             Report::Pong => self.dispatcher.pong(child, self.clock.now),
             Report::Body { request } => self.send_body(child, request),
             Report::Log { level, message, backtrace, request } => {
@@ -65,6 +67,7 @@ impl Monitor {
         let (method, path) = self.requests.line(request).unwrap_or_default();
         let message = format!("{method} {path} timed out in {}", self.supervisor.name(worker));
         self.about(log::error("request_timeout", message), worker, Some(request)).emit();
+        self.judge(request, Outcome::Hung);
         self.fail_request(request, 504, "the app took longer than timeouts.request");
         self.order(worker, &Order::Timeout { request }, Vec::new());
         if let Some(link) = self.links.get_mut(&worker) {

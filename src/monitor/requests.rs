@@ -8,9 +8,11 @@ use rustc_hash::FxHashMap;
 
 use super::Monitor;
 use crate::dispatch::{Action, Cost, Progress, Rejection, RequestId};
+use crate::fitness::Depth;
 use crate::front::{self, Body, Exchange, Request, Service};
 use crate::protocol::{Frame, Header, Kind, Order};
-use crate::supervisor::{ChildId, Event};
+use crate::routes::Route;
+use crate::supervisor::{ChildId, Event, Outcome};
 use crate::sys::Channel;
 use crate::{inspect, log};
 
@@ -18,11 +20,12 @@ use crate::{inspect, log};
 pub struct Pending {
     pub exchange: Exchange,
     pub worker: Option<ChildId>,
-    /// Its worker's standing has been told how it went.
-    pub judged: bool,
     /// The client has had, or will never get, the end of the response.
     pub ended: bool,
+    /// The supervisor knows that a worker has it, and is yet to hear how it went.
+    owed: bool,
     pool: usize,
+    route: Route,
     request: Request,
 }
 
@@ -55,7 +58,7 @@ impl Requests {
         }
     }
 
-    fn add(&mut self, exchange: Exchange, pool: usize, request: Request) -> RequestId {
+    fn add(&mut self, exchange: Exchange, pool: usize, route: Route, request: Request) -> RequestId {
         // After the ids wrap, a stream that has been open all along may still have one.
         self.last_id = self.last_id.wrapping_add(1);
         while self.pending.contains_key(&self.last_id) {
@@ -63,7 +66,7 @@ impl Requests {
         }
         self.pending.insert(
             self.last_id,
-            Pending { exchange, worker: None, judged: false, ended: false, pool, request },
+            Pending { exchange, worker: None, owed: false, ended: false, pool, route, request },
         );
         self.ids.insert(exchange, self.last_id);
         self.last_id
@@ -95,9 +98,11 @@ impl Monitor {
         let now = self.clock.now;
         match event {
             front::Event::Request(exchange, Service::App, request) => {
-                let pool = self.dispatcher.route(request.path());
-                let id = self.requests.add(exchange, pool, request);
-                self.dispatcher.submit(pool, id, now);
+                let path = request.path();
+                let (pool, route) = (self.dispatcher.route(path), self.routes.find(request.method(), path));
+                let lane = self.supervisor.lane(pool, &route);
+                let id = self.requests.add(exchange, pool, route, request);
+                self.dispatcher.submit(pool, id, lane, now);
             }
             front::Event::Request(exchange, Service::Control, request) => self.on_control(exchange, &request),
             front::Event::Request(exchange, Service::Metrics, request) => self.on_probe(exchange, &request),
@@ -155,6 +160,7 @@ impl Monitor {
                 Action::Sense { pool, cpus } => {
                     self.dispatcher.sensed(pool, self.are_taken(cpus), self.clock.now)
                 }
+                Action::Glance(worker) => self.inspect(worker, Depth::Glance),
                 Action::Collect(worker) => self.order(worker, &Order::Collect, Vec::new()),
                 Action::Ping(worker) => self.order(worker, &Order::Ping, Vec::new()),
                 Action::Blocked(worker) => self.on_blocked(worker),
@@ -176,7 +182,8 @@ impl Monitor {
         let Some((pending, requests)) = self.requests.pending.get_mut(&dispatched.request).zip(line) else {
             return;
         };
-        pending.worker = Some(worker);
+        (pending.worker, pending.owed) = (Some(worker), true);
+        self.supervisor.dispatched(worker, &pending.route, self.clock.now);
         self.metrics.iter().for_each(|metrics| metrics.queued(pending.pool, dispatched.waited));
         requests.line.waiting.push_back(dispatched);
         self.flush_requests(worker);
@@ -228,6 +235,7 @@ impl Monitor {
             unread.extend(requests.line.waiting.drain(..).map(|dispatched| dispatched.request));
             unread
         });
+        unread.iter().for_each(|&request| self.judge(request, Outcome::Unknown));
         unread.retain(|request| {
             self.requests.pending.get_mut(request).is_some_and(|pending| pending.worker.take().is_some())
         });
@@ -252,18 +260,26 @@ impl Monitor {
     }
 
     pub(super) fn fail_request(&mut self, request: RequestId, status: u16, cause: &str) {
-        self.judge(request, true);
+        self.answered(request, status);
         if let Some(pending) = self.requests.pending.get_mut(&request) {
             pending.ended = true;
             self.front.fail(pending.exchange, status, cause, self.clock.real);
         }
     }
 
-    /// Counts a request, once, for or against the generation that ran it.
-    pub(super) fn judge(&mut self, request: RequestId, failed: bool) {
+    /// A request has its status. If a worker had it, that teaches its route.
+    pub(super) fn answered(&mut self, request: RequestId, status: u16) {
+        if let Some(Pending { request, owed: true, .. }) = self.requests.pending.get(&request) {
+            self.routes.learn(request.method(), request.path(), status);
+        }
+        self.judge(request, Outcome::of(status));
+    }
+
+    /// Counts a request, once, for or against the worker that it was sent to.
+    pub(super) fn judge(&mut self, request: RequestId, outcome: Outcome) {
         let Some(pending) = self.requests.pending.get_mut(&request) else { return };
-        if let Some(worker) = pending.worker.filter(|_| !std::mem::replace(&mut pending.judged, true)) {
-            self.supervisor.responded(worker, failed);
+        if let Some(worker) = pending.worker.filter(|_| std::mem::take(&mut pending.owed)) {
+            self.supervisor.responded(worker, &pending.route, outcome, self.clock.now);
         }
     }
 

@@ -60,6 +60,7 @@ impl Monitor {
             throttle: log::Throttle::default(),
             systemd: Systemd::connect(clock.now)?,
             requests: super::requests::Requests::default(),
+            routes: crate::routes::Routes::default(),
             links: FxHashMap::default(),
             orphans: Vec::new(),
             unread: VecDeque::new(),

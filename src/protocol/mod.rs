@@ -3,13 +3,15 @@
 //! Nothing here does I/O, and no input can make a decoder panic.
 
 mod frame;
+mod holding;
 mod order;
 mod report;
 mod text;
 
 pub use frame::{DONE, END, Frame, HEADER_LEN, Header, Kind, strings};
+pub use holding::{Holding, Verdict};
 pub use order::{Boot, Fork, Order, Role};
-pub use report::{Connection, Fault, Ready, Report};
+pub use report::{Connection, Fault, Leftover, Ready, Report};
 
 pub const VERSION: u32 = 1;
 

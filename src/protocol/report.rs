@@ -1,7 +1,7 @@
 //! What a mold or a worker tells the monitor.
 
-use super::Error;
 use super::text::{Reader, Writer};
+use super::{Error, Holding};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ready {
@@ -9,6 +9,7 @@ pub struct Ready {
     pub runtime: String,
     pub service: bool,
     pub collects: bool,
+    pub separates: bool,
     pub signal: Option<i32>,
     pub dump: Option<i32>,
 }
@@ -49,6 +50,13 @@ pub struct Connection {
     pub peer: String,
 }
 
+/// What an exit handler was kept from doing. The order is the one in which to do it.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Leftover {
+    Kill { pid: i32, signal: i32 },
+    Remove { path: String, inode: u64, tree: bool },
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
     Spawned { pid: i32 },
@@ -60,6 +68,9 @@ pub enum Report {
     Refused(Fault),
     Connection(Connection),
     Finding { kind: String, name: String, place: Option<String> },
+    Holding(Box<Holding>),
+    Finishing { work: String },
+    Leftover(Leftover),
     Unforkable { reason: String },
     Leave,
     Log { level: String, message: String, backtrace: Option<String>, request: Option<u32> },
@@ -79,6 +90,7 @@ impl Report {
                 .with("runtime", &ready.runtime)
                 .with_flag("service", ready.service)
                 .with_flag("collects", ready.collects)
+                .with_flag("separates", ready.separates)
                 .with_some("signal", ready.signal)
                 .with_some("dump", ready.dump),
             Self::Failed(fault) => fault.write("failed"),
@@ -93,6 +105,14 @@ impl Report {
                 .with("kind", kind)
                 .with("name", name)
                 .with_some("place", place.as_ref()),
+            Self::Holding(holding) => holding.write(),
+            Self::Finishing { work } => Writer::new("finishing").with("work", work),
+            Self::Leftover(Leftover::Kill { pid, signal }) => {
+                Writer::new("kill").with("pid", pid).with("signal", signal)
+            }
+            Self::Leftover(Leftover::Remove { path, inode, tree }) => {
+                Writer::new("remove").with("path", path).with("inode", inode).with_flag("tree", *tree)
+            }
             Self::Unforkable { reason } => Writer::new("unforkable").with("reason", reason),
             Self::Leave => Writer::new("leave"),
             Self::Log { level, message, backtrace, request } => Writer::new("log")
@@ -121,6 +141,7 @@ impl Report {
                 runtime: fields.text("runtime"),
                 service: fields.flag("service"),
                 collects: fields.flag("collects"),
+                separates: fields.flag("separates"),
                 signal: fields.parse("signal").ok(),
                 dump: fields.parse("dump").ok(),
             }),
@@ -139,6 +160,16 @@ impl Report {
                 name: fields.text("name"),
                 place: fields.some("place"),
             },
+            b"holding" => Self::Holding(Box::new(Holding::read(&fields))),
+            b"finishing" => Self::Finishing { work: fields.text("work") },
+            b"kill" => {
+                Self::Leftover(Leftover::Kill { pid: fields.parse("pid")?, signal: fields.parse("signal")? })
+            }
+            b"remove" => Self::Leftover(Leftover::Remove {
+                path: fields.text("path"),
+                inode: fields.parse("inode")?,
+                tree: fields.flag("tree"),
+            }),
             b"unforkable" => Self::Unforkable { reason: fields.text("reason") },
             b"leave" => Self::Leave,
             b"log" => Self::Log {

@@ -43,7 +43,8 @@ fn every_order_reads_back() {
         Order::Body { request: 2 },
         Order::Cancel { request: 1 },
         Order::Timeout { request: u32::MAX },
-        Order::Exit,
+        Order::Gone { pid: 7 },
+        Order::Exit { finish_ms: 9, grace_ms: 5 },
     ] {
         assert_eq!(Order::decode(&order.encode()), Ok(Some(order)));
     }
@@ -54,7 +55,18 @@ fn every_report_reads_back() {
     let fault = Fault { error: "boom".into(), backtrace: Some("a\nb".into()) };
     for report in [
         Report::Spawned { pid: 42 },
+        Report::Holding(Box::new(Holding {
+            kind: "thread".into(),
+            id: "7".into(),
+            verdict: Some(Verdict::Passing),
+            path: Some("/export".into()),
+            ..Holding::default()
+        })),
+        Report::Finishing { work: "2 jobs".into() },
+        Report::Leftover(Leftover::Kill { pid: -7, signal: 15 }),
+        Report::Leftover(Leftover::Remove { path: "/tmp/a".into(), inode: 9, tree: true }),
         Report::Ready(Ready {
+            separates: true,
             protocol: 1,
             runtime: "ruby".into(),
             service: true,

@@ -31,7 +31,11 @@ impl Backoff {
         self.current = None;
     }
 
-    fn end(&self) -> Option<Instant> {
+    pub fn is_over(&self, now: Instant) -> bool {
+        self.end().is_none_or(|end| now >= end)
+    }
+
+    pub fn end(&self) -> Option<Instant> {
         self.current.map(|(_, end)| end)
     }
 }

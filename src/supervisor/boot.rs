@@ -10,6 +10,7 @@ use super::pool::Pool;
 use super::roll::Cause;
 use super::spawning::describe;
 use super::{Action, ChildId, Phase, Reason, Release, Supervisor, Ticket};
+use crate::fitness::{Findings, Holdings};
 use crate::log;
 use crate::protocol::{Fault, Ready, Role};
 
@@ -21,6 +22,17 @@ enum Purpose {
     Recovery,
     /// For this pool, whose molds have grown too large.
     Renewal(usize),
+    /// For this pool's clean worker.
+    Healing(usize),
+}
+
+/// Why a mold is asked whether the files that it loaded have changed.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Question {
+    Renewal(usize),
+    Healing(usize),
+    /// It has just booted, with no reload.
+    Rebooted,
 }
 
 /// A reload, from its command until its last pool is through probation.
@@ -132,7 +144,17 @@ impl Supervisor {
 
     fn needs_mold(&self, pool: usize) -> bool {
         let mold = self.pools[pool].template.mold.and_then(|mold| self.children.get(&mold));
-        mold.is_none_or(|mold| mold.reason.is_some())
+        mold.is_none_or(|mold| mold.reason.is_some()) || self.has_lost_root(pool)
+    }
+
+    /// If it is alive, it serves in place of a boot, which would start all that it runs a second time.
+    fn root_of(&self, pool: usize) -> Option<ChildId> {
+        let root = self.roots.mold(self.pools[pool].template.lineage.number);
+        root.filter(|root| self.children.get(root).is_some_and(|root| root.reason.is_none()))
+    }
+
+    fn has_lost_root(&self, pool: usize) -> bool {
+        self.roots.must_stay(self.pools[pool].template.lineage.number) && self.root_of(pool).is_none()
     }
 
     /// Replaces a lost mold: from a warm worker where the app is known to bear that, or else by a boot.
@@ -142,13 +164,39 @@ impl Supervisor {
         if !self.needs_mold(index) || pool.promotion.is_some() || recovering || pool.roll.is_some() {
             return;
         }
-        if pool.reforks() && self.waited_out(&pool.promotion_backoff) && !self.candidates(index).is_empty() {
+        let promotes = pool.reforks() && !pool.healing.has_stopped_reforks() && !self.has_lost_root(index);
+        if promotes && self.waited_out(&pool.promotion_backoff) && !self.candidates(index).is_empty() {
             self.begin_promotion(index, Cause::Recovery, None);
         } else if !self.boots.is_booting() && self.waited_out(&self.boots.backoff) {
             let release = pool.template.lineage.release.clone();
             self.boots.backoff.fail(self.now);
-            self.boot(release, Purpose::Recovery);
+            match self.root_of(index) {
+                Some(root) => self.recover_onto(index, root),
+                None => drop(self.boot(release, Purpose::Recovery)),
+            }
         }
+    }
+
+    fn recover_onto(&mut self, index: usize, mold: ChildId) {
+        if self.pools[index].reforks() {
+            return self.begin_roll(
+                index,
+                mold,
+                Cause::Recovery,
+                "a clean mold, for a lost one".into(),
+                Vec::new(),
+            );
+        }
+        // With plain preforking the workers stay.
+        self.end_promotion(index, "the mold was replaced", false);
+        let template = &mut self.pools[index].template;
+        (template.mold, template.lineage, template.generation) =
+            (Some(mold), self.children[&mold].lineage.clone(), 0);
+    }
+
+    fn renew_onto(&mut self, index: usize, mold: ChildId) {
+        let detail = "a clean mold, because the next would pass limits.mold_memory".into();
+        self.begin_roll(index, mold, Cause::MoldMemory, detail, Vec::new());
     }
 
     /// Asks whether a clean lineage would run the same code. False if it is too soon for another.
@@ -157,17 +205,59 @@ impl Supervisor {
         let Some(mold) = pool.template.mold.filter(|_| self.waited_out(&pool.renewal_backoff)) else {
             return false;
         };
-        let release = pool.template.lineage.release.number;
         self.pools[index].renewal_backoff.fail(self.now);
-        self.act(Action::AskChanged { mold, release });
+        self.ask_changed(mold, Question::Renewal(index));
         true
     }
 
+    pub(super) fn ask_changed(&mut self, mold: ChildId, question: Question) {
+        let Some(child) = self.children.get_mut(&mold) else { return };
+        child.questions.push_back(question);
+        let release = child.lineage.release.number;
+        self.act(Action::AskChanged { mold, release });
+    }
+
     pub(super) fn on_changed(&mut self, mold: ChildId, changed: Option<String>) {
-        let asked = |pool: &Pool| pool.template.mold == Some(mold) && pool.template.generation > 0;
-        let Some(index) = self.pools.iter().position(asked) else { return };
+        match (self.children.get_mut(&mold).and_then(|mold| mold.questions.pop_front()), changed) {
+            (Some(Question::Renewal(index)), changed) if self.pools[index].template.mold == Some(mold) => {
+                self.renew(index, changed);
+            }
+            (Some(Question::Healing(index)), Some(path)) => {
+                self.abandon_healing(
+                    index,
+                    &format!("{path} has changed on disk, so a clean boot would deploy it"),
+                );
+            }
+            (Some(Question::Healing(index)), None)
+                if self.may_boot() && self.pools[index].healing.is_seeking() =>
+            {
+                self.boot(self.pools[index].template.lineage.release.clone(), Purpose::Healing(index));
+            }
+            (Some(Question::Healing(index)), None) => {
+                self.abandon_healing(index, "another boot is under way")
+            }
+            (Some(Question::Rebooted), Some(path)) => {
+                let message = format!(
+                    "the app was booted again, and {path} had changed on disk, so two versions of the code may be \
+                     serving; `refork reload` moves every worker onto the present one"
+                );
+                self.log(log::warn("changed_code", message).data("path", path));
+            }
+            _ => {}
+        }
+    }
+
+    fn may_boot(&self) -> bool {
+        self.phase == Phase::Running && !self.boots.is_booting() && !self.boots.is_reloading()
+    }
+
+    fn renew(&mut self, index: usize, changed: Option<String>) {
+        let may_boot = self.may_boot();
+        let root = self.root_of(index).filter(|_| may_boot);
         let pool = &mut self.pools[index];
-        if let Some(path) = changed {
+        if let Some(root) = root {
+            self.renew_onto(index, root);
+        } else if let Some(path) = changed {
             let obstacle = format!(
                 "the mold would pass limits.mold_memory, but {path} has changed on disk, so a clean boot would \
                  deploy it; promotions stop until `refork reload`"
@@ -176,13 +266,13 @@ impl Supervisor {
             let record = record.data("pool", pool.settings().name.clone()).data("path", path);
             (pool.frozen, pool.obstacle) = (true, Some(obstacle));
             self.log(record);
-        } else if self.phase == Phase::Running && !self.boots.is_booting() && !self.boots.is_reloading() {
+        } else if may_boot {
             let release = pool.template.lineage.release.clone();
             self.boot(release, Purpose::Renewal(index));
         }
     }
 
-    pub(super) fn on_mold_ready(&mut self, id: ChildId, ready: Ready) {
+    pub(super) fn on_mold_ready(&mut self, id: ChildId, ready: Ready, holdings: Option<&Holdings>) {
         let mold = &self.children[&id];
         let took = self.now.duration_since(mold.born).as_secs_f64();
         let record =
@@ -190,19 +280,18 @@ impl Supervisor {
         let (record, lineage, pool) = (describe(record, mold), mold.lineage.clone(), mold.pool);
         self.log(record.data("lineage", lineage.number));
         let Some((_, purpose)) = self.boots.current.take_if(|(booting, _)| *booting == id) else {
+            self.alter(id, |mold| mold.fitness.molded());
             return self.on_promoted(pool, id);
         };
-        let connections = self.children[&id].connections.clone();
-        let inodes = connections.iter().map(|connection| connection.inode).collect();
-        lineage.booted.get_or_init(|| Booted {
-            runtime: ready.runtime,
-            has_service: ready.service,
-            connections: inodes,
-        });
-        if purpose == Purpose::Reload {
-            self.findings.clear();
+        lineage.booted.get_or_init(|| Booted { runtime: ready.runtime, has_service: ready.service });
+        match purpose {
+            Purpose::First => {}
+            Purpose::Reload => self.findings = Findings::default(),
+            _ => self.ask_changed(id, Question::Rebooted),
         }
-        self.found_at_boot(&lineage, &connections);
+        let Some(boot) = self.children.get_mut(&id).map(|mold| mold.fitness.booted(holdings)) else { return };
+        self.roots.booted(lineage.number, id, boot.must_stay);
+        boot.concerns.iter().for_each(|concern| drop(self.report(id, concern)));
         for index in 0..self.pools.len() {
             let template = &self.pools[index].template;
             let same_release = template.lineage.release.number == lineage.release.number;
@@ -210,25 +299,9 @@ impl Supervisor {
             match purpose {
                 Purpose::First => self.pools[index].template.mold = Some(id),
                 Purpose::Reload => self.begin_roll(index, id, Cause::Reload, "a reload".into(), Vec::new()),
-                Purpose::Renewal(pool) if pool == index => {
-                    let detail = "a clean boot, because the mold would pass limits.mold_memory".into();
-                    self.begin_roll(index, id, Cause::MoldMemory, detail, Vec::new());
-                }
-                _ if lost && self.pools[index].reforks() => {
-                    self.begin_roll(
-                        index,
-                        id,
-                        Cause::Recovery,
-                        "a fresh boot, for a lost mold".into(),
-                        Vec::new(),
-                    );
-                }
-                // With plain preforking the workers stay.
-                _ if lost => {
-                    self.end_promotion(index, "the mold was replaced", false);
-                    let template = &mut self.pools[index].template;
-                    (template.mold, template.lineage, template.generation) = (Some(id), lineage.clone(), 0);
-                }
+                Purpose::Renewal(pool) if pool == index => self.renew_onto(index, id),
+                Purpose::Healing(pool) if pool == index => self.pools[index].healing.found(id),
+                _ if lost => self.recover_onto(index, id),
                 _ => {}
             }
         }
@@ -252,6 +325,9 @@ impl Supervisor {
         if purpose == Purpose::Recovery {
             (0..self.pools.len()).for_each(|pool| self.fail_scaling(pool, fault));
         }
+        if let Purpose::Healing(pool) = purpose {
+            self.abandon_healing(pool, "the app failed to boot");
+        }
         if purpose == Purpose::Reload {
             self.end_reload(Err(format!(
                 "the new release failed to boot, and the old one keeps serving: {fault}"
@@ -261,6 +337,7 @@ impl Supervisor {
 
     /// No pool may fork from a mold that is leaving.
     pub(super) fn forget_mold(&mut self, id: ChildId) {
+        self.roots.leaving(id);
         for pool in &mut self.pools {
             pool.template.mold.take_if(|mold| *mold == id);
             pool.roll.as_mut().map(|roll| roll.fallback.mold.take_if(|mold| *mold == id));
@@ -268,25 +345,25 @@ impl Supervisor {
     }
 
     pub(super) fn dismiss_unused_molds(&mut self) {
-        let in_use = |id| {
-            self.pools.iter().any(|pool| {
-                pool.template.mold == id || pool.roll.as_ref().is_some_and(|roll| roll.fallback.mold == id)
-            })
+        let stopping = matches!(self.phase, Phase::Stopping { .. });
+        let forks_from = |pool: &Pool, mold| {
+            [pool.template.mold, pool.roll.as_ref().and_then(|roll| roll.fallback.mold), pool.healing.mold()]
+                .contains(&Some(mold))
+        };
+        let in_use = |mold: &Child| {
+            !stopping && self.pools.iter().any(|pool| forks_from(pool, mold.id))
+                || self.is_needed_as_root(mold)
+        };
+        let usual_reason = |mold: &Child| match () {
+            () if stopping => Reason::Shutdown,
+            () if self.pools[mold.pool].undone => Reason::Undo,
+            () => Reason::Roll,
         };
         let molds = self.children.values().filter(|child| child.role == Role::Mold && child.is_active());
-        let unused: Vec<_> = (molds.filter(|mold| !in_use(Some(mold.id))))
-            .map(|mold| {
-                (
-                    mold.id,
-                    mold.reason.unwrap_or(if self.pools[mold.pool].undone {
-                        Reason::Undo
-                    } else {
-                        Reason::Roll
-                    }),
-                )
-            })
-            .collect();
-        for (mold, reason) in unused {
+        let unused = molds
+            .filter(|mold| !in_use(mold))
+            .map(|mold| (mold.id, mold.reason.unwrap_or(usual_reason(mold))));
+        for (mold, reason) in unused.collect::<Vec<_>>() {
             self.retire(mold, reason);
         }
     }

@@ -1,17 +1,25 @@
 //! What the supervisor knows of one process.
 
 use std::cell::OnceCell;
+use std::collections::VecDeque;
 use std::fmt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use super::boot::Question;
 use super::courtesy::Allowance;
+use super::heir::Taint;
 use super::memory::Growth;
 use super::{Exit, Release};
 use crate::config;
-use crate::dispatch::Load;
-use crate::protocol::{Connection, Fault, Role};
+use crate::dispatch::{Duty, Load};
+use crate::fitness::Fitness;
+use crate::protocol::{Fault, Ready, Role};
+use crate::routes::Route;
 use crate::status::ProcessMemory;
+
+/// For a retired worker's threads whose work cannot be counted.
+pub const GRACE: Duration = Duration::from_secs(5);
 
 /// Never reused, unlike a pid.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -31,8 +39,13 @@ pub struct Lineage {
 pub struct Booted {
     pub runtime: String,
     pub has_service: bool,
-    /// Inodes of the connections that were open by then.
-    pub connections: Vec<u64>,
+}
+
+impl Lineage {
+    /// Empty until it has booted.
+    pub fn runtime(&self) -> &str {
+        self.booted.get().map_or("", |booted| &booted.runtime)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -71,10 +84,12 @@ pub enum Reason {
     SpawnFailed,
     Protocol,
     Shutdown,
+    Heir,
+    Extra,
 }
 
 impl Reason {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 16] = [
         Self::Roll,
         Self::Undo,
         Self::Scale,
@@ -89,6 +104,8 @@ impl Reason {
         Self::SpawnFailed,
         Self::Protocol,
         Self::Shutdown,
+        Self::Heir,
+        Self::Extra,
     ];
 
     pub fn name(self) -> &'static str {
@@ -115,6 +132,8 @@ impl Reason {
             Self::SpawnFailed => ("spawn_failed", "it failed to start"),
             Self::Protocol => ("protocol", "it broke the mold protocol"),
             Self::Shutdown => ("shutdown", "the server is stopping"),
+            Self::Heir => ("heir", "it made room for a fresh heir"),
+            Self::Extra => ("extra", "it was an extra worker, and is no longer needed"),
         }
     }
 
@@ -142,7 +161,7 @@ pub struct Child {
     pub id: ChildId,
     pub role: Role,
     pub pool: usize,
-    /// A worker's public id. A witness has its own, outside the pool's slots.
+    /// A worker's public id. A witness or an extra one has its own, outside the pool's slots.
     pub slot: u32,
     pub lineage: Rc<Lineage>,
     pub generation: u32,
@@ -175,8 +194,30 @@ pub struct Child {
     /// As of the last full survey.
     pub cpu: Duration,
     pub growth: Growth,
-    pub connections: Vec<Connection>,
+    /// Its `ready`, while the monitor looks at what it holds.
+    pub ready: Option<Ready>,
+    pub fitness: Fitness,
+    pub same_user: bool,
+    /// It was forked to be the heir or the clean worker.
+    pub extra: bool,
+    /// As the dispatcher has been told.
+    pub duty: Duty,
+    pub taint: Taint,
+    /// Of the request that it was sent last.
+    pub last_route: Option<Route>,
+    /// Requests that it has been sent, and that have no status yet.
+    pub owed: u32,
+    /// Why a mold was asked whether its files have changed, oldest first.
+    pub questions: VecDeque<Question>,
+    /// The time that its `exit` gives it for background work.
+    pub may_finish: Duration,
+    /// Since when it has been finishing that work.
+    pub finishing: Option<Instant>,
+    /// A clean-up that it asked for has been turned down.
+    pub left_litter: bool,
     pub unforkable: Option<String>,
+    /// The route that it was serving when the app marked it.
+    pub marked_on: Option<Route>,
     /// Promotions that it has failed. Others go first.
     pub failed_promotions: u32,
 }
@@ -211,8 +252,20 @@ impl Child {
             memory: ProcessMemory::default(),
             cpu: Duration::ZERO,
             growth: Growth::default(),
-            connections: Vec::new(),
+            ready: None,
+            fitness: Fitness::default(),
+            same_user: false,
+            extra: false,
+            duty: Duty::default(),
+            taint: Taint::None,
+            last_route: None,
+            owed: 0,
+            questions: VecDeque::new(),
+            may_finish: Duration::ZERO,
+            finishing: None,
+            left_litter: false,
             unforkable: None,
+            marked_on: None,
             failed_promotions: 0,
         }
     }
@@ -237,7 +290,16 @@ impl Child {
         !self.is_starting() && !self.is_active()
     }
 
-    /// Retired, and kept only for connections that may stay open for hours.
+    /// Retired, and kept only for streams or background work, so that nothing should wait for it.
+    pub fn lingers(&self) -> bool {
+        self.only_holds_streams() || self.finishing.is_some()
+    }
+
+    /// It lingers, and may do so for an hour.
+    pub fn stays_long(&self, now: Instant) -> bool {
+        self.only_holds_streams() || self.finishing.is_some_and(|since| now > since + GRACE * 2)
+    }
+
     pub fn only_holds_streams(&self) -> bool {
         let holds =
             |load: Load| load.requests == 0 && (load.streams > 0 || load.stuck == 0 && load.tunnels > 0);

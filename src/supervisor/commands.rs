@@ -52,7 +52,7 @@ impl Supervisor {
     }
 
     fn promote(&mut self, index: usize, ticket: Ticket) -> Result<Option<Until>, String> {
-        let on_trial = self.pools[index].roll.as_ref().is_some_and(|roll| roll.probation.is_on_trial());
+        let on_trial = self.pools[index].roll.as_ref().is_some_and(|roll| !roll.probation.may_end());
         if self.boots.is_booting() || self.boots.is_reloading() {
             return Err("no promotion: a new lineage is on its way".into());
         }
@@ -141,6 +141,9 @@ impl Supervisor {
             Until::Stopped => (self.phase == Phase::Stopped).then(|| Ok("stopped".into())),
             Until::Gone(id, name) => match self.children.get(id) {
                 None => Some(Ok(format!("{name} has exited"))),
+                Some(worker) if worker.finishing.is_some() => Some(Ok(format!(
+                    "{name} is retired, and is finishing its background work; --now ends that"
+                ))),
                 Some(worker) => (worker.only_holds_streams()).then(|| {
                     Ok(format!("{name} is retired, and stays until its streams end; --now ends them"))
                 }),
@@ -149,8 +152,9 @@ impl Supervisor {
             Until::Scaled(index) => {
                 let pool = &self.pools[*index];
                 let settled =
-                    |worker: &Child| pool.slots.contains(&worker.slot) || worker.only_holds_streams();
-                let active = self.workers(*index).filter(|worker| worker.is_active()).count();
+                    |worker: &Child| pool.slots.contains(&worker.slot) || worker.lingers() || worker.extra;
+                let active =
+                    self.workers(*index).filter(|worker| worker.is_active() && !worker.extra).count();
                 (active == pool.slots.len() && self.workers(*index).all(settled)).then(|| {
                     Ok(format!(
                         "{}running {active} worker{}",

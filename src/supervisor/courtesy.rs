@@ -64,6 +64,10 @@ impl Supervisor {
     }
 
     pub(super) fn on_tidying(&mut self, id: ChildId) {
+        let Some(child) = self.children.get_mut(&id) else { return };
+        if let (Some(_), Life::Exiting { deadline }) = (child.finishing, child.life) {
+            child.life = Life::Exiting { deadline: deadline.min(self.now + child.settings().timeouts.exit) };
+        }
         let child = &self.children[&id];
         let allowance = match child.life {
             Life::Exiting { deadline } => {
@@ -88,7 +92,7 @@ impl Supervisor {
 
     fn should_pause(&self, child: &Child) -> bool {
         let in_refork = match child.life {
-            Life::Starting { .. } => true,
+            Life::Starting { .. } => child.ready.is_none(),
             Life::Exiting { .. } => child.reason == Some(Reason::Roll) && !self.is_shutting_down(),
             _ => false,
         };

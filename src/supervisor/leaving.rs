@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use super::child::Life;
+use super::child::{GRACE, Life};
 use super::spawning::describe;
-use super::{Action, ChildId, Exit, Reason, Supervisor};
+use super::{Action, ChildId, Exit, Phase, Reason, Supervisor};
 use crate::log;
 use crate::protocol::{Fault, Order, Role};
 
 /// For a process that is already on its way out, so that its own exit status is the one reported.
 const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// While no mold can be told of them.
+const MOST_DEATHS: usize = 1024;
 
 impl Supervisor {
     pub(super) fn on_hung_up(&mut self, id: ChildId) {
@@ -72,6 +75,7 @@ impl Supervisor {
             return;
         };
         child.reason = Some(reason);
+        child.finishing = None;
         let deadline = self.now + child.settings().timeouts.exit;
         self.set_leaving(id, Life::Killed { deadline });
         self.act(Action::Kill(id));
@@ -83,9 +87,44 @@ impl Supervisor {
     }
 
     fn order_exit(&mut self, id: ChildId) {
-        let deadline = self.now + self.children[&id].settings().timeouts.exit;
-        self.set_leaving(id, Life::Exiting { deadline });
-        self.act(Action::Order(id, Order::Exit));
+        let child = &self.children[&id];
+        let timeouts = &child.settings().timeouts;
+        let (finish, grace) = match (self.phase, child.life) {
+            _ if child.role == Role::Mold => (Duration::ZERO, Duration::ZERO),
+            (Phase::Draining { deadline } | Phase::Stopping { deadline }, _) => {
+                (deadline.saturating_duration_since(self.now), Duration::ZERO)
+            }
+            (_, Life::Draining { since }) => {
+                ((since + timeouts.stream_drain).saturating_duration_since(self.now).max(GRACE), GRACE)
+            }
+            // The next service worker waits for this one.
+            _ => (GRACE, GRACE),
+        };
+        self.set_leaving(id, Life::Exiting { deadline: self.now + timeouts.exit });
+        self.alter(id, |child| child.may_finish = finish);
+        let (finish_ms, grace_ms) = (finish.as_millis() as u64, grace.as_millis() as u64);
+        self.act(Action::Order(id, Order::Exit { finish_ms, grace_ms }));
+    }
+
+    pub(super) fn on_finishing(&mut self, id: ChildId, work: &str) {
+        let Some(child) = self.children.get_mut(&id).filter(|child| child.finishing.is_none()) else {
+            return;
+        };
+        let Life::Exiting { deadline } = child.life else { return };
+        (child.finishing, child.life) =
+            (Some(self.now), Life::Exiting { deadline: deadline + child.may_finish });
+        let record =
+            describe(log::info("finishing", format!("{child} exits once it has finished {work}")), child);
+        self.log(record);
+    }
+
+    /// Lets the libraries in a mold forget the processes that have ended.
+    pub(super) fn announce_deaths(&mut self) {
+        if let Some(mold) = self.pools[0].template.mold {
+            for pid in std::mem::take(&mut self.deaths) {
+                self.act(Action::Order(mold, Order::Gone { pid }));
+            }
+        }
     }
 
     fn set_leaving(&mut self, id: ChildId, life: Life) {
@@ -113,18 +152,22 @@ impl Supervisor {
     /// reloads do not wait, so beyond that the oldest worker's streams are ended.
     fn cap_draining(&mut self, pool: usize) {
         let most = self.pools[pool].settings().draining_workers() + self.pools[pool].slots.len();
-        let draining: Vec<_> = self.workers(pool).filter(|worker| worker.only_holds_streams()).collect();
+        let draining: Vec<_> = self.workers(pool).filter(|worker| worker.stays_long(self.now)).collect();
         if let Some(oldest) = draining.first().filter(|_| draining.len() > most) {
             let record = describe(
                 log::warn(
                     "streams_cut",
                     format!(
-                        "ending the streams of {oldest}: too many retired workers hold some (limits.draining_workers)"
+                        "ending the streams and work of {oldest}: too many retired workers have some (limits.draining_workers)"
                     ),
                 ),
                 oldest,
             );
-            self.cut_and_exit(oldest.id);
+            if oldest.finishing.is_some() {
+                self.kill(oldest.id, oldest.reason.unwrap_or(Reason::Roll));
+            } else {
+                self.cut_and_exit(oldest.id);
+            }
             self.log(record);
         }
     }
@@ -146,6 +189,9 @@ impl Supervisor {
             return self.kill(id, Reason::Timeout);
         }
         match child.life {
+            Life::Starting { deadline } if child.ready.is_some() && self.reached(deadline) => {
+                self.on_inspected(id, crate::fitness::Depth::Start, None);
+            }
             Life::Starting { deadline } if self.reached(deadline) => {
                 let (key, limit) = if child.role == Role::Mold {
                     ("boot", timeouts.boot)
@@ -206,6 +252,7 @@ impl Supervisor {
             _ => Reason::SpawnFailed,
         };
         self.forget_mold(id);
+        self.deaths.extend(child.pid.filter(|_| self.deaths.len() < MOST_DEATHS));
         // What the app started while it booted serves every generation, and outlives its mold.
         let with_subprocesses = reason.is_abrupt() && !(child.role == Role::Mold && child.was_ready);
         self.act(Action::Release { child: id, with_subprocesses });

@@ -6,9 +6,11 @@ use std::time::Duration;
 use super::roll::Cause;
 use super::{ChildId, Reason};
 use crate::config::{self, Config};
-use crate::dispatch::{Load, Model};
+use crate::dispatch::{Duty, Load, Model};
+use crate::fitness::{Depth, Holdings};
 use crate::log;
-use crate::protocol::{Fork, Order, Report};
+use crate::protocol::{Connection, Fork, Holding, Leftover, Order, Report};
+use crate::routes::Route;
 use crate::status::ProcessMemory;
 
 /// The code and settings as they stood at the start, or at one reload.
@@ -80,13 +82,36 @@ pub struct Survey {
     pub streaming: Vec<ChildId>,
 }
 
-/// What the kernel shows of a worker that is about to fork.
-#[derive(Debug, Default)]
-pub struct Audit {
-    /// Those known to break in a forked child: the name for `fork_safety.allow_libraries`, and the path.
-    pub libraries: Vec<(&'static str, String)>,
-    /// Locked files.
-    pub locks: Vec<String>,
+/// How a request went in its worker.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Outcome {
+    Answered,
+    /// With 404 or 405, which says little about the route.
+    Missing,
+    /// With a 5xx, or with the worker's death.
+    Failed,
+    Hung,
+    /// It was recalled, or its client had gone.
+    Unknown,
+}
+
+impl Outcome {
+    pub fn of(status: u16) -> Self {
+        match status {
+            404 | 405 => Self::Missing,
+            500.. => Self::Failed,
+            _ => Self::Answered,
+        }
+    }
+
+    /// As a failure.
+    pub(super) fn weight(self) -> u32 {
+        match self {
+            Self::Failed => 1,
+            Self::Hung => 2,
+            Self::Answered | Self::Missing | Self::Unknown => 0,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -107,7 +132,17 @@ pub enum Event {
     TimedOut(ChildId),
     Load(ChildId, Load),
     Surveyed(Survey),
-    Audited(ChildId, Audit),
+    /// With the route of the request that led to it.
+    Holding(ChildId, Holding, Option<Route>),
+    Connection {
+        child: ChildId,
+        connection: Connection,
+        /// Its parent holds it too.
+        inherited: bool,
+    },
+    /// `None` if the kernel did not show them.
+    Inspected(ChildId, Depth, Option<Holdings>),
+    CleanedUp,
     Command(Ticket, Command),
     /// After [`Action::StopAccepting`], no client is left.
     Drained,
@@ -119,11 +154,16 @@ pub enum Count {
     Exit(Reason),
     Refork(Cause),
     Undo,
+    Blocked,
 }
 
 impl Count {
     pub fn all() -> impl Iterator<Item = Self> {
-        Reason::ALL.map(Self::Exit).into_iter().chain(Cause::ALL.map(Self::Refork)).chain([Self::Undo])
+        Reason::ALL
+            .map(Self::Exit)
+            .into_iter()
+            .chain(Cause::ALL.map(Self::Refork))
+            .chain([Self::Undo, Self::Blocked])
     }
 }
 
@@ -163,6 +203,7 @@ pub enum Action {
     /// Stop giving it requests. [`Event::Load`] follows.
     Close(ChildId),
     Open(ChildId),
+    Assign(ChildId, Duty),
     /// End its streams and hijacked connections.
     Cut(ChildId),
     Witness {
@@ -180,10 +221,10 @@ pub enum Action {
         children: Vec<(ChildId, i32)>,
         full_above: u64,
     },
-    Audit {
-        worker: ChildId,
-        pid: i32,
-    },
+    /// [`Event::Inspected`] follows.
+    Inspect(ChildId, Depth),
+    /// What a lineage has left behind, each with how long ago it was named. [`Event::CleanedUp`] follows.
+    CleanUp(Vec<(Leftover, Duration)>),
     Answer(Ticket, Result<String, String>),
     Log(log::Event),
     Count(usize, Count),

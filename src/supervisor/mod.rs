@@ -5,7 +5,8 @@
 //!
 //! Each pool forks its workers from one mold. A new mold comes from a [`promotion`] or a [`boot`],
 //! and starts a [`roll`], which [`probation`] may undo. [`staffing`] replaces the workers.
-//! [`courtesy`] fits all that into the gaps between requests.
+//! [`courtesy`] fits all that into the gaps between requests. [`heir`], [`roots`] and [`healing`]
+//! keep reforks from breaking the app, and [`safety`] wires them in.
 
 mod backoff;
 mod boot;
@@ -13,7 +14,8 @@ mod candidates;
 mod child;
 mod commands;
 mod courtesy;
-mod findings;
+mod healing;
+mod heir;
 mod leaving;
 mod memory;
 mod messages;
@@ -21,6 +23,8 @@ mod pool;
 mod probation;
 mod promotion;
 mod roll;
+mod roots;
+mod safety;
 mod schedule;
 mod service;
 mod shutdown;
@@ -34,8 +38,9 @@ use std::rc::Rc;
 use std::time::Instant;
 
 pub use child::{ChildId, Reason};
-pub use messages::{Action, Audit, Command, Count, Event, Exit, Release, Sample, Survey, Ticket};
+pub use messages::{Action, Command, Count, Event, Exit, Outcome, Release, Sample, Survey, Ticket};
 
+use crate::fitness::Findings;
 use crate::log;
 use child::Child;
 use pool::Pool;
@@ -69,9 +74,14 @@ pub struct Supervisor {
     waiting: Vec<commands::Waiting>,
     gauge: memory::Gauge,
     bursts: courtesy::Bursts,
-    findings: findings::Findings,
+    findings: Findings,
+    roots: roots::Roots,
+    /// Clean-ups after lineages that are under way.
+    cleaning: usize,
+    /// Pids of processes that have ended, until a mold can be told.
+    deaths: VecDeque<i32>,
     history: roll::History,
-    /// Look harder for what a fork loses, and report every obstacle rather than the first.
+    /// Look harder for what a fork loses, and watch every worker.
     audit: bool,
     failure: Option<String>,
     actions: VecDeque<Action>,
@@ -94,7 +104,10 @@ impl Supervisor {
             waiting: Vec::new(),
             gauge: memory::Gauge::new(now),
             bursts: courtesy::Bursts::default(),
-            findings: findings::Findings::default(),
+            findings: Findings::default(),
+            roots: roots::Roots::default(),
+            cleaning: 0,
+            deaths: VecDeque::new(),
             history: roll::History::default(),
             audit,
             failure: None,
@@ -138,7 +151,14 @@ impl Supervisor {
             Event::TimedOut(child) => self.on_timed_out(child),
             Event::Load(child, load) => self.alter(child, |child| child.load = Some(load)),
             Event::Surveyed(survey) => self.on_surveyed(survey),
-            Event::Audited(child, audit) => self.on_audited(child, &audit),
+            Event::Holding(child, holding, route) => {
+                self.alter(child, |child| child.fitness.note(holding, route))
+            }
+            Event::Connection { child, connection, inherited } => {
+                self.alter(child, |child| child.fitness.connected(connection, inherited));
+            }
+            Event::Inspected(child, depth, holdings) => self.on_inspected(child, depth, holdings.as_ref()),
+            Event::CleanedUp => self.cleaning -= 1,
             Event::Command(ticket, command) => self.on_command(ticket, command),
             Event::Drained => self.on_drained(),
         }
@@ -152,19 +172,9 @@ impl Supervisor {
         child.requests += 1;
         let milestone = Some(child.requests);
         let pool = &self.pools[child.pool];
-        self.dirty |= [pool.threshold(), child.max_requests].contains(&milestone)
+        self.dirty |= [pool.threshold(), pool.warmth(), child.max_requests].contains(&milestone)
             || pool.schedule.settles_at(child.requests);
         self.dirty |= self.gauge.count_request();
-    }
-
-    /// A worker's response has a status, or has timed out or been lost with the worker.
-    pub fn responded(&mut self, worker: ChildId, failed: bool) {
-        let Some(child) = self.children.get_mut(&worker) else { return };
-        child.has_served = true;
-        let pool = &mut self.pools[child.pool];
-        if let Some(roll) = &mut pool.roll {
-            self.dirty |= roll.probation.record(child.epoch == pool.template.epoch, failed);
-        }
     }
 
     pub fn advance(&mut self, now: Instant) {
@@ -179,16 +189,21 @@ impl Supervisor {
                 if self.phase == Phase::Running {
                     self.advance_roll(pool);
                     self.advance_recovery(pool);
+                    self.advance_healing(pool);
                     self.advance_schedule(pool);
+                    self.advance_heir(pool);
                     self.advance_promotion(pool);
                 }
                 self.advance_staffing(pool);
+                self.advance_duties(pool);
             }
             self.advance_pauses();
             self.advance_boots();
             self.advance_service();
             self.advance_gauge();
             self.dismiss_unused_molds();
+            self.announce_deaths();
+            self.end_lineages();
             self.answer_waiting();
         }
     }

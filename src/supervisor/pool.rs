@@ -4,12 +4,17 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::backoff::Backoff;
-use super::child::Lineage;
+use super::child::{Child, Lineage};
+use super::healing::Healing;
+use super::heir::Heir;
 use super::promotion::Promotion;
 use super::roll::Roll;
 use super::schedule::Schedule;
 use super::{ChildId, Supervisor};
 use crate::config;
+
+/// Requests after which a worker is warm, however high the threshold.
+const WARM: u64 = 100;
 
 /// What a pool's workers should be forks of.
 #[derive(Clone, Debug)]
@@ -34,6 +39,8 @@ pub struct Pool {
     pub undone: bool,
     pub promotion: Option<Promotion>,
     pub schedule: Schedule,
+    pub heir: Heir,
+    pub healing: Healing,
     /// Why the last promotion did not happen, or was undone.
     pub obstacle: Option<String>,
     /// Loaded files have changed on disk, and the mold is too large to promote further.
@@ -58,6 +65,8 @@ impl Pool {
             undone: false,
             promotion: None,
             schedule: Schedule::default(),
+            heir: Heir::default(),
+            healing: Healing::default(),
             obstacle: None,
             frozen: false,
             spawn_failures: 0,
@@ -74,7 +83,38 @@ impl Pool {
 
     /// Requests by one worker that end this generation.
     pub fn threshold(&self) -> Option<u64> {
-        self.schedule.threshold(&self.settings().refork.after, self.template.generation)
+        let threshold = self.schedule.threshold(&self.settings().refork.after, self.template.generation);
+        threshold.filter(|_| !self.is_left_alone() && !self.healing.has_stopped_reforks())
+    }
+
+    /// One worker has nobody to share with.
+    pub fn is_left_alone(&self) -> bool {
+        self.slots.len() == 1 && self.settings().refork.after == config::After::Auto
+    }
+
+    /// Requests that a worker must have served to be promoted automatically.
+    pub fn warmth(&self) -> Option<u64> {
+        self.threshold().map(|threshold| threshold.min(WARM))
+    }
+
+    pub fn is_warm(&self, worker: &Child) -> bool {
+        self.warmth().is_none_or(|warmth| worker.requests >= warmth)
+    }
+
+    /// Whether it is one that the pool keeps beside those in its slots.
+    pub fn keeps_extra(&self, worker: ChildId) -> bool {
+        self.roll.as_ref().is_some_and(|roll| roll.witness == Some(worker))
+            || self.heir.appointment().is_some_and(|heir| heir.extra && heir.worker == worker)
+            || self.healing.worker() == Some(worker)
+    }
+
+    /// Moves onto another template, and returns the last.
+    pub fn adopt(&mut self, template: Template) -> Template {
+        self.heir.new_generation();
+        self.healing.new_generation(template.generation == 0);
+        self.spawn_failures = 0;
+        self.spawn_backoff.reset();
+        std::mem::replace(&mut self.template, template)
     }
 
     pub fn reforks(&self) -> bool {

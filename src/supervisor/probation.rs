@@ -3,8 +3,13 @@
 //! Workers that crash or never start condemn it at once. Errors alone do not, because an outage or a
 //! broken URL causes them too. They start a trial, in which old and new workers get requests at random
 //! over the same stretch of time, and only a clear excess on the new ones counts.
+//!
+//! New workers that have only failed, or are all stuck, are in doubt when the probation's term is up.
+//! That starts a trial too, which they pass only by answering, or by the old ones failing as well.
 
 use std::time::{Duration, Instant};
+
+use super::Outcome;
 
 /// Crashes and failed starts that condemn a generation.
 const STRIKES: u32 = 2;
@@ -21,6 +26,14 @@ const SHORT_TRIAL: u64 = 20;
 const LONGEST_TRIAL: Duration = Duration::from_secs(30);
 /// Responses after which a generation under no suspicion has served its probation.
 const SERVED: u64 = 100;
+/// For how long after the term new workers may all be busy, before they count as stuck.
+const STUCK: Duration = Duration::from_secs(2);
+/// A trial waits for requests that hang to time out, but for no longer than this past its end.
+const LONGEST_WAIT: Duration = Duration::from_secs(90);
+/// Either condemns workers that have answered nothing, while old ones only answer.
+const HOPELESS_FAILURES: u32 = 7;
+const HOPELESS_HANGS: u32 = 2;
+const SOUND_ANSWERS: u64 = 3;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Tally {
@@ -32,6 +45,10 @@ impl Tally {
     fn rate(self) -> f64 {
         self.failures as f64 / self.responses.max(1) as f64
     }
+
+    fn answers(self) -> u64 {
+        self.responses - self.failures
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -40,6 +57,8 @@ enum Standing {
     Watched,
     OnTrial {
         until: Instant,
+        /// It began with no excess of errors, so one answer ends it.
+        for_doubt: bool,
     },
     Cleared,
 }
@@ -47,8 +66,27 @@ enum Standing {
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Fine,
-    OnTrial { until: Instant },
+    /// It must not end, and is to be judged again by then.
+    InDoubt {
+        until: Instant,
+    },
+    OnTrial {
+        until: Instant,
+    },
     Bad(String),
+}
+
+/// How the pool stands.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts {
+    /// When `refork.probation` is up. `None` while workers are still being replaced.
+    pub term: Option<Instant>,
+    /// Of the new workers, by whether they owe a response.
+    pub some_busy: bool,
+    pub all_busy: bool,
+    /// There is an old worker, or a mold to fork one from.
+    pub has_fallback: bool,
+    pub witness_busy: bool,
 }
 
 #[derive(Debug, Default)]
@@ -56,6 +94,13 @@ pub struct Probation {
     standing: Standing,
     new: Tally,
     old: Tally,
+    /// When a new worker last answered.
+    last_answer: Option<Instant>,
+    /// Of new workers, before their first answer.
+    early_failures: u32,
+    early_hangs: u32,
+    /// The last verdict hangs on the next response.
+    in_doubt: bool,
     strikes: u32,
     last_strike: String,
 }
@@ -67,16 +112,24 @@ impl Probation {
     }
 
     /// Returns whether the verdict may have changed.
-    pub fn record(&mut self, by_new_worker: bool, failed: bool) -> bool {
+    pub fn record(&mut self, by_new_worker: bool, outcome: Outcome, now: Instant) -> bool {
+        match outcome {
+            Outcome::Unknown => return self.in_doubt,
+            _ if !by_new_worker => {}
+            Outcome::Answered | Outcome::Missing => self.last_answer = Some(now),
+            _ if self.last_answer.is_some() => {}
+            Outcome::Failed => self.early_failures += 1,
+            Outcome::Hung => self.early_hangs += 1,
+        }
         // In a trial the two sides must cover the same time, so it counts from the witness's first response.
         if self.is_on_trial() && by_new_worker && self.old.responses == 0 {
-            return false;
+            return true;
         }
         let tally = if by_new_worker { &mut self.new } else { &mut self.old };
         tally.responses += 1;
-        tally.failures += u64::from(failed);
+        tally.failures += u64::from(outcome.weight() > 0);
         match self.standing {
-            Standing::Watched => self.is_suspect() || self.new.responses == SERVED,
+            Standing::Watched => self.in_doubt || self.is_suspect() || self.new.responses == SERVED,
             Standing::OnTrial { .. } => true,
             Standing::Cleared => false,
         }
@@ -86,20 +139,48 @@ impl Probation {
         matches!(self.standing, Standing::OnTrial { .. })
     }
 
+    /// Whether nothing speaks against ending it, as of the last verdict.
+    pub fn may_end(&self) -> bool {
+        self.standing == Standing::Cleared || !(self.is_on_trial() || self.in_doubt || self.has_only_failed())
+    }
+
     pub fn is_served(&self) -> bool {
         self.standing == Standing::Cleared
             || self.standing == Standing::Watched && self.new.responses >= SERVED
     }
 
-    pub fn judge(&mut self, now: Instant) -> Verdict {
+    pub fn judge(&mut self, facts: Facts, now: Instant) -> Verdict {
         if self.strikes >= STRIKES {
             return Verdict::Bad(self.last_strike.clone());
         }
-        if self.standing == Standing::Watched && self.is_suspect() {
-            self.standing = Standing::OnTrial { until: now + LONGEST_TRIAL };
-            (self.new, self.old) = Default::default();
+        let term = facts.term.filter(|&term| now >= term && self.standing != Standing::Cleared);
+        self.in_doubt = term.is_some_and(|term| match self.last_answer {
+            None => self.has_only_failed() || facts.some_busy,
+            Some(answered) => facts.all_busy && answered < term,
+        });
+        match (self.standing, term.filter(|_| self.in_doubt)) {
+            (Standing::Watched, _) if self.is_suspect() => self.open_trial(false, now),
+            (Standing::Watched, Some(term)) if now < term + STUCK => {
+                return Verdict::InDoubt { until: term + STUCK };
+            }
+            (Standing::Watched, Some(_)) => self.open_trial(true, now),
+            (Standing::OnTrial { for_doubt: true, .. }, None) if self.new.failures == 0 => {
+                self.standing = Standing::Watched;
+            }
+            _ => {}
         }
-        let Standing::OnTrial { until } = self.standing else { return Verdict::Fine };
+        match self.standing {
+            Standing::OnTrial { until, .. } => self.try_case(facts, until, now),
+            _ => Verdict::Fine,
+        }
+    }
+
+    fn open_trial(&mut self, for_doubt: bool, now: Instant) {
+        self.standing = Standing::OnTrial { until: now + LONGEST_TRIAL, for_doubt };
+        (self.new, self.old) = Default::default();
+    }
+
+    fn try_case(&mut self, facts: Facts, until: Instant, now: Instant) -> Verdict {
         let (new, old) = (self.new, self.old);
         let excess = new.rate() - old.rate();
         if excess >= CLEAR_EXCESS && old.responses > 0 && excess >= CERTAINTY * self.standard_error() {
@@ -108,12 +189,42 @@ impl Probation {
                 new.failures, new.responses, old.failures, old.responses
             ));
         }
-        let enough = if excess < CLEAR_EXCESS / 2.0 { SHORT_TRIAL } else { FULL_TRIAL };
-        if now >= until || new.responses.min(old.responses) >= enough {
-            self.standing = Standing::Cleared;
-            return Verdict::Fine;
+        let only_failed = self.has_only_failed();
+        let is_hopeless = self.early_failures >= HOPELESS_FAILURES || self.early_hangs >= HOPELESS_HANGS;
+        if only_failed && is_hopeless && old.failures == 0 && old.responses >= SOUND_ANSWERS {
+            return self.condemn();
         }
-        Verdict::OnTrial { until }
+        let enough = if excess < CLEAR_EXCESS / 2.0 { SHORT_TRIAL } else { FULL_TRIAL };
+        if now < until && new.responses.min(old.responses) < enough {
+            return Verdict::OnTrial { until };
+        }
+        // If old workers only fail too, going back to them would help nobody.
+        let is_outage = old.failures > 0 && old.answers() == 0 || !facts.has_fallback;
+        let is_pending = if only_failed { old.responses == 0 && facts.witness_busy } else { self.in_doubt };
+        match () {
+            () if is_outage || !(only_failed || self.in_doubt) => {
+                (self.standing, self.in_doubt) = (Standing::Cleared, false);
+                Verdict::Fine
+            }
+            () if is_pending && now < until + LONGEST_WAIT => {
+                Verdict::OnTrial { until: until + LONGEST_WAIT }
+            }
+            () => self.condemn(),
+        }
+    }
+
+    fn condemn(&self) -> Verdict {
+        let old = format!("while old ones answered {} of {}", self.old.answers(), self.old.responses);
+        Verdict::Bad(match self.early_failures + self.early_hangs {
+            failures @ 1.. if self.last_answer.is_none() => {
+                format!("new workers failed or hung on every request ({failures}), {old}")
+            }
+            _ => format!("new workers were stuck, {old}"),
+        })
+    }
+
+    fn has_only_failed(&self) -> bool {
+        self.last_answer.is_none() && self.early_failures + self.early_hangs > 0
     }
 
     fn is_suspect(&self) -> bool {
@@ -133,6 +244,10 @@ impl Probation {
 mod tests {
     use super::*;
 
+    fn idle(term: Option<Instant>) -> Facts {
+        Facts { term, has_fallback: true, ..Facts::default() }
+    }
+
     /// How many of 1,000 seeded rolls are undone, when each side fails at these rates.
     fn undone(new_rate: f64, old_rate: f64) -> usize {
         let now = Instant::now();
@@ -140,8 +255,9 @@ mod tests {
             let (mut random, mut probation) = (fastrand::Rng::with_seed(seed), Probation::default());
             while !probation.is_served() {
                 let new = !probation.is_on_trial() || random.bool();
-                probation.record(new, random.f64() < if new { new_rate } else { old_rate });
-                if matches!(probation.judge(now), Verdict::Bad(_)) {
+                let fails = random.f64() < if new { new_rate } else { old_rate };
+                probation.record(new, if fails { Outcome::Failed } else { Outcome::Answered }, now);
+                if matches!(probation.judge(idle(None), now), Verdict::Bad(_)) {
                     return true;
                 }
             }
@@ -168,12 +284,38 @@ mod tests {
     }
 
     #[test]
-    fn a_trial_with_no_traffic_ends() {
-        let (now, mut probation) = (Instant::now(), Probation::default());
-        for _ in 0..SUSPICIOUS_FAILURES {
-            probation.record(true, true);
+    fn a_trial_with_no_traffic_ends_against_workers_that_have_only_failed() {
+        for answered in [true, false] {
+            let (now, mut probation) = (Instant::now(), Probation::default());
+            probation.record(true, if answered { Outcome::Answered } else { Outcome::Failed }, now);
+            (0..SUSPICIOUS_FAILURES).for_each(|_| _ = probation.record(true, Outcome::Failed, now));
+            assert_eq!(probation.judge(idle(None), now), Verdict::OnTrial { until: now + LONGEST_TRIAL });
+            assert_eq!(probation.judge(idle(None), now + LONGEST_TRIAL) == Verdict::Fine, answered);
         }
-        assert_eq!(probation.judge(now), Verdict::OnTrial { until: now + LONGEST_TRIAL });
-        assert_eq!(probation.judge(now + LONGEST_TRIAL), Verdict::Fine);
+    }
+
+    #[test]
+    fn busy_workers_pass_with_their_first_answer_after_the_term() {
+        let (now, mut probation) = (Instant::now(), Probation::default());
+        let busy = Facts { some_busy: true, all_busy: true, ..idle(Some(now + STUCK)) };
+        probation.record(true, Outcome::Answered, now);
+        assert!(
+            matches!(probation.judge(busy, now + STUCK), Verdict::InDoubt { .. }) && !probation.may_end()
+        );
+        assert!(matches!(probation.judge(busy, now + STUCK * 2), Verdict::OnTrial { .. }));
+        assert!(probation.record(true, Outcome::Answered, now + STUCK * 3));
+        assert!(probation.judge(busy, now + STUCK * 3) == Verdict::Fine && probation.may_end());
+    }
+
+    #[test]
+    fn workers_that_hang_with_no_timeout_never_pass() {
+        let (now, mut probation) = (Instant::now(), Probation::default());
+        let stuck = Facts { some_busy: true, all_busy: true, ..idle(Some(now)) };
+        let mut verdict = probation.judge(stuck, now);
+        probation.record(false, Outcome::Answered, now);
+        while let Verdict::InDoubt { until } | Verdict::OnTrial { until } = verdict {
+            verdict = probation.judge(stuck, until);
+        }
+        assert!(matches!(verdict, Verdict::Bad(_)));
     }
 }

@@ -10,14 +10,17 @@ use super::child::Child;
 use super::courtesy::Allowance;
 use super::memory::Bloat;
 use super::roll::Cause;
-use super::{Action, Audit, ChildId, Reason, Supervisor, Ticket};
+use super::{Action, ChildId, Count, Reason, Supervisor, Ticket};
 use crate::config::After;
+use crate::fitness::{Concern, Depth, Holdings, Subject, Weight};
 use crate::log;
 use crate::protocol::{Fault, Order, Report, Role};
 
 /// How long to wait for a candidate that is its pool's only worker, or is streaming and may never finish.
 const SHORT_PATIENCE: Duration = Duration::from_secs(1);
-const LEAST_PATIENCE: Duration = Duration::from_millis(50);
+/// After an obstacle that should soon be gone, before each further try.
+const RESTS: [Duration; 3] =
+    [Duration::from_millis(300), Duration::from_millis(600), Duration::from_millis(1200)];
 
 /// A new mold that gets less than one part in this many of a CPU is stuck, not slow.
 const LEAST_CPU_SHARE: u32 = 50;
@@ -30,8 +33,10 @@ enum Step {
     Pausing,
     /// Until it has run `before_fork`, and closed its connections.
     Preparing,
-    /// Until its libraries and locks have been looked at.
-    Auditing,
+    /// Until what it holds has been looked at.
+    Inspecting,
+    /// Until a passing obstacle may be gone. The candidate serves meanwhile.
+    Resting(ChildId),
     /// Until the new mold is ready.
     Forking(ChildId),
 }
@@ -43,8 +48,7 @@ pub struct Promotion {
     /// The candidate, while it is kept from requests.
     pub held: Option<ChildId>,
     detail: String,
-    /// Found in an audit, which goes on to look for more.
-    objection: Option<String>,
+    rests: usize,
     /// The new mold's CPU time at the last deadline, and the survey that will tell it again.
     progress: (Duration, Option<u64>),
     pub allowance: Allowance,
@@ -73,7 +77,7 @@ impl Supervisor {
             deadline: self.now + self.pools[pool].settings().timeouts.spawn,
             held: None,
             detail: String::new(),
-            objection: None,
+            rests: 0,
             progress: (Duration::ZERO, None),
             allowance: self.allowance(pool, cause),
             tickets: ticket.into_iter().collect(),
@@ -99,29 +103,38 @@ impl Supervisor {
                 self.choose_candidate(index);
             }
             (Step::Forking(mold), _) if self.reached(promotion.deadline) => self.check_progress(index, mold),
-            (Step::Measuring(_) | Step::Forking(_), _) => {}
+            (Step::Resting(worker), _) if self.reached(promotion.deadline) => {
+                if self.children.get(&worker).is_some_and(Child::is_active) {
+                    self.hold(index, worker);
+                } else {
+                    self.end_promotion(index, "the candidate left", true);
+                }
+            }
+            (Step::Measuring(_) | Step::Forking(_) | Step::Resting(_), _) => {}
             (_, None) => self.end_promotion(index, "the candidate left", true),
             (Step::Pausing, Some(worker))
                 if worker.load.is_some_and(|load| load.requests + load.streams == 0) =>
             {
                 let (id, wait) = (worker.id, self.patience(index) / 2);
                 self.enter(index, Step::Preparing);
+                self.alter(id, |worker| worker.fitness.forget_reports());
                 self.act(Action::Order(id, Order::Prepare { wait_ms: wait.as_millis() as u64 }));
             }
             _ if !self.reached(promotion.deadline) => {}
             (Step::Pausing, Some(worker)) => {
-                self.end_promotion(
-                    index,
-                    &format!("{worker} did not finish its requests and streams in time"),
-                    true,
-                );
+                let (id, why) =
+                    (worker.id, format!("{worker} did not finish its requests and streams in time"));
+                if worker.load.is_some_and(|load| load.streams > 0) {
+                    self.pools[index].heir.unfit(id, &[None], self.now);
+                }
+                self.end_promotion(index, &why, true);
             }
             (Step::Preparing, Some(worker)) => {
                 let why = format!("{worker} did not get through `before_fork` within timeouts.spawn");
                 self.kill(worker.id, Reason::Timeout);
                 self.end_promotion(index, &why, true);
             }
-            (Step::Auditing, Some(worker)) => {
+            (Step::Inspecting, Some(worker)) => {
                 self.end_promotion(index, &format!("{worker} could not be inspected"), true)
             }
         }
@@ -166,17 +179,8 @@ impl Supervisor {
         }
     }
 
-    /// An only worker that drains holds up requests that it could run, and has nobody to share with.
-    fn would_stall_for_nothing(&self, pool: usize) -> bool {
-        let (pool, settings) = (&self.pools[pool], self.pools[pool].settings());
-        pool.slots.len() == 1
-            && settings.threads.max(settings.fibers) > 1
-            && pool.promotion.as_ref().is_some_and(|promotion| promotion.cause == Cause::Auto)
-    }
-
     fn enter(&mut self, pool: usize, step: Step) {
         let limit = match step {
-            Step::Pausing if self.would_stall_for_nothing(pool) => self.patience(pool).min(LEAST_PATIENCE),
             Step::Pausing => self.patience(pool),
             _ => self.pools[pool].settings().timeouts.spawn,
         };
@@ -193,9 +197,9 @@ impl Supervisor {
         let candidates = self.candidates(index);
         let first_bloat =
             candidates.first().and_then(|worker| Some((worker.to_string(), self.bloat(worker)?)));
-        // Once the warmest is passed over, a worker that never served is not worth a roll.
+        let first = candidates.first().map(|worker| worker.id);
         let lean = |worker: &&Child| {
-            self.bloat(worker).is_none() && !(automatic && first_bloat.is_some() && worker.requests == 0)
+            self.bloat(worker).is_none() && (!automatic || self.pools[index].is_warm(worker))
         };
         let chosen =
             candidates.into_iter().find(lean).map(|worker| (worker.id, worker.to_string(), worker.requests));
@@ -207,10 +211,14 @@ impl Supervisor {
             return self.end_promotion(index, &format!("{worker} {bloat}, so a clean lineage is due"), true);
         }
         let Some((id, name, requests)) = chosen else {
-            let why = match (first_bloat, self.found_marked(index)) {
+            if let (Some(worker), Some((_, Bloat::Outlier { .. }))) = (first, &first_bloat) {
+                self.pools[index].heir.unfit(worker, &[], self.now);
+            }
+            let marked = self.current_workers(index).find_map(|worker| Some((worker.id, mark(worker)?)));
+            let why = match (first_bloat, marked) {
                 (Some((worker, bloat)), _) => format!("{worker} {bloat}"),
-                (None, Some(marked)) => marked,
-                (None, None) => "no healthy worker of this generation is left".into(),
+                (None, Some((worker, mark))) => self.report(worker, &mark),
+                (None, None) => "no worker of this generation is both fit and warm".into(),
             };
             return self.end_promotion(index, &why, true);
         };
@@ -226,14 +234,22 @@ impl Supervisor {
         if cause == Cause::Auto {
             pool.schedule.promoting(requests);
         }
+        pool.heir.promoting(id);
         if let Some(promotion) = &mut pool.promotion {
-            (promotion.held, promotion.detail) = (Some(id), detail);
+            promotion.detail = detail;
         }
-        self.enter(index, Step::Pausing);
-        self.alter(id, |worker| worker.load = None);
         let record = super::spawning::describe(log::info("promotion", message), &self.children[&id]);
         self.log(record.data("cause", cause.name()).data("requests", requests));
-        self.act(Action::Close(id));
+        self.hold(index, id);
+    }
+
+    fn hold(&mut self, pool: usize, worker: ChildId) {
+        if let Some(promotion) = &mut self.pools[pool].promotion {
+            promotion.held = Some(worker);
+        }
+        self.enter(pool, Step::Pausing);
+        self.alter(worker, |worker| worker.load = None);
+        self.act(Action::Close(worker));
     }
 
     /// The promotion that holds this worker, by pool, and its step.
@@ -245,11 +261,11 @@ impl Supervisor {
     }
 
     pub(super) fn on_candidate_report(&mut self, id: ChildId, report: Report) {
-        let (worker, pid) = (self.children[&id].to_string(), self.children[&id].pid.unwrap_or_default());
+        let worker = self.children[&id].to_string();
         match (self.step_of(id), report) {
             (Some((pool, Step::Preparing)), Report::Prepared) => {
-                self.enter(pool, Step::Auditing);
-                self.act(Action::Audit { worker: id, pid });
+                self.enter(pool, Step::Inspecting);
+                self.act(Action::Inspect(id, Depth::Full));
             }
             (Some((pool, Step::Forking(_))), Report::Forked) => self.let_go(pool),
             (Some((pool, Step::Preparing | Step::Forking(_))), Report::Refused(fault)) => {
@@ -262,29 +278,51 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn on_audited(&mut self, id: ChildId, audit: &Audit) {
-        let Some((pool, Step::Auditing)) = self.step_of(id) else { return };
-        let marked = self.children[&id].unforkable.is_some().then(|| self.found_marked(pool)).flatten();
-        match self.found_by_audit(id, audit).or(marked) {
-            Some(objection) if !self.audit => self.end_promotion(pool, &objection, true),
-            _ if !self.children[&id].is_active() => self.end_promotion(pool, "the candidate left", true),
-            objection => {
-                let mold = self.fork(id, Role::Mold, pool, 0);
-                self.enter(pool, Step::Forking(mold));
-                if let Some(promotion) = &mut self.pools[pool].promotion {
-                    promotion.objection = objection;
-                }
-            }
+    pub(super) fn on_candidate_inspected(&mut self, id: ChildId, holdings: Option<&Holdings>) {
+        let Some((pool, Step::Inspecting)) = self.step_of(id) else { return };
+        let Some(worker) = self.children.get_mut(&id).filter(|worker| worker.is_active()) else { return };
+        let safety = &worker.lineage.release.config.fork_safety;
+        let mut concerns = worker.fitness.judge(holdings, self.now - worker.born, safety);
+        concerns.extend(mark(worker));
+        let worst = concerns.iter().map(|concern| concern.weight).max();
+        if worst == Some(Weight::Passing) && self.rest(pool, id) {
+            return;
         }
+        concerns.retain(|concern| concern.weight != Weight::Passing || worst == Some(Weight::Passing));
+        let words: Vec<_> = concerns.iter().map(|concern| self.report(id, concern)).collect();
+        let Some(first) = concerns.iter().position(|concern| concern.weight > Weight::Warning) else {
+            let mold = self.fork(id, Role::Mold, pool, 0);
+            return self.enter(pool, Step::Forking(mold));
+        };
+        concerns.retain(|concern| concern.weight > Weight::Warning);
+        if concerns.iter().all(Concern::comes_from_requests) {
+            let routes: Vec<_> = concerns.into_iter().map(|concern| concern.route).collect();
+            self.pools[pool].heir.unfit(id, &routes, self.now);
+        }
+        self.end_promotion(pool, &words[first], true);
+    }
+
+    /// Lets the candidate serve for a moment before another try. False if it has had its last.
+    fn rest(&mut self, pool: usize, worker: ChildId) -> bool {
+        let Some(promotion) = &mut self.pools[pool].promotion else { return false };
+        let Some(&rest) = RESTS.get(promotion.rests) else { return false };
+        (promotion.rests, promotion.step, promotion.deadline) =
+            (promotion.rests + 1, Step::Resting(worker), self.now + rest);
+        self.act(Action::Order(worker, Order::Resume));
+        self.let_go(pool);
+        true
     }
 
     /// The new mold has listed its connections, and has run none of the app's hooks.
-    pub(super) fn on_mold_spawned(&mut self, mold: ChildId) {
-        let pool = self.children[&mold].pool;
-        let earlier = self.pools[pool].promotion.as_mut().and_then(|promotion| promotion.objection.take());
-        match (self.found_in_new_mold(mold), earlier) {
-            (Err(objection), _) | (_, Some(objection)) => self.end_promotion(pool, &objection, true),
-            (Ok(sever), None) => self.act(Action::Order(mold, Order::Start { sever })),
+    pub(super) fn on_mold_spawned(&mut self, id: ChildId) {
+        let Some(mold) = self.children.get_mut(&id) else { return };
+        let pool = mold.pool;
+        match mold.fitness.admit(&mold.lineage.release.config.fork_safety) {
+            Ok(sever) => self.act(Action::Order(id, Order::Start { sever })),
+            Err(concern) => {
+                let objection = self.report(id, &concern);
+                self.end_promotion(pool, &objection, true);
+            }
         }
     }
 
@@ -317,7 +355,7 @@ impl Supervisor {
     pub(super) fn end_promotion(&mut self, index: usize, why: &str, failed: bool) {
         let Some(&Promotion { step, held, .. }) = self.pools[index].promotion.as_ref() else { return };
         match (step, held) {
-            (Step::Preparing | Step::Auditing, Some(worker)) => {
+            (Step::Preparing | Step::Inspecting, Some(worker)) => {
                 self.act(Action::Order(worker, Order::Resume))
             }
             (Step::Forking(mold), _) => self.kill(mold, Reason::Undo),
@@ -344,9 +382,16 @@ impl Supervisor {
             if pool.obstacle.replace(summary.clone()) != Some(summary) {
                 self.log(record);
             }
+            self.act(Action::Count(index, Count::Blocked));
         }
         for ticket in tickets {
             self.act(Action::Answer(ticket, Err(format!("no promotion: {why}"))));
         }
     }
+}
+
+/// If the app has marked the worker as never to be promoted.
+fn mark(worker: &Child) -> Option<Concern> {
+    let concern = Concern::new(Subject::Marked { reason: worker.unforkable.clone()? }, Weight::Obstacle);
+    Some(Concern { route: worker.marked_on.clone(), ..concern })
 }

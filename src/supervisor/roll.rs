@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::boot::first_line;
 use super::courtesy::Allowance;
 use super::pool::Template;
-use super::probation::{Probation, Verdict};
+use super::probation::{Facts, Probation, Verdict};
 use super::schedule::Schedule;
 use super::{Action, ChildId, Count, Supervisor, Ticket};
 use crate::log;
@@ -23,11 +23,19 @@ pub enum Cause {
     Recovery,
     Reload,
     MoldMemory,
+    Healing,
 }
 
 impl Cause {
-    pub const ALL: [Self; 6] =
-        [Self::Threshold, Self::Auto, Self::Command, Self::Recovery, Self::Reload, Self::MoldMemory];
+    pub const ALL: [Self; 7] = [
+        Self::Threshold,
+        Self::Auto,
+        Self::Command,
+        Self::Recovery,
+        Self::Reload,
+        Self::MoldMemory,
+        Self::Healing,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -37,6 +45,7 @@ impl Cause {
             Self::Recovery => "recovery",
             Self::Reload => "reload",
             Self::MoldMemory => "mold_memory",
+            Self::Healing => "healing",
         }
     }
 }
@@ -111,9 +120,8 @@ impl Supervisor {
         let (pss_before, allowance) = (self.pool_pss(index), self.allowance(index, cause));
         let pool = &mut self.pools[index];
         let template = Template { mold: Some(mold), lineage: lineage.clone(), generation, epoch: mold.0 };
-        let fallback = std::mem::replace(&mut pool.template, template);
-        (pool.undone, pool.frozen, pool.obstacle, pool.spawn_failures) = (false, false, None, 0);
-        pool.spawn_backoff.reset();
+        let fallback = pool.adopt(template);
+        (pool.undone, pool.frozen, pool.obstacle) = (false, false, None);
         let name = pool.settings().name.clone();
         let message = format!("{}rolling onto generation {generation}: {detail}", pool.prefix());
         let entry = self.history.add(Refork {
@@ -157,10 +165,11 @@ impl Supervisor {
     }
 
     pub(super) fn advance_roll(&mut self, index: usize) {
+        let Some(facts) = self.probation_facts(index) else { return };
         let now = self.now;
         let Some(roll) = &mut self.pools[index].roll else { return };
         let (stage, cause) = (roll.stage, roll.cause);
-        match roll.probation.judge(now) {
+        match roll.probation.judge(facts, now) {
             Verdict::Bad(why) => return self.undo(index, &why),
             Verdict::OnTrial { until } => {
                 self.reached(until);
@@ -169,15 +178,18 @@ impl Supervisor {
                     return;
                 }
             }
+            Verdict::InDoubt { until } => _ = self.reached(until),
             Verdict::Fine => self.set_witness(index, None),
         }
         let mold_lost = self.pools[index].template.mold.is_none();
+        let is_doubted = self.pools[index].roll.as_ref().is_some_and(|roll| !roll.probation.may_end());
         match stage {
             Stage::Replacing if self.is_replaced(index) => {
                 let survey = self.survey_in_full();
                 self.set_stage(index, Stage::Measuring(survey));
             }
             Stage::Replacing if mold_lost => self.undo(index, "the new mold was lost"),
+            Stage::Probation { .. } if mold_lost && is_doubted => self.undo(index, "the new mold was lost"),
             Stage::Measuring(survey) if self.is_surveyed(survey) => self.on_rolled(index),
             Stage::Probation { .. } => {
                 // A release is kept in all pools or in none, so they leave probation together.
@@ -189,6 +201,24 @@ impl Supervisor {
             }
             _ => {}
         }
+    }
+
+    fn probation_facts(&self, index: usize) -> Option<Facts> {
+        let pool = &self.pools[index];
+        let roll = pool.roll.as_ref()?;
+        let is_busy = |worker: &super::Child| worker.owed > 0;
+        let is_old = |worker: &super::Child| worker.is_active() && worker.epoch == roll.fallback.epoch;
+        let some_busy = self.current_workers(index).any(is_busy);
+        Some(Facts {
+            term: match roll.stage {
+                Stage::Probation { since } => Some(since + pool.settings().refork.probation),
+                Stage::Replacing | Stage::Measuring(_) => None,
+            },
+            some_busy,
+            all_busy: some_busy && self.current_workers(index).all(is_busy),
+            has_fallback: roll.fallback.mold.is_some() || self.workers(index).any(is_old),
+            witness_busy: roll.witness.and_then(|witness| self.children.get(&witness)).is_some_and(is_busy),
+        })
     }
 
     pub(super) fn reloading_pools(&self) -> impl Iterator<Item = usize> {
@@ -203,16 +233,16 @@ impl Supervisor {
             return false;
         };
         pool.template.mold.is_none()
-            || !probation.is_on_trial()
+            || probation.may_end()
                 && (probation.is_served()
                     || self.reached(*since + pool.settings().refork.probation)
-                    || self.is_promotion_due(index))
+                    || self.has_reached_threshold(index))
     }
 
     fn is_replaced(&self, pool: usize) -> bool {
         let epoch = self.pools[pool].template.epoch;
         self.is_staffed(pool)
-            && self.workers(pool).all(|worker| worker.epoch == epoch || worker.only_holds_streams())
+            && self.workers(pool).all(|worker| worker.epoch == epoch || worker.lingers() || worker.extra)
     }
 
     fn set_stage(&mut self, pool: usize, stage: Stage) {
@@ -258,9 +288,17 @@ impl Supervisor {
         self.set_witness(index, None);
         let mut roll = self.pools[index].roll.take()?;
         self.dirty = true;
-        self.history.update(roll.entry, |refork| refork.outcome = "done".into());
+        if let (Err(why), Stage::Replacing | Stage::Measuring(_)) = (answer, roll.stage) {
+            self.history.update(roll.entry, |refork| {
+                (refork.outcome, refork.detail) = ("aborted".into(), first_line(why))
+            });
+        }
+        let pool = &mut self.pools[index];
         if answer.is_ok() {
-            self.pools[index].promotion_backoff.reset();
+            pool.promotion_backoff.reset();
+        }
+        if answer.is_ok() && roll.cause == Cause::Reload {
+            (pool.heir, pool.healing) = Default::default();
         }
         for ticket in roll.tickets.drain(..) {
             self.act(Action::Answer(ticket, answer.clone()));
@@ -288,9 +326,12 @@ impl Supervisor {
         let record =
             log::error("undone", format!("{}{obstacle}", pool.prefix())).data("generation", generation);
         let record = record.data("pool", pool.settings().name.clone());
-        (pool.template, pool.undone, pool.obstacle, pool.spawn_failures) =
-            (roll.fallback, true, Some(obstacle), 0);
-        pool.spawn_backoff.reset();
+        for route in pool.healing.failing_routes() {
+            pool.heir.suspect(route, self.now);
+        }
+        pool.healing.new_generation(true);
+        pool.adopt(roll.fallback);
+        (pool.undone, pool.obstacle) = (true, Some(obstacle));
         pool.promotion_backoff.fail(self.now);
         self.log(record);
         self.act(Action::Count(index, Count::Undo));
@@ -311,7 +352,9 @@ impl Supervisor {
         if witness.is_some_and(|witness| !witness.is_leaving()) {
             return;
         }
-        let old = self.workers(index).find(|worker| worker.is_active() && worker.epoch == fallback.epoch);
+        let old = self
+            .workers(index)
+            .find(|worker| worker.is_active() && worker.epoch == fallback.epoch && !worker.extra);
         let witness = match (old.map(|worker| worker.id), self.idle_mold(fallback.mold)) {
             (None, Some(mold)) if self.waited_out(&self.pools[index].spawn_backoff) => {
                 self.pools[index].spawn_backoff.fail(self.now);

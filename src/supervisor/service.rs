@@ -1,7 +1,7 @@
 //! The service worker: one process for the app's background chores, which serves no requests.
 //!
-//! It follows the main pool from mold to mold, so that it shares their memory. The old one has left
-//! before the new one starts, so no chore runs twice at once.
+//! A refork leaves it alone, since a long chore that is cut short may be run again. At a reload the
+//! old one has left before the new one starts, so no chore runs twice at once.
 
 use std::time::Duration;
 
@@ -31,7 +31,11 @@ impl Supervisor {
         let wanted = template.lineage.booted.get().is_some_and(|booted| booted.has_service);
         match (self.service.child.and_then(|id| self.children.get(&id)), self.idle_mold(template.mold)) {
             (Some(service), _) if service.is_active() => {
-                let outdated = service.epoch != template.epoch && template.mold.is_some();
+                let (own, wanted) = (&service.lineage, &template.lineage);
+                // It would keep its own root alive beside the new one.
+                let holds_root = own.number != wanted.number && self.roots.must_stay(own.number);
+                let outdated =
+                    (own.release.number != wanted.release.number || holds_root) && template.mold.is_some();
                 if let Some(reason) = service.reason.or(outdated.then_some(Reason::Roll)) {
                     self.retire(service.id, reason);
                 }

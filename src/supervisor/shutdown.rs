@@ -60,7 +60,7 @@ impl Supervisor {
                 ));
                 self.stop_children();
             }
-            Phase::Stopping { .. } if self.children.is_empty() => {
+            Phase::Stopping { .. } if self.children.is_empty() && self.is_cleaned_up() => {
                 self.phase = Phase::Stopped;
                 self.answer_waiting();
                 let outcome = self.failure.take().map_or(Ok(()), Err);
@@ -84,14 +84,26 @@ impl Supervisor {
         }
     }
 
+    fn is_cleaned_up(&self) -> bool {
+        self.roots.is_empty() && self.cleaning == 0
+    }
+
     fn stop_children(&mut self) {
         let deadline = match self.phase {
             Phase::Draining { deadline } | Phase::Stopping { deadline } => deadline,
             _ => self.now,
         };
         self.phase = Phase::Stopping { deadline };
-        for id in self.children.keys().copied().collect::<Vec<_>>() {
+        // A root leaves last, as a preforking master does.
+        let others = self.children.values().filter(|child| !self.is_needed_as_root(child));
+        for id in others.map(|child| child.id).collect::<Vec<_>>() {
             self.retire(id, Reason::Shutdown);
+        }
+        for child in self.children.values_mut().filter(|child| child.finishing.is_some()) {
+            let latest = deadline + child.settings().timeouts.exit;
+            if let Life::Exiting { deadline } = &mut child.life {
+                *deadline = latest.min(*deadline);
+            }
         }
         // Last, since closing a worker puts its unread requests back in the queue.
         self.act(Action::RejectQueued);

@@ -1,9 +1,15 @@
 //! The start of any child's life: forked, spawned, ready, and what it reports.
 
+use std::time::Duration;
+
 use super::child::{Child, Life};
 use super::{Action, ChildId, Reason, Supervisor};
+use crate::fitness::{Concern, Depth, Holdings, Subject, Weight};
 use crate::log;
 use crate::protocol::{self, Fault, Fork, Order, Ready, Report, Role};
+
+/// A child that cannot be looked at in this time starts all the same, and is never promoted.
+const INSPECTION: Duration = Duration::from_secs(5);
 
 impl Supervisor {
     pub(super) fn next_id(&mut self) -> ChildId {
@@ -37,6 +43,7 @@ impl Supervisor {
             parent: Some(parent),
             epoch: template.epoch,
             unforkable: self.children.get(&parent).and_then(|parent| parent.unforkable.clone()),
+            fitness: self.children.get(&parent).map(|parent| parent.fitness.bequeath()).unwrap_or_default(),
             ..Child::new(id, role, template.lineage.clone(), self.now, ready_by)
         };
         let order = Fork {
@@ -67,14 +74,27 @@ impl Supervisor {
             _ if !child.is_starting() => {}
             Role::Mold if child.generation == 0 => {}
             Role::Mold => self.on_mold_spawned(id),
-            Role::Worker | Role::Service => self.act(Action::Order(id, Order::Start { sever: Vec::new() })),
+            Role::Worker | Role::Service => {
+                let mut sever = child.fitness.strays(&child.lineage.release.config.fork_safety);
+                // Plain preforking shares them.
+                sever.retain(|_| child.generation > 0 || self.pools[child.pool].reforks());
+                self.act(Action::Order(id, Order::Start { sever }));
+            }
         }
     }
 
     pub(super) fn on_report(&mut self, id: ChildId, report: Report) {
         let Some(child) = self.children.get_mut(&id) else { return };
         match report {
-            Report::Ready(ready) if child.is_starting() && child.pid.is_some() => self.on_ready(id, ready),
+            Report::Ready(ready) if child.is_starting() && child.pid.is_some() && child.ready.is_none() => {
+                (child.ready, child.life) = (Some(ready), Life::Starting { deadline: self.now + INSPECTION });
+                let depth = if child.role == Role::Mold && child.generation == 0 {
+                    Depth::Full
+                } else {
+                    Depth::Start
+                };
+                self.act(Action::Inspect(id, depth));
+            }
             Report::Failed(fault) => {
                 child.fault.get_or_insert(fault);
                 self.on_hung_up(id);
@@ -91,11 +111,23 @@ impl Supervisor {
                 }
             }
             Report::Tidying => self.on_tidying(id),
-            Report::Connection(connection) if child.is_starting() && child.connections.len() < 65_536 => {
-                child.connections.push(connection);
+            Report::Finding { kind, name, place } => {
+                let subject = match kind.as_str() {
+                    "thread" => Subject::Thread { name, place },
+                    "mutex" => Subject::Mutex { name, place },
+                    _ => return,
+                };
+                self.report(id, &Concern::new(subject, Weight::Warning));
             }
-            Report::Finding { kind, name, place } => self.found_by_runtime(id, &kind, &name, place),
-            Report::Unforkable { reason } => child.unforkable = Some(reason),
+            Report::Unforkable { reason } => {
+                let is_new = child.unforkable.replace(reason).is_none();
+                if is_new && child.is_active() && child.last_route.is_some() {
+                    child.marked_on.clone_from(&child.last_route);
+                    self.pools[child.pool].heir.unfit(id, std::slice::from_ref(&child.marked_on), self.now);
+                }
+            }
+            Report::Finishing { work } => self.on_finishing(id, &work),
+            Report::Leftover(leftover) => self.on_leftover(id, leftover),
             // Under a debugger, Ctrl-C reaches every process.
             Report::Leave if child.lineage.release.config.debug => {}
             Report::Leave => self.doom(id, Reason::Signal),
@@ -104,7 +136,17 @@ impl Supervisor {
         }
     }
 
-    fn on_ready(&mut self, id: ChildId, ready: Ready) {
+    pub(super) fn on_inspected(&mut self, id: ChildId, depth: Depth, holdings: Option<&Holdings>) {
+        let Some(child) = self.children.get_mut(&id) else { return };
+        match (child.ready.take(), depth, holdings.zip(child.last_route.as_ref())) {
+            (Some(ready), ..) if child.is_starting() => self.on_ready(id, ready, holdings),
+            (None, Depth::Glance, Some((holdings, route))) => child.fitness.glanced(holdings, route),
+            (None, Depth::Full, _) => self.on_candidate_inspected(id, holdings),
+            _ => {}
+        }
+    }
+
+    fn on_ready(&mut self, id: ChildId, ready: Ready, holdings: Option<&Holdings>) {
         let Some(child) = self.children.get_mut(&id) else { return };
         if ready.protocol != protocol::VERSION {
             let error = format!("it speaks protocol {}, not {}", ready.protocol, protocol::VERSION);
@@ -112,9 +154,13 @@ impl Supervisor {
             return self.kill(id, Reason::Protocol);
         }
         (child.life, child.was_ready) = (Life::Active, true);
+        child.same_user = holdings.is_some_and(|holdings| holdings.same_user);
         match child.role {
-            Role::Worker => self.on_worker_ready(id, &ready),
-            Role::Mold => self.on_mold_ready(id, ready),
+            Role::Worker => {
+                child.fitness.started(holdings, ready.separates);
+                self.on_worker_ready(id, &ready);
+            }
+            Role::Mold => self.on_mold_ready(id, ready, holdings),
             Role::Service => {
                 let record = describe(log::info("service_ready", format!("{child} is ready")), child);
                 self.log(record);

@@ -71,7 +71,7 @@ impl Supervisor {
             }
             // One that has failed keeps its place until it has gone, which is when the back-off begins.
             slot.starting |= !worker.was_ready;
-            slot.leaving |= worker.is_leaving() && !worker.only_holds_streams();
+            slot.leaving |= worker.is_leaving() && !worker.lingers();
         }
         slots
     }
@@ -79,12 +79,12 @@ impl Supervisor {
     /// Retires workers that have no slot, and those still starting from a template that is past.
     fn retire_strays(&mut self, index: usize) {
         let pool = &self.pools[index];
-        let witness = pool.roll.as_ref().and_then(|roll| roll.witness);
         let mut slots = pool.slots.clone();
         slots.sort_unstable();
         let strays: Vec<_> =
-            (self.workers(index).filter(|worker| !worker.is_leaving() && Some(worker.id) != witness))
+            (self.workers(index).filter(|worker| !worker.is_leaving() && !pool.keeps_extra(worker.id)))
                 .filter_map(|worker| match (slots.binary_search(&worker.slot), self.outdated(worker)) {
+                    _ if worker.extra => Some((worker.id, worker.reason.unwrap_or(Reason::Extra))),
                     (Err(_), outdated) => Some((worker.id, outdated.unwrap_or(Reason::Scale))),
                     (Ok(_), outdated) => Some((worker.id, outdated.filter(|_| worker.is_starting())?)),
                 })
@@ -100,7 +100,7 @@ impl Supervisor {
     }
 
     /// How many extra workers may exist. With none, a worker leaves before its replacement comes.
-    fn surge(&self, index: usize) -> usize {
+    pub(super) fn surge(&self, index: usize) -> usize {
         let pool = &self.pools[index];
         let largest = self.workers(index).map(|worker| worker.memory.private_bytes).max().unwrap_or(0);
         if self.gauge.has_room_for(largest) {
@@ -161,7 +161,7 @@ impl Supervisor {
             capacity: settings.threads.max(settings.fibers).max(1) as usize,
             event_loop: settings.fibers > 0,
             collects: ready.collects,
-            cold: worker.generation == 0 && self.pools[worker.pool].reforks(),
+            cold: worker.generation == 0 && self.pools[worker.pool].threshold().is_some(),
             spare,
         };
         // Up to a tenth more, so that workers which started together do not all leave together.

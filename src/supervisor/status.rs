@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::child::{Child, Life};
 use super::{ChildId, Phase, Supervisor};
+use crate::dispatch::Takes;
 use crate::protocol::Role;
 use crate::status::{self, Process, Status};
 
@@ -45,13 +46,13 @@ impl Supervisor {
             }
             .into(),
             uptime_seconds: (now - self.started).as_secs_f64(),
-            runtime: lineage.booted.get().map(|booted| booted.runtime.clone()).unwrap_or_default(),
+            runtime: lineage.runtime().into(),
             lineage: lineage.number,
             generation: pools[0].generation,
             mold: pools[0].mold.clone(),
             promotion: pools[0].promotion.clone(),
             reforks: self.history.entries.iter().cloned().collect(),
-            findings: self.findings.list.clone(),
+            findings: self.findings.list(),
             pools,
             ..Status::default()
         };
@@ -66,6 +67,11 @@ impl Supervisor {
                         id: child.slot,
                         pool: child.settings().name.clone(),
                         process,
+                        duty: match child.duty.takes {
+                            Takes::Unkept { .. } if child.is_active() => Some("heir".into()),
+                            Takes::Clean if child.is_active() => Some("clean".into()),
+                            _ => None,
+                        },
                         requests: child.requests,
                         age_seconds: (now - child.born).as_secs_f64(),
                         ..status::Worker::default()
@@ -74,8 +80,12 @@ impl Supervisor {
                     if let Some(state) = self.state_apart_from_requests(child) {
                         worker.state = state.into();
                     }
-                    if child.is_active() { &mut status.workers } else { &mut status.other_workers }
-                        .push(worker);
+                    if child.is_active() && !child.extra {
+                        &mut status.workers
+                    } else {
+                        &mut status.other_workers
+                    }
+                    .push(worker);
                 }
             }
         }
@@ -101,6 +111,10 @@ impl Supervisor {
             _ if pool.roll.is_some() => ("probation", None),
             Some(reason) if threshold.is_some() || pool.obstacle.is_some() => ("blocked", Some(reason)),
             _ if !pool.reforks() => ("off", Some("refork.after is off".into())),
+            _ if pool.healing.has_stopped_reforks() => {
+                ("blocked", Some("reforks have broken routes twice, and stop until a reload".into()))
+            }
+            _ if pool.is_left_alone() => ("off", Some("one worker has nobody to share with".into())),
             _ if threshold.is_none() => ("off", Some("refork.after has reached its `stop`".into())),
             _ => ("waiting", None),
         };
@@ -113,6 +127,7 @@ impl Supervisor {
             generation: pool.template.generation,
             mold: pool.template.mold.and_then(|mold| process(self.children.get(&mold)?)),
             promotion: status::Promotion { state: state.into(), threshold, reason },
+            kept_routes: pool.heir.kept_routes().map(ToString::to_string).collect(),
             ..status::Pool::default()
         }
     }

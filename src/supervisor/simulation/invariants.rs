@@ -70,8 +70,13 @@ impl World {
             "{:#?}",
             supervisor.children
         );
-        let molds: BTreeSet<_> =
+        let mut molds: BTreeSet<_> =
             supervisor.pools.iter().map(|pool| pool.template.mold.expect("a mold")).collect();
+        for lineage in supervisor.pools.iter().map(|pool| pool.template.lineage.number) {
+            molds.extend(
+                supervisor.roots.must_stay(lineage).then(|| supervisor.roots.mold(lineage).expect("a root")),
+            );
+        }
         let workers: usize = supervisor.pools.iter().map(|pool| pool.slots.len()).sum();
         assert_eq!(self.processes.len(), molds.len() + workers + 1, "molds, workers and the service worker");
         for (index, pool) in supervisor.pools.iter().enumerate() {

@@ -3,15 +3,17 @@
 
 mod courtesy;
 mod invariants;
+mod safety;
 mod world;
 
 use std::time::Duration;
 
-use self::world::{Habits, MIB, World};
-use super::{Command, Event, Exit, Release};
+use self::world::{Export, Habits, MIB, World};
+use super::{Command, Event, Exit, Outcome, Release};
 use crate::config::{After, Config, Pool, Surge};
 use crate::dispatch::Load;
 use crate::protocol::{Report, Role};
+use crate::routes::Route;
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -96,7 +98,10 @@ fn strike(world: &mut World, config: &Config) {
 
 fn stormy(seed: u64) -> World {
     let config = random_config(&mut fastrand::Rng::with_seed(seed));
-    let mut world = started(seed, config.clone(), Habits::default());
+    let export =
+        [Export::Harmless, Export::StartsThread, Export::BreaksForks, Export::Fails][seed as usize % 4];
+    let habits = Habits { export, boot_starts_thread: seed.is_multiple_of(3), ..Habits::default() };
+    let mut world = started(seed, config.clone(), habits);
     world.habits.mishaps = 0.03;
     for _ in 0..60 {
         strike(&mut world, &config);
@@ -230,7 +235,7 @@ fn a_request_that_crashes_its_worker_delays_no_replacement() {
     world.traffic = false;
     for _ in 0..20 {
         let worker = world.supervisor.workers(0).find(|worker| worker.is_active()).expect("a worker").id;
-        world.supervisor.responded(worker, true);
+        world.supervisor.responded(worker, &Route::other(), Outcome::Failed, world.now);
         world.die(worker, Exit::Signal(libc::SIGSEGV));
         assert!(world.supervisor.is_ready());
         world.run_for(Duration::from_millis(400));
@@ -289,17 +294,13 @@ fn a_new_mold_gets_more_time_only_while_it_computes() {
 }
 
 #[test]
-fn auto_hardly_holds_up_an_only_worker_of_many_requests() {
-    let mut world = started(1, Config { fibers: 100, ..config(1, After::Auto) }, Habits::default());
-    world.traffic = false;
-    let worker = world.supervisor.workers(0).next().unwrap().id;
-    world.processes.get_mut(&worker).unwrap().busy = true;
-    (0..50).for_each(|_| world.supervisor.completed(worker, world.now));
-    let is_closed = |_: &u32| {
-        world.run_for(Duration::from_millis(1));
-        !world.processes[&worker].open
-    };
-    assert_eq!((0..900).filter(is_closed).count(), 50);
+fn auto_leaves_an_only_worker_alone() {
+    let mut world = started(1, config(1, After::Auto), Habits::default());
+    world.run_for(seconds(60));
+    assert_eq!(generation(&world), 0);
+    world.command(Command::Scale { pool: None, workers: 2 });
+    world.run_for(seconds(5));
+    assert_eq!(generation(&world), 1);
 }
 
 #[test]

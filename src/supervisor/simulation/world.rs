@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::config::Config;
-use crate::dispatch::Load;
-use crate::protocol::{Fault, Fork, Order, Ready, Report, Role, VERSION};
+use crate::dispatch::{Duty, Load, Takes};
+use crate::fitness::{Depth, Holdings, Thread};
+use crate::protocol::{Fault, Fork, Leftover, Order, Ready, Report, Role, VERSION};
+use crate::routes::Route;
 use crate::status::ProcessMemory;
 use crate::supervisor::*;
 
@@ -23,6 +25,12 @@ pub struct Process {
     pub tunnels: usize,
     pub resident: u64,
     pub generation: u32,
+    /// It has a thread that no fork inherits.
+    pub has_thread: bool,
+    /// Whether it has served `/export` or descends from a worker that had, and whether the latter.
+    pub exported: (bool, bool),
+    exports: bool,
+    duty: Duty,
     born: Instant,
 }
 
@@ -32,6 +40,22 @@ enum Step {
     Finish,
     Exit(Exit),
     Tell(Event),
+}
+
+/// What the route `/export`, which gets a tenth of the requests, does to a worker.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Export {
+    #[default]
+    Harmless,
+    /// It starts a thread, and fails in the worker's forks.
+    StartsThread,
+    /// It fails in the worker's forks, with nothing to show for it.
+    BreaksForks,
+    Fails,
+}
+
+fn route(exports: bool) -> Route {
+    Route::new(if exports { "GET /export" } else { "GET /" })
 }
 
 /// How the app behaves.
@@ -44,6 +68,8 @@ pub struct Habits {
     pub requests_fail_from: Option<u32>,
     pub leak: u64,
     pub unkillable: bool,
+    pub boot_starts_thread: bool,
+    pub export: Export,
     /// How long a promoted mold computes before it is ready.
     pub tidying: Duration,
 }
@@ -58,10 +84,15 @@ pub struct World {
     pub answers: BTreeMap<Ticket, Option<Result<String, String>>>,
     pub finished: Option<Result<(), String>>,
     pub forks: usize,
+    pub boots: usize,
+    pub failures: usize,
+    pub cleaned: Vec<Leftover>,
     /// While set, no pool may have fewer active workers than slots.
     pub expects_full_strength: bool,
     agenda: BTreeMap<(Instant, u64), (ChildId, Step)>,
     scheduled: u64,
+    /// A bit for each pool that has a witness.
+    witnessed: u32,
     next_request: Instant,
 }
 
@@ -81,9 +112,13 @@ impl World {
             answers: BTreeMap::new(),
             finished: None,
             forks: 0,
+            boots: 0,
+            failures: 0,
+            cleaned: Vec::new(),
             expects_full_strength: false,
             agenda: BTreeMap::new(),
             scheduled: 0,
+            witnessed: 0,
             next_request: now,
         }
     }
@@ -204,20 +239,53 @@ impl World {
             (Some(process), _) => {
                 process.busy = false;
                 process.resident += self.habits.leak;
-                let failed = self.habits.requests_fail_from.is_some_and(|first| process.generation >= first);
-                self.supervisor.responded(id, failed);
+                let (exports, export, watched) = (process.exports, self.habits.export, process.duty.watched);
+                process.exported.0 |= exports;
+                process.has_thread |= exports && export == Export::StartsThread;
+                let failed = self.habits.requests_fail_from.is_some_and(|first| process.generation >= first)
+                    || exports
+                        && (export == Export::Fails || export != Export::Harmless && process.exported.1);
+                self.failures += usize::from(failed);
+                let outcome = if failed { Outcome::Failed } else { Outcome::Answered };
+                self.supervisor.responded(id, &route(exports), outcome, self.now);
                 self.supervisor.completed(id, self.now);
+                if watched {
+                    self.tell(Event::Inspected(id, Depth::Glance, self.holdings(id)));
+                }
                 self.report_load(id);
             }
         }
     }
 
     fn send_request(&mut self) {
-        let idle = self.processes.iter().filter(|(_, process)| process.open && !process.busy);
+        let (exports, pool) = (self.random.u8(..10) == 0, self.random.usize(..self.supervisor.pools.len()));
+        let lane = self.supervisor.lane(pool, &route(exports));
+        let rank = |process: &Process| match process.duty.takes {
+            _ if !process.open || process.busy || process.pool != pool => None,
+            Takes::Clean => lane.clean.then_some(2),
+            Takes::Unkept { .. } => (!lane.kept).then_some(u8::from(self.witnessed == 0)),
+            Takes::All => Some(0),
+        };
+        let best = self.processes.values().filter_map(rank).max();
+        let idle = self.processes.iter().filter(|(_, process)| best.is_some() && rank(process) == best);
         if let Some(id) = self.random.choice(idle.map(|(&id, _)| id).collect::<Vec<_>>()) {
-            self.processes.get_mut(&id).unwrap().busy = true;
+            self.processes.entry(id).and_modify(|process| (process.busy, process.exports) = (true, exports));
+            self.supervisor.dispatched(id, &route(exports), self.now);
             self.plan(id, 60, Step::Finish);
         }
+    }
+
+    fn holdings(&self, id: ChildId) -> Option<Holdings> {
+        let thread = self.processes.get(&id)?.has_thread.then(|| Thread {
+            id: 1,
+            name: "helper".into(),
+            library: None,
+        });
+        Some(Holdings { threads: thread.into_iter().collect(), same_user: true, ..Holdings::default() })
+    }
+
+    fn inspect(&mut self, id: ChildId, depth: Depth) {
+        self.plan(MONITOR, 5, Step::Tell(Event::Inspected(id, depth, self.holdings(id))));
     }
 
     fn start(&mut self, id: ChildId, most_ms: u64, fails: bool) {
@@ -226,7 +294,7 @@ impl World {
         self.attempt(id, most_ms, Step::Say(report), Report::Failed);
     }
 
-    fn add(&mut self, id: ChildId, role: Role, generation: u32, resident: u64) {
+    fn add(&mut self, id: ChildId, role: Role, generation: u32, resident: u64, exported: bool) {
         let pool = self.supervisor.children.get(&id).map_or(0, |child| child.pool);
         let (open, busy, prepared, halted, paused, known) = Default::default();
         self.processes.insert(
@@ -243,6 +311,10 @@ impl World {
                 tunnels: 0,
                 resident,
                 generation,
+                has_thread: role == Role::Mold && generation == 0 && self.habits.boot_starts_thread,
+                exported: (exported, exported),
+                exports: false,
+                duty: Duty::default(),
                 born: self.now,
             },
         );
@@ -257,14 +329,14 @@ impl World {
             self.plan(MONITOR, 20, Step::Tell(Event::HungUp(child)));
             return self.plan(parent, 20, Step::Say(Report::Refused(Fault::new("out of memory"))));
         }
-        self.add(child, order.role, order.generation, process.resident);
+        self.add(child, order.role, order.generation, process.resident, process.exported.0);
         self.plan(child, 30, Step::Spawn);
         self.attempt(parent, 30, Step::Say(Report::Forked), |_| Report::Forked);
     }
 
     fn obey(&mut self, id: ChildId, order: &Order) {
         let Some(process) = self.processes.get_mut(&id) else { return };
-        if matches!(order, Order::Prepare { .. } | Order::Exit) {
+        if matches!(order, Order::Prepare { .. } | Order::Exit { .. }) {
             assert!(!process.open && !process.busy, "{order:?} is only for a worker that is closed and idle");
         }
         match order {
@@ -281,7 +353,8 @@ impl World {
                 self.attempt(id, 50, Step::Say(Report::Prepared), Report::Refused);
             }
             Order::Resume => process.prepared = false,
-            Order::Exit => {
+            Order::Gone { .. } => {}
+            Order::Exit { .. } => {
                 self.tell(Event::Report(id, Report::Tidying));
                 self.attempt(id, 100, Step::Exit(Exit::Code(0)), Report::Failed);
             }
@@ -297,7 +370,8 @@ impl World {
     fn perform(&mut self, action: Action) {
         match action {
             Action::Boot { child, .. } => {
-                self.add(child, Role::Mold, 0, 100 * MIB);
+                self.boots += 1;
+                self.add(child, Role::Mold, 0, 100 * MIB, false);
                 self.take(child, Step::Spawn);
                 self.start(child, 3000, self.habits.boots_fail);
             }
@@ -335,8 +409,16 @@ impl World {
                 };
                 self.plan(MONITOR, 20, Step::Tell(Event::Surveyed(survey)));
             }
-            Action::Audit { worker, .. } => {
-                self.plan(MONITOR, 20, Step::Tell(Event::Audited(worker, Audit::default())))
+            Action::Inspect(id, depth) => self.inspect(id, depth),
+            Action::Assign(id, duty) => {
+                _ = self.processes.entry(id).and_modify(|process| process.duty = duty)
+            }
+            Action::CleanUp(leftovers) => {
+                self.cleaned.extend(leftovers.into_iter().map(|(leftover, _)| leftover));
+                self.plan(MONITOR, 20, Step::Tell(Event::CleanedUp));
+            }
+            Action::Witness { pool, worker } => {
+                self.witnessed = self.witnessed & !(1 << pool) | u32::from(worker.is_some()) << pool;
             }
             Action::Pause(id, pause) => {
                 self.processes.entry(id).and_modify(|process| process.paused = pause);

@@ -1,0 +1,267 @@
+//! One thing that a fork shares or loses, and how to tell the user of it.
+
+use bytesize::ByteSize;
+
+use super::rules::LARGEST_COPY;
+use crate::config::Connections;
+use crate::routes::Route;
+use crate::status::Finding;
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Weight {
+    Warning,
+    /// It stops this promotion, and will probably be gone at the next try.
+    Passing,
+    Obstacle,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Subject {
+    Thread {
+        name: String,
+        place: Option<String>,
+    },
+    BootThread {
+        name: String,
+        place: Option<String>,
+    },
+    Mutex {
+        name: String,
+        place: Option<String>,
+    },
+    Subprocess {
+        name: String,
+    },
+    Connection {
+        peer: String,
+        choice: Connections,
+    },
+    BootConnection {
+        peer: String,
+    },
+    Pipe,
+    Special {
+        name: String,
+    },
+    Lock {
+        path: String,
+    },
+    Mapping {
+        path: String,
+    },
+    Rewritten {
+        path: String,
+    },
+    SharedPosition {
+        path: String,
+    },
+    LargeUnlinked {
+        path: String,
+    },
+    Leak {
+        count: usize,
+        most: u64,
+    },
+    Library {
+        name: String,
+        state: String,
+    },
+    OldJemalloc {
+        path: String,
+    },
+    Marked {
+        reason: String,
+    },
+    /// `/proc` did not show the worker.
+    Unseen,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Concern {
+    pub subject: Subject,
+    pub weight: Weight,
+    pub library: Option<String>,
+    /// In the app's own code.
+    pub line: Option<String>,
+    pub route: Option<Route>,
+    /// An adapter's, which goes before the general advice.
+    pub advice: Option<String>,
+}
+
+impl Concern {
+    pub fn new(subject: Subject, weight: Weight) -> Self {
+        Self { subject, weight, library: None, line: None, route: None, advice: None }
+    }
+
+    /// Whether a fresh worker that is kept from some routes could be free of it.
+    pub fn comes_from_requests(&self) -> bool {
+        !matches!(self.subject, Subject::OldJemalloc { .. } | Subject::Leak { .. } | Subject::Unseen)
+    }
+
+    /// `runtime` is as the mold named it, and decides how hooks are written.
+    pub fn finding(&self, runtime: &str) -> Finding {
+        let (kind, subject, mut detail) = self.subject.describe();
+        let origin = [
+            self.library
+                .as_ref()
+                .filter(|&library| *library != subject)
+                .map(|library| format!("from {library}")),
+            self.line.as_ref().map(|line| format!("by way of {line}")),
+            self.route.as_ref().map(|route| format!("on {route}")),
+        ];
+        let origin: Vec<_> = origin.into_iter().flatten().collect();
+        if !origin.is_empty() {
+            detail += &format!(" ({})", origin.join(", "));
+        }
+        let mut fix = self.advice.clone().unwrap_or_else(|| self.general_advice(runtime));
+        if let (Subject::Thread { name, place }, Weight::Obstacle) = (&self.subject, self.weight) {
+            let file = place.as_deref().map(crate::config::file_of);
+            let own_name = name.chars().any(char::is_alphabetic) && !name.starts_with("Thread-");
+            let native = self.library.as_deref().filter(|_| place.is_none());
+            let entry = native.or(file.filter(|_| !own_name)).unwrap_or(name);
+            fix = format!(
+                "{}. If it is started again wherever it is missing, add `allow_threads: [{entry:?}]` under fork_safety",
+                fix.trim_end_matches('.')
+            );
+        }
+        Finding {
+            kind: kind.into(),
+            subject,
+            detail,
+            fix,
+            blocks: self.weight > Weight::Warning,
+            library: self.library.clone(),
+            line: self.line.clone(),
+            route: self.route.as_ref().map(Route::to_string),
+        }
+    }
+
+    fn general_advice(&self, runtime: &str) -> String {
+        let before_fork = hook(runtime, "before_fork");
+        match &self.subject {
+            Subject::Thread { .. } => {
+                format!("Start it in {}, or stop it in {before_fork}", hook(runtime, "after_worker_fork"))
+            }
+            Subject::BootThread { .. } => {
+                format!("If each worker needs one, start it in {}", hook(runtime, "after_worker_fork"))
+            }
+            Subject::Mutex { .. } => {
+                "Hold it only inside the app's no-fork guard, or stop its thread in `before_fork`".into()
+            }
+            Subject::Subprocess { .. } | Subject::Pipe => format!(
+                "End it and forget it in {before_fork}. If all workers can share it, set fork_safety.subprocesses to `keep`"
+            ),
+            Subject::Connection { choice: Connections::Refuse, .. } => {
+                format!("Close it in {before_fork}, or choose `sever` or `keep` for it under fork_safety.peers")
+            }
+            Subject::BootConnection { .. } => {
+                format!("Connect on first use, or close it in {}", hook(runtime, "after_mold_fork"))
+            }
+            Subject::Lock { .. } => format!("Close the file or database in {before_fork}"),
+            Subject::Rewritten { .. } => {
+                format!("Close it and forget it in {before_fork}, or open it only to append")
+            }
+            Subject::Leak { .. } => "Close what requests open".into(),
+            Subject::OldJemalloc { .. } => {
+                "Use jemalloc 5.3, or if the app starts no threads, add `jemalloc` to fork_safety.allow_libraries".into()
+            }
+            Subject::Marked { .. } => "Mark a worker only on the routes that need it, so that the heir stays fit".into(),
+            Subject::Unseen => "Let the app run as the monitor's user, and leave it dumpable".into(),
+            _ => format!("Close it in {before_fork}"),
+        }
+    }
+}
+
+impl Subject {
+    /// The kind, the subject and the detail of its finding.
+    fn describe(&self) -> (&'static str, String, String) {
+        let at = |verb, place: &Option<String>| {
+            place.as_ref().map_or(String::new(), |at| format!(", {verb} at {at},"))
+        };
+        let holds = |what: &str| format!("a worker holds {what}, which its forks would share");
+        let (kind, subject, detail): (_, &str, _) = match self {
+            Self::Thread { name, place } => (
+                "thread",
+                name,
+                format!("`{name}`{} is a thread that no fork inherits", at("started", place)),
+            ),
+            Self::BootThread { name, place } => (
+                "thread",
+                name,
+                format!("`{name}`{} is a thread of the boot, and runs in no worker", at("started", place)),
+            ),
+            Self::Mutex { name, place } => (
+                "mutex",
+                name,
+                format!(
+                    "`{name}`{} is held at the fork by a thread that no fork inherits",
+                    at("found", place)
+                ),
+            ),
+            Self::Subprocess { name } => ("subprocess", name, holds(&format!("the child process `{name}`"))),
+            Self::Connection { peer, choice } => {
+                let outcome = match choice {
+                    Connections::Refuse => "which its forks would share",
+                    Connections::Sever => "and the new mold's copy is severed",
+                    Connections::Keep => "which its forks share",
+                };
+                ("connection", peer, format!("a worker holds a connection to {peer}, {outcome}"))
+            }
+            Self::BootConnection { peer } => (
+                "boot_connection",
+                peer,
+                format!(
+                    "the app connected to {peer} while it booted, so every worker shares that connection"
+                ),
+            ),
+            Self::Pipe => ("descriptor", "pipe", holds("a pipe")),
+            Self::Special { name } => {
+                ("descriptor", name, holds(&format!("a descriptor of the kind `{name}`")))
+            }
+            Self::Lock { path } => (
+                "lock",
+                path,
+                format!("a worker holds a lock on {path}, and its forks would lose or share that lock"),
+            ),
+            Self::Mapping { path } => {
+                ("mapping", path, holds(&format!("writable memory that is mapped from {path}")))
+            }
+            Self::Rewritten { path } => ("file", path, holds(&format!("and still writes to {path}"))),
+            Self::SharedPosition { path } => ("file", path, holds(&format!("a position in {path}"))),
+            Self::LargeUnlinked { path } => (
+                "file",
+                path,
+                holds(&format!("the unlinked file {path}, of over {}", ByteSize(LARGEST_COPY))),
+            ),
+            Self::Leak { count, most } => (
+                "leak",
+                "descriptors",
+                format!(
+                    "a worker has {count} descriptors more than the boot left, and a mold may inherit {most}"
+                ),
+            ),
+            Self::Library { name, state } => ("library", name, format!("{name} has {state}")),
+            Self::OldJemalloc { path } => (
+                "library",
+                "jemalloc",
+                format!("jemalloc 5.2 is loaded ({path}), and can hang in a fork of a warm process"),
+            ),
+            Self::Marked { reason } => {
+                let because = if reason.is_empty() { String::new() } else { format!(" ({reason})") };
+                ("marked", reason, format!("the app marked its workers as no longer fork safe{because}"))
+            }
+            Self::Unseen => ("unseen", "/proc", "the monitor cannot see in /proc what a worker holds".into()),
+        };
+        (kind, subject.to_owned(), detail)
+    }
+}
+
+/// A hook as it is written in the app's language.
+fn hook(runtime: &str, name: &str) -> String {
+    let parameters = if name == "before_fork" { "server" } else { "server, worker" };
+    match runtime.split(' ').next() {
+        Some("ruby") => format!("`{name} {{ |{parameters}| ... }}` in the hooks file"),
+        Some("python") => format!("`def {name}({parameters}): ...` in the hooks file"),
+        _ => format!("the `{name}` hook"),
+    }
+}

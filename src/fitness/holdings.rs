@@ -1,0 +1,133 @@
+//! What the kernel shows that a process holds.
+
+use std::time::Duration;
+
+/// How closely to look.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Depth {
+    /// Enough to know each thing again. It leaves out child processes, which are costly to find.
+    Start,
+    /// The same, with child processes.
+    Glance,
+    /// Also the peers of sockets, the libraries of threads, and the allocator.
+    Full,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Holdings {
+    /// All but the main one.
+    pub threads: Vec<Thread>,
+    pub children: Vec<Subprocess>,
+    /// All but the standard three.
+    pub descriptors: Vec<Descriptor>,
+    /// Those that are shared and writable.
+    pub mappings: Vec<Mapping>,
+    /// The path of jemalloc 5.2, which can deadlock in a fork that starts threads.
+    pub old_jemalloc: Option<String>,
+    /// The soft limit on its descriptors.
+    pub descriptor_limit: Option<u64>,
+    /// It runs as the monitor's user.
+    pub same_user: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Thread {
+    pub id: i32,
+    pub name: String,
+    /// The shared object that it runs in.
+    pub library: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Subprocess {
+    pub pid: i32,
+    pub name: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub path: String,
+    pub inode: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Descriptor {
+    pub number: i32,
+    pub inode: u64,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    File(File),
+    /// A directory or a device such as `/dev/null`, which keeps nothing that matters.
+    Stateless,
+    Pipe,
+    /// A TCP connection, to this peer.
+    Connection(String),
+    Datagram,
+    /// Any other, or one that was not looked at closely.
+    Socket,
+    /// An epoll, an eventfd, a terminal and the like, by its name.
+    Special(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct File {
+    pub path: String,
+    pub unlinked: bool,
+    pub locked: bool,
+    pub access: Access,
+    pub bytes: u64,
+    /// Since it was last written.
+    pub idle: Duration,
+    /// Since it was made, if the file system knows.
+    pub age: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Access {
+    #[default]
+    Read,
+    /// It can only be written, and only at its end.
+    Append,
+    Write,
+}
+
+/// Tells one holding from another over a process's life.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub(super) enum Key {
+    Thread(i32),
+    Child(i32),
+    /// A pipe or a socket, under whatever number.
+    Channel(u64),
+    /// Anonymous descriptors all have one inode, and each opening of a file has its own position.
+    Descriptor(i32, u64),
+    Lock(u64),
+    Mapping(u64),
+}
+
+impl Descriptor {
+    pub(super) fn key(&self) -> Key {
+        match self.target {
+            Target::Pipe | Target::Connection(_) | Target::Datagram | Target::Socket => {
+                Key::Channel(self.inode)
+            }
+            _ => Key::Descriptor(self.number, self.inode),
+        }
+    }
+
+    pub(super) fn lock(&self) -> Option<Key> {
+        matches!(self.target, Target::File(File { locked: true, .. })).then_some(Key::Lock(self.inode))
+    }
+}
+
+impl Holdings {
+    pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
+        (self.threads.iter().map(|thread| Key::Thread(thread.id)))
+            .chain(self.children.iter().map(|child| Key::Child(child.pid)))
+            .chain(self.descriptors.iter().map(Descriptor::key))
+            .chain(self.descriptors.iter().filter_map(Descriptor::lock))
+            .chain(self.mappings.iter().map(|mapping| Key::Mapping(mapping.inode)))
+    }
+}

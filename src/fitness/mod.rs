@@ -1,0 +1,180 @@
+//! Judges whether a fork can carry all that a worker has gained since it started. Does no I/O.
+//!
+//! The facts have two sources. The kernel shows the [`Holdings`], whatever made them, and whatever
+//! the [`rules`] do not know to be safe is an obstacle. The mold adds notes: where a holding came
+//! from, and whether an adapter deals with it. So a mold that says nothing is safe too.
+
+mod concern;
+mod findings;
+mod holdings;
+mod rules;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use concern::{Concern, Subject, Weight};
+pub use findings::Findings;
+use holdings::Key;
+pub use holdings::{Access, Depth, Descriptor, File, Holdings, Mapping, Subprocess, Target, Thread};
+
+use crate::config::{Connections, ForkSafety};
+use crate::protocol::{Connection, Holding, Verdict};
+use crate::routes::Route;
+
+/// Of each kind of fact about one process, so that no mold can fill the monitor.
+const MOST_FACTS: usize = 4096;
+
+/// What a lineage's processes all share, as they would under plain preforking.
+#[derive(Clone, Debug, Default)]
+struct Heritage {
+    /// Inodes of connections: the boot's, the mold hooks' and those that the user keeps.
+    connections: FxHashSet<u64>,
+    locks: FxHashSet<Key>,
+    /// Where the threads were started that ran at the end of the boot.
+    places: FxHashSet<String>,
+    descriptors: usize,
+}
+
+#[derive(Debug)]
+struct Note {
+    holding: Holding,
+    route: Option<Route>,
+}
+
+/// What one process holds, and where each thing came from.
+#[derive(Debug, Default)]
+pub struct Fitness {
+    heritage: Rc<Heritage>,
+    /// What it held when it was ready. `None` if that could not be seen.
+    at_start: Option<FxHashSet<Key>>,
+    /// Its forks get their own files and datagram sockets.
+    separates: bool,
+    notes: Vec<Note>,
+    /// As its mold named them, each with whether its parent holds it too.
+    connections: Vec<(Connection, bool)>,
+    /// Inodes of connections that an adapter can do without.
+    severable: FxHashSet<u64>,
+    /// After which route's request each holding was first seen.
+    first_seen: FxHashMap<Key, Route>,
+}
+
+/// What a generation-0 mold holds at the end of its boot.
+pub struct Boot {
+    pub concerns: Vec<Concern>,
+    /// It has threads, children or locks that would be lost with it.
+    pub must_stay: bool,
+}
+
+impl Fitness {
+    /// For a fork of this process.
+    pub fn bequeath(&self) -> Self {
+        Self { heritage: self.heritage.clone(), severable: self.severable.clone(), ..Self::default() }
+    }
+
+    pub fn note(&mut self, holding: Holding, route: Option<Route>) {
+        if self.notes.len() < MOST_FACTS {
+            self.notes.push(Note { holding, route });
+        }
+    }
+
+    pub fn connected(&mut self, connection: Connection, inherited: bool) {
+        if self.connections.len() < MOST_FACTS {
+            self.connections.push((connection, inherited));
+        }
+    }
+
+    /// The mold is about to say anew what it knows.
+    pub fn forget_reports(&mut self) {
+        (self.notes, self.connections) = Default::default();
+    }
+
+    /// In a new worker: the descriptors of connections that its mold's own threads have opened.
+    pub fn strays(&mut self, safety: &ForkSafety) -> Vec<i32> {
+        let inherited = self.take_unshared_connections();
+        let unwanted =
+            inherited.iter().filter(|each| safety.connections_for(&each.peer) != Connections::Keep);
+        unwanted.map(|connection| connection.fd).collect()
+    }
+
+    /// In a new mold: the descriptors to sever, or a connection that was opened after its parent was judged.
+    pub fn admit(&mut self, safety: &ForkSafety) -> Result<Vec<i32>, Concern> {
+        let mut sever = Vec::new();
+        for Connection { fd, inode, peer } in self.take_unshared_connections() {
+            match safety.connections_for(&peer) {
+                Connections::Keep => _ = Rc::make_mut(&mut self.heritage).connections.insert(inode),
+                Connections::Sever => sever.push(fd),
+                Connections::Refuse if self.severable.contains(&inode) => sever.push(fd),
+                choice => return Err(Concern::new(Subject::Connection { peer, choice }, Weight::Obstacle)),
+            }
+        }
+        Ok(sever)
+    }
+
+    fn take_unshared_connections(&mut self) -> Vec<Connection> {
+        let inherited = self.connections.drain(..).filter(|(_, inherited)| *inherited).map(|(each, _)| each);
+        inherited.filter(|connection| !self.heritage.connections.contains(&connection.inode)).collect()
+    }
+
+    /// A generation-0 mold is ready.
+    pub fn booted(&mut self, holdings: Option<&Holdings>) -> Boot {
+        let boot = rules::judge_boot(self, holdings);
+        let threads = self.notes.iter().filter(|note| note.holding.kind == "thread");
+        let heritage = Rc::make_mut(&mut self.heritage);
+        heritage.places = threads.filter_map(|note| note.holding.place.clone()).collect();
+        if let Some(holdings) = holdings {
+            heritage.locks = holdings.descriptors.iter().filter_map(Descriptor::lock).collect();
+            heritage.descriptors = holdings.descriptors.len();
+        }
+        self.molded();
+        boot
+    }
+
+    /// A mold is ready. The connections that it has named are for all its forks.
+    pub fn molded(&mut self) {
+        let named = self.connections.iter().map(|(connection, _)| connection.inode);
+        Rc::make_mut(&mut self.heritage).connections.extend(named);
+        self.severable.clear();
+        self.forget_reports();
+    }
+
+    /// A worker is ready.
+    pub fn started(&mut self, holdings: Option<&Holdings>, separates: bool) {
+        (self.at_start, self.separates) = (holdings.map(|holdings| holdings.keys().collect()), separates);
+    }
+
+    /// The worker has run one request of this route, and no other since the last glance.
+    pub fn glanced(&mut self, holdings: &Holdings, route: &Route) {
+        let is_new = |key: &Key| self.at_start.as_ref().is_some_and(|at_start| !at_start.contains(key));
+        let seen = |key| (key, self.first_seen.get(&key).unwrap_or(route).clone());
+        self.first_seen = holdings.keys().filter(is_new).take(MOST_FACTS).map(seen).collect();
+    }
+
+    /// All that is worth telling about a worker of this age that is prepared to fork.
+    pub fn judge(&mut self, holdings: Option<&Holdings>, age: Duration, safety: &ForkSafety) -> Vec<Concern> {
+        let Some(holdings) = holdings.filter(|_| self.at_start.is_some()) else {
+            return vec![Concern::new(Subject::Unseen, Weight::Obstacle)];
+        };
+        let is_safe = |each: &&Descriptor| self.verdict_on("descriptor", each.number) == Some(Verdict::Safe);
+        self.severable = holdings.descriptors.iter().filter(is_safe).map(|each| each.inode).collect();
+        rules::judge_worker(self, holdings, age, safety)
+    }
+
+    fn note_on(&self, kind: &str, id: impl ToString) -> Option<&Note> {
+        let id = id.to_string();
+        let about = || self.notes.iter().filter(|note| note.holding.kind == kind && note.holding.id == id);
+        about().find(|note| note.holding.verdict.is_some()).or(about().next())
+    }
+
+    fn verdict_on(&self, kind: &str, id: impl ToString) -> Option<Verdict> {
+        self.note_on(kind, id)?.holding.verdict
+    }
+
+    fn has_gained(&self, key: Key) -> bool {
+        self.at_start.as_ref().is_none_or(|at_start| !at_start.contains(&key))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,193 @@
+//! What is known to be safe. All else that a worker has gained is an obstacle.
+
+use std::time::Duration;
+
+use super::holdings::Key;
+use super::{
+    Access, Boot, Concern, Descriptor, File, Fitness, Holdings, Note, Subject, Target, Thread, Weight,
+};
+use crate::config::{Connections, ForkSafety, Subprocesses, Threads};
+use crate::protocol::Verdict;
+
+/// The allocator restarts them, or does without.
+const ALLOCATOR_THREAD: &str = "jemalloc_bg_thd";
+/// A file that is written for longer than this after it was made is being rewritten.
+const WRITING_TIME: Duration = Duration::from_secs(1);
+/// Every fork copies an unlinked file.
+pub const LARGEST_COPY: u64 = 64 << 20;
+/// Descriptors beyond the boot's that a mold may have, and at most an eighth of the limit on them.
+const MOST_DESCRIPTORS: u64 = 256;
+/// A worker's channels, and what it waits with.
+const OWN_DESCRIPTORS: usize = 8;
+
+pub fn judge_boot(fitness: &Fitness, holdings: Option<&Holdings>) -> Boot {
+    let connections = fitness.connections.iter().map(|(connection, _)| connection.peer.clone());
+    let mut concerns: Vec<_> =
+        connections.map(|peer| Concern::new(Subject::BootConnection { peer }, Weight::Warning)).collect();
+    let Some(holdings) = holdings else { return Boot { concerns, must_stay: true } };
+    let is_safe = |kind, id| fitness.verdict_on(kind, id) == Some(Verdict::Safe);
+    let mut must_stay = holdings.children.iter().any(|child| !is_safe("child", child.pid))
+        || holdings.descriptors.iter().any(|descriptor| descriptor.lock().is_some());
+    for thread in
+        holdings.threads.iter().filter(|each| each.name != ALLOCATOR_THREAD && !is_safe("thread", each.id))
+    {
+        must_stay = true;
+        let note = fitness.note_on("thread", thread.id);
+        let (name, place) = name_and_place(thread, note);
+        let concern = Concern::new(Subject::BootThread { name, place }, Weight::Warning);
+        concerns.push(with_origin(concern, note, thread.library.as_ref()));
+    }
+    Boot { concerns, must_stay }
+}
+
+pub fn judge_worker(
+    fitness: &Fitness,
+    holdings: &Holdings,
+    age: Duration,
+    safety: &ForkSafety,
+) -> Vec<Concern> {
+    let judge = Judge { fitness, safety, age };
+    let mut concerns: Vec<_> = holdings.threads.iter().filter_map(|thread| judge.thread(thread)).collect();
+    if safety.subprocesses == Subprocesses::Refuse {
+        concerns.extend(holdings.children.iter().filter_map(|child| {
+            let note = fitness.note_on("child", child.pid);
+            let name = note.and_then(|note| note.holding.name.clone()).unwrap_or_else(|| child.name.clone());
+            judge.concern(Subject::Subprocess { name }, Weight::Obstacle, Key::Child(child.pid), note)
+        }));
+    }
+    concerns.extend(holdings.descriptors.iter().filter_map(|descriptor| judge.descriptor(descriptor)));
+    for mapping in holdings.mappings.iter().filter(|mapping| fitness.has_gained(Key::Mapping(mapping.inode)))
+    {
+        let (subject, note) =
+            (Subject::Mapping { path: mapping.path.clone() }, fitness.note_on("file", &mapping.path));
+        concerns.extend(judge.concern(subject, Weight::Obstacle, Key::Mapping(mapping.inode), note));
+    }
+    for note in fitness.notes.iter().filter(|note| note.holding.kind == "library") {
+        let name = note.holding.library.clone().unwrap_or_else(|| "a library".into());
+        let state = note.holding.name.clone().unwrap_or_else(|| "state that a fork cannot carry".into());
+        let concern = weigh(Weight::Obstacle, Some(note))
+            .map(|weight| Concern::new(Subject::Library { name, state }, weight));
+        concerns.extend(concern.map(|concern| with_origin(concern, Some(note), None)));
+    }
+    if let Some(path) = holdings.old_jemalloc.clone().filter(|_| !safety.allows_library("jemalloc")) {
+        concerns.push(Concern::new(Subject::OldJemalloc { path }, Weight::Obstacle));
+    }
+    let most = holdings.descriptor_limit.map_or(MOST_DESCRIPTORS, |limit| MOST_DESCRIPTORS.min(limit / 8));
+    let count = holdings.descriptors.len().saturating_sub(fitness.heritage.descriptors + OWN_DESCRIPTORS);
+    if count as u64 > most {
+        concerns.push(Concern::new(Subject::Leak { count, most }, Weight::Obstacle));
+    }
+    concerns
+}
+
+struct Judge<'a> {
+    fitness: &'a Fitness,
+    safety: &'a ForkSafety,
+    age: Duration,
+}
+
+impl Judge<'_> {
+    fn thread(&self, thread: &Thread) -> Option<Concern> {
+        let (key, note) = (Key::Thread(thread.id), self.fitness.note_on("thread", thread.id));
+        let (name, place) = name_and_place(thread, note);
+        let comes_back = !self.fitness.has_gained(key)
+            || thread.name == ALLOCATOR_THREAD
+            || place.as_ref().is_some_and(|place| self.fitness.heritage.places.contains(place));
+        let is_unsafe = note.is_some_and(|note| note.holding.verdict == Some(Verdict::Unsafe));
+        // A native thread often has only the interpreter's name.
+        let alias = thread.library.as_ref().filter(|_| note.is_none());
+        let allowed = self.safety.allows_thread(&name, place.as_deref().or(alias.map(String::as_str)));
+        if comes_back && !is_unsafe || allowed {
+            return None;
+        }
+        let weight = if self.safety.threads == Threads::Ignore { Weight::Warning } else { Weight::Obstacle };
+        let concern = self.concern(Subject::Thread { name, place }, weight, key, note)?;
+        Some(with_origin(concern, note, alias))
+    }
+
+    fn descriptor(&self, descriptor: &Descriptor) -> Option<Concern> {
+        let fitness = self.fitness;
+        let (key, note) = (descriptor.key(), fitness.note_on("descriptor", descriptor.number));
+        let named = fitness.connections.iter().find(|(connection, _)| connection.inode == descriptor.inode);
+        let for_children = self.safety.subprocesses == Subprocesses::Keep;
+        let (subject, weight) = match (&descriptor.target, named) {
+            (Target::File(file), _) => return self.file(descriptor, file, note),
+            (Target::Connection(peer), _) | (_, Some((crate::protocol::Connection { peer, .. }, _))) => {
+                if fitness.heritage.connections.contains(&descriptor.inode) {
+                    return None;
+                }
+                let choice = self.safety.connections_for(peer);
+                let weight = if choice == Connections::Refuse { Weight::Obstacle } else { Weight::Warning };
+                (Subject::Connection { peer: peer.clone(), choice }, weight)
+            }
+            _ if !fitness.has_gained(key) => return None,
+            (Target::Stateless, _) => return None,
+            (Target::Datagram, _) if fitness.separates => return None,
+            (Target::Pipe | Target::Socket, _) if for_children => return None,
+            (Target::Pipe, _) => (Subject::Pipe, Weight::Obstacle),
+            (Target::Socket | Target::Datagram, _) => {
+                (Subject::Special { name: "socket".into() }, Weight::Obstacle)
+            }
+            (Target::Special(name), _) => (Subject::Special { name: name.clone() }, Weight::Obstacle),
+        };
+        self.concern(subject, weight, key, note)
+    }
+
+    fn file(&self, descriptor: &Descriptor, file: &File, note: Option<&Note>) -> Option<Concern> {
+        let (fitness, path) = (self.fitness, file.path.clone());
+        let note = fitness.note_on("file", &file.path).or(note);
+        if let Some(lock) = descriptor.lock().filter(|lock| !fitness.heritage.locks.contains(lock)) {
+            return self.concern(Subject::Lock { path }, Weight::Obstacle, lock, note);
+        }
+        let key = descriptor.key();
+        let is_rewritten = !file.unlinked && file.access == Access::Write && file.idle < self.age;
+        let (subject, weight) = match () {
+            () if !fitness.has_gained(key) || file.access == Access::Append => return None,
+            () if !fitness.separates => (Subject::SharedPosition { path }, Weight::Obstacle),
+            () if file.unlinked && file.bytes > LARGEST_COPY => {
+                (Subject::LargeUnlinked { path }, Weight::Obstacle)
+            }
+            () if !is_rewritten => return None,
+            () if file.age.is_some_and(|age| age > file.idle + WRITING_TIME) => {
+                (Subject::Rewritten { path }, Weight::Obstacle)
+            }
+            // Whether it is written only once shows in a moment.
+            () if file.idle < WRITING_TIME => (Subject::Rewritten { path }, Weight::Passing),
+            () => return None,
+        };
+        self.concern(subject, weight, key, note)
+    }
+
+    /// `None` if the mold vouches for it.
+    fn concern(&self, subject: Subject, weight: Weight, key: Key, note: Option<&Note>) -> Option<Concern> {
+        let mut concern = with_origin(Concern::new(subject, weigh(weight, note)?), note, None);
+        concern.route = concern.route.or_else(|| self.fitness.first_seen.get(&key).cloned());
+        Some(concern)
+    }
+}
+
+fn weigh(by_the_rules: Weight, note: Option<&Note>) -> Option<Weight> {
+    match note.and_then(|note| note.holding.verdict) {
+        Some(Verdict::Safe) => None,
+        Some(Verdict::Passing) => Some(by_the_rules.min(Weight::Passing)),
+        _ => Some(by_the_rules),
+    }
+}
+
+fn name_and_place(thread: &Thread, note: Option<&Note>) -> (String, Option<String>) {
+    let name = note.and_then(|note| note.holding.name.clone()).unwrap_or_else(|| thread.name.clone());
+    (name, note.and_then(|note| note.holding.place.clone()))
+}
+
+fn with_origin(concern: Concern, note: Option<&Note>, native_library: Option<&String>) -> Concern {
+    let Some(Note { holding, route }) = note else {
+        return Concern { library: native_library.cloned(), ..concern };
+    };
+    Concern {
+        library: holding.library.clone(),
+        line: holding.line.clone(),
+        advice: holding.advice.clone(),
+        route: route.clone().or(concern.route),
+        ..concern
+    }
+}

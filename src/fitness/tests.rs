@@ -1,0 +1,165 @@
+use super::*;
+use crate::config::{Subprocesses, Threads};
+
+const AGE: Duration = Duration::from_secs(60);
+
+fn thread(id: i32) -> Holdings {
+    Holdings { threads: vec![Thread { id, name: "python".into(), library: None }], ..Holdings::default() }
+}
+
+fn open(target: Target) -> Holdings {
+    Holdings { descriptors: vec![Descriptor { number: 9, inode: 70, target }], ..Holdings::default() }
+}
+
+fn note(kind: &str, id: i32, verdict: Option<Verdict>) -> Holding {
+    let (name, place) = (Some("poller-1".into()), Some("/srv/shop/poll.py:3 in run".into()));
+    Holding { kind: kind.into(), id: id.to_string(), verdict, name, place, ..Holding::default() }
+}
+
+fn worker_of(mold: &Fitness, at_start: &Holdings) -> Fitness {
+    let mut worker = mold.bequeath();
+    worker.started(Some(at_start), true);
+    worker
+}
+
+fn worker() -> Fitness {
+    worker_of(&Fitness::default(), &Holdings::default())
+}
+
+fn worst(worker: &mut Fitness, holdings: &Holdings, safety: &ForkSafety) -> Option<Weight> {
+    worker.judge(Some(holdings), AGE, safety).iter().map(|concern| concern.weight).max()
+}
+
+fn by_default(worker: &mut Fitness, holdings: &Holdings) -> Option<Weight> {
+    worst(worker, holdings, &ForkSafety::default())
+}
+
+#[test]
+fn what_a_worker_has_gained_is_an_obstacle_and_what_it_started_with_is_not() {
+    let mapped =
+        Holdings { mappings: vec![Mapping { path: "/dev/zero".into(), inode: 3 }], ..Holdings::default() };
+    for holdings in [
+        thread(5),
+        open(Target::Pipe),
+        open(Target::Socket),
+        open(Target::Special("eventpoll".into())),
+        mapped,
+    ] {
+        assert_eq!(by_default(&mut worker(), &holdings), Some(Weight::Obstacle), "{holdings:?}");
+        assert_eq!(by_default(&mut worker_of(&Fitness::default(), &holdings), &holdings), None);
+    }
+}
+
+#[test]
+fn a_hook_does_not_excuse_a_connection_a_lock_or_a_child() {
+    let child = Holdings { children: vec![Subprocess { pid: 5, name: "sh".into() }], ..Holdings::default() };
+    let locked = open(Target::File(File { locked: true, ..File::default() }));
+    for holdings in [open(Target::Connection("10.0.0.5:5432".into())), locked, child] {
+        assert_eq!(
+            by_default(&mut worker_of(&Fitness::default(), &holdings), &holdings),
+            Some(Weight::Obstacle)
+        );
+    }
+}
+
+#[test]
+fn a_worker_that_cannot_be_seen_is_unfit() {
+    let safety = ForkSafety::default();
+    assert_eq!(worker().judge(None, AGE, &safety)[0].subject, Subject::Unseen);
+    assert_eq!(
+        Fitness::default().judge(Some(&Holdings::default()), AGE, &safety)[0].subject,
+        Subject::Unseen
+    );
+}
+
+#[test]
+fn a_thread_comes_back_if_one_from_the_same_place_ran_in_the_mold() {
+    let mut mold = Fitness::default();
+    mold.note(note("thread", 4, None), None);
+    assert!(mold.booted(Some(&thread(4))).must_stay);
+    for (verdict, weight) in [(None, None), (Some(Verdict::Unsafe), Some(Weight::Obstacle))] {
+        let mut worker = worker_of(&mold, &Holdings::default());
+        worker.note(note("thread", 5, verdict), None);
+        assert_eq!(by_default(&mut worker, &thread(5)), weight);
+    }
+}
+
+#[test]
+fn the_user_can_allow_threads_and_subprocesses() {
+    let mut worker = worker();
+    worker.note(note("thread", 5, None), None);
+    for (entry, weight) in [("poller-7", None), ("shop/poll.py", None), ("oll.py", Some(Weight::Obstacle))] {
+        let safety = ForkSafety { allow_threads: vec![entry.into()], ..ForkSafety::default() };
+        assert_eq!(worst(&mut worker, &thread(5), &safety), weight, "{entry}");
+    }
+    let safety =
+        ForkSafety { threads: Threads::Ignore, subprocesses: Subprocesses::Keep, ..ForkSafety::default() };
+    assert_eq!(worst(&mut worker, &thread(5), &safety), Some(Weight::Warning));
+    assert_eq!(worst(&mut worker, &open(Target::Pipe), &safety), None);
+}
+
+#[test]
+fn a_named_file_is_an_obstacle_only_while_it_is_rewritten() {
+    for (access, age, idle, weight) in [
+        (Access::Write, 30, 30, None),
+        (Access::Write, 0, 0, Some(Weight::Passing)),
+        (Access::Write, 30, 10, Some(Weight::Obstacle)),
+        (Access::Write, 900, 100, None),
+        (Access::Append, 30, 0, None),
+        (Access::Read, 30, 0, None),
+    ] {
+        let file = File {
+            access,
+            age: Some(Duration::from_secs(age)),
+            idle: Duration::from_secs(idle),
+            ..File::default()
+        };
+        assert_eq!(by_default(&mut worker(), &open(Target::File(file))), weight, "{access:?} {age} {idle}");
+    }
+}
+
+#[test]
+fn files_and_datagram_sockets_need_a_mold_that_separates_them() {
+    for holdings in [open(Target::File(File::default())), open(Target::Datagram)] {
+        let mut plain = Fitness::default();
+        plain.started(Some(&Holdings::default()), false);
+        assert_eq!(
+            [by_default(&mut worker(), &holdings), by_default(&mut plain, &holdings)],
+            [None, Some(Weight::Obstacle)]
+        );
+    }
+}
+
+#[test]
+fn a_holding_is_blamed_on_the_route_after_which_it_was_first_seen() {
+    let mut worker = worker();
+    for (holdings, route) in
+        [(Holdings::default(), "GET /"), (thread(5), "GET /export"), (thread(5), "GET /")]
+    {
+        worker.glanced(&holdings, &Route::new(route));
+    }
+    assert_eq!(
+        worker.judge(Some(&thread(5)), AGE, &ForkSafety::default())[0].route,
+        Some(Route::new("GET /export"))
+    );
+}
+
+#[test]
+fn connections_are_severed_if_an_adapter_vouches_or_the_mold_itself_opened_them() {
+    let (safety, peer) = (ForkSafety::default(), "10.0.0.5:27017".to_owned());
+    let fork = |parent: &Fitness, inherited| {
+        let mut child = parent.bequeath();
+        child.connected(Connection { fd: 9, inode: 70, peer: peer.clone() }, inherited);
+        child
+    };
+    let mut worker = worker();
+    assert!(fork(&worker, true).admit(&safety).is_err());
+    worker.note(note("descriptor", 9, Some(Verdict::Safe)), None);
+    assert_eq!(by_default(&mut worker, &open(Target::Connection(peer.clone()))), None);
+    assert_eq!(fork(&worker, true).admit(&safety), Ok(vec![9]));
+
+    let mut mold = fork(&Fitness::default(), false);
+    assert_eq!([fork(&mold, true).strays(&safety), fork(&mold, false).strays(&safety)], [vec![9], vec![]]);
+    mold.molded();
+    assert!(fork(&mold, true).strays(&safety).is_empty());
+}

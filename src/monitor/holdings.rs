@@ -1,0 +1,38 @@
+//! Gathers what children hold: from their own reports, and from `/proc`.
+
+use super::Monitor;
+use crate::fitness::Depth;
+use crate::inspect;
+use crate::protocol::{Connection, Holding};
+use crate::supervisor::{ChildId, Event};
+
+impl Monitor {
+    pub(super) fn inspect(&mut self, child: ChildId, depth: Depth) {
+        let pid = self.links.get(&child).and_then(|link| link.pid);
+        self.helper.run(
+            "inspecting a process",
+            move || inspect::holdings(pid?, depth),
+            move |monitor, holdings| {
+                monitor.tell(Event::Inspected(child, depth, holdings.ok().flatten()));
+                if depth == Depth::Glance {
+                    monitor.dispatcher.glanced(child);
+                }
+            },
+        );
+    }
+
+    pub(super) fn on_holding(&mut self, child: ChildId, holding: Holding) {
+        let route = holding.method.as_ref().zip(holding.path.as_ref()).map(|(method, target)| {
+            self.routes.find(method, target.split('?').next().unwrap_or_default().as_bytes())
+        });
+        self.tell(Event::Holding(child, holding, route));
+    }
+
+    /// A library may connect in its fork callback, and that connection is the child's own.
+    pub(super) fn on_connection(&mut self, child: ChildId, connection: Connection) {
+        let parent = self.links.get(&child).and_then(|link| self.links.get(&link.parent?)?.pid);
+        let inherited =
+            parent.is_none_or(|pid| inspect::may_hold_socket(pid, connection.fd, connection.inode));
+        self.tell(Event::Connection { child, connection, inherited });
+    }
+}

@@ -1,0 +1,158 @@
+//! Learns an app's routes from its traffic. Does no I/O.
+//!
+//! A route is a method and the shape of a path, such as `GET /issues/:id`. Some segments show by
+//! their look that they are values. For the rest, a place that has had too many different ones
+//! becomes `:name`, and only those that have come twice keep a route of their own there.
+//! The table is bounded, and what does not fit is `other`.
+
+mod route;
+mod segment;
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+pub use route::Route;
+use segment::{NAME, segments};
+
+/// Routes and the places on the way to them, together.
+const MOST_ENTRIES: usize = 4096;
+/// Different segments at one place, past which that place holds values.
+const MOST_VARIETY: usize = 24;
+/// An app has many more first segments than later ones.
+const MOST_SECTIONS: usize = 128;
+/// Among values, a first segment still gets its own route if it is this many of the last [`RECENT`].
+const REPEATS: usize = 3;
+const RECENT: usize = 64;
+
+const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+
+#[derive(Default)]
+struct Place {
+    next: FxHashMap<Box<str>, Place>,
+    routes: Vec<Route>,
+    /// Answered requests that have come this way.
+    visits: u32,
+    holds_values: bool,
+}
+
+impl Place {
+    /// The key under which this segment is found, or would be put.
+    fn key<'a>(&self, segment: Cow<'a, str>) -> Cow<'a, str> {
+        let is_value = self.holds_values && !segment.starts_with(':') && !self.next.contains_key(&*segment);
+        if is_value { NAME.into() } else { segment }
+    }
+
+    fn size(&self) -> usize {
+        self.routes.len() + self.next.values().map(|place| 1 + place.size()).sum::<usize>()
+    }
+
+    /// Forgets the segments that came only once. Returns how many entries that frees.
+    fn fold(&mut self) -> usize {
+        self.holds_values = true;
+        let rare = self.next.extract_if(|key, place| place.visits < 2 && !key.starts_with(':'));
+        rare.map(|(_, place)| 1 + place.size()).sum()
+    }
+}
+
+#[derive(Default)]
+pub struct Routes {
+    top: Place,
+    entries: usize,
+    recent_sections: VecDeque<Box<str>>,
+}
+
+impl Routes {
+    /// The route of a request. One that is not in the table is made for the caller, and not kept.
+    pub fn find(&self, method: &str, path: &[u8]) -> Route {
+        let method = known(method);
+        let place = segments(path).try_fold(&self.top, |place, segment| place.next.get(&*place.key(segment)));
+        match place.and_then(|place| place.routes.iter().find(|route| route.method() == method)) {
+            Some(route) => route.clone(),
+            None if self.entries >= MOST_ENTRIES => Route::other(),
+            None => self.make(method, path),
+        }
+    }
+
+    /// Notes a request that the app has answered. Paths that it does not have teach nothing.
+    pub fn learn(&mut self, method: &str, path: &[u8], status: u16) {
+        if matches!(status, 404 | 405) {
+            return;
+        }
+        self.admit_section(path);
+        let (mut place, mut variety) = (&mut self.top, MOST_SECTIONS);
+        for segment in segments(path) {
+            if !place.holds_values && place.next.len() >= variety && !place.next.contains_key(&*segment) {
+                self.entries -= place.fold();
+            }
+            let key = place.key(segment);
+            if !place.next.contains_key(&*key) {
+                if self.entries >= MOST_ENTRIES {
+                    return;
+                }
+                self.entries += 1;
+                place.next.insert(key.as_ref().into(), Place::default());
+            }
+            let Some(next) = place.next.get_mut(&*key) else { return };
+            (place, variety) = (next, MOST_VARIETY);
+            place.visits = place.visits.saturating_add(1);
+        }
+        let method = known(method);
+        if self.entries < MOST_ENTRIES && !place.routes.iter().any(|route| route.method() == method) {
+            self.keep(self.make(method, path));
+        }
+    }
+
+    fn keep(&mut self, route: Route) {
+        let place = route.segments().try_fold(&mut self.top, |place, key| place.next.get_mut(key));
+        if let Some(place) = place {
+            place.routes.push(route);
+            self.entries += 1;
+        }
+    }
+
+    /// A flood of random paths must not keep a real section of the site out for good.
+    fn admit_section(&mut self, path: &[u8]) {
+        let has_room = self.top.next.len() < MOST_SECTIONS * 2 && self.entries < MOST_ENTRIES;
+        let first = (self.top.holds_values && has_room).then(|| segments(path).next()).flatten();
+        let Some(section) = first.filter(|first| !self.top.next.contains_key(&**first)) else { return };
+        if self.recent_sections.len() == RECENT {
+            self.recent_sections.pop_front();
+        }
+        self.recent_sections.push_back(section.as_ref().into());
+        if self.recent_sections.iter().filter(|recent| ***recent == *section).count() >= REPEATS {
+            self.top.next.insert(section.into(), Place::default());
+            self.entries += 1;
+        }
+    }
+
+    fn make(&self, method: &str, path: &[u8]) -> Route {
+        let mut place = Some(&self.top);
+        let keys = segments(path).map(|segment| {
+            let key = match place {
+                Some(place) => place.key(segment),
+                None => segment,
+            };
+            place = place.and_then(|place| place.next.get(&*key));
+            key
+        });
+        Route::new(format!("{method} /{}", keys.collect::<Vec<_>>().join("/")))
+    }
+}
+
+/// Whether a request belongs to the route of this name.
+pub fn covers(name: &str, method: &str, path: &[u8]) -> bool {
+    let Some((own_method, shape)) = name.split_once(' ') else { return false };
+    let mut keys = shape.split('/').filter(|key| !key.is_empty());
+    own_method == known(method)
+        && segments(path).all(|segment| keys.next().is_some_and(|key| key == segment || key == NAME))
+        && keys.next().is_none()
+}
+
+fn known(method: &str) -> &str {
+    if METHODS.contains(&method) { method } else { "OTHER" }
+}
+
+#[cfg(test)]
+mod tests;

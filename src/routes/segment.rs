@@ -1,0 +1,46 @@
+//! Tells a path's values from its fixed words, by their look.
+
+use std::borrow::Cow;
+
+pub const NAME: &str = ":name";
+const ID: &str = ":id";
+/// Stands for all segments past [`DEEPEST`].
+const REST: &str = ":rest";
+
+const DEEPEST: usize = 8;
+const LONGEST_WORD: usize = 40;
+/// A word with digits that is longer than this is a slug or a token, and not a `v2` or an `oauth2`.
+const LONGEST_NUMBERED_WORD: usize = 7;
+/// These choose a format. Any other extension below the top marks a file's name.
+const FORMATS: [&str; 8] = ["html", "json", "xml", "atom", "rss", "csv", "pdf", "js"];
+
+pub fn segments(path: &[u8]) -> impl Iterator<Item = Cow<'_, str>> {
+    let parts = path.split(|&byte| byte == b'/').filter(|part| !part.is_empty());
+    parts.take(DEEPEST + 1).enumerate().map(|(depth, part)| match str::from_utf8(part) {
+        _ if depth == DEEPEST => REST.into(),
+        Ok(text) if part.iter().all(|&byte| byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte)) => {
+            shape(text, depth)
+        }
+        _ => NAME.into(),
+    })
+}
+
+fn shape(segment: &str, depth: usize) -> Cow<'_, str> {
+    let (stem, extension) = match segment.rsplit_once('.') {
+        Some((stem, extension)) if !stem.is_empty() && extension.len() <= 5 => (stem, Some(extension)),
+        _ => (segment, None),
+    };
+    let format = extension.filter(|extension| FORMATS.contains(extension));
+    let value = match () {
+        () if extension.is_some() && format.is_none() && depth > 0 => NAME,
+        () if is_id(stem) => ID,
+        () if stem.len() > LONGEST_WORD => NAME,
+        () => return segment.into(),
+    };
+    format.map_or(value.into(), |format| format!("{value}.{format}").into())
+}
+
+fn is_id(word: &str) -> bool {
+    let digits = word.bytes().filter(u8::is_ascii_digit).count();
+    digits == word.len() || digits > 1 && word.len() > LONGEST_NUMBERED_WORD
+}

@@ -1,0 +1,341 @@
+//! Keeps one worker of a pool fit to be promoted, by keeping it from the routes that make workers unfit.
+//!
+//! There is no heir until a promotion finds a worker unfit. From then on one is wanted in every
+//! generation. A worker that has served nothing will do if the routes to blame are known. Otherwise
+//! the heir is a fresh fork, which is watched: it runs one request at a time and is looked at after
+//! each, so that whatever it gains has a route. Each heir that fails thus teaches the next.
+
+use std::time::{Duration, Instant};
+
+use super::ChildId;
+use super::backoff::Backoff;
+use crate::routes::Route;
+
+const MOST_KEPT: usize = 128;
+/// A route may have been blamed wrongly, so it is tried again after this.
+const BLAME: Duration = Duration::from_secs(3600);
+/// Other workers are not worth trying while the heir gets requests this often.
+const WARMING: Duration = Duration::from_secs(10);
+/// An extra worker that gets no request for this long is let go.
+const IDLE: Duration = Duration::from_secs(60);
+/// A response that streams for longer may never end, and a worker cannot fork until it has.
+const LONG_STREAM: Duration = Duration::from_secs(2);
+
+/// What a route does to the worker that serves it.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Taint {
+    #[default]
+    None,
+    /// It has made a worker unfit, which a look at this one would show too.
+    Suspect,
+    /// It has broken a generation with no trace beforehand.
+    Barred,
+}
+
+struct Kept {
+    route: Route,
+    /// `None` if it is barred.
+    until: Option<Instant>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Appointment {
+    pub worker: ChildId,
+    /// It has none of the pool's slots.
+    pub extra: bool,
+    pub watched: bool,
+    last_request: (Option<Route>, Instant),
+}
+
+#[derive(Clone, Debug, Default)]
+enum State {
+    #[default]
+    Unneeded,
+    Wanted {
+        /// A worker that is already there will not do.
+        fresh: bool,
+    },
+    /// A worker is leaving, so that its replacement can be the heir.
+    Displacing,
+    Appointed(Appointment),
+}
+
+/// How the pool stands.
+pub struct Facts {
+    /// It will be reforked again, and its mold is not marked.
+    pub reforks: bool,
+    /// A worker has reached the threshold.
+    pub due: bool,
+    /// An up-to-date worker that has served nothing, and that the pool can spare.
+    pub unused: Option<ChildId>,
+    pub has_room: bool,
+    pub heir_stays: bool,
+    pub heir_streams: bool,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Step {
+    /// Fork an extra worker, and answer with [`Heir::forked`].
+    Fork,
+    /// Replace one of the pool's workers.
+    Displace,
+}
+
+pub struct Heir {
+    kept: Vec<Kept>,
+    state: State,
+    /// A promotion has failed for want of it.
+    awaited: bool,
+    /// Since it was wanted, there has been a request that an heir could have had.
+    has_traffic: bool,
+    /// The pool could not spare one of its own workers.
+    crowded: bool,
+    backoff: Backoff,
+}
+
+impl Default for Heir {
+    fn default() -> Self {
+        let backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
+        Self {
+            kept: Vec::new(),
+            state: State::Unneeded,
+            awaited: false,
+            has_traffic: false,
+            crowded: false,
+            backoff,
+        }
+    }
+}
+
+impl Heir {
+    pub fn appointment(&self) -> Option<&Appointment> {
+        if let State::Appointed(appointment) = &self.state { Some(appointment) } else { None }
+    }
+
+    pub fn is(&self, worker: ChildId) -> bool {
+        self.appointment().is_some_and(|heir| heir.worker == worker)
+    }
+
+    pub fn kept_routes(&self) -> impl Iterator<Item = &Route> {
+        self.kept.iter().map(|kept| &kept.route)
+    }
+
+    pub fn taint(&self, route: &Route) -> Taint {
+        let matching = self.kept.iter().filter(|kept| kept.route.became(route));
+        let taints = matching.map(|kept| if kept.until.is_some() { Taint::Suspect } else { Taint::Barred });
+        taints.max().unwrap_or_default()
+    }
+
+    /// Until when the heir counts as on its way to being warm.
+    pub fn warming_until(&self) -> Option<Instant> {
+        self.appointment().map(|heir| heir.last_request.1 + WARMING)
+    }
+
+    /// A worker has been given a request. Returns whether there may be a next step.
+    pub fn dispatched(&mut self, worker: ChildId, route: &Route, taint: Taint, now: Instant) -> bool {
+        match &mut self.state {
+            State::Appointed(heir) if heir.worker == worker && taint == Taint::None => {
+                heir.last_request = (Some(route.clone()), now);
+                false
+            }
+            State::Appointed(heir) if heir.worker == worker => {
+                self.crowded = true;
+                self.vacate(false, now);
+                true
+            }
+            State::Wanted { .. } => taint == Taint::None && !std::mem::replace(&mut self.has_traffic, true),
+            _ => false,
+        }
+    }
+
+    /// Whether it should be tried as soon as it is warm, whatever failures came before.
+    pub fn is_awaited(&self) -> bool {
+        self.awaited
+    }
+
+    pub fn promoting(&mut self, worker: ChildId) {
+        self.awaited &= !self.is(worker);
+    }
+
+    /// A worker could not be promoted for what requests had done to it. `routes` has the route to
+    /// blame for each obstacle, where that is known.
+    pub fn unfit(&mut self, worker: ChildId, routes: &[Option<Route>], now: Instant) {
+        let mut learned = false;
+        for route in routes.iter().flatten() {
+            learned |= self.keep(route.clone(), Some(now + BLAME));
+        }
+        let explained = routes.iter().all(Option::is_some);
+        match &mut self.state {
+            State::Appointed(heir) if heir.worker == worker => {
+                // One that was not watched could not have told more.
+                let progress = learned || !heir.watched;
+                self.vacate(progress, now);
+            }
+            State::Unneeded => self.want(!explained),
+            _ => {}
+        }
+        self.awaited = true;
+    }
+
+    /// A generation in which this route only failed has been undone.
+    pub fn suspect(&mut self, route: Route, now: Instant) {
+        self.keep(route, Some(now + BLAME));
+    }
+
+    pub fn bar(&mut self, route: Route) {
+        self.kept.retain(|kept| kept.route != route);
+        self.keep(route, None);
+    }
+
+    /// The pool is moving onto another mold, or back.
+    pub fn new_generation(&mut self) {
+        (self.state, self.awaited) = (State::Unneeded, false);
+        self.backoff.reset();
+    }
+
+    pub fn advance(&mut self, facts: &Facts, now: Instant) -> Option<Step> {
+        self.kept.retain(|kept| kept.until.is_none_or(|until| now < until));
+        if let State::Appointed(heir) = &self.state {
+            let (route, since) = heir.last_request.clone();
+            if !facts.heir_stays || heir.extra && now >= since + IDLE {
+                self.vacate(false, now);
+            } else if heir.watched && facts.heir_streams && now >= since + LONG_STREAM {
+                self.unfit(heir.worker, &[route], now);
+            }
+        }
+        match self.state {
+            _ if !facts.reforks => self.state = State::Unneeded,
+            State::Unneeded if !self.kept.is_empty() => {
+                self.want(self.crowded);
+                return self.advance(facts, now);
+            }
+            State::Wanted { fresh: false } if facts.unused.is_some() => {
+                self.appoint(facts.unused?, false, false, now)
+            }
+            State::Displacing => self.appoint(facts.unused?, false, true, now),
+            State::Wanted { .. } if facts.due && self.has_traffic && self.backoff.is_over(now) => {
+                if facts.has_room {
+                    return Some(Step::Fork);
+                }
+                self.state = State::Displacing;
+                return Some(Step::Displace);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    pub fn forked(&mut self, worker: ChildId, now: Instant) {
+        self.appoint(worker, true, true, now);
+    }
+
+    /// When `advance` next has work, if nothing happens.
+    pub fn deadline(&self) -> Option<Instant> {
+        match &self.state {
+            State::Appointed(heir) => heir.extra.then_some(heir.last_request.1 + IDLE),
+            State::Wanted { .. } => self.backoff.end(),
+            _ => None,
+        }
+    }
+
+    fn appoint(&mut self, worker: ChildId, extra: bool, watched: bool, now: Instant) {
+        self.state = State::Appointed(Appointment { worker, extra, watched, last_request: (None, now) });
+    }
+
+    fn want(&mut self, fresh: bool) {
+        (self.state, self.has_traffic) = (State::Wanted { fresh }, false);
+    }
+
+    fn vacate(&mut self, progress: bool, now: Instant) {
+        self.want(true);
+        if !progress {
+            self.backoff.fail(now);
+        }
+    }
+
+    /// Returns whether it is new.
+    fn keep(&mut self, route: Route, until: Option<Instant>) -> bool {
+        let is_new = self.taint(&route) == Taint::None && self.kept.len() < MOST_KEPT;
+        if is_new || until.is_none() {
+            self.kept.push(Kept { route, until });
+        }
+        is_new
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WORKER: ChildId = ChildId(1);
+    const SPARE: ChildId = ChildId(2);
+    const EXTRA: ChildId = ChildId(3);
+    const FACTS: Facts = Facts {
+        reforks: true,
+        due: true,
+        unused: Some(SPARE),
+        has_room: true,
+        heir_stays: true,
+        heir_streams: false,
+    };
+
+    fn route(path: &str) -> Route {
+        Route::new(format!("GET {path}"))
+    }
+
+    fn request(heir: &mut Heir, worker: ChildId, path: &str, now: Instant) -> Option<Step> {
+        heir.dispatched(worker, &route(path), heir.taint(&route(path)), now);
+        heir.advance(&FACTS, now)
+    }
+
+    #[test]
+    fn an_unused_worker_is_the_heir_once_the_route_is_known_until_the_pool_needs_it() {
+        let (mut heir, now) = (Heir::default(), Instant::now());
+        assert_eq!((request(&mut heir, WORKER, "/export", now), heir.is(SPARE)), (None, false));
+        heir.unfit(WORKER, &[Some(route("/export"))], now);
+        assert_eq!((heir.advance(&FACTS, now), heir.is(SPARE)), (None, true));
+        request(&mut heir, SPARE, "/export", now);
+        assert!(!heir.is(SPARE));
+        heir.new_generation();
+        assert_eq!((heir.advance(&FACTS, now), heir.is(SPARE)), (None, false));
+        assert_eq!(request(&mut heir, WORKER, "/", now), Some(Step::Fork));
+    }
+
+    #[test]
+    fn heirs_are_forked_at_once_only_while_each_teaches_something() {
+        let (mut heir, now) = (Heir::default(), Instant::now());
+        heir.unfit(WORKER, &[None], now);
+        for blamed in [Some(route("/a")), Some(route("/b")), None] {
+            assert_eq!(request(&mut heir, WORKER, "/", now), Some(Step::Fork));
+            heir.forked(EXTRA, now);
+            heir.unfit(EXTRA, &[blamed], now);
+        }
+        assert_eq!(request(&mut heir, WORKER, "/", now), None);
+        assert_eq!(heir.advance(&FACTS, heir.deadline().unwrap()), Some(Step::Fork));
+    }
+
+    #[test]
+    fn no_heir_is_forked_while_every_request_is_kept_from_it() {
+        let (mut heir, now) = (Heir::default(), Instant::now());
+        heir.unfit(WORKER, &[Some(route("/")), None], now);
+        assert_eq!(request(&mut heir, WORKER, "/", now), None);
+    }
+
+    #[test]
+    fn blame_runs_out_and_a_bar_does_not() {
+        let (mut heir, now) = (Heir::default(), Instant::now());
+        heir.unfit(WORKER, &[Some(route("/a")), Some(route("/b"))], now);
+        heir.bar(route("/b"));
+        heir.advance(&FACTS, now + BLAME);
+        assert_eq!(["/a", "/b"].map(|path| heir.taint(&route(path))), [Taint::None, Taint::Barred]);
+    }
+
+    #[test]
+    fn a_long_stream_is_kept_from_the_next_heir() {
+        let (mut heir, now) = (Heir::default(), Instant::now());
+        heir.forked(EXTRA, now);
+        request(&mut heir, EXTRA, "/events", now);
+        heir.advance(&Facts { heir_streams: true, ..FACTS }, now + LONG_STREAM);
+        assert_eq!((heir.is(EXTRA), heir.taint(&route("/events"))), (false, Taint::Suspect));
+    }
+}
