@@ -36,9 +36,9 @@ def wait_until_idle(server):
 
 
 def read_late(server, tag, path):
-    """The body, whose writer goes on only once `call` has had time to return."""
+    """The body, whose writer goes on only once `call` has returned."""
     with server.client() as client, client.stream("GET", f"/handed/{tag}/{path}") as response:
-        assert server.status()["workers"][0]["running"] == 1
+        wait_for_note(server, f"returned {tag}")
         open_gate(server, tag)
         return response.read()
 
@@ -69,6 +69,7 @@ def test_a_holder_that_fails_cuts_the_response_off(server, tag, ending):
     with begin(server, f"/handed/{tag}/{server.background}/one/{ending}") as connection:
         connection.read_until(b"\r\n\r\n")
         assert connection.chunk() == b"one"
+        wait_for_note(server, f"returned {tag}")
         open_gate(server, tag)
         assert connection.chunk() == b"two"
         with pytest.raises((EOFError, ConnectionResetError)):
@@ -80,6 +81,7 @@ def test_a_holder_that_fails_cuts_the_response_off(server, tag, ending):
 def test_a_client_that_leaves_frees_the_worker_and_fails_later_writes(server, tag, path):
     with begin(server, f"/handed/{tag}/{path}") as connection:
         connection.read_until(b"\r\n\r\n")
+        wait_for_note(server, f"returned {tag}")
     wait_until_idle(server)
     open_gate(server, tag)
     wait_for_note(server, f"refused {tag}")

@@ -13,12 +13,10 @@ Writer = Struct.new(:stream)
 class Routes
   include Support
 
-  # Writes `first` in `call`, and leaves the rest to someone else.
+  # Writes `first` in `call`, and leaves the rest to someone else. The body is closed when `call` returns.
   def handed(_env, tag, way, first = "", ending = "close")
-    text(lambda do |stream|
-      stream.write(first)
-      send(:"by_#{way}", stream, tag, ending)
-    end)
+    body = ->(stream) { stream.write(first).then { send(:"by_#{way}", stream, tag, ending) } }
+    text(Rack::BodyProxy.new(body) { note("returned", tag) })
   end
 
   def abandoned(_env, tag, company)
