@@ -138,13 +138,14 @@ def test_a_worker_removes_its_own_files_at_once_and_its_hook_may_remove_any():
         os.mkdir("tree"), os.rename("moved", "tree/moved"), open("file", "w").close()
         atexit.register(shutil.rmtree, "tree")
         atexit.register(os.remove, "file")
+        global kept
+        kept = __import__("tempfile").NamedTemporaryFile(dir=".")
+        result = kept.name
     """
     with probe(boot=boot, hooks=hooks) as server:
-        run(server, code)
+        names = ["old", "tree", "file", run(server, code)]
         replace_worker(server)
-        assert [
-            name for name in ("old", "tree", "file") if (server.directory / name).exists()
-        ] == []
+        assert [name for name in names if (server.directory / name).exists()] == []
 
 
 @ALL_PYTHONS

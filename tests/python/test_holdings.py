@@ -43,6 +43,27 @@ def test_the_apps_threads_are_named_and_reforks_own_are_not(runtime):
         assert "Warning" not in server.output()
 
 
+def test_a_native_thread_that_has_called_python_is_still_an_obstacle():
+    boot = """
+        import ctypes, threading
+        libc, key, thread = ctypes.CDLL(None), ctypes.c_uint(), ctypes.c_ulong()
+        called = threading.Event()
+
+        @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+        def call_python(_):
+            threading.current_thread()
+            libc.pthread_setspecific(key, ctypes.c_void_p(1))
+            called.set()
+
+        # The key's destructor keeps the thread in native code.
+        libc.pthread_key_create(ctypes.byref(key), libc.pause)
+    """
+    with probe(boot=boot) as server:
+        run(server, "libc.pthread_create(ctypes.byref(thread), None, call_python, None)")
+        run(server, "called.wait()")
+        assert [each["kind"] for each in obstacles(server)] == ["thread"]
+
+
 def test_a_thread_is_seen_through_sentrys_wrapper_and_inherits_its_starters_request():
     boot = f"""{THREADS}
 from sentry_sdk.integrations.threading import ThreadingIntegration

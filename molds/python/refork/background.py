@@ -5,7 +5,6 @@ the threads that are still at work.
 """
 
 import threading
-from collections.abc import Callable
 from time import monotonic, sleep
 from typing import Any
 
@@ -14,34 +13,32 @@ from refork.libraries import Libraries
 from refork.orders import Orders
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
+_MOST_NAMED = 5
 
 
 def finish(orders: Orders, libraries: Libraries, finish: float, grace: float) -> None:
     """Wait up to `finish` seconds for what can be counted, and `grace` for any other thread."""
     started = monotonic()
-    # Libraries stop their own non-daemon threads with these.
-    stoppers: list[Any] = vars(threading)["_threading_atexits"][::-1]
-    of_executors = [each for each in stoppers if _is_of_executors(each)]
-    _call(orders, [each for each in stoppers if each not in of_executors])
-    _mark_main_thread_as_ended()
 
-    pause = _FIRST_PAUSE
-    while True:
+    def awaited() -> list[str]:
         counted, others = _work(libraries)
         waited = monotonic() - started
-        awaited = (counted if waited < finish else []) + (others if waited < grace else [])
-        if not awaited:
-            break
-        if pause == _FIRST_PAUSE:
-            orders.report("finishing", work=", ".join(awaited[:5]))
+        return (counted if waited < finish else []) + (others if waited < grace else [])
+
+    if work := awaited():
+        orders.report("finishing", work=", ".join(work[:_MOST_NAMED]))
+    _run_stoppers(orders, of_executors=False)
+    _mark_main_thread_as_ended()
+    pause = _FIRST_PAUSE
+    while work and awaited():
         sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE)
 
-    if counted:
-        message = f"exiting with work unfinished: {', '.join(counted[:5])}"
+    if unfinished := _work(libraries)[0]:
+        message = f"exiting with work unfinished: {', '.join(unfinished[:_MOST_NAMED])}"
         orders.report("log", level="warn", message=message)
     else:
-        _call(orders, list(filter(_is_of_executors, vars(threading)["_threading_atexits"][::-1])))
+        _run_stoppers(orders, of_executors=True)
 
 
 def _work(libraries: Libraries) -> tuple[list[str], list[str]]:
@@ -70,10 +67,12 @@ def _is_of_executors(stopper: Any) -> bool:
     )
 
 
-def _call(orders: Orders, stoppers: list[Callable[[], object]]) -> None:
-    for stopper in stoppers:
+def _run_stoppers(orders: Orders, *, of_executors: bool) -> None:
+    """Libraries register these to stop their own non-daemon threads."""
+    for stopper in vars(threading)["_threading_atexits"][::-1]:
         try:
-            stopper()
+            if _is_of_executors(stopper) == of_executors:
+                stopper()
         except Exception as error:
             orders.log_error(error, "an exit handler")
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from refork import callers, origins, separation
 from refork.adapters import Holding, LiveThread
@@ -17,7 +18,9 @@ ThreadIds = set[int | None]
 
 
 def python_thread_ids() -> ThreadIds:
-    return {thread.native_id for thread in threading.enumerate()}
+    # A native thread gets a dummy when it calls Python, and keeps it.
+    started = [each for each in threading.enumerate() if type(each) is not threading._DummyThread]
+    return {thread.native_id for thread in started}
 
 
 def other_threads() -> list[LiveThread]:
@@ -43,7 +46,7 @@ def other_threads() -> list[LiveThread]:
 def of_root(libraries: Libraries, earlier_ids: ThreadIds) -> Iterable[Holding]:
     """A thread that uses the guard is not called safe here: the root has to stay for it."""
     threads = other_threads()
-    ended = _ended(threads, earlier_ids | set(origins.recent_thread_ids))
+    ended = _ended(threads, earlier_ids, "safe")
     merged = _merge([*_facts(threads), *libraries.holdings(threads), *ended])
     # A place would excuse every later thread from there, such as an executor's busy one.
     return [each._replace(place=None) if each.verdict else each for each in merged]
@@ -52,7 +55,9 @@ def of_root(libraries: Libraries, earlier_ids: ThreadIds) -> Iterable[Holding]:
 def of_worker(libraries: Libraries, earlier_ids: ThreadIds) -> Iterable[Holding]:
     """`earlier_ids` are those of the Python threads from before the worker stopped its own."""
     threads = other_threads()
-    ended = _ended(threads, earlier_ids | set(origins.recent_thread_ids))
+    # The id of one that ended longer ago may have been given to a native thread since.
+    ended = _ended(threads, set(origins.recent_thread_ids), "passing")
+    ended += _ended(threads, earlier_ids, "safe")
     guarded = [each.holding("safe") for each in threads if GUARD.was_used_by(each.python)]
     stuck_shared = [
         Holding("descriptor", descriptor, "unsafe")
@@ -62,9 +67,11 @@ def of_worker(libraries: Libraries, earlier_ids: ThreadIds) -> Iterable[Holding]
     return _merge([*_facts(threads), *stuck_shared, *libraries.holdings(threads), *guarded, *ended])
 
 
-def _ended(threads: list[LiveThread], python_ids: ThreadIds) -> list[Holding]:
+def _ended(
+    threads: list[LiveThread], python_ids: ThreadIds, verdict: Literal["safe", "passing"]
+) -> list[Holding]:
     """The kernel lists a thread for a moment after its `join`."""
-    return [each.holding("safe") for each in threads if not each.python and each.id in python_ids]
+    return [each.holding(verdict) for each in threads if not each.python and each.id in python_ids]
 
 
 def _facts(threads: list[LiveThread]) -> Iterable[Holding]:

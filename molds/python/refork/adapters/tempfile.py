@@ -18,9 +18,12 @@ class TemporaryFiles(Adapter):
         self.each(_CLOSER, self._hand_over_file)
         self.each(_DIRECTORY, self._hand_over_directory)
 
+    def after_exit_handlers(self) -> None:
+        """Remove this process's own files, as the interpreter's teardown would."""
+        self.each(_CLOSER, _remove_if_own)
+
     def _hand_over_file(self, closer: Any) -> None:
-        # Since Python 3.12, a file can outlast its `close`.
-        if closer.delete and not getattr(closer, "cleanup_called", closer.close_called):
+        if _will_remove(closer):
             closer.delete = False
             self._remove_later(closer.name, tree=False)
 
@@ -32,3 +35,14 @@ class TemporaryFiles(Adapter):
     def _remove_later(self, name: str | bytes, *, tree: bool) -> None:
         with suppress(FileNotFoundError):
             self.inheritance.remove_later(os.path.abspath(os.fsdecode(name)), tree=tree)
+
+
+def _remove_if_own(closer: Any) -> None:
+    if _will_remove(closer):
+        with suppress(FileNotFoundError):
+            os.remove(closer.name)
+
+
+def _will_remove(closer: Any) -> bool:
+    # Since Python 3.12, a file can outlast its `close`.
+    return bool(closer.delete and not getattr(closer, "cleanup_called", closer.close_called))
