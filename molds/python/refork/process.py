@@ -78,8 +78,6 @@ class Process:
     def report_holdings(self, holdings: Iterable[Holding]) -> None:
         for holding in holdings:
             self.orders.report("holding", **holding._asdict())
-            if holding.kind == "thread" and holding.verdict != "safe":
-                self.orders.report("finding", kind="thread", name=holding.name, place=holding.place)
 
     def report_changes(self, order: Order) -> None:
         self.orders.report("changed", path=sources.changed_since(float(order.text("since"))))
