@@ -95,7 +95,10 @@ def test_exit_handlers_run_even_if_a_thread_outlasts_the_limit():
 def test_handlers_leave_inherited_files_until_the_lineage_ends(runtime):
     boot = f"""{NOTES}
 import pathlib, shutil
-from os import unlink
+
+pathlib.Path("tidy.py").write_text("from os import unlink")
+__import__("importlib").invalidate_caches()
+import tidy
 
 for name in ("tree", "tree/inner", "direct-tree", "emptied", "parent"):
     os.mkdir(name)
@@ -104,7 +107,7 @@ for name in ("file", "direct", "imported", "path", "emptied/old", "parent/relati
 
 def clean_up():
     os.remove("file")
-    unlink("imported")
+    tidy.unlink("imported")
     pathlib.Path("path").unlink()
     shutil.rmtree("tree")
     os.remove("emptied/old")

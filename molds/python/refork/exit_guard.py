@@ -11,9 +11,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from stat import S_ISDIR
 from threading import get_ident
+from traceback import walk_tb
 from types import ModuleType
 from typing import Any
 
+from refork import callers
 from refork.inheritance import Inheritance
 
 _REMOVALS = ("os.remove", "os.rmdir", "shutil.rmtree")
@@ -131,15 +133,21 @@ def _replace_everywhere(replacements: dict[Any, Callable[..., None]]) -> None:
         accessor.unlink, accessor.rmdir = os.unlink, os.rmdir
 
 
+def _cut_nothing_short(error: BaseException) -> bool:
+    """Whether the call that was stopped was the whole of its handler."""
+    modules = {callers.module_of(frame) for frame, _ in walk_tb(error.__traceback__)}
+    return isinstance(error, _SPARED) and modules <= {__name__, "shutil", "weakref"}
+
+
 def _hide_spared_errors() -> None:
     unraisable, uncaught = sys.unraisablehook, sys.excepthook
 
     def unraisablehook(event: Any) -> None:
-        if not isinstance(event.exc_value, _SPARED):
+        if not _cut_nothing_short(event.exc_value):
             unraisable(event)
 
     def excepthook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-        if not isinstance(error, _SPARED):
+        if not _cut_nothing_short(error):
             uncaught(kind, error, traceback)
 
     # `atexit` reports to the first, and `weakref.finalize` to the second.

@@ -14,6 +14,7 @@ from refork.guard import GUARD
 from refork.libraries import Libraries
 from refork.origins import Origin
 
+_DATAGRAM = "a datagram socket that a fork cannot make anew"
 ThreadIds = set[int | None]
 
 
@@ -60,7 +61,9 @@ def of_worker(libraries: Libraries, earlier_ids: ThreadIds) -> Iterable[Holding]
     ended += _ended(threads, earlier_ids, "safe")
     guarded = [each.holding("safe") for each in threads if GUARD.was_used_by(each.python)]
     stuck_shared = [
-        Holding("descriptor", descriptor, "unsafe")
+        Holding("library", None, "unsafe", _DATAGRAM, **origin._asdict())._replace(
+            library=origin.library or "the app"
+        )
         for descriptor, origin in origins.of_descriptors().items()
         if origin.method and separation.is_inseparable_datagram_socket(descriptor)
     ]
