@@ -23,6 +23,7 @@ mod demo;
 mod dispatch;
 mod fitness;
 mod inspect;
+mod loss;
 #[path = "../molds/rust/mod.rs"]
 mod mold;
 mod monitor;

@@ -12,6 +12,7 @@ use super::clients::Clients;
 use super::context::Context;
 use super::listener::Listener;
 use super::token::{Kind, token};
+use crate::loss::Loss;
 
 const ACCEPTS_PER_TURN: usize = 64;
 
@@ -92,7 +93,7 @@ impl Acceptor {
                 _ if *service != Service::App && self.reserve.pop().is_some() => continue,
                 _ => {
                     cx.warnings.accept_paused(listener.name(), &error, cx.now);
-                    clients.thin_out(Service::App, cx);
+                    clients.thin_out(cx);
                     *due = Some(cx.now + PAUSE);
                 }
             }
@@ -116,11 +117,12 @@ fn accept_one(
     cx: &mut Context,
 ) -> io::Result<()> {
     let (socket, peer) = listener.accept()?;
+    clients.make_room(service, cx);
     if clients.is_full(service, cx) {
-        clients.thin_out(service, cx);
-    }
-    if clients.is_full(service, cx) {
-        cx.warnings.connections_refused(listener.name(), cx.settings.of(service).most_served, cx.now);
+        let (name, open) = (listener.name(), clients.count(service));
+        let cause = "limits.connections, or the limit on open files";
+        let message = format!("refusing connections to {name} while {open} are open ({cause})");
+        cx.warnings.lost(Loss::Connections, message, &peer, cx.now);
     }
     clients.add(socket, service, peer, cx)
 }

@@ -12,10 +12,12 @@ use socket2::Socket;
 
 use super::client::{Client, Closed};
 use super::context::Context;
+use super::descriptors::Claim;
 use super::token::{Kind, token};
 use super::wire::Wire;
 use super::{Exchange, Service};
 use crate::http::{Peer, Rejection};
+use crate::loss::Loss;
 
 /// Between two looks at every connection, at least. Deadlines can be this late.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
@@ -28,6 +30,7 @@ struct Entry {
     client: Box<Client>,
     refused: bool,
     awaits_turn: bool,
+    _claim: Option<Claim>,
 }
 
 /// The connections of one service.
@@ -66,7 +69,10 @@ impl Clients {
     }
 
     pub fn is_full(&self, service: Service, cx: &Context) -> bool {
-        self.census[service as usize].served >= cx.settings.of(service).most_served
+        let served = self.census[service as usize].served;
+        served >= cx.settings.of(service).connections
+            || service == Service::App
+                && (served >= cx.descriptors.most_connections() || cx.descriptors.claim().is_err())
     }
 
     /// Past the limit, the connection is told 503 at once.
@@ -76,7 +82,8 @@ impl Clients {
         let slot = vacant.key();
         let wire = Wire::new(socket, token(Kind::Client, slot, cx.next_serial()), &cx.registry)?;
         let client = Box::new(Client::new(slot, service, wire, peer, cx));
-        vacant.insert(Entry { client, refused, awaits_turn: false });
+        let claim = (service == Service::App && !refused).then(|| cx.descriptors.claim().ok()).flatten();
+        vacant.insert(Entry { client, refused, awaits_turn: false, _claim: claim });
         if refused {
             self.refuse(slot, service, cx);
         } else {
@@ -150,29 +157,85 @@ impl Clients {
         if self.awaiting_turn.is_empty() { self.next_sweep() } else { Some(now) }
     }
 
-    /// Makes room by closing the sixteenth of a service's connections that has been idle longest.
-    pub fn thin_out(&mut self, service: Service, cx: &mut Context) {
-        if cx.now < self.thinned_at + SWEEP_INTERVAL {
+    /// For one more connection, if the service is full.
+    pub fn make_room(&mut self, service: Service, cx: &mut Context) {
+        if !self.is_full(service, cx) {
             return;
         }
-        self.thinned_at = cx.now;
-        let mut idle: Vec<_> = (self.entries.iter())
-            .filter(|(_, entry)| entry.client.service() == service)
-            .filter_map(|(slot, entry)| Some((entry.client.idle_since()?, slot)))
-            .filter(|&(since, _)| since + EXPENDABLE_AFTER <= cx.now)
-            .collect();
-        idle.sort_unstable();
-        idle.truncate(self.count(service).div_ceil(16));
-        for (_, slot) in idle {
-            self.remove(slot, cx);
+        if service == Service::App {
+            return self.thin_out(cx);
         }
+        // A probe that is refused gets the server restarted, so here the newcomer always wins.
+        for slot in self.oldest_first(service, Client::stalled_since) {
+            self.turn(slot, cx, Client::catch_up);
+            if self.entries.get(slot).is_some_and(|entry| entry.client.stalled_since().is_some()) {
+                self.evict(slot, "a silent connection to the control or metrics socket, for a new one", cx);
+            }
+            if !self.is_full(service, cx) {
+                return;
+            }
+        }
+    }
+
+    /// Closes the sixteenth of the app's connections that has been idle longest.
+    pub fn thin_out(&mut self, cx: &mut Context) {
+        let now = cx.now;
+        if now < self.thinned_at + SWEEP_INTERVAL {
+            return;
+        }
+        self.thinned_at = now;
+        let expendable =
+            |client: &Client| client.idle_since().filter(|&since| since + EXPENDABLE_AFTER <= now);
+        for slot in self.oldest_first(Service::App, expendable).take(self.count(Service::App).div_ceil(16)) {
+            self.evict(
+                slot,
+                "an idle connection, for a new one (limits.connections, or the limit on open files)",
+                cx,
+            );
+        }
+    }
+
+    pub fn give_back_descriptors(&mut self, cx: &mut Context) {
+        if cx.descriptors.excess() == 0 {
+            return;
+        }
+        for slot in
+            self.oldest_first(Service::App, |client| client.stalled_since().filter(|_| client.is_receiving()))
+        {
+            if cx.descriptors.excess() > 0 {
+                self.evict(
+                    slot,
+                    "a connection that had no whole request, since new workers need descriptors",
+                    cx,
+                );
+            }
+        }
+    }
+
+    /// The slots of the connections for which `since` has an answer.
+    fn oldest_first<F: Fn(&Client) -> Option<Instant>>(
+        &self,
+        service: Service,
+        since: F,
+    ) -> impl Iterator<Item = usize> + use<F> {
+        let mut found: Vec<_> = (self.entries.iter())
+            .filter(|(_, entry)| entry.client.service() == service)
+            .filter_map(|(slot, entry)| Some((since(&entry.client)?, slot)))
+            .collect();
+        found.sort_unstable();
+        found.into_iter().map(|(_, slot)| slot)
+    }
+
+    fn evict(&mut self, slot: usize, what: &str, cx: &mut Context) {
+        self.entries[slot].client.record(Loss::Evicted, format_args!("closed {what}"), cx);
+        self.remove(slot, cx);
     }
 
     /// Refused connections linger only while they are few, so that they delay no other's 503.
     fn refuse(&mut self, slot: usize, service: Service, cx: &mut Context) {
         let refused = &mut self.census[service as usize].refused;
         refused.push_back(slot);
-        if refused.len() > cx.settings.of(service).most_refused {
+        if refused.len() > if service == Service::App { cx.descriptors.most_refused() } else { 1 } {
             let oldest = refused[0];
             self.turn(oldest, cx, |client, cx| client.catch_up(cx).and(Err(Closed)));
         }

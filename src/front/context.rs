@@ -6,6 +6,7 @@ use std::time::{Instant, SystemTime};
 use mio::Registry;
 
 use super::Event;
+use super::descriptors::Descriptors;
 use super::settings::Settings;
 use super::spool::Spool;
 use super::warnings::Warnings;
@@ -17,6 +18,7 @@ pub struct Context {
     pub registry: Registry,
     pub settings: Settings,
     pub spool: Spool,
+    pub descriptors: Descriptors,
     pub events: VecDeque<Event>,
     pub warnings: Warnings,
     pub now: Instant,
@@ -32,12 +34,13 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(registry: Registry, settings: Settings, spool: Spool) -> Self {
+    pub fn new(registry: Registry, settings: Settings, spool: Spool, descriptors: Descriptors) -> Self {
         let now = Instant::now();
         Self {
             registry,
             settings,
             spool,
+            descriptors,
             events: VecDeque::new(),
             warnings: Warnings::default(),
             now,

@@ -8,6 +8,7 @@ mod access_log;
 mod client;
 mod clients;
 mod context;
+mod descriptors;
 mod event;
 mod listener;
 mod output;
@@ -27,6 +28,7 @@ use self::acceptor::Acceptor;
 use self::client::Client;
 use self::clients::{Clients, earlier};
 use self::context::Context;
+use self::descriptors::Descriptors;
 pub use self::event::{Body, Event, Exchange, Request, Service};
 use self::listener::Listener;
 use self::settings::Settings;
@@ -35,28 +37,61 @@ pub use self::spool::{SpoolFile, check_directory as check_spool_directory};
 pub use self::token::TOKEN_LIMIT;
 use crate::config::{Address, Config};
 pub use crate::http::{BadResponse, Head};
+use crate::loss::Loss;
+
+/// For each of the control and metrics listeners.
+const INTERNAL_CONNECTIONS: usize = 128;
 
 pub struct Front {
     acceptor: Acceptor,
     clients: Clients,
     cx: Context,
-    descriptors: usize,
+    internal_connections: usize,
 }
 
 impl Front {
-    /// Fails if the spool directory cannot be used. Keeps connections below `descriptors`.
+    /// Fails if the spool directory cannot be used. Clients can make it hold `descriptors` at most.
     pub fn new(registry: mio::Registry, config: &Config, descriptors: usize) -> io::Result<Self> {
-        let settings = Settings::new(config, descriptors);
+        let internal_connections = (descriptors / 32).clamp(4, INTERNAL_CONNECTIONS);
+        let settings = Settings::new(config, internal_connections);
         let spool = Spool::new(settings.spool_directory.clone(), settings.spool_total)?;
-        let cx = Context::new(registry, settings, spool);
-        Ok(Self { acceptor: Acceptor::default(), clients: Clients::new(cx.now), cx, descriptors })
+        let cx = Context::new(registry, settings, spool, Descriptors::new(0));
+        let mut front =
+            Self { acceptor: Acceptor::default(), clients: Clients::new(cx.now), cx, internal_connections };
+        front.limit_descriptors(descriptors, front.cx.now);
+        Ok(front)
+    }
+
+    /// If clients hold more, connections that have no whole request are closed.
+    pub fn limit_descriptors(&mut self, descriptors: usize, now: Instant) {
+        self.cx.set_time(now);
+        self.cx.descriptors.budget =
+            descriptors.saturating_sub(2 * self.internal_connections).max(descriptors / 2);
+        self.clients.give_back_descriptors(&mut self.cx);
+    }
+
+    /// How often the front itself has had this loss.
+    pub(crate) fn losses(&self, loss: Loss) -> u64 {
+        self.cx.warnings.losses.count(loss)
+    }
+
+    /// Moves a body from memory to a file. Returns whether it did.
+    pub fn spool(&self, body: &mut Body) -> bool {
+        let file = match body {
+            Body::Memory(bytes) if !bytes.is_empty() => self.cx.descriptors.claim().ok().and_then(|claim| {
+                let mut file = self.cx.spool.create(claim).ok()?;
+                self.cx.spool.append(&mut file, bytes).ok().map(|()| file)
+            }),
+            _ => None,
+        };
+        file.map(|file| *body = Body::Spooled(file)).is_some()
     }
 
     /// Applies changed limits, timeouts and trust.
     pub fn reconfigure(&mut self, config: &Config) {
         let cx = &mut self.cx;
         cx.set_time(Instant::now());
-        cx.settings = Settings::new(config, self.descriptors);
+        cx.settings = Settings::new(config, self.internal_connections);
         cx.spool.directory.clone_from(&cx.settings.spool_directory);
         cx.spool.total = cx.settings.spool_total;
         self.clients.turn_all(cx);
@@ -90,6 +125,7 @@ impl Front {
     /// Called once in every turn of the loop: continues unfinished I/O and enforces deadlines.
     pub fn tick(&mut self, now: Instant) {
         self.cx.set_time(now);
+        self.cx.warnings.tick(now);
         self.clients.tick(&mut self.cx);
         self.acceptor.tick(&mut self.clients, &mut self.cx);
     }

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 
+use super::descriptors::{Claim, Descriptors, Exhausted};
 use super::settings::Buffering;
 use super::spool::{Spool, SpoolError, SpoolFile};
 use super::wire::Wire;
@@ -16,7 +17,7 @@ const MOST_SEGMENTS: usize = 1024;
 enum Segment {
     Memory(VecDeque<u8>),
     Spooled { file: SpoolFile, sent: u64 },
-    File(OwnedFd, Range<u64>),
+    File { file: OwnedFd, range: Range<u64>, _claim: Claim },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +30,8 @@ pub enum OutputError {
     File(io::Error),
     #[error("too many of its files are waiting")]
     TooManyFiles,
+    #[error(transparent)]
+    NoDescriptor(#[from] Exhausted),
 }
 
 #[derive(Default)]
@@ -54,6 +57,7 @@ impl Output {
         mut bytes: &[u8],
         wire: &mut Wire,
         spool: &Spool,
+        descriptors: &Descriptors,
         buffering: &Buffering,
     ) -> Result<(), OutputError> {
         if self.is_empty() && !bytes.is_empty() {
@@ -79,7 +83,7 @@ impl Output {
                 self.in_memory += bytes.len();
             }
             _ => {
-                let mut file = spool.create()?;
+                let mut file = spool.create(descriptors.claim()?)?;
                 spool.append(&mut file, bytes)?;
                 self.segments.push_back(Segment::Spooled { file, sent: 0 });
                 self.spooled += bytes.len() as u64;
@@ -88,12 +92,17 @@ impl Output {
         Ok(())
     }
 
-    pub fn queue_file(&mut self, file: OwnedFd, range: Range<u64>) -> Result<(), OutputError> {
+    pub fn queue_file(
+        &mut self,
+        file: OwnedFd,
+        range: Range<u64>,
+        descriptors: &Descriptors,
+    ) -> Result<(), OutputError> {
         if self.segments.len() >= MOST_SEGMENTS {
             return Err(OutputError::TooManyFiles);
         }
         if !range.is_empty() {
-            self.segments.push_back(Segment::File(file, range));
+            self.segments.push_back(Segment::File { file, range, _claim: descriptors.claim()? });
         }
         Ok(())
     }
@@ -117,7 +126,7 @@ impl Output {
                     self.spooled -= length as u64;
                     *sent == file.length()
                 }
-                Segment::File(_, range) => {
+                Segment::File { range, .. } => {
                     range.start += length as u64;
                     range.is_empty()
                 }
@@ -138,7 +147,7 @@ impl Segment {
         let (file, range) = match self {
             Self::Memory(buffer) => return wire.write(buffer.as_slices().0).map_err(|_| OutputError::Socket),
             Self::Spooled { file, sent } => (file.as_fd(), *sent..file.length()),
-            Self::File(file, range) => (file.as_fd(), range.clone()),
+            Self::File { file, range, .. } => (file.as_fd(), range.clone()),
         };
         match wire.send_file(file, range.start, range.end - range.start) {
             Ok(Some(0)) => Err(OutputError::File(io::Error::other("it is shorter than announced"))),

@@ -6,10 +6,6 @@ use super::Service;
 use crate::config::{self, Access, Address, Config, Format};
 use crate::http;
 
-/// Connections past the limit that may linger over their 503.
-const MOST_REFUSED: usize = 64;
-
-const INTERNAL_CONNECTIONS: usize = 128;
 const INTERNAL_BODY: u64 = 64 * 1024;
 const SHORTEST_SPOOL_FILE: u64 = 256 * 1024;
 
@@ -27,9 +23,7 @@ pub struct ServiceSettings {
     pub proxy_protocol: bool,
     pub access_log: Option<Format>,
     pub buffering: Buffering,
-    /// In connections.
-    pub most_served: usize,
-    pub most_refused: usize,
+    pub connections: usize,
     pub early_hints: bool,
 }
 
@@ -48,10 +42,10 @@ pub struct Listening {
 }
 
 impl Settings {
-    pub fn new(config: &Config, descriptors: usize) -> Self {
+    pub fn new(config: &Config, internal_connections: usize) -> Self {
         Self {
-            app: ServiceSettings::for_app(config, descriptors),
-            internal: ServiceSettings::internal(),
+            app: ServiceSettings::for_app(config),
+            internal: ServiceSettings::internal(internal_connections),
             listening: Listening::new(config),
             spool_directory: config.spool.path(),
             spool_total: config.spool.total,
@@ -67,9 +61,7 @@ impl Settings {
 }
 
 impl ServiceSettings {
-    fn for_app(config: &Config, descriptors: usize) -> Self {
-        // An eighth of the descriptors is left for refusals, spool files and tunnels.
-        let most_served = config.limits.connections.min(descriptors - descriptors / 8);
+    fn for_app(config: &Config) -> Self {
         Self {
             http: http::Settings::new(config),
             proxy_protocol: config.proxy.protocol,
@@ -78,13 +70,12 @@ impl ServiceSettings {
                 in_memory: config.spool.threshold.try_into().unwrap_or(usize::MAX),
                 window: config.limits.response_buffer,
             },
-            most_served,
-            most_refused: (descriptors / 16).clamp(1, MOST_REFUSED),
+            connections: config.limits.connections,
             early_hints: config.http.early_hints,
         }
     }
 
-    fn internal() -> Self {
+    fn internal(connections: usize) -> Self {
         let mut http = http::Settings::default();
         http.limits.body = INTERNAL_BODY;
         Self {
@@ -92,8 +83,7 @@ impl ServiceSettings {
             proxy_protocol: false,
             access_log: None,
             buffering: Buffering { in_memory: usize::MAX, window: config::Limits::default().response_buffer },
-            most_served: INTERNAL_CONNECTIONS,
-            most_refused: 1,
+            connections,
             early_hints: false,
         }
     }

@@ -8,12 +8,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::descriptors::{Claim, Exhausted};
+
 #[derive(Debug, thiserror::Error)]
 pub enum SpoolError {
     #[error("spool.total is used up")]
     Full,
     #[error("cannot write to spool.directory: {0}")]
     Failed(#[from] io::Error),
+    #[error(transparent)]
+    NoDescriptor(#[from] Exhausted),
 }
 
 pub struct Spool {
@@ -28,6 +32,7 @@ pub struct SpoolFile {
     file: File,
     length: u64,
     used: Arc<AtomicU64>,
+    _claim: Claim,
 }
 
 pub fn check_directory(directory: &Path) -> io::Result<()> {
@@ -51,9 +56,9 @@ impl Spool {
         if length <= room { Ok(()) } else { Err(SpoolError::Full) }
     }
 
-    pub fn create(&self) -> Result<SpoolFile, SpoolError> {
+    pub fn create(&self, claim: Claim) -> Result<SpoolFile, SpoolError> {
         let file = tempfile::tempfile_in(&self.directory)?;
-        Ok(SpoolFile { file, length: 0, used: Arc::clone(&self.used) })
+        Ok(SpoolFile { file, length: 0, used: Arc::clone(&self.used), _claim: claim })
     }
 
     pub fn append(&self, file: &mut SpoolFile, bytes: &[u8]) -> Result<(), SpoolError> {

@@ -1,6 +1,7 @@
 //! A request's body while it arrives.
 
 use super::Body;
+use super::descriptors::Descriptors;
 use super::spool::{Spool, SpoolError, SpoolFile};
 
 /// Once there is a file, the buffer gathers small pieces for it.
@@ -16,14 +17,14 @@ impl Upload {
         Self { buffer: Vec::new(), room, file: None }
     }
 
-    pub fn push(&mut self, data: &[u8], spool: &Spool) -> Result<(), SpoolError> {
+    pub fn push(&mut self, data: &[u8], spool: &Spool, descriptors: &Descriptors) -> Result<(), SpoolError> {
         if self.buffer.len() + data.len() <= self.room {
             self.buffer.extend_from_slice(data);
             return Ok(());
         }
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(spool.create()?),
+            none => none.insert(spool.create(descriptors.claim_for_upload()?)?),
         };
         spool.append(file, &std::mem::take(&mut self.buffer))?;
         spool.append(file, data)

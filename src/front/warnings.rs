@@ -1,18 +1,16 @@
 //! What the front logs, each kind seldom enough that clients cannot flood the log.
 
 use std::fmt::Display;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use rustc_hash::FxHashMap;
-
-use crate::http::Peer;
+use crate::http::{Peer, Rejection};
 use crate::log;
-
-const INTERVAL: Duration = Duration::from_secs(10);
+use crate::loss::{Loss, Losses};
 
 #[derive(Default)]
 pub struct Warnings {
-    latest: FxHashMap<&'static str, Instant>,
+    pub losses: Losses,
+    throttle: log::Throttle,
     warned_of_proxy: bool,
 }
 
@@ -21,38 +19,44 @@ impl Warnings {
         if std::mem::replace(&mut self.warned_of_proxy, true) {
             return;
         }
-        let peer = peer.address.map_or_else(|| "unix".to_owned(), |address| address.to_string());
+        let peer = name(peer);
         let message = format!(
             "dropped X-Forwarded-For or a like header from {peer}; if that is your proxy, add it to proxy.trusted"
         );
         log::warn("untrusted_proxy", message).field("peer", peer).emit();
     }
 
-    pub fn upload_refused(&mut self, cause: &dyn Display, now: Instant) {
-        self.warn("upload_refused", now, format_args!("refused a request's body: {cause}"));
+    pub fn refused(&mut self, rejection: Rejection, peer: &Peer, now: Instant) {
+        let loss = match (rejection, rejection.status()) {
+            // These are recorded where their cause is known.
+            (Rejection::TooManyConnections | Rejection::SpoolFull | Rejection::SpoolFailed, _) => return,
+            (Rejection::NoDescriptor, _) => Loss::Descriptors,
+            (_, 408) => Loss::ReceiveTimeout,
+            (_, 413 | 414 | 431) => Loss::TooLarge,
+            (_, 417 | 501 | 505) => Loss::Unsupported,
+            _ => Loss::Malformed,
+        };
+        self.losses.record(loss, now, format_args!("refused a request: {rejection}"), |event| {
+            event.field("status", rejection.status()).field("peer", name(peer))
+        });
     }
 
-    pub fn response_cut_off(&mut self, cause: &dyn Display, now: Instant) {
-        self.warn("response_cut_off", now, format_args!("cut a response off: {cause}"));
+    pub fn lost(&mut self, loss: Loss, message: impl Display, peer: &Peer, now: Instant) {
+        self.losses.record(loss, now, message, |event| event.field("peer", name(peer)));
     }
 
     pub fn accept_paused(&mut self, listener: &str, cause: &dyn Display, now: Instant) {
-        self.warn("accept_paused", now, format_args!("connections to {listener} must wait: {cause}"));
+        self.throttle.emit("accept_paused", "", now, || {
+            log::warn("accept_paused", format!("connections to {listener} must wait: {cause}"))
+        });
     }
 
-    pub fn connections_refused(&mut self, listener: &str, limit: usize, now: Instant) {
-        let cause = "limits.connections, or the limit on open files";
-        self.warn(
-            "connections_refused",
-            now,
-            format_args!("refusing connections to {listener} while {limit} are open ({cause})"),
-        );
+    pub fn tick(&mut self, now: Instant) {
+        self.losses.tick(now);
+        self.throttle.tick(now);
     }
+}
 
-    fn warn(&mut self, event: &'static str, now: Instant, message: impl Display) {
-        if self.latest.get(event).is_none_or(|&latest| now >= latest + INTERVAL) {
-            self.latest.insert(event, now);
-            log::warn(event, message.to_string()).emit();
-        }
-    }
+fn name(peer: &Peer) -> String {
+    peer.address.map_or_else(|| "unix".to_owned(), |address| address.to_string())
 }

@@ -55,6 +55,8 @@ pub enum Rejection {
     SpoolFull,
     #[error("the server could not store the request's body (spool.directory)")]
     SpoolFailed,
+    #[error("the server is near its limit on open files")]
+    NoDescriptor,
     #[error("only HTTP/1.0 and HTTP/1.1 are supported")]
     Version,
 }
@@ -82,7 +84,7 @@ impl Rejection {
                 431
             }
             Self::UnknownCoding | Self::Connect => 501,
-            Self::TooManyConnections | Self::SpoolFull | Self::SpoolFailed => 503,
+            Self::TooManyConnections | Self::SpoolFull | Self::SpoolFailed | Self::NoDescriptor => 503,
             Self::Version => 505,
         }
     }

@@ -18,6 +18,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 pub use event::{Event, printable};
 use relay::Relay;
+pub use sink::dropped_lines;
 use sink::{Sink, Stream};
 pub use throttle::Throttle;
 

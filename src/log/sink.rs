@@ -6,6 +6,7 @@ use std::mem;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Instant;
@@ -15,6 +16,13 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 /// Bytes that may wait for a slow reader, beyond those being written.
 const CAPACITY: usize = 2 << 20;
+
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+/// Of all logs, since the start.
+pub fn dropped_lines() -> u64 {
+    DROPPED.load(Relaxed)
+}
 
 #[derive(Clone, Copy)]
 pub enum Stream {
@@ -95,7 +103,9 @@ impl Sink {
     pub fn push(&'static self, lines: &[u8]) {
         let mut queue = self.lock();
         if queue.lines.len() + lines.len() > CAPACITY {
-            queue.dropped += count_lines(lines).max(1);
+            let count = count_lines(lines).max(1);
+            queue.dropped += count;
+            DROPPED.fetch_add(count as u64, Relaxed);
         } else {
             queue.lines.extend_from_slice(lines);
             if !lines.ends_with(b"\n") {
@@ -159,6 +169,7 @@ impl Sink {
                 None => self.stream.with(|stream| write_lines(stream, &lines)),
             };
             lost += failed;
+            DROPPED.fetch_add(failed as u64, Relaxed);
             // Only once writes work again, or the report would be lost too, and so on for ever.
             if failed == 0 && lost > 0 {
                 let message = format!("dropped {lost} lines that the {} could not take", self.name);

@@ -154,7 +154,9 @@ impl Monitor {
         for (exchange, view, _) in due {
             match (view, &self.metrics) {
                 (View::Metrics, Some(metrics)) => {
-                    self.reply(exchange, 200, OPEN_METRICS, metrics.render(&status).as_bytes())
+                    let text =
+                        metrics.render(&status, |loss| self.losses.count(loss) + self.front.losses(loss));
+                    self.reply(exchange, 200, OPEN_METRICS, text.as_bytes())
                 }
                 _ => self.reply(exchange, 200, JSON, &serde_json::to_vec(&status).unwrap_or_default()),
             }

@@ -17,6 +17,7 @@ use crate::sys::{self, ChildChange};
 
 impl Monitor {
     pub(super) fn boot(&mut self, child: ChildId, release: &Release, audit: bool) {
+        self.share_descriptors(1);
         let launch = self.releases.booting(release.number).clone();
         log::info("booting", format!("booting {} in {}", launch.app, launch.directory.display())).emit();
         let debug = release.config.debug;
@@ -58,6 +59,7 @@ impl Monitor {
     }
 
     pub(super) fn fork(&mut self, parent: ChildId, child: ChildId, order: Fork) {
+        self.share_descriptors(1);
         match Link::new(child, order.role == Role::Worker, self.poll.registry()) {
             Ok((link, theirs)) => {
                 self.links.insert(child, Link { parent: Some(parent), ..link });
@@ -174,6 +176,7 @@ impl Monitor {
 
     fn forget_empty_groups(&mut self) {
         self.orphans.retain(|&(group, _)| has_members(group));
+        self.share_descriptors(0);
     }
 
     fn child_with(&self, pid: i32) -> Option<ChildId> {

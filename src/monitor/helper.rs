@@ -147,6 +147,7 @@ impl Monitor {
     pub(super) fn follow_helper(&mut self) {
         for Ended { kind, sequel, output } in self.helper.advance(self.clock.now) {
             if let Err(lost) = &output {
+                self.metrics.iter().for_each(|metrics| metrics.job_lost());
                 self.throttle.emit("job_lost", kind, self.clock.now, || {
                     log::error("job_lost", format!("gave up {kind}: {lost}")).data("job", kind)
                 });

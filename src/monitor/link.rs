@@ -10,6 +10,7 @@ use mio::{Interest, Registry, Token};
 use super::Monitor;
 use crate::dispatch::RequestId;
 use crate::front::TOKEN_LIMIT;
+use crate::log;
 use crate::protocol::{MAX_MESSAGE, Order, Ready};
 use crate::supervisor::{ChildId, Event};
 use crate::sys::{Channel, Lifeline};
@@ -138,11 +139,22 @@ impl Monitor {
 
     fn flush_orders(&mut self, child: ChildId) {
         let Some(link) = self.links.get_mut(&child) else { return };
-        // An order that cannot be sent is one to a dying child, or runs into its deadline.
-        link.orders.flush(self.poll.registry(), |channel, (message, descriptors)| {
+        let failed = link.orders.flush(self.poll.registry(), |channel, (message, descriptors)| {
             channel
                 .try_send(&[IoSlice::new(message)], &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>())
         });
+        // What waits for the order runs into its deadline. A child that is dying needs none.
+        let is_news = |error: &io::Error| {
+            !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
+        };
+        for (_, error) in failed.into_iter().filter(|(_, error)| is_news(error)) {
+            self.throttle.emit("order_failed", "", self.clock.now, || {
+                log::error(
+                    "order_failed",
+                    format!("cannot send an order to {}: {error}", self.supervisor.name(child)),
+                )
+            });
+        }
     }
 
     pub(super) fn on_channel_ready(&mut self, token: Token, writable: bool) {

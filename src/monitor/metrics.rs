@@ -10,6 +10,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+use crate::loss::Loss;
 use crate::status::{Pool, Status};
 use crate::supervisor::Count;
 
@@ -32,6 +33,7 @@ pub struct Metrics {
     reforks: Family<Labels, Counter>,
     undone: Family<Labels, Counter>,
     blocked: Family<Labels, Counter>,
+    jobs_lost: Counter,
 }
 
 impl Metrics {
@@ -59,8 +61,24 @@ impl Metrics {
         let reforks = counters("reforks", "Rolls onto a new mold, by cause");
         let undone = counters("reforks_undone", "Rolls that were undone");
         let blocked = counters("promotions_blocked", "Promotions that were tried and did not happen");
-        let metrics =
-            Self { registry, pools, queue_time, latency, responses, exits, reforks, undone, blocked };
+        let jobs_lost = Counter::default();
+        registry.register(
+            "jobs_lost",
+            "Background jobs of the monitor that were given up",
+            jobs_lost.clone(),
+        );
+        let metrics = Self {
+            jobs_lost,
+            registry,
+            pools,
+            queue_time,
+            latency,
+            responses,
+            exits,
+            reforks,
+            undone,
+            blocked,
+        };
         // A series that first appears at 1 shows no increase.
         for pool in 0..metrics.pools.len() {
             Count::all().for_each(|count| _ = metrics.counter(pool, count));
@@ -81,6 +99,10 @@ impl Metrics {
         self.counter(pool, count).inc();
     }
 
+    pub fn job_lost(&self) {
+        self.jobs_lost.inc();
+    }
+
     fn counter(&self, pool: usize, count: Count) -> Counter {
         let (family, label) = match count {
             Count::Exit(reason) => (&self.exits, Some(("reason", reason.name()))),
@@ -93,17 +115,17 @@ impl Metrics {
         family.get_or_create_owned(&labels)
     }
 
-    pub fn render(&self, status: &Status) -> String {
+    pub fn render(&self, status: &Status, losses: impl Fn(Loss) -> u64) -> String {
         let mut text = String::new();
         // Writing to a string cannot fail.
-        let _ =
-            encode_registry(&mut text, &self.registry).and_then(|()| encode(&mut text, &snapshot(status)));
+        let _ = encode_registry(&mut text, &self.registry)
+            .and_then(|()| encode(&mut text, &snapshot(status, losses)));
         text
     }
 }
 
 /// The metrics that are read off the status at each scrape.
-fn snapshot(status: &Status) -> Registry {
+fn snapshot(status: &Status, losses: impl Fn(Loss) -> u64) -> Registry {
     let mut registry = Registry::with_prefix("refork");
     let by_pool = |value: fn(&Pool) -> f64| {
         status.pools.iter().map(move |pool| (vec![("pool", pool.name.clone())], value(pool)))
@@ -149,5 +171,13 @@ fn snapshot(status: &Status) -> Registry {
         values.for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
         registry.register(name, help, family);
     }
+    let dropped = Family::<Labels, Counter>::default();
+    for loss in Loss::ALL {
+        dropped.get_or_create(&vec![("reason", loss.name().to_owned())]).inc_by(losses(loss));
+    }
+    registry.register("dropped", "Requests and connections that were refused, shed or given up", dropped);
+    let lines = Counter::<u64>::default();
+    lines.inc_by(crate::log::dropped_lines());
+    registry.register("log_dropped_lines", "Lines that a log could not take", lines);
     registry
 }

@@ -6,10 +6,12 @@
 mod admin;
 mod children;
 mod clock;
+mod descriptors;
 mod helper;
 mod holdings;
 mod leftovers;
 mod link;
+mod losses;
 mod metrics;
 mod preflight;
 mod releases;
@@ -30,6 +32,7 @@ use rustc_hash::FxHashMap;
 use crate::config::{self, Source};
 use crate::dispatch::Dispatcher;
 use crate::front::{self, Front};
+use crate::loss::Losses;
 use crate::routes::Routes;
 use crate::supervisor::{Action, ChildId, Event, Supervisor, Survey};
 use crate::{launch, log, sys};
@@ -84,10 +87,13 @@ struct Monitor {
     signals: signals::Signals,
     helper: Helper,
     throttle: log::Throttle,
+    losses: Losses,
     systemd: systemd::Systemd,
     metrics: Option<metrics::Metrics>,
     /// The limit on open files that refork was started with, which the app gets too.
     file_limit: (u64, u64),
+    /// The monitor's own, which it has raised.
+    open_files: usize,
     /// Listeners are closed, and the supervisor is yet to hear that the last client has gone.
     draining: bool,
     outcome: Option<Result<(), String>>,
@@ -108,6 +114,7 @@ impl Monitor {
                 _ => self.clock.wake(wait),
             }
             self.throttle.tick(self.clock.now);
+            self.losses.tick(self.clock.now);
             self.follow_helper();
             for _ in 0..self.unread.len() {
                 if let Some((child, side)) = self.unread.pop_front() {
@@ -196,7 +203,6 @@ impl Monitor {
                         .on_surveyed(survey.unwrap_or(Survey { number: Some(number), ..Survey::default() }))
                 },
             ),
-            // Without a result, the promotion runs into its deadline.
             Action::Inspect(child, depth) => self.inspect(child, depth),
             Action::CleanUp(leftovers) => self.helper.run(
                 "cleaning up after a lineage",

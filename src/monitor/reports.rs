@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::Monitor;
 use crate::dispatch::RequestId;
 use crate::log::{self, Level};
+use crate::loss::Loss;
 use crate::protocol::{Order, Report};
 use crate::supervisor::{ChildId, Event, Outcome};
 use crate::sys;
@@ -66,7 +67,7 @@ impl Monitor {
     pub(super) fn on_timed_out(&mut self, worker: ChildId, request: RequestId) {
         let (method, path) = self.requests.line(request).unwrap_or_default();
         let message = format!("{method} {path} timed out in {}", self.supervisor.name(worker));
-        self.about(log::error("request_timeout", message), worker, Some(request)).emit();
+        self.record_loss(Loss::Timeout, request, &message);
         self.judge(request, Outcome::Hung);
         self.fail_request(request, 504, "the app took longer than timeouts.request");
         self.order(worker, &Order::Timeout { request }, Vec::new());

@@ -2,19 +2,20 @@
 
 use std::io::{self, IoSlice};
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
 use super::Monitor;
-use crate::dispatch::{Action, Cost, Progress, Rejection, RequestId};
+use crate::dispatch::{Action, Cost, Progress, RequestId};
 use crate::fitness::Depth;
 use crate::front::{self, Body, Exchange, Request, Service};
+use crate::inspect;
+use crate::loss::Loss;
 use crate::protocol::{Frame, Header, Kind, Order};
 use crate::routes::Route;
 use crate::supervisor::{ChildId, Event, Outcome};
 use crate::sys::Channel;
-use crate::{inspect, log};
 
 /// A request, from its arrival until its worker is through with it.
 pub struct Pending {
@@ -22,9 +23,12 @@ pub struct Pending {
     pub worker: Option<ChildId>,
     /// The client has had, or will never get, the end of the response.
     pub ended: bool,
+    pub pool: usize,
+    pub arrived: Instant,
+    /// Until it was last sent to a worker.
+    pub waited: Duration,
     /// The supervisor knows that a worker has it, and is yet to hear how it went.
     owed: bool,
-    pool: usize,
     route: Route,
     request: Request,
 }
@@ -58,7 +62,14 @@ impl Requests {
         }
     }
 
-    fn add(&mut self, exchange: Exchange, pool: usize, route: Route, request: Request) -> RequestId {
+    fn add(
+        &mut self,
+        exchange: Exchange,
+        pool: usize,
+        route: Route,
+        request: Request,
+        arrived: Instant,
+    ) -> RequestId {
         // After the ids wrap, a stream that has been open all along may still have one.
         self.last_id = self.last_id.wrapping_add(1);
         while self.pending.contains_key(&self.last_id) {
@@ -66,7 +77,17 @@ impl Requests {
         }
         self.pending.insert(
             self.last_id,
-            Pending { exchange, worker: None, owed: false, ended: false, pool, route, request },
+            Pending {
+                exchange,
+                worker: None,
+                owed: false,
+                ended: false,
+                pool,
+                arrived,
+                waited: Duration::ZERO,
+                route,
+                request,
+            },
         );
         self.ids.insert(exchange, self.last_id);
         self.last_id
@@ -101,7 +122,7 @@ impl Monitor {
                 let path = request.path();
                 let (pool, route) = (self.dispatcher.route(path), self.routes.find(request.method(), path));
                 let lane = self.supervisor.lane(pool, &route);
-                let id = self.requests.add(exchange, pool, route, request);
+                let id = self.requests.add(exchange, pool, route, request, now);
                 self.dispatcher.submit(pool, id, lane, now);
             }
             front::Event::Request(exchange, Service::Control, request) => self.on_control(exchange, &request),
@@ -182,7 +203,7 @@ impl Monitor {
         let Some((pending, requests)) = self.requests.pending.get_mut(&dispatched.request).zip(line) else {
             return;
         };
-        (pending.worker, pending.owed) = (Some(worker), true);
+        (pending.worker, pending.owed, pending.waited) = (Some(worker), true, dispatched.waited);
         self.supervisor.dispatched(worker, &pending.route, self.clock.now);
         self.metrics.iter().for_each(|metrics| metrics.queued(pending.pool, dispatched.waited));
         requests.line.waiting.push_back(dispatched);
@@ -196,14 +217,41 @@ impl Monitor {
         let failed = requests
             .line
             .flush(self.poll.registry(), |channel, dispatched| self.requests.send(channel, dispatched));
-        for (Dispatched { request, .. }, error) in failed {
-            let event =
-                log::error("send_failed", format!("a request could not be handed to its worker: {error}"));
-            self.about(event, worker, Some(request)).emit();
-            self.fail_request(request, 503, "the server is short of resources");
-            self.requests.remove(request);
-            self.dispatcher.done(worker, request, Cost::default(), self.clock.now);
+        for (dispatched, error) in failed {
+            self.on_send_failed(worker, dispatched, &error);
         }
+    }
+
+    /// A message that the socket's buffer or the kernel has no room for may go once its body is in a file.
+    fn on_send_failed(&mut self, worker: ChildId, dispatched: Dispatched, error: &io::Error) {
+        let (request, code) = (dispatched.request, error.raw_os_error());
+        if matches!(code, Some(libc::EMSGSIZE | libc::ENOBUFS | libc::ENOMEM))
+            && self
+                .requests
+                .pending
+                .get_mut(&request)
+                .is_some_and(|pending| self.front.spool(&mut pending.request.body))
+            && let Some(requests) = self.links.get_mut(&worker).and_then(|link| link.requests.as_mut())
+        {
+            requests.line.waiting.push_front(dispatched);
+            return self.flush_requests(worker);
+        }
+        let (status, cause, hint) = match code {
+            Some(libc::EMSGSIZE) => {
+                (431, "the request is too large to hand to a worker", "; is net.core.wmem_max low?")
+            }
+            _ => (503, "the server is short of resources", ""),
+        };
+        self.record_loss(
+            Loss::SendFailed,
+            request,
+            &format!("a request could not be handed to its worker: {error}{hint}"),
+        );
+        // Its generation is not to blame.
+        self.judge(request, Outcome::Unknown);
+        self.fail_request(request, status, cause);
+        self.requests.remove(request);
+        self.dispatcher.done(worker, request, Cost::default(), self.clock.now);
     }
 
     /// For a worker that read a request with no room for its descriptor.
@@ -242,23 +290,6 @@ impl Monitor {
         self.dispatcher.recalled(worker, &unread, self.clock.now);
     }
 
-    fn reject(&mut self, request: RequestId, rejection: Rejection) {
-        let (status, cause) = match rejection {
-            Rejection::QueueFull => (503, "too many requests are waiting (limits.queue_length)"),
-            Rejection::QueueTooOld => (503, "the request waited too long for a worker (limits.queue_age)"),
-            Rejection::ShuttingDown => (503, "the server is stopping"),
-            Rejection::ClientGone => (503, "the client has gone"),
-            Rejection::WorkerDied => (502, "the worker died while it ran the request"),
-        };
-        let pending = self.requests.pending.get(&request).filter(|pending| !pending.ended);
-        if let Some(worker) = pending.and_then(|pending| pending.worker) {
-            let message = format!("a request was lost with {}", self.supervisor.name(worker));
-            self.about(log::error("request_lost", message), worker, Some(request)).emit();
-        }
-        self.fail_request(request, status, cause);
-        self.requests.remove(request);
-    }
-
     pub(super) fn fail_request(&mut self, request: RequestId, status: u16, cause: &str) {
         self.answered(request, status);
         if let Some(pending) = self.requests.pending.get_mut(&request) {
@@ -287,6 +318,9 @@ impl Monitor {
     pub(super) fn cut(&mut self, worker: ChildId) {
         let held = self.requests.pending.iter().filter(|(_, pending)| pending.worker == Some(worker));
         for request in held.map(|(&request, _)| request).collect::<Vec<_>>() {
+            if !self.requests.pending[&request].ended {
+                self.record_loss(Loss::WorkerLeft, request, "cut a response off: its worker had to leave");
+            }
             self.fail_request(request, 502, "the worker had to leave");
             self.abandon(request);
         }
@@ -304,6 +338,10 @@ impl Monitor {
 
     fn close_tunnels(&mut self, worker: ChildId) {
         for (&exchange, _) in self.requests.tunnels.iter().filter(|&(_, &holder)| holder == worker) {
+            let message = "closed a hijacked connection: its worker has left";
+            self.losses.record(Loss::WorkerLeft, self.clock.now, message, |event| {
+                self.supervisor.describe(event, worker)
+            });
             self.front.fail(exchange, 502, "the worker has gone", self.clock.real);
         }
     }

@@ -19,11 +19,9 @@ use super::{Error, HELPER, Monitor};
 use crate::config::{Address, Config, Source};
 use crate::dispatch::Dispatcher;
 use crate::front::{Front, Service};
+use crate::loss::Losses;
 use crate::supervisor::Supervisor;
 use crate::{log, sys};
-
-/// The monitor's ends of a worker's channels and its lifeline, with one to spare for a roll.
-const DESCRIPTORS_PER_WORKER: u64 = 6;
 
 /// Set by `refork check`.
 const AUDIT_VARIABLE: &str = "REFORK_AUDIT";
@@ -44,9 +42,10 @@ impl Monitor {
         let signals = Signals::install(poll.registry())?;
         let mut releases = Releases::new(source);
         let release = releases.add(loaded);
-        let workers: u64 = release.pools.iter().map(|pool| pool.workers as u64).sum();
-        let for_clients = raised.saturating_sub(workers * DESCRIPTORS_PER_WORKER + 32).max(raised / 4);
-        let mut front = Front::new(poll.registry().try_clone()?, &release.config, for_clients as usize)?;
+        let (open_files, children) =
+            (raised as usize, release.pools.iter().map(|pool| pool.workers + 1).sum());
+        let for_clients = super::descriptors::for_clients(open_files, children, 0);
+        let mut front = Front::new(poll.registry().try_clone()?, &release.config, for_clients)?;
         let admin = listen(&mut front, &release.config, activated)?;
 
         let rules = (0..release.pools.len()).map(|pool| releases::rules(&release, pool)).collect();
@@ -57,6 +56,7 @@ impl Monitor {
             dispatcher: Dispatcher::new(rules, cpus, fastrand::u64(..), clock.now),
             supervisor: Supervisor::new(release, std::env::var_os(AUDIT_VARIABLE).is_some(), clock.now),
             helper: Helper::new(Waker::new(poll.registry(), HELPER)?, clock.now),
+            losses: Losses::default(),
             throttle: log::Throttle::default(),
             systemd: Systemd::connect(clock.now)?,
             requests: super::requests::Requests::default(),
@@ -74,6 +74,7 @@ impl Monitor {
             admin,
             signals,
             file_limit,
+            open_files,
         })
     }
 }

@@ -68,6 +68,8 @@ pub struct Growth {
     /// Size and requests at the last step.
     mark: (u64, u64),
     steps: u32,
+    /// It has served within its limit, so that limit is not too low for it.
+    has_fitted: bool,
     /// The resident size of its mold, if its private memory has to be estimated.
     inherited: Option<u64>,
     /// When it was marked for replacement, until the log has said that none has come.
@@ -145,7 +147,11 @@ impl Supervisor {
         let limit = self.pools.iter().filter_map(|pool| pool.settings().limits.worker_memory).min();
         let wanted =
             limit.is_some() || gauge.requests_since > 0 && self.pools.iter().any(super::Pool::reforks);
-        let interval = if gauge.requests_since >= BUSY_REQUESTS { BUSY_INTERVAL } else { CALM_INTERVAL };
+        // One that is past its limit and spared for now must soon show whether it leaks.
+        let on_watch = |child: &Child| child.is_active() && child.growth.steps > 0 && child.reason.is_none();
+        let hurried = limit.is_some() && gauge.requests_since > 0 && self.children.values().any(on_watch);
+        let interval =
+            if hurried || gauge.requests_since >= BUSY_REQUESTS { BUSY_INTERVAL } else { CALM_INTERVAL };
         if self.phase != Phase::Running
             || !wanted
             || gauge.asked > gauge.answered
@@ -234,9 +240,9 @@ impl Supervisor {
             Some(bloat @ Bloat::PastMoldLimit { resident, .. }) if self.pools[pool].reforks() => {
                 (resident, bloat, false)
             }
-            _ => return,
+            _ => return self.alter(id, |worker| worker.growth.has_fitted |= worker.requests > 1),
         };
-        let rested = self.waited_out(&self.pools[pool].recycle_backoff);
+        let rested = worker.growth.has_fitted || self.waited_out(&self.pools[pool].recycle_backoff);
         let Some(worker) = self.children.get_mut(&id) else { return };
         let leaking = worker.growth.is_leaking(bytes, worker.requests);
         if !(leaking || explicit && rested) {
@@ -249,8 +255,9 @@ impl Supervisor {
         let mut event = "worker_memory";
         if !leaking && (first_look || worker.growth.steps > 0 && worker.requests < 2) {
             let wait = self.pools[pool].recycle_backoff.fail(self.now).as_secs();
-            message +=
-                &format!("; it is new, so the limit may be too low, and others are left alone for {wait} s");
+            message += &format!(
+                "; it is new, so the limit may be too low, and other new ones are left alone for {wait} s"
+            );
             event = "memory_limit_low";
         }
         worker.growth.doomed_at = Some(self.now);

@@ -5,6 +5,12 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, sendmsg, socketpair};
+use socket2::SockRef;
+
+use crate::protocol::MAX_MESSAGE;
+
+/// Of a send buffer, what Linux keeps from a message.
+const BUFFER_OVERHEAD: usize = 32;
 
 /// One end of a pair. Whether a call waits is chosen for each call and never by `O_NONBLOCK`,
 /// which every copy of the descriptor would share.
@@ -25,6 +31,12 @@ impl Channel {
     pub fn pair() -> io::Result<(Self, Self)> {
         let (left, right) =
             socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
+        // A message must fit the sender's buffer whole. The kernel doubles this, and caps it at `wmem_max`.
+        for end in [&left, &right].map(SockRef::from) {
+            if end.send_buffer_size().is_ok_and(|size| size < MAX_MESSAGE + BUFFER_OVERHEAD) {
+                let _ = end.set_send_buffer_size(MAX_MESSAGE + BUFFER_OVERHEAD);
+            }
+        }
         Ok((Self(left), Self(right)))
     }
 

@@ -22,6 +22,7 @@ use super::output::{Output, OutputError};
 use super::wire::Wire;
 use super::{Exchange, Service};
 use crate::http::{Peer, Reader, Rejection, Stage, Timer, Wait};
+use crate::loss::Loss;
 
 /// For a client that goes on sending after its response.
 const LONGEST_LINGER: Duration = Duration::from_secs(30);
@@ -100,6 +101,16 @@ impl Client {
         (self.timer.wait() == Wait::NextRequest && !self.wire.may_have_input()).then(|| self.timer.since())
     }
 
+    /// Since when it has kept the server waiting, if it is the client's turn.
+    pub fn stalled_since(&self) -> Option<Instant> {
+        (!matches!(self.timer.wait(), Wait::App | Wait::AppEnd)).then(|| self.timer.since())
+    }
+
+    /// Whether closing it loses no request that has arrived whole.
+    pub fn is_receiving(&self) -> bool {
+        matches!(self.phase, Phase::Receiving(_))
+    }
+
     pub fn notice(&mut self, event: &PollEvent) {
         self.wires().for_each(|wire| wire.notice(event));
     }
@@ -132,9 +143,21 @@ impl Client {
             Wait::Head => self.reject(Rejection::HeadTimeout, cx),
             Wait::Body => self.reject(Rejection::BodyTimeout, cx),
             Wait::AppEnd => self.end_without_app(cx),
+            Wait::Send => {
+                self.record(
+                    Loss::SendTimeout,
+                    "cut a response off: its client has stopped reading (timeouts.send)",
+                    cx,
+                );
+                return Err(Closed);
+            }
             _ => return Err(Closed),
         }
         Ok(())
+    }
+
+    pub fn record(&self, loss: Loss, message: impl std::fmt::Display, cx: &mut Context) {
+        cx.warnings.lost(loss, message, self.reader.peer(), cx.now);
     }
 
     pub fn close(mut self, cx: &mut Context) {
@@ -212,7 +235,7 @@ impl Client {
             return;
         }
         let buffering = &cx.settings.of(self.service).buffering;
-        if let Err(error) = self.output.send(bytes, &mut self.wire, &cx.spool, buffering) {
+        if let Err(error) = self.output.send(bytes, &mut self.wire, &cx.spool, &cx.descriptors, buffering) {
             self.break_off(&error, cx);
         }
     }
@@ -220,7 +243,7 @@ impl Client {
     fn break_off(&mut self, error: &OutputError, cx: &mut Context) {
         self.broken = true;
         if !matches!(error, OutputError::Socket) {
-            cx.warnings.response_cut_off(error, cx.now);
+            self.record(Loss::CutOff, format_args!("cut a response off: {error}"), cx);
         }
     }
 

@@ -10,6 +10,7 @@ use crate::front::spool::SpoolError;
 use crate::front::upload::Upload;
 use crate::front::{Event, Exchange, Request};
 use crate::http::{Environment, Part, Rejection, RequestHead, Response, Stage, Terms, Wait};
+use crate::loss::Loss;
 
 /// A request whose head has arrived.
 pub struct Incoming {
@@ -42,6 +43,7 @@ impl Client {
 
     /// Answers without the app, and closes afterwards.
     pub fn reject(&mut self, rejection: Rejection, cx: &mut Context) {
+        cx.warnings.refused(rejection, self.reader.peer(), cx.now);
         let environment = match &self.phase {
             Phase::Receiving(Some(incoming)) => &incoming.environment.strings[..],
             _ => &[],
@@ -76,7 +78,8 @@ impl Client {
             match (part, &mut self.phase) {
                 (Part::Head(head), _) => self.start_request(head, cx)?,
                 (Part::Body(data), Phase::Receiving(Some(incoming))) => {
-                    incoming.upload.push(data, &cx.spool).map_err(|error| refusal(error, cx))?;
+                    let pushed = incoming.upload.push(data, &cx.spool, &cx.descriptors);
+                    pushed.map_err(|error| self.refusal(error, cx))?;
                 }
                 (Part::End(length), Phase::Receiving(incoming)) => {
                     return incoming.take().map_or(Ok(()), |whole| self.hand_over(whole, length, cx));
@@ -97,7 +100,7 @@ impl Client {
             (settings.http.limits.message - environment.final_length()).min(settings.buffering.in_memory);
         self.phase = Phase::Receiving(Some(Incoming { environment, upload: Upload::new(room) }));
         if declared_length > room as u64 {
-            cx.spool.check_room(declared_length).map_err(|error| refusal(error, cx))?;
+            cx.spool.check_room(declared_length).map_err(|error| self.refusal(error, cx))?;
         }
         if awaits_continue {
             self.send(Response::CONTINUE, cx);
@@ -112,7 +115,7 @@ impl Client {
         cx: &mut Context,
     ) -> Result<(), Rejection> {
         let Incoming { mut environment, upload } = incoming;
-        let body = upload.finish(&cx.spool).map_err(|error| refusal(error, cx))?;
+        let body = upload.finish(&cx.spool).map_err(|error| self.refusal(error, cx))?;
         environment.complete(length, cx.clock.since_epoch(cx.now));
 
         let exchange = Exchange { slot: self.slot, serial: cx.next_serial() };
@@ -127,12 +130,14 @@ impl Client {
         let format = cx.settings.of(self.service).access_log?;
         Some(Box::new(Entry::new(format, environment, self.reader.peer())))
     }
-}
 
-fn refusal(error: SpoolError, cx: &mut Context) -> Rejection {
-    cx.warnings.upload_refused(&error, cx.now);
-    match error {
-        SpoolError::Full => Rejection::SpoolFull,
-        SpoolError::Failed(_) => Rejection::SpoolFailed,
+    fn refusal(&self, error: SpoolError, cx: &mut Context) -> Rejection {
+        let rejection = match error {
+            SpoolError::NoDescriptor(_) => return Rejection::NoDescriptor,
+            SpoolError::Full => Rejection::SpoolFull,
+            SpoolError::Failed(_) => Rejection::SpoolFailed,
+        };
+        self.record(Loss::Spool, format_args!("refused a request's body: {error}"), cx);
+        rejection
     }
 }

@@ -86,7 +86,8 @@ impl Client {
     ) -> Result<(), BadResponse> {
         let length = range.end.saturating_sub(range.start);
         let allowed = self.respond(cx, |response, _, out| response.start_file(length, out))?;
-        if let Err(error) = self.output.queue_file(file, range.start..range.start + allowed) {
+        if let Err(error) = self.output.queue_file(file, range.start..range.start + allowed, &cx.descriptors)
+        {
             self.break_off(&error, cx);
         }
         self.respond(cx, |response, _, out| response.end_file(length, allowed, end, out))

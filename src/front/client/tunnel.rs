@@ -10,10 +10,11 @@ use socket2::Socket;
 
 use super::{Client, Closed, Phase};
 use crate::front::context::Context;
+use crate::front::descriptors::Claim;
 use crate::front::token::{Kind, token};
 use crate::front::wire::Wire;
 use crate::front::{Event, Exchange};
-use crate::http::{BadResponse, Head};
+use crate::http::{BadResponse, Head, Rejection};
 
 pub struct Tunnel {
     pub exchange: Exchange,
@@ -24,6 +25,7 @@ pub struct Tunnel {
     app_ended: bool,
     /// The client has been told that the app has ended.
     end_passed_on: bool,
+    _claim: Claim,
 }
 
 impl Tunnel {
@@ -41,6 +43,13 @@ impl Client {
         socket: OwnedFd,
         cx: &mut Context,
     ) -> Result<(), BadResponse> {
+        let Ok(claim) = cx.descriptors.claim() else {
+            let refusal = Rejection::NoDescriptor;
+            cx.warnings.refused(refusal, self.reader.peer(), cx.now);
+            self.fail(refusal.status(), &refusal.to_string(), cx);
+            cx.events.push_back(Event::TunnelClosed(exchange));
+            return Ok(());
+        };
         let socket = Socket::from(socket);
         let token = token(Kind::Tunnel, self.slot, exchange.serial);
         let app = socket.set_nonblocking(true).and_then(|()| Wire::new(socket, token, &cx.registry));
@@ -49,8 +58,15 @@ impl Client {
                 app.map_err(|error| BadResponse(format!("cannot relay the hijacked socket: {error}")))?;
             Ok((app, response.hijack(head, date, out)?))
         })?;
-        let tunnel =
-            Tunnel { exchange, app, head_begun, client_ended: false, app_ended: false, end_passed_on: false };
+        let tunnel = Tunnel {
+            exchange,
+            app,
+            head_begun,
+            client_ended: false,
+            app_ended: false,
+            end_passed_on: false,
+            _claim: claim,
+        };
         self.leave_response(Phase::Tunnel(tunnel), cx);
         Ok(())
     }
