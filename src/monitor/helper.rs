@@ -16,6 +16,8 @@ use super::Monitor;
 use crate::log;
 
 const THREADS_PER_KIND: usize = 4;
+/// With those whose jobs were given up, and that may never return.
+const MOST_THREADS_PER_KIND: usize = 16;
 /// Counted from when the job is asked for.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -114,8 +116,10 @@ impl<Owner> Helper<Owner> {
 
     fn start_jobs(&mut self) {
         for (job, work) in std::mem::take(&mut self.waiting) {
-            let of_its_kind = self.running.iter().filter(|(other, _)| other.kind == job.kind).count();
-            match (of_its_kind < THREADS_PER_KIND).then(|| self.free_thread()).flatten() {
+            let of_its_kind = || self.running.iter().filter(|(other, _)| other.kind == job.kind);
+            let has_share = of_its_kind().count() < MOST_THREADS_PER_KIND
+                && of_its_kind().filter(|(other, _)| other.sequel.is_some()).count() < THREADS_PER_KIND;
+            match has_share.then(|| self.free_thread()).flatten() {
                 Some(thread) => {
                     let _ = thread.send((job.number, work));
                     self.running.push((job, thread));
@@ -209,10 +213,15 @@ mod tests {
         assert_eq!(rig.results_at(late), [Err(Lost::Overdue); 20]);
 
         rig.helper.run("reading", || 8, Vec::push);
+        assert_eq!(rig.next_results(late), [Ok(8)]);
         stuck.remove(0);
-        let mut results = rig.next_results(late);
-        results.extend(rig.next_results(late));
-        assert_eq!(results, [Ok(8)]);
+        assert_eq!(rig.next_results(late), []);
+
+        for round in 2..10 {
+            stuck.extend((0..20).map(|_| rig.block("reading")));
+            rig.results_at(rig.start + round * PATIENCE);
+        }
+        assert_eq!(rig.helper.running.len(), MOST_THREADS_PER_KIND);
     }
 
     #[test]

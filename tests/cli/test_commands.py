@@ -124,3 +124,13 @@ def test_a_server_started_inside_current_follows_it_to_the_next_release(project)
     project.refork("reload", cwd=releases[1])
     assert project.get() == str(releases[1] / "env")
     assert project.status()["pools"][0]["workers"] == 2
+
+
+def test_a_reload_does_not_fall_back_to_the_defaults_unless_told_to(project):
+    project.write({"app.py": WSGI_APP, "refork.yml": "env: {MODE: production}"})
+    project.start(binary(), "serve", *SMALL, "--set", "refork.probation=0s")
+    (project.directory / "refork.yml").unlink()
+    result = project.refork("reload", check=False)
+    assert (result.returncode, "has gone" in result.stderr) == (1, True)
+    project.write({"refork.yml": "{}"})
+    project.refork("reload")

@@ -37,6 +37,9 @@ def test_the_systemd_units_are_valid(project):
     result = project.run("systemd-analyze", "verify", "./shop.service", "./shop.socket")
     assert "shop." not in result.stderr
 
+    (project.directory / "shop.socket").unlink()
+    assert "shop." not in project.run("systemd-analyze", "verify", "./shop.service").stderr
+
     (start,) = (line for line in service.splitlines() if line.startswith("ExecStart="))
     project.refork("config", "--check", *shlex.split(start)[2:], cwd="/")
 

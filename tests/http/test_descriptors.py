@@ -1,10 +1,13 @@
 """A monitor that is short of file descriptors."""
 
+import contextlib
 import os
 import resource
 from pathlib import Path
 
-from harness import Client
+import pytest
+
+from harness import Client, wait_until
 
 from .support import request
 
@@ -55,3 +58,33 @@ def test_connections_stop_short_of_the_limit_on_open_files(start, keep):
     body = os.urandom(200_000)
     assert first.post("/echo", body).body == body
     server.command("promote")
+
+
+STALLS = {
+    "uploads": request("/echo", "Content-Length: 999999", method="POST") + bytes(70_000),
+    "downloads": request("/blocks?count=160"),
+    "tunnels": request("/tunnel", "Connection: upgrade", "Upgrade: echo"),
+}
+
+
+@pytest.mark.parametrize("kind", STALLS)
+def test_stalled_clients_leave_descriptors_for_new_workers(start, keep, kind):
+    server = start(prefix=["prlimit", "--nofile=160"])
+    for _ in range(75):
+        with contextlib.suppress(ConnectionError):
+            keep(server.raw()).send(STALLS[kind])
+    wait_until(lambda: server.events(reason="descriptors") + server.events(reason="cut_off"))
+    [pid] = server.worker_pids()
+    server.command("kill", "--now", pid)
+    server.wait_for_full_strength()
+    assert not server.events("spawn_failed")
+
+
+def test_stalled_uploads_make_way_for_a_larger_pool(start, keep):
+    server = start(prefix=["prlimit", "--nofile=400"])
+    for _ in range(200):
+        with contextlib.suppress(ConnectionError):
+            keep(server.raw()).send(STALLS["uploads"])
+    server.wait_for_event("request_refused", reason="descriptors")
+    server.command("scale", 20)
+    assert server.events("connection_closed", reason="evicted")

@@ -2,14 +2,27 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import os
+import re
 import socket
 import time
 
 import pytest
 
-from harness import PATIENCE, Client, Daemon, Load, RawConnection, connect, free_port, wait_until
+from harness import (
+    PATIENCE,
+    ROOT,
+    Client,
+    Daemon,
+    Load,
+    RawConnection,
+    connect,
+    free_port,
+    runtimes,
+    wait_until,
+)
 
 from .support import MIB, request, start_stream, start_tunnel
 
@@ -184,3 +197,50 @@ def test_an_untrusted_peers_headers_are_dropped_with_one_warning(start):
         assert before < float(seen["HTTP_X_REQUEST_START"].removeprefix("t=")) < time.time() + 1
     server.command("stop")
     assert [event["peer"] for event in server.events("untrusted_proxy")] == [CLIENT]
+
+
+def test_the_nginx_snippet_of_the_docs_lets_no_claim_of_a_client_through(start, proxy):
+    snippet = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/http.md").read_text(), re.DOTALL)[1]
+    config = re.sub(r"( *proxy_set_header .*\n)+", lambda _: snippet, NGINX)
+    server = start({"proxy": {"trusted": TRUSTED}})
+    address = proxy(server, ["nginx", "-e", "stderr", "-p", server.directory, "-c"], config)
+    names = [
+        "Forwarded",
+        "X-Real-IP",
+        "Client-IP",
+        "X-Client-IP",
+        "X-Request-Start",
+        "X-Queue-Start",
+    ]
+    names += [f"X-Forwarded-{end}" for end in ("For", "Proto", "Scheme", "Ssl", "Host", "Port")]
+    [seen] = seen_from_outside(address, dict.fromkeys(names, "forged"))
+    assert not [name for name, value in seen.items() if "forged" in str(value)]
+    assert seen["REMOTE_ADDR"] == CLIENT
+
+
+CLAIMS = {
+    "X-Forwarded-Proto": ["https", "http", "https, http", "http, https", "HTTPS", "wss", "other"],
+    "X-Forwarded-Scheme": ["https", "http"],
+    "X-Forwarded-Ssl": ["on", "off"],
+    "Forwarded": ["proto=https", "proto=http", "proto=https, for=a", 'for="a"proto=https'],
+}
+
+
+@pytest.mark.parametrize("runtime", [runtimes.RUBY, runtimes.RUBY_RACK3], ids=str)
+def test_rack_finds_the_same_scheme_whatever_the_headers_claim(serve, tmp_path, runtime):
+    app = (
+        'run ->(env) { [200, {}, ["#{env["rack.url_scheme"]} #{Rack::Request.new(env).scheme}"]] }'
+    )
+    (tmp_path / "config.ru").write_text(app)
+    server, seen = serve(tmp_path / "config.ru", {"workers": 1}, runtime=runtime), set()
+    with server.client() as client:
+        for values in itertools.product(*([None, *each] for each in CLAIMS.values())):
+            headers = {name: value for name, value in zip(CLAIMS, values, strict=True) if value}
+            seen.add(client.get("/", headers).text)
+    assert seen == {"http http", "https https"}
+
+
+def test_the_app_is_told_the_clients_port(shared):
+    with shared.ask("/") as connection:
+        port = connection.socket.getsockname()[1]
+        assert connection.response().json()["REMOTE_PORT"] == str(port)

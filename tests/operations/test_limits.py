@@ -4,8 +4,10 @@ import os
 import signal
 import time
 
+import pytest
+
 from conformance.subjects import PYTHON
-from harness import Load, is_alive, wait_until
+from harness import Load, is_alive, runtimes, wait_until
 
 
 def test_a_stuck_worker_is_killed_with_its_subprocesses(start):
@@ -84,6 +86,75 @@ def test_a_memory_limit_that_no_worker_can_meet_does_not_churn(start):
     assert len(server.events("worker_exit")) <= 4
 
 
+@pytest.mark.parametrize("surge", ["10%", 0])
+def test_a_retired_workers_long_request_suspends_no_limit(start, surge):
+    limits = {"worker_memory": "40MiB"}
+    server = start(
+        {"limits": limits, "refork": {"max_surge": surge}, "timeouts": {"request": "5m"}}
+    )
+    server.facts(), server.wait_for_rest()
+    long = server.begin()
+    server.facts(), server.facts()
+    os.kill(long.pid, signal.SIGTERM)
+    server.wait_until(lambda status: long.pid in [w["pid"] for w in status["other_workers"]])
+    assert server.exit_reason(server.facts("/grow?mib=60")["pid"]) == "memory"
+    long.finish()
+
+
+GROWER = """\
+import ctypes, os, time
+
+if os.environ.get("HIDDEN"):
+    ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # PR_SET_DUMPABLE
+shared, kept = b"x" * (80 << 20), []
+
+def application(environ, start_response):
+    if environ["PATH_INFO"] != "/":
+        kept.append(b"x" * (80 << 20))
+    if environ["PATH_INFO"] == "/long":
+        time.sleep(300)
+    start_response("200 OK", [])
+    return [b"%d" % os.getpid()]
+"""
+
+
+@pytest.fixture
+def grower(serve, tmp_path):
+    (tmp_path / "app.py").write_text(GROWER)
+    limits = {"limits": {"worker_memory": "50MiB"}, "timeouts": {"request": "5m"}}
+    return lambda config, **options: serve(
+        "app:application",
+        {"directory": tmp_path, **limits, **config},
+        runtime=runtimes.PYTHON,
+        **options,
+    )
+
+
+def test_the_memory_limit_holds_for_a_worker_whose_memory_map_cannot_be_read(grower):
+    powerless = ["unshare", "--map-root-user", "setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    server = grower({"workers": 1, "env": {"HIDDEN": "1"}}, prefix=powerless)
+    server.wait_for_event("memory_estimated")
+    [worker] = server.status()["workers"]
+    assert worker["private_bytes"] < 50 << 20 < worker["rss_bytes"]
+    assert int(server.get("/grow").text) == worker["pid"]
+    assert server.wait_for_event("worker_exit", pid=worker["pid"])["reason"] == "memory"
+
+
+def test_a_worker_that_grows_in_one_long_request_is_noticed_while_others_are_busy(grower):
+    server = grower({})
+    with Load(server.address) as load, server.raw() as long:
+        load.wait_for(200)
+        long.send(b"GET /long HTTP/1.1\r\nHost: test\r\n\r\n")
+        wait_until(lambda: server.events("worker_memory") + server.events("memory_limit_low"))
+
+
+def test_the_log_says_when_a_worker_past_its_limit_cannot_be_replaced(start):
+    server = start({"workers": 1, "limits": {"worker_memory": "40MiB"}})
+    server.plant("after_worker_fork", "raise")
+    pid = server.facts("/grow?mib=60")["pid"]
+    server.wait_for_event("limit_suspended", pid=pid)
+
+
 def test_the_request_limit_retires_workers_without_a_dip(start):
     server = start({"workers": 3, "limits": {"worker_requests": 20}})
     with Load(server.address, "/sleep?seconds=0.002", clients=3):
@@ -158,3 +229,9 @@ def test_a_full_disk_costs_only_the_requests_concerned(start, tmp_path):
         load.wait_for(20)
     assert not server.journal("ran")
     assert server.worker_pids() == before
+
+
+def test_a_limit_on_file_size_costs_only_the_requests_concerned(start):
+    server = start(prefix=["prlimit", "--fsize=1000000"])
+    assert server.post("/echo", bytes(2_000_000)).status == 503
+    assert server.post("/echo", bytes(200_000)).body == bytes(200_000)

@@ -1,8 +1,10 @@
 """Sockets of its own, and those of systemd, with its notifications."""
 
+import signal
 import socket
 import stat
 import subprocess
+import time
 
 import pytest
 
@@ -45,6 +47,31 @@ def test_systemd_hears_of_the_stop(start, systemd):
     read_until(systemd, "READY=1")
     server.command("stop")
     read_until(systemd, "STOPPING=1")
+
+
+def test_systemd_is_heard_on_an_abstract_socket(start):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as receiver:
+        receiver.bind("")
+        receiver.settimeout(PATIENCE)
+        start(env={"NOTIFY_SOCKET": "@" + receiver.getsockname()[1:].decode()})
+        read_until(receiver, "READY=1")
+
+
+@pytest.mark.parametrize("fault", [None, "config", "boot"])
+def test_systemd_hears_when_a_reload_begins_and_ends(start, systemd, fault):
+    server = start(env={"NOTIFY_SOCKET": systemd.getsockname()})
+    read_until(systemd, "READY=1")
+    before = server.worker_pids()
+    if fault == "config":
+        server.configure({"workers": "many"})
+    elif fault:
+        server.plant("boot", "raise")
+    signalled = time.clock_gettime_ns(time.CLOCK_MONOTONIC) // 1000
+    server.signal(signal.SIGHUP)
+    begun = dict(line.split("=") for line in read_until(systemd, "RELOADING=1"))
+    assert int(begun["MONOTONIC_USEC"]) >= signalled
+    assert ("STATUS=" in read_until(systemd, "READY=1")) == (not fault)
+    assert set(before) & set(server.worker_pids()) == (set(before) if fault else set())
 
 
 def test_an_activated_socket_keeps_its_clients_across_a_restart(start):

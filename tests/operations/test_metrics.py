@@ -1,11 +1,12 @@
 """The listener for Prometheus and for probes."""
 
+import contextlib
 import os
 import signal
 
 import pytest
 
-from harness import Client, wait_until
+from harness import Client, RawConnection, wait_until
 
 
 @pytest.fixture
@@ -83,3 +84,60 @@ def test_it_takes_no_commands_and_reaches_no_app(server):
         assert client.post("/?tag=x", b'{"command": "stop"}').status in (404, 405)
     assert server.status()["state"] == "running"
     assert not server.journal("ran")
+
+
+def test_what_is_shed_is_counted_with_its_wait_and_logged_at_a_bounded_rate(start):
+    limits = {"queue_length": 1, "queue_age": "2s"}
+    server = start({"workers": 1, "limits": limits, "metrics": {"listen": "127.0.0.1:0"}})
+    stall = server.begin()
+    assert [call.status() for call in [server.send("/shed") for _ in range(30)]] == [503] * 30
+    stall.finish()
+    found = metrics(server)
+    full, old = (found[f'dropped_total{{reason="queue_{limit}"}}'] for limit in ("length", "age"))
+    assert (full + old, found['queue_time_seconds_count{pool="main"}']) == (30, 31)
+    assert found['queue_time_seconds_sum{pool="main"}'] >= 2
+
+    server.command("stop")
+    events = server.events("request_shed", reason="queue_length", pool="main", path="/shed")
+    assert len(events) < 5
+    assert sum(event.get("times", 1) for event in events) == full
+    assert server.events("request_shed", reason="queue_age")[0]["queue_seconds"] >= 2
+
+
+def test_each_kind_of_refusal_is_counted_and_logged(start):
+    timeouts = {"request": "2s", "header": "1s", "send": "1s"}
+    config = {"timeouts": timeouts, "limits": {"body": "1MiB"}, "spool": {"total": "100KiB"}}
+    config["limits"]["response_buffer"] = "64KiB"
+    server = start({**config, "workers": 3, "metrics": {"listen": "127.0.0.1:0"}})
+    post = b"POST / HTTP/1.1\r\nHost: h\r\nContent-Length: %d\r\n\r\n"
+    requests = {
+        "malformed": b"nonsense\r\n",
+        "unsupported": b"GET / HTTP/2.0\r\n\r\n",
+        "too_large": post % 2_000_000,
+        "spool": post % 200_000,
+        "receive_timeout": b"GET",
+        "send_timeout": b"GET /flood?chunks=100000&tag=f HTTP/1.1\r\nHost: h\r\n\r\n",
+        "timeout": b"GET /sleep?seconds=60 HTTP/1.1\r\nHost: h\r\n\r\n",
+    }
+    with contextlib.ExitStack() as stack:
+        for request in requests.values():
+            stack.enter_context(server.raw()).send(request)
+        for reason in requests:
+            wait_until(lambda reason=reason: server.events(reason=reason), reason)
+    os.kill(server.begin("/wait?extend=60").pid, signal.SIGKILL)
+    assert "queue_seconds" in server.wait_for_event("request_lost")
+    counts = {name: count for name, count in metrics(server).items() if "dropped_total" in name}
+    assert {name: count for name, count in counts.items() if count} == {
+        f'dropped_total{{reason="{reason}"}}': 1 for reason in [*requests, "worker_died"]
+    }
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /li", b"GET /live HTTP/1.1\r\nHost: h\r\n\r\n"])
+def test_silent_connections_fail_no_probe_and_no_command(server, sent):
+    addresses = [server.status()["metrics_listen"], f"unix:{server.control}"]
+    with contextlib.ExitStack() as stack:
+        for address in addresses * 200:
+            stack.enter_context(RawConnection(address)).send(sent)
+        assert probe(server, "/live").status == 200
+        server.command("status")
+    assert metrics(server)['dropped_total{reason="evicted"}'] > 0
