@@ -5,6 +5,7 @@
 
 mod probe;
 mod report;
+mod requests;
 mod sample;
 
 use std::io::{self, Write};
@@ -21,7 +22,7 @@ pub struct Args {
     #[command(flatten)]
     subject: SubjectArgs,
 
-    /// Accept a warning, such as a lost thread, whose subject contains this text; may be repeated
+    /// Accept a finding that does not stop reforks, and whose subject contains this text; may be repeated
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     ignore: Vec<String>,
 
@@ -35,6 +36,9 @@ pub struct Args {
 
     #[command(flatten)]
     traffic: TrafficArgs,
+
+    #[command(flatten)]
+    requests: requests::Args,
 }
 
 pub fn run(args: Args, source: Source) -> ExitCode {
@@ -52,7 +56,7 @@ pub fn run(args: Args, source: Source) -> ExitCode {
 fn examine(args: &Args, source: Source, report: &mut Report) -> Result<(), Error> {
     let subject = Subject::load(&args.subject, source)?;
     report.app.clone_from(&subject.launch.app);
-    let traffic = args.traffic.read()?;
+    let traffic = args.traffic.read_after(args.requests.read().map_err(Error::Argument)?)?;
     report.traffic = Some(traffic.account.clone());
     let mut requests = sample::by_variety(&traffic.requests);
     if requests.len() > args.limit.get() {

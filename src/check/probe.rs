@@ -1,4 +1,6 @@
 //! The experiment: send the URLs, refork, send them again, and once more.
+//!
+//! A worker that the URLs make unfit gives way to one that is kept from them, as the server's heir is.
 
 use std::time::{Duration, Instant};
 
@@ -8,6 +10,8 @@ use super::report::{Regression, Report};
 use crate::config::{After, MAIN_POOL};
 use crate::replay::words::progress_bar;
 use crate::replay::{Answers, Error, Instance, Outcome, Request, Settings, Subject, Traffic, interrupt};
+use crate::routes;
+use crate::status::Status;
 
 /// The second shows what only a fork of a fork inherits.
 pub const REFORKS: usize = 2;
@@ -41,6 +45,7 @@ pub fn run(
     if let Ok(status) = &status {
         report.runtime.clone_from(&status.runtime);
         report.findings.clone_from(&status.findings);
+        report.kept_routes = kept_routes(status);
     }
     outcome.and(status.map(drop))
 }
@@ -56,6 +61,10 @@ fn settings(subject: &Subject) -> Settings {
         }
     }
     settings
+}
+
+fn kept_routes(status: &Status) -> Vec<String> {
+    status.pools.iter().flat_map(|pool| pool.kept_routes.clone()).collect()
 }
 
 impl Probe<'_> {
@@ -91,8 +100,7 @@ impl Probe<'_> {
         while report.reforks < REFORKS && report.regressions.is_empty() {
             self.progress.set_message(format!("refork {} of {REFORKS}", report.reforks + 1));
             for pool in &pools {
-                self.instance.settle()?;
-                if let Err(reason) = self.instance.promote(&pool.name)? {
+                if let Err(reason) = self.promote(&pool.name, baseline)? {
                     report.refusal.get_or_insert(reason);
                 }
             }
@@ -106,10 +114,40 @@ impl Probe<'_> {
         Ok(())
     }
 
+    /// The inner error is the server's reason for not reforking.
+    fn promote(&mut self, pool: &str, baseline: &Baseline) -> Result<Result<(), String>, Error> {
+        let mut avoided = Vec::new();
+        loop {
+            self.instance.settle()?;
+            let Err(reason) = self.instance.promote(pool)? else { return Ok(Ok(())) };
+            let kept = kept_routes(&self.instance.settle()?);
+            if kept == avoided {
+                return Ok(Err(reason));
+            }
+            self.instance.replace_workers()?;
+            let is_kept = |request: &Request| {
+                kept.iter().any(|route| routes::covers(route, &request.method, request.path().as_bytes()))
+            };
+            let requests: Vec<_> =
+                baseline.iter().map(|(request, _)| *request).filter(|it| !is_kept(it)).collect();
+            self.progress.inc_length(requests.len() as u64);
+            self.pass(requests.into_iter(), |_, _, _| {})?;
+            // The server never promotes a cold worker by itself.
+            let workers = self.instance.status()?.workers;
+            if workers
+                .iter()
+                .all(|worker| worker.pool != pool || worker.requests + worker.running as u64 == 0)
+            {
+                return Ok(Err(reason));
+            }
+            avoided = kept;
+        }
+    }
+
     fn compare(&self, baseline: &Baseline, report: &mut Report) -> Result<(), Error> {
         let mut earlier = baseline.iter().map(|(_, outcome)| outcome);
         self.pass(baseline.iter().map(|(request, _)| *request), |request, after, log_position| {
-            let Some(before) = earlier.next().filter(|_| after.is_failure()) else { return };
+            let Some(before) = earlier.next().filter(|before| after.is_worse_than(before)) else { return };
             let first = report.regressions.is_empty();
             let trace = first.then(|| self.trace(log_position)).flatten().unwrap_or_default();
             report.regressions.push(Regression {

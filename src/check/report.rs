@@ -44,6 +44,8 @@ pub struct Report {
     /// How many of those gave a page, and no error or redirect.
     pub pages: usize,
     pub reforks: usize,
+    /// Those that the server's heir will be kept from.
+    pub kept_routes: Vec<String>,
     pub findings: Vec<Finding>,
     pub ignored: Vec<Finding>,
     pub notes: Vec<String>,
@@ -81,8 +83,9 @@ impl Report {
             self.findings.push(failed_refork(reason));
         }
         // A finding that stops reforks cannot be waved through: the server would still not refork.
-        (self.ignored, self.findings) =
-            self.findings.drain(..).partition(|finding| !finding.blocks && is_ignored(&finding.subject));
+        let is_accepted =
+            |finding: &Finding| !(finding.blocks && self.refusal.is_some()) && is_ignored(&finding.subject);
+        (self.ignored, self.findings) = self.findings.drain(..).partition(is_accepted);
         self.findings.extend(broken_urls(&self.regressions, self.reforks));
         self.findings.sort_by_key(|finding| !finding.blocks);
         self.verdict = match (&self.findings[..], &self.error) {
@@ -97,8 +100,10 @@ impl Report {
     }
 
     pub fn text(&self) -> String {
-        let findings = (1..).zip(&self.findings).map(|(number, finding)| describe(number, finding));
-        let sections = [self.preamble()].into_iter().chain(findings).chain([self.ending()]);
+        let findings = (1..)
+            .zip(&self.findings)
+            .map(|(number, finding)| describe(number, finding, self.refusal.is_some()));
+        let sections = [self.preamble()].into_iter().chain(findings).chain([self.kept(), self.ending()]);
         sections.filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
     }
 
@@ -113,6 +118,15 @@ impl Report {
         }
         text.extend(self.notes.iter().map(|note| paragraph(note, "")));
         text
+    }
+
+    fn kept(&self) -> String {
+        let lines: String = self.kept_routes.iter().map(|route| format!("{INDENT}{route}\n")).collect();
+        if lines.is_empty() {
+            lines
+        } else {
+            format!("These routes will be kept from the heir, and share less:\n{lines}")
+        }
     }
 
     fn ending(&self) -> String {
@@ -135,9 +149,13 @@ impl Report {
     }
 }
 
-fn describe(number: usize, finding: &Finding) -> String {
+fn describe(number: usize, finding: &Finding, refused: bool) -> String {
     let (kind, subject) = (finding.kind.replace('_', " "), printable(&finding.subject));
-    let weight = if finding.blocks { " (stops reforks)" } else { "" };
+    let weight = match (finding.blocks, refused) {
+        (true, true) => " (stops reforks)",
+        (true, false) => " (makes a worker unfit)",
+        (false, _) => "",
+    };
     let (detail, fix) =
         (paragraph(&finding.detail, INDENT), paragraph(&format!("Fix: {}", finding.fix), INDENT));
     format!("{number}. {kind}: {subject}{weight}\n{detail}{fix}")
@@ -206,8 +224,9 @@ mod tests {
 
     #[test]
     fn only_findings_that_allow_reforks_can_be_ignored() {
-        for (blocks, verdict) in [(false, Verdict::Safe), (true, Verdict::Findings)] {
-            let report = Report { findings: vec![finding("pool reaper", blocks)], ..Report::default() };
+        for (refusal, verdict) in [(None, Verdict::Safe), (Some("no".into()), Verdict::Findings)] {
+            let report =
+                Report { refusal, findings: vec![finding("pool reaper", true)], ..Report::default() };
             assert_eq!(conclude(report, "reaper").verdict, verdict);
         }
     }

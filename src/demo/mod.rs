@@ -86,8 +86,12 @@ fn visit(mut client: Client<'_>, tally: &Tally) {
             OLD_PAGE_REQUESTS..MOST_REQUESTS => 0..app::PAGES,
             _ => return,
         };
-        let request =
-            Request { method: "GET".into(), target: format!("/{}", fastrand::usize(pages)), host: None };
+        let request = Request {
+            method: "GET".into(),
+            target: format!("/{}", fastrand::usize(pages)),
+            host: None,
+            payload: None,
+        };
         let count = if client.send(&request).is_page() { &tally.answered } else { &tally.failed };
         count.fetch_add(1, Ordering::Relaxed);
     }

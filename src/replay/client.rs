@@ -6,20 +6,34 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use http::header::{ACCEPT, HOST, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE, HOST, ORIGIN, USER_AGENT};
 
 use super::interrupt::{self, GLANCE};
-use super::line::Request;
+use super::line::{Payload, Request};
 use super::traffic::Header;
 
 const HEAD_LIMIT: u64 = 256 << 10;
 const HEADER_COUNT: usize = 1024;
+/// How long a websocket stays open for the app to speak first.
+const GREETING_PATIENCE: Duration = Duration::from_secs(2);
+const UPGRADE: [(&str, &str); 4] = [
+    ("connection", "Upgrade"),
+    ("upgrade", "websocket"),
+    ("sec-websocket-version", "13"),
+    ("sec-websocket-key", "cmVmb3JrIGNoZWNrIGtleQ=="),
+];
+/// An empty, masked close frame.
+const CLOSE: [u8; 6] = [0x88, 0x80, 0, 0, 0, 0];
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Outcome {
     Answered {
         status: u16,
         location: Option<String>,
+    },
+    /// A websocket was opened, and the app sent something on it or did not.
+    Upgraded {
+        spoke: bool,
     },
     /// The response was not complete in time.
     TimedOut,
@@ -31,17 +45,27 @@ impl Outcome {
     pub fn status(&self) -> Option<u16> {
         match self {
             Self::Answered { status, .. } => Some(*status),
+            Self::Upgraded { .. } => Some(101),
             _ => None,
         }
     }
 
     /// Whether the app got as far as a page, rather than an error or a redirect.
     pub fn is_page(&self) -> bool {
-        matches!(self.status(), Some(200..300 | 304))
+        matches!(self.status(), Some(101 | 200..300 | 304))
     }
 
     pub fn is_failure(&self) -> bool {
         self.status().is_none_or(|status| status >= 500)
+    }
+
+    pub fn is_worse_than(&self, earlier: &Self) -> bool {
+        self.is_failure()
+            || match earlier {
+                Self::Upgraded { spoke: true } => self != earlier,
+                Self::Upgraded { spoke: false } => self.status() != earlier.status(),
+                _ => false,
+            }
     }
 
     pub fn is_hang(&self) -> bool {
@@ -53,6 +77,8 @@ impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Answered { status, .. } => write!(f, "{status}"),
+            Self::Upgraded { spoke: true } => f.write_str("101 and a message"),
+            Self::Upgraded { spoke: false } => f.write_str("101 and silence"),
             Self::TimedOut => f.write_str("no whole answer in time"),
             Self::Broken => f.write_str("a broken response"),
         }
@@ -95,6 +121,14 @@ impl<'a> Client<'a> {
         let bytes = encode(request, self.headers);
         connection.get_mut().stream.write_all(&bytes)?;
         let head = read_response(&mut connection, request.method == "HEAD")?;
+        if head.status == 101 && request.payload.as_deref() == Some(&Payload::Websocket) {
+            connection.get_mut().deadline = Instant::now() + GREETING_PATIENCE;
+            let spoke = connection
+                .fill_buf()
+                .is_ok_and(|frame| frame.first().is_some_and(|&first| first != CLOSE[0]));
+            let _ = connection.get_mut().stream.write_all(&CLOSE);
+            return Ok(Outcome::Upgraded { spoke });
+        }
         if !head.closes {
             self.connection = Some(connection);
         }
@@ -128,12 +162,24 @@ fn encode(request: &Request, headers: &[Header]) -> Vec<u8> {
     let mut add = |name: &str, value: &[u8]| {
         bytes.extend([name.as_bytes(), b": ", value, b"\r\n"].concat());
     };
-    let defaults = [
-        (HOST, request.host.as_deref().unwrap_or("localhost")),
-        (USER_AGENT, concat!("refork/", env!("CARGO_PKG_VERSION"))),
-        (ACCEPT, "*/*"),
-    ];
-    for (name, value) in defaults {
+    let given = |wanted: &str| headers.iter().find(|(name, _)| name == wanted)?.1.to_str().ok();
+    let host = given("host").or(request.host.as_deref()).unwrap_or("localhost");
+    // Apps refuse a websocket from another site.
+    let origin = format!("{}://{host}", given("x-forwarded-proto").unwrap_or("http"));
+    let (body, for_payload) = match request.payload.as_deref() {
+        Some(Payload::Body(body)) if matches!(body.trim_ascii_start().first(), Some(b'{' | b'[')) => {
+            (&body[..], Some((CONTENT_TYPE, "application/json")))
+        }
+        Some(Payload::Body(body)) => (&body[..], Some((CONTENT_TYPE, "application/x-www-form-urlencoded"))),
+        Some(Payload::Websocket) => {
+            UPGRADE.iter().for_each(|(name, value)| add(name, value.as_bytes()));
+            (&[][..], Some((ORIGIN, origin.as_str())))
+        }
+        None => (&[][..], None),
+    };
+    let defaults =
+        [(HOST, host), (USER_AGENT, concat!("refork/", env!("CARGO_PKG_VERSION"))), (ACCEPT, "*/*")];
+    for (name, value) in defaults.into_iter().chain(for_payload) {
         if !headers.iter().any(|(given, _)| *given == name) {
             add(name.as_str(), value.as_bytes());
         }
@@ -141,10 +187,10 @@ fn encode(request: &Request, headers: &[Header]) -> Vec<u8> {
     for (name, value) in headers {
         add(name.as_str(), value.as_bytes());
     }
-    if !matches!(request.method.as_str(), "GET" | "HEAD") {
-        add("content-length", b"0");
+    if !body.is_empty() || !matches!(request.method.as_str(), "GET" | "HEAD") {
+        add("content-length", body.len().to_string().as_bytes());
     }
-    bytes.extend(b"\r\n");
+    bytes.extend(b"\r\n".iter().chain(body));
     bytes
 }
 

@@ -97,6 +97,17 @@ impl Instance {
         }
     }
 
+    /// Replaces every worker with a fresh fork.
+    pub fn replace_workers(&mut self) -> Result<(), Error> {
+        for worker in self.status()?.workers {
+            self.control.send(&control::Command::Kill {
+                worker: format!("pid:{}", worker.process.pid),
+                now: false,
+            })?;
+        }
+        self.settle().map(drop)
+    }
+
     fn wait_for<T>(&mut self, what: &'static str, look: impl Fn() -> Option<T>) -> Result<T, Error> {
         let deadline = Instant::now() + self.long_patience;
         while Instant::now() < deadline {

@@ -1,6 +1,7 @@
 //! One line of a URL list or an access log.
 
 use std::fmt::{self, Write};
+use std::sync::Arc;
 
 use serde::Deserialize;
 
@@ -12,6 +13,19 @@ pub struct Request {
     pub target: String,
     /// From an absolute URL. It becomes the `Host` header, and is never connected to.
     pub host: Option<String>,
+    pub payload: Option<Arc<Payload>>,
+}
+
+#[derive(Debug, Eq, Hash, PartialEq)]
+pub enum Payload {
+    Body(Vec<u8>),
+    Websocket,
+}
+
+impl Request {
+    pub fn path(&self) -> &str {
+        self.target.split('?').next().unwrap_or_default()
+    }
 }
 
 impl fmt::Display for Request {
@@ -125,7 +139,7 @@ fn request(method: String, url: &str) -> Result<Request, Unreadable> {
             let _ = write!(target, "%{byte:02X}");
         }
     }
-    Ok(Request { method, target, host: authority.map(host).transpose()? })
+    Ok(Request { method, target, host: authority.map(host).transpose()?, payload: None })
 }
 
 /// The authority, if the URL has one, and what follows it.
@@ -242,7 +256,7 @@ mod tests {
         fn no_line_can_break_out_of_a_request_head(
             line in r#"(/|GET |http://|\] "GET /|\{"method":"GET","path":"/)(?s:.){0,12}("\}?)?"#
         ) {
-            if let Ok(Request { method, target, host }) = parse(&line) {
+            if let Ok(Request { method, target, host, .. }) = parse(&line) {
                 assert!(target.starts_with('/'));
                 let parts = [method, target, host.unwrap_or_default()].concat();
                 assert!(parts.bytes().all(|byte| byte.is_ascii_graphic()), "{parts:?}");

@@ -17,9 +17,9 @@ use std::path::PathBuf;
 pub use answers::Answers;
 pub use client::{Client, Outcome};
 pub use instance::Instance;
-pub use line::Request;
+pub use line::{Payload, Request};
 pub use subject::{Args as SubjectArgs, Settings, Subject};
-pub use traffic::{Account, Args as TrafficArgs, Traffic};
+pub use traffic::{Account, Args as TrafficArgs, Traffic, url as parse_url};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -39,6 +39,8 @@ pub enum Error {
     Unmeasurable(String),
     #[error("cannot start a private server: {0}")]
     Start(io::Error),
+    #[error("{0}")]
+    Argument(String),
     /// With what it last said.
     #[error("{0}")]
     Exited(String),

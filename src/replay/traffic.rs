@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = header)]
     headers: Vec<Header>,
 
-    /// The methods to replay. Requests have no body, and reach the app's real database
+    /// The methods to replay. Those from a list or a log have no body. All reach the app's real database
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "GET,HEAD", value_parser = method)]
     methods: Vec<String>,
 }
@@ -64,7 +64,13 @@ pub struct Account {
 
 impl Args {
     pub fn read(&self) -> Result<Traffic, Error> {
+        self.read_after(Vec::new())
+    }
+
+    /// `first` are taken whatever their methods.
+    pub fn read_after(&self, first: Vec<Request>) -> Result<Traffic, Error> {
         let mut traffic = Traffic { headers: self.headers.clone(), ..Traffic::default() };
+        (traffic.account.requests, traffic.requests) = (first.len(), first);
         for request in &self.urls {
             traffic.add(request.clone(), &self.methods);
         }
@@ -184,7 +190,7 @@ impl Account {
     }
 }
 
-fn url(text: &str) -> Result<Request, String> {
+pub fn url(text: &str) -> Result<Request, String> {
     line::parse(text.trim()).map_err(|why| format!("it {why}"))
 }
 
@@ -197,7 +203,7 @@ fn header(text: &str) -> Result<Header, String> {
     let name = HeaderName::try_from(name.trim()).map_err(|error| error.to_string())?;
     let value = HeaderValue::try_from(value.trim()).map_err(|error| error.to_string())?;
     if matches!(name.as_str(), "content-length" | "transfer-encoding") {
-        return Err("replayed requests have no body".into());
+        return Err("refork frames the requests itself".into());
     }
     Ok((name, value))
 }

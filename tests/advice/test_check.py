@@ -48,7 +48,9 @@ def test_finds_a_url_that_fails_only_after_a_refork(project, language):
 
 @languages
 def test_finds_a_url_that_hangs_only_after_a_refork(project, language):
-    report = project(language).check("/hangs", args=["--set=timeouts.request=3s"])
+    report = project(language).check(
+        "/hangs", args=["--set=timeouts.request=3s", "--set=fork_safety.threads=ignore"]
+    )
     assert of_kind(report, "hang")["subject"] == "GET /hangs"
 
 
@@ -87,8 +89,40 @@ def test_a_hook_that_breaks_the_refork_is_a_finding(project):
 
 
 def test_an_accepted_warning_passes_and_is_still_listed(project):
-    report = project().check("/thread", args=["--ignore=flusher"])
+    report = project().check("/", "/thread", args=["--ignore=flusher"])
     assert (report["exit"], [finding["kind"] for finding in report["ignored"]]) == (0, ["thread"])
+
+
+@languages
+def test_says_which_routes_will_be_kept_from_the_heir_and_reforks_without_them(project, language):
+    report = project(language).check("/", "/hangs", "/lock")
+    assert (report["reforks"], sorted(report["kept_routes"])) == (2, ["GET /hangs", "GET /lock"])
+    assert {(each["kind"], each["route"]) for each in report["findings"]} == {
+        ("thread", "GET /hangs"),
+        ("lock", "GET /lock"),
+    }
+
+
+def test_an_app_that_is_unfit_on_every_url_is_not_reforked_and_cannot_be_waved_through(project):
+    report = project().check("/thread", args=["--ignore=flusher"])
+    assert (report["exit"], report["reforks"], report["ignored"]) == (1, 0, [])
+
+
+def test_sends_bodies(project):
+    app = project()
+    app.write("order.json", '{"item": 7}')
+    report = app.check(args=["--send", "PUT /order", "@order.json", "--send", "/order", "a=1"])
+    assert report["kept_routes"] == ["PUT /order"]
+    assert set(app.read("orders").splitlines()) == {
+        'PUT application/json {"item": 7}',
+        "POST application/x-www-form-urlencoded a=1",
+    }
+    assert "missing.json" in app.check(args=["--send", "/order", "@missing.json"])["error"]
+
+
+def test_finds_a_websocket_that_falls_silent_after_a_refork(project):
+    report = project("ruby").check(args=["--websocket=ws://shop.example/cable"])
+    assert "101 and a message, then 101 and silence" in of_kind(report, "failure")["detail"]
 
 
 def test_every_pool_is_checked_but_one_that_never_reforks(project):

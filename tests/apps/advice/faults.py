@@ -84,6 +84,12 @@ def application(environ, start_response):
         fields = ("REQUEST_METHOD", "HTTP_HOST", "PATH_INFO", "QUERY_STRING", "HTTP_COOKIE")
         with Path("requests").open("a") as record:
             print(*filter(None, map(environ.get, fields)), file=record)
+    if path == "/order":
+        body = environ["wsgi.input"].read().decode()
+        with Path("orders").open("a") as record:
+            print(environ["REQUEST_METHOD"], environ["CONTENT_TYPE"], body, file=record)
+        if "item" in body:
+            thread()
     if path in ACTIONS:
         ACTIONS[path]()
     start_response(STATUSES.get(path, "200 OK"), [("Location", "/login")])

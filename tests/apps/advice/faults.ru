@@ -18,7 +18,17 @@ echo = lambda do
   jobs
 end
 
+greeter = lambda do |socket|
+  socket.write("\x81\x02hi".b) if (kept[:greeter] ||= Process.pid) == Process.pid
+  socket.read(1)
+  socket.close
+end
+
 run(lambda do |env|
+  if env["HTTP_ORIGIN"] == "http://shop.example"
+    next [101, { "upgrade" => "websocket", "connection" => "Upgrade", "rack.hijack" => greeter }, []]
+  end
+
   case env["PATH_INFO"]
   when "/connection" then kept[:connection] ||= TCPSocket.new("127.0.0.1", ENV.fetch("PEER_PORT"))
   when "/thread" then kept[:thread] ||= Thread.new { sleep }.tap { |thread| thread.name = "flusher" }
