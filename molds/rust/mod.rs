@@ -9,6 +9,7 @@ mod guard;
 mod link;
 mod process;
 mod request;
+mod separate;
 mod survey;
 
 use std::process::ExitCode;

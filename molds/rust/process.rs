@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::getpid;
@@ -16,10 +16,10 @@ use nix::unistd::getpid;
 use super::exchange::Exchange;
 use super::fault::{app_frames, catch, catch_hook, record_panics};
 use super::fork::{Side, fork_twice, reseed};
-use super::guard::{Claim, never_promote_reason};
+use super::guard::{self, Claim, never_promote_reason};
 use super::link::{Link, abandoned};
-use super::{App, Result, Worker, survey};
-use crate::protocol::{self, Boot, Fault, Fork, Frame, Kind, Order, Ready, Report, Role};
+use super::{App, Result, Worker, separate, survey};
+use crate::protocol::{self, Boot, Fault, Fork, Frame, Holding, Kind, Order, Ready, Report, Role, Verdict};
 use crate::sys::{self, Channel};
 
 /// How long a mold waits for the app's no-fork guards. For a worker, the monitor says.
@@ -47,6 +47,10 @@ struct Process<A> {
     /// Held from `prepare` until `fork` or `resume`.
     claim: Option<Claim>,
     told_unforkable: bool,
+    /// All processes share these, as under plain preforking.
+    boot_descriptors: Vec<separate::Identity>,
+    /// Those that ran when it was ready.
+    first_threads: Vec<i32>,
 }
 
 /// Fails only where there is no monitor to tell.
@@ -75,6 +79,8 @@ pub fn live<A: App>(boot: impl FnOnce() -> Result<A>) -> Result<ExitCode, Fault>
         executable,
         claim: None,
         told_unforkable: false,
+        boot_descriptors: Vec::new(),
+        first_threads: Vec::new(),
     };
     Ok(match process.boot().and_then(|()| process.obey()) {
         Ok(()) => ExitCode::SUCCESS,
@@ -101,14 +107,15 @@ impl<A: App> Process<A> {
     fn boot(&mut self) -> Result<(), Fault> {
         catch(|| Ok(self.link.trap_signals()?))?;
         let ready = self.start()?;
-        survey::connections().into_iter().for_each(|connection| self.link.report(connection));
+        self.boot_descriptors = separate::open_descriptors();
+        self.report_connections();
         self.link.report(ready);
         Ok(())
     }
 
     /// Returns at `exit`, or when this process is a new child that could not start.
     fn obey(&mut self) -> Result<(), Fault> {
-        loop {
+        let grace = loop {
             let requests = self.requests.as_deref().filter(|_| self.claim.is_none());
             let Some((order, descriptors)) = self.link.next(requests) else {
                 self.serve();
@@ -118,7 +125,7 @@ impl<A: App> Process<A> {
                 Order::Fork(fork) => self.fork(fork, descriptors)?,
                 Order::Prepare { wait_ms } => match self.prepare(Duration::from_millis(wait_ms)) {
                     Ok(()) => {
-                        survey::threads().into_iter().for_each(|thread| self.link.report(thread));
+                        self.report_holdings();
                         self.link.report(Report::Prepared);
                     }
                     Err(fault) => self.link.report(Report::Refused(fault)),
@@ -131,10 +138,10 @@ impl<A: App> Process<A> {
                     self.link
                         .report(Report::Changed { path: changed.map(|path| path.display().to_string()) });
                 }
-                Order::Exit { .. } => break,
+                Order::Exit { grace_ms, .. } => break Duration::from_millis(grace_ms),
                 _ => {}
             }
-        }
+        };
         self.claim = None;
         let outcome = match self.role {
             Role::Worker => hook!(self.before_worker_exit),
@@ -142,7 +149,33 @@ impl<A: App> Process<A> {
             Role::Mold => Ok(()),
         };
         outcome.unwrap_or_else(|fault| self.link.log(fault, None));
+        self.let_threads_finish(grace);
         Ok(())
+    }
+
+    /// A thread that a request started may be in the middle of accepted work.
+    fn let_threads_finish(&self, grace: Duration) {
+        let is_working = || survey::threads().iter().any(|thread| !self.first_threads.contains(thread));
+        if grace.is_zero() || !is_working() {
+            return;
+        }
+        self.link.report(Report::Finishing { work: "its threads".into() });
+        let deadline = Instant::now() + grace;
+        while is_working() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    fn report_connections(&self) {
+        survey::connections().into_iter().for_each(|connection| self.link.report(connection));
+    }
+
+    fn report_holdings(&self) {
+        self.report_connections();
+        for thread in guard::users() {
+            let (kind, id, verdict) = ("thread".into(), thread.to_string(), Some(Verdict::Safe));
+            self.link.report(Report::Holding(Box::new(Holding { kind, id, verdict, ..Holding::default() })));
+        }
     }
 
     fn serve(&mut self) {
@@ -186,8 +219,14 @@ impl<A: App> Process<A> {
         // Until the child has a channel of its own, it could not answer these signals.
         let signals = SigSet::from_iter(sys::LEAVE_SIGNALS);
         let mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK).unwrap_or(SigSet::empty());
-        let forked =
-            prepared.and_then(|()| fork_twice().map_err(|error| Fault::new(format!("fork: {error}"))));
+        let mut copies = Vec::new();
+        let forked = prepared.and_then(|()| {
+            let forked = separate::copies(&self.boot_descriptors).and_then(|made| {
+                copies = made;
+                fork_twice()
+            });
+            forked.map_err(|error| Fault::new(format!("fork: {error}")))
+        });
         self.claim = None;
         if forked != Ok(Side::Child) {
             drop(descriptors);
@@ -197,6 +236,7 @@ impl<A: App> Process<A> {
         }
         self.link = Link::new(descriptors.remove(0));
         self.requests = descriptors.into_iter().next().map(|descriptor| Arc::new(descriptor.into()));
+        catch(|| Ok(copies.into_iter().try_for_each(|(number, own)| sys::replace(number, &own))?))?;
         self.enter(order);
         let (Order::Start { sever }, _) = self.link.wait() else { std::process::exit(0) };
         catch(|| {
@@ -217,9 +257,7 @@ impl<A: App> Process<A> {
         self.told_unforkable = false;
         let id = (order.role == Role::Worker).then_some(order.id);
         self.worker = Worker { id, generation: order.generation, pool: order.pool };
-        if self.role == Role::Mold {
-            survey::connections().into_iter().for_each(|connection| self.link.report(connection));
-        }
+        self.report_connections();
         self.link.report(Report::Spawned { pid: getpid().as_raw() });
     }
 
@@ -228,13 +266,17 @@ impl<A: App> Process<A> {
         let mut ready = Ready { protocol: protocol::VERSION, runtime: "rust".into(), ..Ready::default() };
         match self.role {
             Role::Mold => {
+                let before = survey::connections();
                 hook!(self.after_mold_fork)?;
+                let opened = survey::connections().into_iter().filter(|each| !before.contains(each));
+                opened.for_each(|connection| self.link.report(connection));
                 ready.service = catch(|| Ok(self.app.wants_service_worker()))?;
                 sys::trim_heap();
             }
             Role::Worker => {
                 hook!(self.after_worker_fork)?;
                 hook!(self.after_worker_ready)?;
+                ready.separates = true;
                 ready.signal = sys::trap_in_copy(backtrace).ok();
             }
             Role::Service => hook!(self.before_service_worker_ready)?,
@@ -242,6 +284,7 @@ impl<A: App> Process<A> {
         if let Some(report) = unforkable(&mut self.told_unforkable) {
             self.link.report(report);
         }
+        self.first_threads = survey::threads();
         Ok(Report::Ready(ready))
     }
 }

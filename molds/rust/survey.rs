@@ -30,14 +30,10 @@ fn peer_name(peer: &SockAddr) -> Option<String> {
     inet.or_else(path).or_else(hidden)
 }
 
-/// Every thread but the main one.
-pub fn threads() -> Vec<Report> {
+/// The ids of all threads.
+pub fn threads() -> Vec<i32> {
     let tasks = Process::myself().and_then(|me| me.tasks()).into_iter().flatten().flatten();
-    tasks
-        .filter(|task| task.tid != task.pid)
-        .filter_map(|task| task.stat().ok())
-        .map(|stat| Report::Finding { kind: "thread".into(), name: stat.comm, place: None })
-        .collect()
+    tasks.map(|task| task.tid).collect()
 }
 
 /// Whether the file has gone, or been written or replaced after `since`, in Unix time.

@@ -75,8 +75,18 @@ pub fn stream_peer(fd: RawFd) -> Option<SockAddr> {
 
 /// Puts a dead socket in the place of `fd`, so that its peer hears nothing from this process.
 pub fn sever(fd: RawFd) -> io::Result<()> {
-    let dead = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    replace(fd, &Socket::new(Domain::UNIX, Type::STREAM, None)?.into())
+}
+
+/// Makes `fd` another name for `with`.
+pub fn replace(fd: RawFd, with: &OwnedFd) -> io::Result<()> {
     // SAFETY: `fd` stays open throughout, so its owner still holds a valid descriptor, and closes it once.
-    Errno::result(unsafe { libc::dup3(dead.as_raw_fd(), fd, libc::O_CLOEXEC) })?;
+    Errno::result(unsafe { libc::dup3(with.as_raw_fd(), fd, libc::O_CLOEXEC) })?;
     Ok(())
+}
+
+/// Another name for a descriptor of the app's.
+pub fn duplicate(fd: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: `fcntl` fails on a closed descriptor, and nothing else owns the one that it makes.
+    unsafe { Ok(OwnedFd::from_raw_fd(Errno::result(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0))?)) }
 }

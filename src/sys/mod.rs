@@ -9,7 +9,7 @@ mod title;
 mod traps;
 
 pub use channel::{Channel, Received};
-pub use descriptors::{inherit, inherit_listeners, pass_descriptors, sever, stream_peer};
+pub use descriptors::{duplicate, inherit, inherit_listeners, pass_descriptors, replace, sever, stream_peer};
 pub use lifeline::Lifeline;
 pub use process::{
     ChildChange, end_with_parent, exit_at_once, fork, is_child, next_child_change, remove_variable, signal,

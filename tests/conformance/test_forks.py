@@ -64,6 +64,35 @@ def test_a_connection_blocks_promotion_unless_it_is_severed_in_silence(start):
         assert server.facts()["pid"] == pid
 
 
+def test_each_fork_gets_its_own_files_and_datagram_sockets(start):
+    server = start()
+    (server.state / "letters").write_text("bcd")
+    with socket.socket(type=socket.SOCK_DGRAM) as collector:
+        collector.bind(("127.0.0.1", 0))
+        collector.settimeout(60)
+        report = f"/report?port={collector.getsockname()[1]}"
+        for target in ("/open", "/step", report):
+            server.facts(target)
+        server.command("promote")
+        for _ in range(2):
+            server.facts(report)
+            server.command("kill", server.facts("/step")["pid"])
+        assert len({collector.recvfrom(1)[1] for _ in range(3)}) == 3
+    assert [entry.detail for entry in server.journal("stepped")] == ["ab", "abc", "abc"]
+
+
+def test_a_thread_stops_a_promotion_and_gets_a_short_grace_at_the_exit(start):
+    server = start()
+    endless, short = server.send("/thread"), server.send("/thread")
+    assert (endless.status(), short.status()) == (200, 200)
+    assert "thread" in refusal(server)
+    server.command("kill", short.pid)
+    server.wait_for_event("finishing", pid=short.pid)
+    short.open_gate()
+    assert server.wait_for_event("worker_exit", pid=short.pid)["status"] == "status 0"
+    assert (len(short.noted("worked")), endless.noted("worked")) == (1, [])
+
+
 def test_a_guard_holds_a_promotion_off_for_a_bounded_time(start):
     server = start()
     guard = server.send("/guard")

@@ -11,6 +11,7 @@ import threading
 import time
 import traceback
 from pathlib import Path
+from tempfile import TemporaryFile
 from urllib.parse import parse_qsl
 
 import state
@@ -27,7 +28,7 @@ HEADERS = {
 }
 
 counter = itertools.count(1)
-kept = []
+kept, files, datagrams = [], [], []
 
 
 def application(environ, start_response):
@@ -74,6 +75,11 @@ def answer(path, query, environ, served):
     return [json.dumps(facts).encode()]
 
 
+def work_later(tag):
+    state.wait_for_gate(tag)
+    state.note("worked", tag)
+
+
 def act(path, query, environ):
     match path:
         case "/wait":
@@ -90,6 +96,20 @@ def act(path, query, environ):
             kept.append(b"\1" * (int(query["mib"]) << 20))
         case "/connect":
             kept.append(socket.create_connection(("127.0.0.1", int(query["port"]))))
+        case "/open":
+            files.extend([open(state.DIRECTORY / "letters", "rb", 0), TemporaryFile(buffering=0)])  # noqa: SIM115
+            files[1].write(b"a")
+        case "/step":
+            letter = files[0].read(1)
+            files[1].write(letter)
+            state.note("stepped", os.pread(files[1].fileno(), 99, 0).decode())
+        case "/report":
+            if not datagrams:
+                datagrams.append(socket.socket(type=socket.SOCK_DGRAM))
+                datagrams[0].connect(("127.0.0.1", int(query["port"])))
+            datagrams[0].send(b".")
+        case "/thread":
+            threading.Thread(target=work_later, args=[query["tag"]], daemon=True).start()
         case "/mark":
             refork.no_longer_fork_safe("planted mark")
         case "/guard":

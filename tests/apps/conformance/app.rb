@@ -3,6 +3,7 @@
 require "json"
 require "rack"
 require "socket"
+require "tempfile"
 require_relative "state"
 
 State.hook("boot")
@@ -95,8 +96,34 @@ class Conformance
     when "/mark" then Refork.no_longer_fork_safe!("planted mark")
     when "/guard" then guard(query["tag"])
     when "/subprocess" then return spawn("sleep", "600")
+    else hold(path, query)
     end
     nil
+  end
+
+  def hold(path, query)
+    case path
+    when "/open" then open_files
+    when "/step" then step
+    when "/report" then (@datagrams ||= UDPSocket.new.tap { _1.connect("127.0.0.1", query["port"]) }).write(".")
+    when "/thread" then Thread.new { work_later(query["tag"]) }
+    end
+  end
+
+  def open_files
+    @letters = File.open(State.path("letters"))
+    @scratch = Tempfile.new.tap(&:unlink)
+    @scratch.syswrite("a")
+  end
+
+  def step
+    @scratch.syswrite(@letters.sysread(1))
+    State.note("stepped", @scratch.pread(99, 0))
+  end
+
+  def work_later(tag)
+    State.wait_for_gate(tag)
+    State.note("worked", tag)
   end
 
   def wait(query, env)

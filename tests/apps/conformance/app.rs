@@ -2,7 +2,8 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpStream, UdpSocket};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::str::FromStr;
@@ -30,6 +31,8 @@ struct Conformance {
     child: Option<u32>,
     memory: Vec<Vec<u8>>,
     connections: Vec<TcpStream>,
+    files: Option<(File, File)>,
+    datagrams: Option<UdpSocket>,
 }
 
 macro_rules! hooks {
@@ -69,7 +72,7 @@ impl App for Conformance {
             "/raise" => panic!("planted failure"),
             "/raise-midway" => (response, Body::stream([Ok("first"), Err("planted failure")])),
             path => {
-                self.act(path, &context)?;
+                self.act(path, &context, &worker)?;
                 (response, self.facts(&worker).into())
             }
         };
@@ -91,7 +94,7 @@ impl App for Conformance {
 }
 
 impl Conformance {
-    fn act(&mut self, path: &str, context: &Context) -> Result {
+    fn act(&mut self, path: &str, context: &Context, worker: &Worker) -> Result {
         let seconds = |name| parameter(context, name).map(Duration::from_secs_f64);
         match path {
             "/wait" => {
@@ -109,6 +112,34 @@ impl Conformance {
             "/grow" => self.memory.push(vec![1; parameter::<usize>(context, "mib")? << 20]),
             "/connect" => {
                 self.connections.push(TcpStream::connect(("127.0.0.1", parameter(context, "port")?))?)
+            }
+            "/open" => {
+                self.files
+                    .insert((File::open(state("letters"))?, tempfile::tempfile()?))
+                    .1
+                    .write_all(b"a")?;
+            }
+            "/step" => {
+                let (letters, scratch) = self.files.as_mut().ok_or("no file is open")?;
+                let mut text = [0; 99];
+                letters.read_exact(&mut text[..1])?;
+                scratch.write_all(&text[..1])?;
+                let length = scratch.read_at(&mut text, 0)?;
+                note("stepped", worker, str::from_utf8(&text[..length])?);
+            }
+            "/report" => {
+                if self.datagrams.is_none() {
+                    let socket = self.datagrams.insert(UdpSocket::bind("127.0.0.1:0")?);
+                    socket.connect(("127.0.0.1", parameter(context, "port")?))?;
+                }
+                self.datagrams.iter().try_for_each(|socket| socket.send(b".").map(drop))?;
+            }
+            "/thread" => {
+                let (tag, worker) = (parameter::<String>(context, "tag")?, worker.clone());
+                thread::spawn(move || {
+                    wait_for_gate(&tag);
+                    note("worked", &worker, &tag);
+                });
             }
             "/mark" => refork::never_promote("planted mark"),
             "/guard" => {
