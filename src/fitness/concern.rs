@@ -106,7 +106,7 @@ impl Concern {
                 .as_ref()
                 .filter(|&library| *library != subject)
                 .map(|library| format!("from {library}")),
-            self.line.as_ref().map(|line| format!("by way of {line}")),
+            self.line.as_ref().filter(|&line| !detail.contains(line)).map(|line| format!("by way of {line}")),
             self.route.as_ref().map(|route| format!("on {route}")),
         ];
         let origin: Vec<_> = origin.into_iter().flatten().collect();

@@ -290,6 +290,12 @@ impl Child {
         !self.is_starting() && !self.is_active()
     }
 
+    /// Of the request that it is running, if it cannot be running another.
+    pub fn only_route(&self) -> Option<Route> {
+        let is_single = self.settings().threads.max(self.settings().fibers) <= 1 && self.owed <= 1;
+        self.last_route.clone().filter(|_| is_single || self.duty.watched)
+    }
+
     /// Retired, and kept only for streams or background work, so that nothing should wait for it.
     pub fn lingers(&self) -> bool {
         self.only_holds_streams() || self.finishing.is_some()

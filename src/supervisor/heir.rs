@@ -12,8 +12,10 @@ use super::backoff::Backoff;
 use crate::routes::Route;
 
 const MOST_KEPT: usize = 128;
-/// A route may have been blamed wrongly, so it is tried again after this.
-const BLAME: Duration = Duration::from_secs(3600);
+/// A route may have been blamed for something rare, so it is tried again after this.
+const BLAME: Duration = Duration::from_secs(300);
+const BLAME_GROWTH: u32 = 8;
+const LONGEST_BLAME: Duration = Duration::from_secs(24 * 3600);
 /// Other workers are not worth trying while the heir gets requests this often.
 const WARMING: Duration = Duration::from_secs(10);
 /// An extra worker that gets no request for this long is let go.
@@ -34,8 +36,10 @@ pub enum Taint {
 
 struct Kept {
     route: Route,
-    /// `None` if it is barred.
-    until: Option<Instant>,
+    taint: Taint,
+    /// How long it was last suspect for, and until when.
+    term: Duration,
+    until: Instant,
 }
 
 #[derive(Clone, Debug)]
@@ -117,13 +121,16 @@ impl Heir {
     }
 
     pub fn kept_routes(&self) -> impl Iterator<Item = &Route> {
-        self.kept.iter().map(|kept| &kept.route)
+        self.kept.iter().filter(|kept| kept.taint != Taint::None).map(|kept| &kept.route)
     }
 
     pub fn taint(&self, route: &Route) -> Taint {
-        let matching = self.kept.iter().filter(|kept| kept.route.became(route));
-        let taints = matching.map(|kept| if kept.until.is_some() { Taint::Suspect } else { Taint::Barred });
-        taints.max().unwrap_or_default()
+        self.kept
+            .iter()
+            .filter(|kept| kept.route.became(route))
+            .map(|kept| kept.taint)
+            .max()
+            .unwrap_or_default()
     }
 
     /// Until when the heir counts as on its way to being warm.
@@ -162,7 +169,7 @@ impl Heir {
     pub fn unfit(&mut self, worker: ChildId, routes: &[Option<Route>], now: Instant) {
         let mut learned = false;
         for route in routes.iter().flatten() {
-            learned |= self.keep(route.clone(), Some(now + BLAME));
+            learned |= self.suspect(route.clone(), now);
         }
         let explained = routes.iter().all(Option::is_some);
         match &mut self.state {
@@ -177,14 +184,23 @@ impl Heir {
         self.awaited = true;
     }
 
-    /// A generation in which this route only failed has been undone.
-    pub fn suspect(&mut self, route: Route, now: Instant) {
-        self.keep(route, Some(now + BLAME));
+    /// Keeps the heir from a route for a while. Returns whether that is new.
+    pub fn suspect(&mut self, route: Route, now: Instant) -> bool {
+        if self.taint(&route) != Taint::None || self.kept_routes().count() >= MOST_KEPT {
+            return false;
+        }
+        let earlier = self.kept.extract_if(.., |kept| kept.route == route).last();
+        let term = earlier.map_or(BLAME, |earlier| (earlier.term * BLAME_GROWTH).min(LONGEST_BLAME));
+        if self.kept.len() >= MOST_KEPT {
+            self.kept.retain(|kept| kept.taint != Taint::None);
+        }
+        self.kept.push(Kept { route, taint: Taint::Suspect, term, until: now + term });
+        true
     }
 
-    pub fn bar(&mut self, route: Route) {
+    pub fn bar(&mut self, route: Route, now: Instant) {
         self.kept.retain(|kept| kept.route != route);
-        self.keep(route, None);
+        self.kept.push(Kept { route, taint: Taint::Barred, term: Duration::ZERO, until: now });
     }
 
     /// The pool is moving onto another mold, or back.
@@ -194,7 +210,9 @@ impl Heir {
     }
 
     pub fn advance(&mut self, facts: &Facts, now: Instant) -> Option<Step> {
-        self.kept.retain(|kept| kept.until.is_none_or(|until| now < until));
+        for kept in self.kept.iter_mut().filter(|kept| kept.taint == Taint::Suspect && now >= kept.until) {
+            kept.taint = Taint::None;
+        }
         if let State::Appointed(heir) = &self.state {
             let (route, since) = heir.last_request.clone();
             if !facts.heir_stays || heir.extra && now >= since + IDLE {
@@ -205,7 +223,7 @@ impl Heir {
         }
         match self.state {
             _ if !facts.reforks => self.state = State::Unneeded,
-            State::Unneeded if !self.kept.is_empty() => {
+            State::Unneeded if self.kept_routes().next().is_some() => {
                 self.want(self.crowded);
                 return self.advance(facts, now);
             }
@@ -251,15 +269,6 @@ impl Heir {
         if !progress {
             self.backoff.fail(now);
         }
-    }
-
-    /// Returns whether it is new.
-    fn keep(&mut self, route: Route, until: Option<Instant>) -> bool {
-        let is_new = self.taint(&route) == Taint::None && self.kept.len() < MOST_KEPT;
-        if is_new || until.is_none() {
-            self.kept.push(Kept { route, until });
-        }
-        is_new
     }
 }
 
@@ -322,12 +331,15 @@ mod tests {
     }
 
     #[test]
-    fn blame_runs_out_and_a_bar_does_not() {
+    fn blame_runs_out_ever_later_and_a_bar_does_not() {
         let (mut heir, now) = (Heir::default(), Instant::now());
         heir.unfit(WORKER, &[Some(route("/a")), Some(route("/b"))], now);
-        heir.bar(route("/b"));
+        heir.bar(route("/b"), now);
         heir.advance(&FACTS, now + BLAME);
         assert_eq!(["/a", "/b"].map(|path| heir.taint(&route(path))), [Taint::None, Taint::Barred]);
+        heir.suspect(route("/a"), now + BLAME);
+        heir.advance(&FACTS, now + BLAME * BLAME_GROWTH);
+        assert_eq!(heir.taint(&route("/a")), Taint::Suspect);
     }
 
     #[test]

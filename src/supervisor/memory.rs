@@ -299,7 +299,11 @@ impl Supervisor {
         let pool = &self.pools[index];
         let memory = |mold: Option<ChildId>| Some(self.children.get(&mold?)?.memory);
         let fallback = memory(pool.roll.as_ref().and_then(|roll| roll.fallback.mold)).unwrap_or_default();
-        let workers: u64 = self.workers(index).map(|worker| worker.memory.pss_bytes).sum();
+        let workers: u64 = self
+            .workers(index)
+            .filter(|worker| worker.finishing.is_none())
+            .map(|worker| worker.memory.pss_bytes)
+            .sum();
         let molds = memory(pool.template.mold).unwrap_or_default().pss_bytes
             + fallback.pss_bytes.saturating_sub(fallback.private_bytes);
         (workers > 0).then_some(workers + molds)

@@ -149,7 +149,7 @@ impl Supervisor {
                     &format!("{detail}, so the workers are replaced, and {next}"),
                     Some(names),
                 );
-                routes.into_iter().for_each(|route| self.pools[index].heir.bar(route));
+                routes.into_iter().for_each(|route| self.pools[index].heir.bar(route, now));
                 self.begin_roll(index, mold, Cause::Healing, detail, Vec::new());
             }
             Some(healing::Step::Acquit) => {

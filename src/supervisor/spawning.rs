@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::child::{Child, Life};
+use super::heir::Taint;
 use super::{Action, ChildId, Reason, Supervisor};
 use crate::fitness::{Concern, Depth, Holdings, Subject, Weight};
 use crate::log;
@@ -122,8 +123,14 @@ impl Supervisor {
             Report::Unforkable { reason } => {
                 let is_new = child.unforkable.replace(reason).is_none();
                 if is_new && child.is_active() && child.last_route.is_some() {
-                    child.marked_on.clone_from(&child.last_route);
-                    self.pools[child.pool].heir.unfit(id, std::slice::from_ref(&child.marked_on), self.now);
+                    child.marked_on = child.only_route();
+                    if child.taint == Taint::None {
+                        self.pools[child.pool].heir.unfit(
+                            id,
+                            std::slice::from_ref(&child.marked_on),
+                            self.now,
+                        );
+                    }
                 }
             }
             Report::Finishing { work } => self.on_finishing(id, &work),

@@ -108,6 +108,8 @@ fn pool(status: &Status, pool: &Pool) -> Vec<Line> {
         workers.iter().filter(|worker| worker.running > 0).count(),
     )));
     lines.push(promotion(&pool.promotion));
+    let kept = (!pool.kept_routes.is_empty()).then(|| pool.kept_routes.join(", "));
+    lines.extend(kept.map(|routes| line(Tone::Plain, format!("  the heir is kept from {routes}"))));
     lines.extend(waiting(pool));
 
     let mold = pool.mold.iter().map(mold_row);
@@ -156,7 +158,7 @@ fn mold_row(mold: &Process) -> [String; 10] {
 }
 
 fn worker_row(worker: &Worker) -> [String; 10] {
-    let mut activity = Vec::new();
+    let mut activity = Vec::from_iter(worker.duty.as_ref().map(|duty| format!("({duty})")));
     if let Some(request) = &worker.request {
         let mut path: String = request.path.chars().take(LONGEST_PATH).collect();
         if path.len() < request.path.len() {
@@ -189,8 +191,7 @@ fn other_processes(status: &Status) -> Vec<Line> {
 fn findings(status: &Status) -> Vec<Line> {
     let mut lines = Vec::new();
     for finding in &status.findings {
-        let (tone, effect) =
-            if finding.blocks { (Tone::Warning, "blocks reforks: ") } else { (Tone::Plain, "") };
+        let (tone, effect) = if finding.blocks { (Tone::Warning, "unfit: ") } else { (Tone::Plain, "") };
         lines.push(line(tone, format!("  {effect}{}", finding.detail)));
         lines.extend(finding.fix.lines().map(|text| line(Tone::Quiet, format!("    {text}"))));
     }
@@ -223,7 +224,11 @@ fn reforks(status: &Status) -> Vec<Line> {
     ];
     let table = align(columns, &recent.iter().map(row).collect::<Vec<_>>());
     section("Recent reforks", table, |index| {
-        if recent[index].outcome == "undone" { Tone::Warning } else { Tone::Plain }
+        if ["undone", "aborted"].contains(&recent[index].outcome.as_str()) {
+            Tone::Warning
+        } else {
+            Tone::Plain
+        }
     })
 }
 

@@ -115,21 +115,45 @@ def test_closing_a_severed_connection_does_not_end_the_parents_session(postgres)
         assert run(server, "result = database.execute('SELECT 42').fetchone()") == [42]
 
 
-def test_pairs_datagrams_and_listeners_are_no_connections():
-    code = """
-        import asyncio, socket
-        global loop, pair, statsd, listener
-        loop, pair = asyncio.new_event_loop(), socket.socketpair()
-        listener = socket.create_server(("127.0.0.1", 0))
-        statsd = socket.socket(type=socket.SOCK_DGRAM)
-        statsd.bind(("127.0.0.1", 0))
-        statsd.connect(statsd.getsockname())
+@pytest.mark.parametrize(
+    "made", ["asyncio.new_event_loop()", "socket.socketpair()", "socket.create_server((LOCAL, 0))"]
+)
+def test_any_other_socket_is_an_obstacle_whatever_is_chosen_for_connections(made):
+    boot = "import asyncio, socket; LOCAL = '127.0.0.1'"
+    with probe({"fork_safety": {"connections": "keep"}}, boot=boot) as server:
+        run(server, f"global kept; kept = {made}")
+        refuse_promotion(server)
+        assert {each["kind"] for each in server.status()["findings"]} == {"descriptor"}
+
+
+def test_a_connection_that_a_molds_own_thread_opens_is_severed_in_its_workers(new_peer):
+    peer = new_peer()
+    hooks = f"""
+        import os, threading, time
+
+        def connect_later():
+            while not os.path.exists("go"):
+                time.sleep(0.01)
+            __import__("probe").scope["connect"]({peer.address!r})
+            open("connected", "w").close()
+
+        def after_mold_fork(server, mold):
+            if mold.generation:
+                threading.Thread(target=connect_later, daemon=True).start()
     """
-    with probe({"fork_safety": {"connections": "sever"}}) as server:
-        run(server, code)
+    with probe(boot=BOOT, hooks=hooks) as server:
         server.command("promote")
-        assert run(server, "pair[0].send(b'a'); result = pair[1].recv(1).decode()") == "a"
-        assert server.status()["findings"] == []
+        (server.directory / "go").touch()
+        wait_until((server.directory / "connected").exists, "the mold to connect")
+        server.command("kill", 0)
+        assert peer.send_from(server, b"lost") == "severed"
+
+
+def test_a_connection_that_a_fork_callback_opens_in_a_worker_is_its_own(new_peer):
+    peer = new_peer()
+    boot = f"{BOOT}\n    os.register_at_fork(after_in_child=lambda: connect({peer.address!r}))"
+    with probe({"refork": {"after": "auto"}}, boot=boot) as server:
+        assert peer.send_from(server, b"mine") == 4
 
 
 def test_a_connection_opened_at_boot_is_a_warning_that_blocks_nothing(new_peer):

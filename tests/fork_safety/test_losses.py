@@ -1,7 +1,6 @@
-"""What a fork loses or breaks is reported, and unsafe libraries stop it."""
+"""What a fork would lose or break stops it, unless it comes back or the user allows it."""
 
-import shutil
-import subprocess
+import os
 
 import pytest
 
@@ -14,15 +13,57 @@ START_THREAD = """
 """
 
 
-def test_a_lost_thread_is_reported_once_and_blocks_nothing():
+def test_a_thread_that_would_be_lost_stops_the_promotion_and_is_reported_once():
     with probe() as server:
         for _ in range(2):
             run(server, START_THREAD)
-            server.command("promote")
-        server.wait_for_event("rolled", 2)
+            assert "reporter" in refuse_promotion(server)
         (event,) = server.events("finding")
-        assert (event["kind"], event["subject"]) == ("thread", "reporter")
+        assert (event["kind"], event["subject"], event["blocks"]) == ("thread", "reporter", True)
         assert "after_worker_fork" in event["fix"]
+
+
+def test_threads_can_be_ignored_and_subprocesses_kept():
+    config = {"fork_safety": {"threads": "ignore", "subprocesses": "keep"}}
+    with probe(config, boot="from subprocess import PIPE, Popen") as server:
+        run(server, START_THREAD)
+        run(server, "global cat; cat = Popen('cat', stdin=PIPE, stdout=PIPE, bufsize=0)")
+        server.command("promote")
+        assert run(server, "cat.stdin.write(b'a'); result = cat.stdout.read(1).decode()") == "a"
+        assert [(it["kind"], it["blocks"]) for it in server.status()["findings"]] == [
+            ("thread", False)
+        ]
+
+
+def test_a_thread_that_a_hook_starts_comes_back():
+    hooks = f"def after_worker_fork(server, worker):{START_THREAD}"
+    with probe(hooks=hooks) as server:
+        server.command("promote")
+        assert server.status()["findings"] == []
+
+
+def test_a_thread_that_is_started_again_when_the_pid_changes_comes_back():
+    boot = """
+        import functools, threading, time
+
+        @functools.cache
+        def reporter(pid):
+            threading.Thread(target=time.sleep, args=[1000], daemon=True).start()
+
+        reporter(os.getpid())
+    """
+    with probe(boot=boot) as server:
+        run(server, "reporter(os.getpid())")
+        server.command("promote")
+        assert not any(each["blocks"] for each in server.status()["findings"])
+
+
+def test_a_worker_that_proc_does_not_show_is_not_promoted():
+    unprivileged = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.geteuid() == 0)
+    with probe(prefix=unprivileged) as server:
+        run(server, "__import__('ctypes').CDLL(None).prctl(4, 0, 0, 0, 0)  # PR_SET_DUMPABLE")
+        refuse_promotion(server)
+        assert findings(server, "unseen")
 
 
 def test_a_thread_started_at_boot_is_reported():
@@ -38,10 +79,10 @@ def test_a_thread_started_at_boot_is_reported():
     ],
     ids=["sqlite", "flock"],
 )
-def test_a_file_lock_is_reported_by_its_path(lock):
+def test_a_file_lock_stops_the_promotion_and_is_reported_by_its_path(lock):
     with probe(boot="import fcntl, sqlite3") as server:
         run(server, f"global held; {lock}")
-        server.command("promote")
+        refuse_promotion(server)
         subjects = [each["subject"] for each in findings(server, "lock")]
         assert str(server.directory / "data") in subjects
 
@@ -60,30 +101,3 @@ def test_at_fork_callbacks_run_with_no_thread_of_reforks_alive():
         (server.directory / "forks").unlink()
         server.command("promote")
         assert set(lines(server, "forks")) == {"before 1", "child 1"}
-
-
-@pytest.fixture(scope="module")
-def empty_library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("library") / "empty.so"
-    subprocess.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", path], check=True)
-    return path
-
-
-@pytest.mark.parametrize(
-    ("name", "file"),
-    [("grpc", "cygrpc.cpython-311-x86_64-linux-gnu.so"), ("libvips", "libvips.so.42")],
-)
-def test_an_unsafe_library_blocks_promotions_unless_allowed(empty_library, name, file):
-    load = f"global library; library = __import__('ctypes').CDLL('./{file}')"
-    with probe() as server:
-        shutil.copy(empty_library, server.directory / file)
-        run(server, load)
-        assert name in refuse_promotion(server)
-        (finding,) = findings(server, "library")
-        assert (finding["subject"], finding["blocks"]) == (name, True)
-
-        server.configure({"fork_safety": {"allow_libraries": [name]}})
-        server.command("reload")
-        run(server, load)
-        server.command("promote")
-        assert server.status()["generation"] == 1

@@ -1,5 +1,7 @@
 """A generation that is worse than the one before is undone. Trouble that both share is not."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness import Load, Postgres
@@ -57,6 +59,40 @@ def test_a_generation_whose_workers_never_start_is_undone_with_no_failed_request
         assert "undone" in result.stderr
         assert_undone(server)
         assert server.worker_pids() == workers
+
+
+def test_on_default_timeouts_a_generation_that_fails_its_few_requests_is_undone():
+    with probe({"workers": 2, "refork": {"probation": "5s"}}, hooks=HOOKS) as server:
+        server.command("promote")
+        with Load(server.address, post("assert not generation"), clients=1, pause=3, check=False):
+            assert_undone(server)
+
+
+def test_on_default_timeouts_a_release_that_hangs_fails_its_reload():
+    with probe({"workers": 2, "refork": {"probation": "5s"}}, boot="hangs = False") as server:
+        request = post("if hangs: __import__('time').sleep(1000)")
+        with Load(server.address, request, pause=0.05, check=False):
+            (server.directory / "boot.py").write_text("hangs = True")
+            result = server.command("reload", check=False)
+        assert result.returncode == 1
+        assert server.status()["reforks"][-1]["outcome"] == "undone"
+        assert run(server, "result = hangs") is False
+
+
+def test_a_roll_that_is_cut_short_is_not_recorded_as_done():
+    hooks = """
+        import os, time
+
+        def after_worker_fork(server, worker):
+            while worker.generation:
+                time.sleep(1)
+    """
+    config = {"timeouts": {"spawn": "5m"}}
+    with probe(config, hooks=hooks) as server, ThreadPoolExecutor(1) as background:
+        background.submit(server.command, "promote", check=False)
+        server.wait_for_event("refork")
+        server.command("reload")
+        assert [each["outcome"] for each in server.status()["reforks"]] == ["aborted", "done"]
 
 
 def test_an_undone_generation_is_tried_again():
