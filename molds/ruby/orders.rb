@@ -56,7 +56,7 @@ module Refork
       def report(verb, **fields)
         message = "#{verb}\0".b
         fields.each { |key, value| message << key.name << 0 << encode(value) << 0 if value }
-        @io.send(message, 0)
+        Reports.deliver(@io, message)
       rescue IOError, Errno::EPIPE, Errno::ECONNRESET
         # Either the monitor has hung up, which the next read shows, or the app forked this process.
         nil

@@ -11,13 +11,15 @@ use nix::time::{ClockId, clock_gettime};
 
 use super::body::{Chunks, Content, Region};
 use super::fault::{catch, catch_hook};
-use super::link::{Link, abandoned};
+use super::link::{Link, SHORTAGE_PAUSE, abandoned};
 use super::{App, Context, Response, Result, Worker, request};
 use crate::protocol::{DONE, END, Frame, HEADER_LEN, Header, Kind, MAX_MESSAGE, Order, Report};
 use crate::sys::Channel;
 
 /// What one message holds, of strings and body bytes together.
 const ROOM: usize = MAX_MESSAGE - HEADER_LEN;
+/// The kernel may have no memory for a longer body, and yet for its halves.
+const LONG: usize = 16 * 1024;
 
 pub struct Exchange<'a> {
     link: &'a mut Link,
@@ -102,7 +104,10 @@ impl<'a> Exchange<'a> {
     }
 
     fn send_head(&mut self, head: &Parts) -> Result {
-        let too_long = || format!("the response's headers take more than {} KiB", ROOM / 1024).into();
+        let too_long = || {
+            format!("the response's headers take more than {} KiB, or than the socket buffer", ROOM / 1024)
+                .into()
+        };
         self.try_send_head(head, &[], 0).then_some(()).ok_or_else(too_long)
     }
 
@@ -115,12 +120,9 @@ impl<'a> Exchange<'a> {
                 strings.push(0);
             }
         }
-        let fits = strings.len() + body.len() <= ROOM;
-        if fits {
-            let (status, count) = (head.status.as_u16(), 1 + 2 * head.headers.len() as u32);
-            self.send(Header { flags, status, count, ..self.header(Kind::HEAD) }, &strings, body, &[]);
-        }
-        fits
+        let (status, count) = (head.status.as_u16(), 1 + 2 * head.headers.len() as u32);
+        let header = Header { flags, status, count, ..self.header(Kind::HEAD) };
+        strings.len() + body.len() <= ROOM && self.send(header, &strings, body, &[])
     }
 
     fn send_file(&mut self, region: &Region) {
@@ -139,15 +141,19 @@ impl<'a> Exchange<'a> {
 
     /// Waits for credit as needed, and gives up if the client has gone.
     fn write(&mut self, mut bytes: &[u8]) {
+        let mut room = ROOM;
         loop {
             self.heed_orders(!bytes.is_empty());
             if self.cancelled || bytes.is_empty() {
                 return;
             }
-            let (now, later) = bytes.split_at((bytes.len().min(ROOM) as u64).min(self.credit) as usize);
-            self.credit -= now.len() as u64;
-            self.send(self.header(Kind::BODY), &[], now, &[]);
-            bytes = later;
+            let (now, later) = bytes.split_at((bytes.len().min(room) as u64).min(self.credit) as usize);
+            if self.send(self.header(Kind::BODY), &[], now, &[]) {
+                self.credit -= now.len() as u64;
+                bytes = later;
+            } else {
+                room = now.len().div_ceil(2);
+            }
         }
     }
 
@@ -174,12 +180,22 @@ impl<'a> Exchange<'a> {
         Header::new(kind, self.id)
     }
 
-    fn send(&mut self, header: Header, strings: &[u8], body: &[u8], descriptors: &[BorrowedFd<'_>]) {
-        self.ended |= header.flags & END != 0;
-        let header = Header { length: strings.len() as u32, ..header }.encode();
-        if self.replies.send(&[&header[..], strings, body].map(IoSlice::new), descriptors).is_err() {
-            abandoned();
+    /// False if the channel does not take that much in one piece.
+    fn send(&mut self, header: Header, strings: &[u8], body: &[u8], descriptors: &[BorrowedFd<'_>]) -> bool {
+        let encoded = Header { length: strings.len() as u32, ..header }.encode();
+        while let Err(error) =
+            self.replies.send(&[&encoded[..], strings, body].map(IoSlice::new), descriptors)
+        {
+            match error.raw_os_error() {
+                Some(libc::ENOBUFS | libc::ENOMEM) if body.len() <= LONG => {
+                    std::thread::sleep(SHORTAGE_PAUSE)
+                }
+                Some(libc::ENOBUFS | libc::ENOMEM | libc::EMSGSIZE) => return false,
+                _ => abandoned(),
+            }
         }
+        self.ended |= header.flags & END != 0;
+        true
     }
 }
 

@@ -15,7 +15,7 @@ use crate::sys::{self, Channel, Received};
 const ORDER_ROOM: usize = 32 * 1024;
 
 /// Between tries while the kernel has no memory for a message.
-const SHORTAGE_PAUSE: Duration = Duration::from_millis(10);
+pub const SHORTAGE_PAUSE: Duration = Duration::from_millis(10);
 
 pub type Delivery = (Order, Vec<OwnedFd>);
 
@@ -31,7 +31,7 @@ impl Link {
         Self { channel: descriptor.into(), buffer: vec![0; ORDER_ROOM], postponed: VecDeque::new() }
     }
 
-    /// Makes `TERM`, `QUIT` and `INT` send `leave`, and the monitor's other signals do nothing.
+    /// Makes `TERM`, `QUIT` and `INT` send `leave`.
     pub fn trap_signals(&self) -> io::Result<()> {
         sys::trap_leave(&self.channel, Report::Leave.encode())
     }

@@ -60,6 +60,7 @@ pub fn live<A: App>(boot: impl FnOnce() -> Result<A>) -> Result<ExitCode, Fault>
     })?;
     sys::remove_variable(protocol::VERSION_VARIABLE);
     record_panics();
+    catch(|| Ok(sys::disregard_steering()?))?;
     let mut link = Link::new(orders);
     let (Order::Boot(order), _) = link.wait() else { return Ok(ExitCode::SUCCESS) };
     sys::set_title(&order.title);

@@ -24,6 +24,9 @@ impl Monitor {
         let spawn = || -> io::Result<(Link, i32)> {
             let (link, theirs) = Link::new(child, false, self.poll.registry())?;
             let (mut command, sources) = launch.command()?;
+            if sources.is_some() {
+                sys::start_ignoring_steering(&mut command);
+            }
             let passed = theirs.into_iter().chain(sources).zip([protocol::ORDERS_FD, protocol::SOURCE_FD]);
             sys::pass_descriptors(&mut command, passed.collect(), self.file_limit)?;
             if !debug {

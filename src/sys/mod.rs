@@ -15,4 +15,6 @@ pub use process::{
     ChildChange, end_with_parent, exit_at_once, fork, is_child, next_child_change, remove_variable, signal,
 };
 pub use title::set_title;
-pub use traps::{LEAVE_SIGNALS, trap_in_copy, trap_leave, trim_heap};
+pub use traps::{
+    LEAVE_SIGNALS, disregard_steering, start_ignoring_steering, trap_in_copy, trap_leave, trim_heap,
+};

@@ -2,6 +2,8 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering};
 
@@ -30,17 +32,30 @@ pub fn trap_leave(orders: &Channel, message: Vec<u8>) -> io::Result<()> {
     LEAVE.get_or_init(|| message);
     ORDERS.store(orders.as_fd().as_raw_fd(), Ordering::SeqCst);
     OWNER.store(nix::unistd::getpid().as_raw(), Ordering::SeqCst);
-    disregard_steering()?;
     LEAVE_SIGNALS.into_iter().try_for_each(|signal| trap(signal as i32, on_leave))
 }
 
 /// Makes the monitor's signals do nothing here, unless the app has its own use for them. An ignored
 /// signal would stay ignored in the app's subprocesses, and a handled one does not.
-fn disregard_steering() -> io::Result<()> {
+pub fn disregard_steering() -> io::Result<()> {
+    OWNER.store(nix::unistd::getpid().as_raw(), Ordering::SeqCst);
     STEERING_SIGNALS
         .into_iter()
         .filter(|&signal| disposition(signal) == libc::SIG_DFL)
         .try_for_each(|signal| trap(signal, on_steering))
+}
+
+/// Covers an interpreter's start, until the mold's own code sets handlers for the monitor's signals.
+pub fn start_ignoring_steering(command: &mut Command) {
+    // SAFETY: between fork and exec the closure only calls `signal`, which is async-signal-safe.
+    unsafe {
+        command.pre_exec(|| {
+            for signal in STEERING_SIGNALS {
+                libc::signal(signal, libc::SIG_IGN);
+            }
+            Ok(())
+        });
+    }
 }
 
 /// Returns a signal that sends what `describe` returns, on the channel given to [`trap_leave`].

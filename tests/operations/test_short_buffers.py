@@ -1,13 +1,18 @@
 """Replies, when a worker's socket buffer is small or the kernel is short of memory."""
 
 import contextlib
+import ctypes
+import os
+import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from conformance.subjects import RUST, AppServer
 from harness import APPS, Server, runtimes, wait_until
 
+PIDFD_GETFD = 438
 APP = APPS / "short_buffers"
 SUBJECTS = {
     "ruby": (APP / "config.ru", runtimes.RUBY, {}),
@@ -61,6 +66,36 @@ def test_a_head_that_does_not_fit_gives_a_500_and_names_the_cause(server):
     assert server.get("/head/20000").status == 500
     assert "socket buffer" in server.wait_for_event("app")["message"]
     assert server.get("/hints/20000").status == 200
+
+
+def test_a_long_report_is_cut_to_fit(server):
+    server.get("/shrink/0")
+    assert server.get("/raise/50000").status == 500
+    assert "é01234" in server.wait_for_event("app")["message"]
+
+
+def test_a_report_is_sent_again_after_enobufs(server):
+    with every_other_send_refused(server):
+        for count in (1, 2):
+            assert server.get("/raise/5").status == 500
+            server.wait_for_event("app", count)
+
+
+def test_the_rust_mold_copes_with_both():
+    with AppServer(RUST, {"workers": 1}) as server:
+        [pid] = server.worker_pids()
+        process = os.pidfd_open(pid)
+        for path in [path for path in Path(f"/proc/{pid}/fd").iterdir() if path.is_socket()]:
+            copy = ctypes.CDLL(None).syscall(PIDFD_GETFD, process, int(path.name), 0)
+            with socket.socket(fileno=copy) as channel:
+                channel.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 0)
+        os.close(process)
+        with every_other_send_refused(server):
+            for size in (5, 5000, 160_000, 400_000):
+                assert len(server.get(f"/bytes?size={size}").body) == size
+            assert server.get("/raise").status == 500
+            server.wait_for_event("app")
+        assert server.worker_pids() == [pid]
 
 
 def test_a_reply_is_sent_again_after_enobufs(server):

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from conformance.subjects import MODES, RUST, AppServer
+from conformance.subjects import MODES, PYTHON, RUBY, AppServer
 from harness import is_alive, runtimes, wait_until
 
 STEERING = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTTIN, signal.SIGTTOU)
-INTERPRETED = [subject for subject in MODES if subject != RUST]
 
 # Each handles USR1, and answers a request by forking a child that sleeps.
 FORKING_APPS = {
@@ -78,13 +77,21 @@ def test_no_request_fails_and_no_process_ends_also_across_forks(subject):
         assert complaints(server) == []
 
 
-@pytest.mark.parametrize("subject", INTERPRETED, ids=str)
+@pytest.mark.parametrize("subject", MODES, ids=str)
 def test_a_boot_goes_on(subject):
     with AppServer(subject, {"workers": 1}, files={"fault.boot": "wait"}, wait=False) as server:
         mold = server.wait_for_entry("boot").pid
         signal_children(server)
         server.mend("boot")
         assert server.wait_for_full_strength()["mold"]["pid"] == mold
+
+
+@pytest.mark.parametrize("subject", [RUBY, PYTHON], ids=str)
+def test_an_interpreter_that_is_still_starting_goes_on(subject):
+    with AppServer(subject, {"workers": 1}) as server:
+        with barrage(server):
+            server.command("reload")
+        assert complaints(server) == []
 
 
 @pytest.mark.parametrize("subject", MODES, ids=str)

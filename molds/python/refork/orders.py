@@ -76,7 +76,7 @@ class Orders:
                 fields += [key.encode(), _encode(value)]
         # If the monitor has gone, the next `receive` finds out.
         with suppress(OSError):
-            self._socket.send(b"\0".join(fields) + b"\0")
+            wire.send_report(self._socket, fields)
 
     def report_error(self, verb: str, error: BaseException) -> None:
         self.report(verb, error=errors.summary(error), backtrace=errors.backtrace(error) or None)

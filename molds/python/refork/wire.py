@@ -62,6 +62,17 @@ def send(
             return
 
 
+def send_report(to: socket, fields: list[bytes]) -> None:
+    """Cut the longest of `fields` until the channel takes them."""
+    while True:
+        try:
+            return send(to, b"\0".join(fields) + b"\0")
+        except TooLongError:
+            longest = max(fields, key=len)
+            half = longest[: len(longest) // 2].decode(errors="ignore").encode()
+            fields[fields.index(longest)] = half
+
+
 def wrap(descriptor: int) -> socket:
     """A socket object for `descriptor`, whose mode stays as it is.
 
