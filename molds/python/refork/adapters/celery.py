@@ -18,6 +18,9 @@ class RedisResults(Adapter):
     def in_child(self) -> None:
         self.each(_CONSUMER, _disconnect)
 
+    def in_worker(self) -> None:
+        self.each(_CONSUMER, _subscribe_again)
+
     def holdings(self, threads: list[LiveThread]) -> Iterator[Holding]:
         for consumer in self.instances(_CONSUMER):
             connection = getattr(consumer._pubsub, "connection", None)
@@ -35,7 +38,13 @@ def _disconnect(consumer: Any) -> None:
         consumer._pubsub = None
         pubsub.close()
     elif pubsub.connection:
-        # Its next use connects and subscribes again: leave out what Celery is done with.
+        # On its next connection it subscribes again: leave out what Celery is done with.
         for channel in pubsub.pending_unsubscribe_channels:
             pubsub.channels.pop(channel, None)
         pubsub.connection.disconnect()
+
+
+def _subscribe_again(consumer: Any) -> None:
+    """Now, since a wait asks for a result once and then only listens."""
+    if connection := getattr(consumer._pubsub, "connection", None):
+        connection.connect()
