@@ -23,19 +23,9 @@ module Refork
         add_children(verdicts)
         verdicts.add_state(**BLIND) if Origins.worker && !ios.include?(Orders.io)
         verdicts.to_a.each { |fields| Orders.report("holding", **fields) }
-        report_findings(verdicts)
       end
 
       private
-
-      def report_findings(verdicts)
-        verdicts.to_a.each do |fields|
-          next if fields[:kind] != "thread" || fields[:verdict]
-
-          name = fields[:place] ? fields[:name] : "#{fields[:name]} (native)"
-          Orders.report("finding", kind: "thread", name:, place: fields[:place])
-        end
-      end
 
       def add_threads(verdicts)
         RubyThreads.others.each do |thread|
