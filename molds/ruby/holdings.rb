@@ -5,7 +5,7 @@ module Refork
   module Holdings
     # Once there has been a second Ractor, a walk of the heap finds only shareable objects.
     BLIND = {
-      library: "Ractor", name: "a heap that Ruby no longer lets refork look through", verdict: :unsafe,
+      library: "Ruby", name: "started a Ractor, which hides the heap from refork", verdict: :unsafe,
       advice: "Send the paths that use a Ractor to a pool with `refork: {after: off}`."
     }.freeze
 
@@ -20,6 +20,7 @@ module Refork
         Adapters.judge(verdicts, ios)
         add_threads(verdicts)
         add_descriptors(verdicts, ios)
+        add_inseparable(verdicts, ios)
         add_children(verdicts)
         verdicts.add_state(**BLIND) if Origins.worker && !ios.include?(Orders.io)
         verdicts.to_a.each { |fields| Orders.report("holding", **fields) }
@@ -39,7 +40,6 @@ module Refork
 
       def add_descriptors(verdicts, ios)
         Descriptors.reserved.each { |number| verdicts.add(number, verdict: :safe) }
-        Separation.impossible.each { |number, advice| verdicts.add(number, verdict: :unsafe, advice:) }
         ios.each do |io|
           next unless (origin = Origins.of(io))
           # A hijacked socket, which the child closes.
@@ -50,6 +50,14 @@ module Refork
         rescue IOError
           # Another thread has closed it.
           next
+        end
+      end
+
+      def add_inseparable(verdicts, ios)
+        Separation.new.impossible.each do |number, name|
+          origin = ios.filter_map { |io| Origins.of(io) if !io.closed? && io.fileno == number }.first.to_h
+          advice = "Close it in `before_fork`."
+          verdicts.add_state(library: "the app", **origin.compact, name:, verdict: :unsafe, advice:)
         end
       end
 

@@ -24,16 +24,21 @@ def start(serve, runtime, hooks=""):
     return serve(APP, config, runtime=runtime, files={"hooks.rb": hooks})
 
 
-@runtime
-def test_an_executor_is_an_obstacle_only_while_it_is_busy(serve, runtime):
-    # So a thread from the same place was alive at the end of the boot.
-    server = start(serve, runtime, "after_mold_fork { Concurrent::Future.execute { 1 }.value }")
+@pytest.mark.parametrize(
+    ("runtime", "hook"),
+    [(runtimes.RUBY, "after_worker_fork"), (RAILS_7, "after_mold_fork")],
+    ids=str,
+)
+def test_an_executor_is_an_obstacle_only_while_it_is_busy(serve, runtime, hook):
+    # That the boot or a hook has used the same pool must not excuse it.
+    server = start(serve, runtime, f"{hook} {{ Concurrent::Future.execute {{ 1 }}.value }}")
     assert server.get("/future").json()["value"] == 42
     assert promote(server)["findings"] == []
     assert server.get("/future").json()["value"] == 42
     assert server.get("/busy/task").json()["pending"]
     assert server.command("promote", check=False).returncode != 0
     open_gate(server, "task")
+    assert server.get("/await").json()["done"]
     promote(server)
 
 

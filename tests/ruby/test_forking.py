@@ -17,7 +17,7 @@ def start(serve, runtime=runtimes.RUBY, **config):
 
 
 @pytest.mark.parametrize("runtime", OLDEST_AND_NEWEST, ids=str)
-def test_only_threads_that_stay_lost_are_reported(serve, runtime):
+def test_only_threads_that_stay_lost_stop_a_promotion(serve, runtime):
     server = start(serve, runtime)
     assert server.get("/harmless_threads").status == 200
     server.command("promote")
@@ -25,9 +25,9 @@ def test_only_threads_that_stay_lost_are_reported(serve, runtime):
 
     for route in ("harmless_threads", "named_thread", "native_thread"):
         assert server.get(f"/{route}").status == 200
-    server.command("promote")
+    assert server.command("promote", check=False).returncode != 0
     findings = {finding["subject"]: finding for finding in server.status()["findings"]}
-    assert set(findings) == {"poller", "cruncher (native)"}
+    assert set(findings) == {"poller", "cruncher"}
     assert "process.ru:" in findings["poller"]["detail"]
 
 

@@ -7,6 +7,8 @@ module Refork
     POOL = "Concurrent::RubyThreadPoolExecutor"
     TIMER_SET = "Concurrent::TimerSet"
     THREADS = %r{/concurrent/executor/ruby_thread_pool_executor\.rb:}
+    # Seconds to wait for running tasks, most of which are short.
+    WAIT = 0.1
     ADVICE = "Start this timer in `after_worker_fork`, or in the service worker."
 
     library "concurrent-ruby", version: "Concurrent::VERSION", understands: "1.1"..."2"
@@ -32,22 +34,45 @@ module Refork
       mark(threads("/concurrent/atomic/ruby_thread_local_var.rb:"), :safe)
       return if threads(THREADS).empty?
 
-      # A TimerTask goes back and forth between its set and a pool, and must be caught in one of them.
-      each(TIMER_SET) { |set| judge_timers(set) }
-      pools = []
-      each(POOL) { |executor| pools << ConcurrentPool.new(executor) }
-      each(TIMER_SET) { |set| judge_timers(set) || mark(thread_of(set), :safe) }
-      mark(pools.map(&:idle_threads), :safe)
-      mark(pools.map(&:threads), :passing)
+      idle = busy = nil
+      Refork.wait_until(WAIT) do
+        idle, busy = look
+        busy.empty?
+      end
+      busy.each { |thread| mark(thread, busy_verdict(thread)) }
+      mark(idle, :safe)
+      set_apart_from_the_boot unless Origins.worker
     end
 
     private
 
-    def thread_of(set) = ConcurrentPool.new(set.instance_variable_get(:@timer_executor)).threads
+    # Marks the threads of timers that a fork would miss, and returns the pools' idle and busy threads.
+    # A TimerTask goes back and forth between its set and a pool, and must be caught in one of them.
+    def look
+      each(TIMER_SET) { |set| judge_timers(set) }
+      pools = []
+      each(POOL) { |executor| pools << ConcurrentPool.new(executor) }
+      busy = pools.flat_map(&:busy_threads)
+      each(TIMER_SET) do |set|
+        judge_timers(set)
+        busy -= thread_of(set)
+      end
+      [pools.flat_map(&:threads) - busy, busy]
+    end
 
     def judge_timers(set)
       timer = ConcurrentTimer.pending(set).find(&:missed?)
       mark(thread_of(set), :unsafe, advice: ADVICE, **timer.origin.to_h) if timer
+    end
+
+    def thread_of(set) = ConcurrentPool.new(set.instance_variable_get(:@timer_executor)).threads
+
+    # The monitor would excuse a thread that a hook started, though its task may be a request's.
+    def busy_verdict(thread) = Origins.of(thread)&.serving? ? :passing : :unsafe
+
+    # It would also excuse a thread from the same place as one of the boot's, and all of these have one place.
+    def set_apart_from_the_boot
+      threads(THREADS).each { |thread| mark(thread, nil, place: "#{Origins.place(thread)} during the boot") }
     end
   end
 end

@@ -32,9 +32,6 @@ module Refork
           next
         end
       end
-
-      # Advice by descriptor, for those that a fork cannot have its own of.
-      def impossible = new.impossible
     end
 
     def initialize
@@ -44,12 +41,15 @@ module Refork
       Descriptors.links.each { |number, link| look_at(number, link) if number > 2 }
     end
 
+    # Those that a fork cannot have its own of, in a few words by descriptor.
     def impossible
-      files = @files.reject(&:reopens?).map { |file| [file.number, "Close this file in `before_fork`."] }
-      sockets = @sockets.reject(&:renewable?).map do |socket|
-        [socket.number, "Close this socket in `before_fork`."]
+      files = @files.reject(&:reopens?).to_h do |file|
+        [file.number, "#{file.link} open, and cannot open it again"]
       end
-      files + sockets
+      sockets = @sockets.reject(&:renewable?).to_h do |socket|
+        [socket.number, "a named or paired datagram socket"]
+      end
+      files.merge(sockets)
     end
 
     # In the parent, which may write again as soon as it has forked.

@@ -23,7 +23,8 @@ class Routes
   end
 
   def future(_env) = json(value: Concurrent::Future.execute { 42 }.value(10))
-  def busy(_env, tag) = json(pending: Concurrent::Future.execute { wait_for_gate(tag) }.incomplete?)
+  def busy(_env, tag) = json(pending: ($busy = Concurrent::Future.execute { wait_for_gate(tag) }).incomplete?)
+  def await(_env) = json(done: $busy.wait.complete?)
   def timer(_env) = json(on: ($timer = Concurrent::TimerTask.execute(execution_interval: 600) { 1 }).running?)
   def stop_timer(_env) = json(off: $timer.shutdown)
   def scheduled(_env) = json(pending: Concurrent::ScheduledTask.execute(600) { 1 }.pending?)

@@ -15,8 +15,10 @@ module Refork
     # From 1.1.10 each comes with the time of its last task.
     def idle_threads = threads_of(@ready.map { |worker, _time| worker })
 
+    def busy_threads = threads - idle_threads
+
     # Those that are running or queued.
-    def tasks = (threads - idle_threads).size + @queued.size
+    def tasks = busy_threads.size + @queued.size
 
     private
 
