@@ -1,8 +1,10 @@
 """What a Python worker tells of its threads, children and descriptors, and what it vouches for."""
 
+from textwrap import dedent
+
 import pytest
 
-from harness import runtimes, wait_until
+from harness import Server, runtimes, wait_until
 from python.apps import findings, probe, run
 
 ALL_PYTHONS = pytest.mark.parametrize("runtime", runtimes.PYTHONS, ids=str)
@@ -192,3 +194,26 @@ def test_an_adapter_leaves_a_version_that_it_does_not_know_alone(redis):
     with probe(boot=boot) as server:
         run(server, "client.ping()")
         assert [each["kind"] for each in obstacles(server)] == ["connection"]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_clean_flask_app_has_no_finding(threads):
+    source = """
+        import flask
+        application = flask.Flask("shop")
+        application.secret_key = "test"
+
+        @application.post("/")
+        def upload():
+            flask.session["seen"] = True
+            return flask.render_template_string("{{ n }}", n=len(flask.request.files["f"].read()))
+    """
+    head = b'--x\r\nContent-Disposition: form-data; name="f"; filename="f"\r\n\r\n'
+    body = head + b"a" * 2_000_000 + b"\r\n--x--\r\n"
+    headers = {"Content-Type": "multipart/form-data; boundary=x"}
+    config, files = {"workers": 1, "threads": threads}, {"shop.py": dedent(source)}
+    with Server("shop:application", config, runtime=runtimes.PYTHON, files=files) as server:
+        for _ in range(2):
+            assert server.post("/", body, headers=headers).text == "2000000"
+            server.command("promote")
+        assert server.status()["findings"] == []
