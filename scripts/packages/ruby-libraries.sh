@@ -10,6 +10,6 @@ clients=(ruby-{aws-sdk-{core,kms,s3},aws-{eventstream,partitions,sigv4},jmespath
 once ruby-3.3 conda_forge ruby-3.3 'ruby 3.3.*'
 once ruby-clients-13 ruby_clients ruby-clients-13 trixie "${clients[@]}"
 once ruby-clients-14 ruby_clients ruby-clients-14 forky "${clients[@]}" \
-  ruby-{excon,httpclient,httpx,http-2,typhoeus,ethon,mongo,net-http-persistent,faraday{,-net-http,-net-http-persistent}} \
-  ruby-{http,http-cookie,domain-name,llhttp,rack-timeout,statsd,sidekiq,redis-client} libllhttp9.4
+  ruby-{excon,httpclient,httpx,http-2,typhoeus,ethon,ffi,net-http-persistent,faraday{,-net-http,-net-http-persistent}} \
+  ruby-{mongo,bson,http,http-cookie,domain-name,llhttp,rack-timeout,statsd,sidekiq,redis-client} libllhttp9.4
 once mongodb-6 conda_forge mongodb-6 'mongodb 6.*'

@@ -1,0 +1,16 @@
+import pytest
+
+from mocks.http import Echo
+from mocks.memcached import Memcached
+
+
+@pytest.fixture
+def echo():
+    with Echo() as mock:
+        yield mock
+
+
+@pytest.fixture
+def memcached():
+    with Memcached() as service:
+        yield service
