@@ -78,9 +78,10 @@ def test_an_exit_waits_for_the_events_in_sentrys_queue(serve):
     with SlowSentry() as sentry:
         server = start(serve, DEBIAN_13, code, {"workers": 1}, DSN=sentry.dsn)
         asked = ask_every_worker(server)
-        # Longer than Sentry's own exit handler and the adapter's flush wait together.
-        threading.Timer(5, sentry.released.set).start()
-        stop(server)
+        server.signal(signal.SIGTERM)
+        assert "events for Sentry" in server.wait_for_event("finishing")["message"]
+        sentry.released.set()
+        assert server.wait_for_exit() == 0
         assert sentry.counts() == {"events": asked, "transactions": asked, "sessions": asked}
 
 
