@@ -7,7 +7,6 @@ ruby_clients() {
 }
 
 clients=(ruby-{aws-sdk-{core,kms,s3},aws-{eventstream,partitions,sigv4},jmespath,dalli,connection-pool,sentry-ruby,concurrent,rack})
-once ruby-3.3 conda_forge ruby-3.3 'ruby 3.3.*'
 once ruby-clients-13 ruby_clients ruby-clients-13 trixie "${clients[@]}"
 once ruby-clients-14 ruby_clients ruby-clients-14 forky "${clients[@]}" \
   ruby-{excon,httpclient,httpx,http-2,typhoeus,ethon,ffi,net-http-persistent,faraday{,-net-http,-net-http-persistent}} \
