@@ -16,8 +16,8 @@ pub enum Side {
     Child,
 }
 
-/// The child returns once the monitor has adopted it.
-pub fn fork_twice() -> io::Result<Side> {
+/// The child returns once the monitor has adopted it. The parent waits for `in_between`.
+pub fn fork_twice(in_between: impl FnOnce() -> io::Result<()>) -> io::Result<Side> {
     if let Some(between) = sys::fork()? {
         loop {
             return match waitpid(between, None) {
@@ -29,7 +29,7 @@ pub fn fork_twice() -> io::Result<Side> {
         }
     }
     let between = getpid();
-    match sys::fork() {
+    match in_between().and_then(|()| sys::fork()) {
         Ok(None) => {}
         Ok(Some(_)) => sys::exit_at_once(0),
         Err(error) => sys::exit_at_once(error.raw_os_error().unwrap_or(libc::EAGAIN)),

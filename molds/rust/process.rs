@@ -220,12 +220,8 @@ impl<A: App> Process<A> {
         // Until the child has a channel of its own, it could not answer these signals.
         let signals = SigSet::from_iter(sys::LEAVE_SIGNALS);
         let mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK).unwrap_or(SigSet::empty());
-        let mut copies = Vec::new();
         let forked = prepared.and_then(|()| {
-            let forked = separate::copies(&self.boot_descriptors).and_then(|made| {
-                copies = made;
-                fork_twice()
-            });
+            let forked = fork_twice(|| separate::all_but(&self.boot_descriptors));
             forked.map_err(|error| Fault::new(format!("fork: {error}")))
         });
         self.claim = None;
@@ -237,7 +233,6 @@ impl<A: App> Process<A> {
         }
         self.link = Link::new(descriptors.remove(0));
         self.requests = descriptors.into_iter().next().map(|descriptor| Arc::new(descriptor.into()));
-        catch(|| Ok(copies.into_iter().try_for_each(|(number, own)| sys::replace(number, &own))?))?;
         self.enter(order);
         let (Order::Start { sever }, _) = self.link.wait() else { std::process::exit(0) };
         catch(|| {

@@ -22,24 +22,24 @@ pub fn open_descriptors() -> Vec<Identity> {
         .collect()
 }
 
-/// Before the fork, while the positions and contents are still those that the child should get.
-pub fn copies(of_the_boot: &[Identity]) -> io::Result<Vec<(RawFd, OwnedFd)>> {
-    let mut copies = Vec::new();
+/// In the process between two forks. Its parent is waiting, so positions and contents stand still,
+/// and would lose its `fcntl` locks if it closed a copy itself.
+pub fn all_but(of_the_boot: &[Identity]) -> io::Result<()> {
     for (number, _) in open_descriptors().into_iter().filter(|open| open.0 > 2 && !of_the_boot.contains(open))
     {
-        // It may be the listing's own, whose number a copy has taken since.
-        let is_ours =
-            copies.iter().any(|(_, copy): &(_, OwnedFd)| std::os::fd::AsRawFd::as_raw_fd(copy) == number);
         let path = format!("/proc/self/fd/{number}");
-        let Some(metadata) = fs::metadata(&path).ok().filter(|_| !is_ours) else { continue };
-        if metadata.is_file() {
-            copies
-                .push((number, reopen(&path, sys::duplicate(number)?.into(), metadata.nlink() == 0)?.into()));
-        } else if metadata.file_type().is_socket() {
-            copies.extend(reconnect(&sys::duplicate(number)?.into())?.map(|socket| (number, socket.into())));
-        }
+        let own: Option<OwnedFd> = match fs::metadata(&path) {
+            Ok(file) if file.is_file() => {
+                Some(reopen(&path, sys::duplicate(number)?.into(), file.nlink() == 0)?.into())
+            }
+            Ok(file) if file.file_type().is_socket() => {
+                reconnect(&sys::duplicate(number)?.into())?.map(Into::into)
+            }
+            _ => None,
+        };
+        own.map_or(Ok(()), |own| sys::replace(number, &own))?;
     }
-    Ok(copies)
+    Ok(())
 }
 
 fn reopen(path: &str, mut original: File, unlinked: bool) -> io::Result<File> {

@@ -99,14 +99,14 @@ impl Fitness {
     }
 
     /// In a new mold: the descriptors to sever, or a connection that was opened after its parent was judged.
-    pub fn admit(&mut self, safety: &ForkSafety) -> Result<Vec<i32>, Concern> {
+    pub fn admit(&mut self, safety: &ForkSafety) -> Result<Vec<i32>, Subject> {
         let mut sever = Vec::new();
         for Connection { fd, inode, peer } in self.take_unshared_connections() {
             match safety.connections_for(&peer) {
                 Connections::Keep => _ = Rc::make_mut(&mut self.heritage).connections.insert(inode),
                 Connections::Sever => sever.push(fd),
                 Connections::Refuse if self.severable.contains(&inode) => sever.push(fd),
-                choice => return Err(Concern::new(Subject::Connection { peer, choice }, Weight::Obstacle)),
+                choice => return Err(Subject::Connection { peer, choice }),
             }
         }
         Ok(sever)

@@ -93,11 +93,11 @@ impl Judge<'_> {
         let comes_back = !self.fitness.has_gained(key)
             || thread.name == ALLOCATOR_THREAD
             || place.as_ref().is_some_and(|place| self.fitness.heritage.places.contains(place));
-        let is_unsafe = note.is_some_and(|note| note.holding.verdict == Some(Verdict::Unsafe));
+        let is_doubted = note.is_some_and(|note| note.holding.verdict.is_some());
         // A native thread often has only the interpreter's name.
         let alias = thread.library.as_ref().filter(|_| note.is_none());
         let allowed = self.safety.allows_thread(&name, place.as_deref().or(alias.map(String::as_str)));
-        if comes_back && !is_unsafe || allowed {
+        if comes_back && !is_doubted || allowed {
             return None;
         }
         let weight = if self.safety.threads == Threads::Ignore { Weight::Warning } else { Weight::Obstacle };
@@ -119,6 +119,10 @@ impl Judge<'_> {
                 let choice = self.safety.connections_for(peer);
                 let weight = if choice == Connections::Refuse { Weight::Obstacle } else { Weight::Warning };
                 (Subject::Connection { peer: peer.clone(), choice }, weight)
+            }
+            _ if fitness.verdict_on("descriptor", descriptor.number) == Some(Verdict::Unsafe) => {
+                let name = note.and_then(|note| note.holding.name.clone());
+                (Subject::Special { name: name.unwrap_or_else(|| "unknown".into()) }, Weight::Obstacle)
             }
             _ if !fitness.has_gained(key) => return None,
             (Target::Stateless, _) => return None,

@@ -10,7 +10,7 @@ impl Monitor {
     pub(super) fn inspect(&mut self, child: ChildId, depth: Depth) {
         let pid = self.links.get(&child).and_then(|link| link.pid);
         self.helper.run(
-            "inspecting a process",
+            if depth == Depth::Full { "inspecting a process" } else { "glancing at a process" },
             move || inspect::holdings(pid?, depth),
             move |monitor, holdings| {
                 monitor.tell(Event::Inspected(child, depth, holdings.ok().flatten()));

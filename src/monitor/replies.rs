@@ -82,9 +82,15 @@ impl Monitor {
             Kind::HINTS => self.front.early_hints(exchange, block, real)?,
             Kind::HEAD => {
                 self.front.head(exchange, head(), frame.body, end, real)?;
-                self.answered(request, status);
-                if !end {
-                    self.dispatcher.progress(worker, request, Progress::Began(flow(head().fields)), now);
+                let flow = (!end).then(|| flow(head().fields));
+                if let Some(flow) = flow {
+                    self.dispatcher.progress(worker, request, Progress::Began(flow), now);
+                }
+                // A body that fails or hangs before its first byte is no answer.
+                if flow.is_none_or(|flow| flow == Flow::Events) || !frame.body.is_empty() {
+                    self.answered(request, status);
+                } else {
+                    self.requests.pending.entry(request).and_modify(|pending| pending.status = status);
                 }
             }
             Kind::BODY => self.front.body(exchange, frame.body, end, real)?,
@@ -113,6 +119,9 @@ impl Monitor {
                 self.fail_request(request, 500, "");
             }
             _ => {}
+        }
+        if kind == Kind::FILE || kind == Kind::BODY && (end || !frame.body.is_empty()) {
+            self.answered(request, self.requests.pending.get(&request).map_or(0, |pending| pending.status));
         }
         if !end && (matches!(kind, Kind::BODY | Kind::FILE) || kind == Kind::HEAD && !frame.body.is_empty()) {
             self.dispatcher.progress(worker, request, Progress::Wrote(frame.body.len() as u64), now);

@@ -23,6 +23,8 @@ pub struct Pending {
     pub worker: Option<ChildId>,
     /// The client has had, or will never get, the end of the response.
     pub ended: bool,
+    /// Of a head that came with none of its body.
+    pub status: u16,
     pub pool: usize,
     pub arrived: Instant,
     /// Until it was last sent to a worker.
@@ -81,6 +83,7 @@ impl Requests {
                 exchange,
                 worker: None,
                 owed: false,
+                status: 0,
                 ended: false,
                 pool,
                 arrived,

@@ -319,8 +319,8 @@ impl Supervisor {
         let pool = mold.pool;
         match mold.fitness.admit(&mold.lineage.release.config.fork_safety) {
             Ok(sever) => self.act(Action::Order(id, Order::Start { sever })),
-            Err(concern) => {
-                let objection = self.report(id, &concern);
+            Err(subject) => {
+                let objection = self.report(id, &Concern::new(subject, Weight::Obstacle));
                 self.end_promotion(pool, &objection, true);
             }
         }

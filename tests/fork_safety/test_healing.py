@@ -9,16 +9,27 @@ NO_PROBATION = {"refork": {"probation": "0s", "after": [50]}}
 KEEPS_ROOT = "\nthreading.Thread(target=threading.Event().wait, daemon=True).start()\n"
 
 
+def break_a_generation(server, molds=1):
+    """Returns once the old mold has had its chance to leave."""
+    for path in ["/unseen", *["/"] * 49]:
+        server.wait_until(lambda it: all(worker["state"] == "idle" for worker in it["workers"]))
+        assert server.get(path).status == 200
+    server.wait_for_full_strength(generation=1)
+    server.wait_until(lambda it: len(it["molds"]) == molds and it["promotion"]["state"] == "waiting")
+
+
 @pytest.mark.parametrize("boot", ["", KEEPS_ROOT], ids=["fresh-boot", "root"])
 def test_on_default_settings_a_broken_route_is_healed_and_kept_from_the_heir(boot):
-    with homemade(boot=boot) as server, mix(server, "/unseen", check=False) as load:
-        assert server.wait_for_event("healing", outcome="healed")["routes"] == ["GET /unseen"]
-        server.wait_for_event("rolled", generation=0)
-        load.wait_for(20)
-        failures = len(load.failures)
-        status = server.wait_for_full_strength(generation=1)
-        load.wait_for(200)
-        assert len(load.failures) == failures
+    with homemade(boot=boot) as server:
+        break_a_generation(server, 2 if boot else 1)
+        with mix(server, "/unseen", check=False) as load:
+            assert server.wait_for_event("healing", outcome="healed")["routes"] == ["GET /unseen"]
+            server.wait_for_event("rolled", generation=0)
+            load.wait_for(20)
+            failures = len(load.failures)
+            status = server.wait_for_full_strength(generation=1)
+            load.wait_for(200)
+            assert len(load.failures) == failures
     assert kept_routes(status) == ["GET /unseen"]
     assert status["lineage"] == (0 if boot else 1)
     assert "healing" in [refork["cause"] for refork in status["reforks"]]
@@ -43,7 +54,8 @@ def test_an_outage_changes_nothing():
 
 
 def test_no_clean_worker_is_booted_from_changed_files():
-    with homemade(NO_PROBATION) as server:
+    with homemade() as server:
+        break_a_generation(server)
         with (server.directory / "homemade.py").open("a") as source:
             source.write("\n")
         with mix(server, "/unseen", check=False):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Load, Postgres
+from harness import Load, Postgres, runtimes
 from python.apps import probe, run
 
 CONFIG = {"workers": 2, "refork": {"probation": "5m"}, "timeouts": {"request": "500ms"}}
@@ -77,6 +77,19 @@ def test_on_default_timeouts_a_release_that_hangs_fails_its_reload():
         assert result.returncode == 1
         assert server.status()["reforks"][-1]["outcome"] == "undone"
         assert run(server, "result = hangs") is False
+
+
+def test_a_generation_whose_bodies_fail_after_a_good_head_is_undone(serve):
+    app = """
+        Body = Class.new { def each = $broken ? raise("no body") : yield("ok") }
+        run ->(_) { [200, {}, Body.new] }
+    """
+    hooks = "after_worker_fork { |_, worker| $broken = worker.generation.positive? }"
+    files = {"config.ru": app, "hooks.rb": hooks}
+    server = serve("config.ru", {"hooks": "hooks.rb"}, runtime=runtimes.RUBY, files=files)
+    with Load(server.address, check=False):
+        server.command("promote", check=False)
+        assert_undone(server)
 
 
 def test_a_roll_that_is_cut_short_is_not_recorded_as_done():

@@ -105,10 +105,12 @@ class Conformance
     case path
     when "/open" then open_files
     when "/step" then step
-    when "/report" then (@datagrams ||= UDPSocket.new.tap { _1.connect("127.0.0.1", query["port"]) }).write(".")
+    when "/report" then datagrams(query["port"]).write(".")
     when "/thread" then Thread.new { work_later(query["tag"]) }
     end
   end
+
+  def datagrams(port) = @datagrams ||= UDPSocket.new.tap { |socket| socket.connect("127.0.0.1", port) }
 
   def open_files
     @letters = File.open(State.path("letters"))

@@ -96,7 +96,9 @@ ROUTES = {
     "/coprocess": coprocess,
     "/pipe": through(lambda text: os.write(ends()[1], text), lambda: os.read(ends()[0], 16)),
     "/mapping": through(lambda text: page().__setitem__(slice(16), text), lambda: page()[:]),
-    "/file": through(lambda text: os.pwrite(scratch(), text, 0), lambda: os.pread(scratch(), 16, 0)),
+    "/file": through(
+        lambda text: os.pwrite(scratch(), text, 0), lambda: os.pread(scratch(), 16, 0)
+    ),
     "/native": own(native_thread),
     "/lock": own(lambda: held("lock")[1]),
     "/epoll": own(lambda: held("epoll")[1]),
