@@ -15,10 +15,6 @@ module Refork
     def run_hook(name) = server.hooks.run(name, server, identity)
     def run_exit_hook(name) = server.hooks.run_contained(name, server, identity)
 
-    def report_changed(order)
-      Orders.report("changed", path: server.sources.changed_since(order.text("since").to_f))
-    end
-
     def report_holdings(ios)
       Connections.report
       Holdings.report(ios)

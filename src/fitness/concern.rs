@@ -117,7 +117,8 @@ impl Concern {
         if let (Subject::Thread { name, place }, Weight::Obstacle) = (&self.subject, self.weight) {
             let file = place.as_deref().map(crate::config::file_of);
             let own_name = name.chars().any(char::is_alphabetic) && !name.starts_with("Thread-");
-            let native = self.library.as_deref().filter(|_| place.is_none());
+            // A native thread often has only the interpreter's name.
+            let native = self.library.as_deref().filter(|_| place.is_none() && !name.contains(' '));
             let entry = native.or(file.filter(|_| !own_name)).unwrap_or(name);
             fix = format!(
                 "{}. If it is started again wherever it is missing, add `allow_threads: [{entry:?}]` under fork_safety",

@@ -21,11 +21,12 @@ const MOST_DESCRIPTORS: u64 = 256;
 const OWN_DESCRIPTORS: usize = 8;
 
 pub fn judge_boot(fitness: &Fitness, holdings: Option<&Holdings>) -> Boot {
-    let connections = fitness.connections.iter().map(|(connection, _)| connection.peer.clone());
+    let is_safe = |kind, id| fitness.verdict_on(kind, id) == Some(Verdict::Safe);
+    let shared = fitness.connections.iter().filter(|(connection, _)| !is_safe("descriptor", connection.fd));
+    let connections = shared.map(|(connection, _)| connection.peer.clone());
     let mut concerns: Vec<_> =
         connections.map(|peer| Concern::new(Subject::BootConnection { peer }, Weight::Warning)).collect();
     let Some(holdings) = holdings else { return Boot { concerns, must_stay: true } };
-    let is_safe = |kind, id| fitness.verdict_on(kind, id) == Some(Verdict::Safe);
     let mut must_stay = holdings.children.iter().any(|child| !is_safe("child", child.pid))
         || holdings.descriptors.iter().any(|descriptor| descriptor.lock().is_some());
     for thread in
@@ -96,7 +97,8 @@ impl Judge<'_> {
         let is_doubted = note.is_some_and(|note| note.holding.verdict.is_some());
         // A native thread often has only the interpreter's name.
         let alias = thread.library.as_ref().filter(|_| note.is_none());
-        let allowed = self.safety.allows_thread(&name, place.as_deref().or(alias.map(String::as_str)));
+        let library = note.and_then(|note| note.holding.library.as_ref()).or(alias);
+        let allowed = self.safety.allows_thread(&name, place.as_ref().or(library).map(String::as_str));
         if comes_back && !is_doubted || allowed {
             return None;
         }

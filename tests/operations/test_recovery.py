@@ -164,13 +164,13 @@ def test_an_adopted_orphan_is_reaped_and_counts_for_nothing(server):
     assert not server.events("worker_exit")
 
 
-def test_the_service_worker_takes_no_request_follows_rolls_and_is_replaced(start):
+def test_the_service_worker_takes_no_request_follows_reloads_and_is_replaced(start):
     server = start({"workers": 1, "env": {"SERVICE": "1"}})
     server.wait_for_entry("before_service_worker_ready")
     first = server.wait_until(lambda status: status["service"])["pid"]
-    server.command("promote")
-    second = server.wait_for_entry("before_service_worker_ready", generation=1).pid
+    server.command("reload")
     server.wait_for_event("service_exit", pid=first)
+    second = server.wait_for_event("service_ready", 2)["pid"]
     assert [entry.event for entry in server.journal(pid=first)][1:] == [
         "before_service_worker_exit"
     ]

@@ -95,13 +95,13 @@ def promote(server):
     server.wait_for_full_strength(generation + 1)
 
 
-def use_through_generations(server, last=2, but_for=None):
+def use_through_generations(server, last=2):
     """Uses the library in every worker of each generation, with no finding. Returns how often."""
     asked = ask_every_worker(server)
     for _ in range(last):
         promote(server)
         asked += ask_every_worker(server)
-    assert [each for each in server.events("finding") if each["kind"] != but_for] == []
+    assert server.events("finding") == []
     assert [each for each in server.events() if "the adapter for" in str(each)] == []
     return asked
 

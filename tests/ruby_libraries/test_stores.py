@@ -138,9 +138,7 @@ MONITORS = "Thread.list.count { |each| each.inspect.match?(%r{/monitor.rb|/backg
 @pytest.mark.parametrize("runtime", MONGO_DRIVERS, ids=str)
 def test_mongo(serve, mongodb, runtime, when):
     server = start(serve, runtime, MONGO, URL=mongodb, CONNECT=when)
-    # The first mold keeps the connections that it has made, which draws a warning.
-    warning = "boot_connection" if when == "while booting" else None
-    asked = use_through_generations(server, but_for=warning)
+    asked = use_through_generations(server)
     assert evaluate(server, "words.find.to_a.size") == str(asked)
     assert int(evaluate(server, MONITORS)) > 0
     assert evaluate(server, "words.client.cluster.equal?(client.cluster)") == "true"

@@ -27,7 +27,6 @@ from ruby_libraries.support import (
 
 SENTRY = """
 require "rack"
-require "concurrent/version"
 require "sentry-ruby"
 Sentry.init do |config|
   config.dsn = ENV["DSN"]

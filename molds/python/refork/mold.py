@@ -4,7 +4,7 @@ import io
 import os
 import sys
 
-from refork import generators, heap, holdings, origins, separation, sockets, wire
+from refork import generators, heap, holdings, origins, separation, sockets, sources, wire
 from refork.errors import ReforkError
 from refork.guard import GUARD
 from refork.hooks import Hooks
@@ -63,7 +63,8 @@ def run(process: Process) -> Order:
         if order.verb == "fork" and _fork(process, order):
             return order
         if order.verb == "changed":
-            process.report_changes(order)
+            path = sources.changed_since(float(order.text("since")))
+            process.orders.report("changed", path=path)
         elif order.verb == "gone":
             process.libraries.gone(order.number("pid"))
         elif order.verb == "exit":

@@ -20,7 +20,6 @@ from refork import (
     separation,
     signals,
     sockets,
-    sources,
     wire,
 )
 from refork.adapters import Holding
@@ -78,9 +77,6 @@ class Process:
     def report_holdings(self, holdings: Iterable[Holding]) -> None:
         for holding in holdings:
             self.orders.report("holding", **holding._asdict())
-
-    def report_changes(self, order: Order) -> None:
-        self.orders.report("changed", path=sources.changed_since(float(order.text("since"))))
 
     def take_guard(self, order: Order) -> None:
         """The caller releases the guard, also if this fails."""

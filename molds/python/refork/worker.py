@@ -45,8 +45,6 @@ class Worker:
                 self._collect()
             elif order.verb == "timeout":
                 self._timeouts.report(order.number("request"), sys._current_frames())
-            elif order.verb == "changed":
-                self._process.report_changes(order)
             elif order.verb == "exit":
                 self._process.finish_and_exit(order, "before_worker_exit")
             elif order.verb == "prepare":

@@ -16,7 +16,7 @@ module Refork
 
     # Its parts can be required one by one, and some leave the version out.
     def loaded? = !loaded(POOL).nil?
-    def version = super || Gem.loaded_specs["concurrent-ruby"]&.version
+    def version = super || (require("concurrent/version") && super)
 
     def after_load
       [loaded("Concurrent::TimerTask"), loaded("Concurrent::ScheduledTask")].compact.each do |type|

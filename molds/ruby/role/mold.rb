@@ -32,7 +32,7 @@ module Refork
       until (order = Orders.receive).verb == "exit"
         case order.verb
         when "fork" then (child = spawn_child(order)) and return child
-        when "changed" then report_changed(order)
+        when "changed" then report_changed(order.text("since").to_f)
         when "gone" then Adapters.run(:gone, order.number("pid"))
         end
       end
@@ -50,6 +50,10 @@ module Refork
     def tidy
       Orders.report("tidying")
       Heap.tidy
+    end
+
+    def report_changed(since)
+      Orders.report("changed", path: server.sources.changed_since(since))
     end
 
     def service?

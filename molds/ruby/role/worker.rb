@@ -79,7 +79,6 @@ module Refork
       case order.verb
       when "exit", "prepare" then return false
       when "collect" then collect
-      when "changed" then report_changed(order)
       when "ping" then Orders.report("pong")
       when "fork" then Forker.refuse(order, Error.new("the worker is not prepared to fork"))
       when "timeout" then @exchanges[order.number("request")]&.then { |exchange| time_out(exchange) }
@@ -116,7 +115,6 @@ module Refork
         when "fork" then return Forker.fork(server, order)
         when "resume" then return
         when "exit" then return order
-        when "changed" then report_changed(order)
         end
       end
     ensure

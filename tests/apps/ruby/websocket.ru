@@ -26,6 +26,8 @@ class Routes
 
   def converse(io)
     Thread.new do
+      # It serves this one connection, which no fork inherits either.
+      Thread.current.thread_variable_set(:fork_safe, true)
       while (text = read_text(io))
         reply = "#{Process.pid} #{text}"
         io.write([0x81, reply.bytesize, reply].pack("CCa*"))
