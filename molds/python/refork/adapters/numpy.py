@@ -35,6 +35,10 @@ class NumericThreads(Adapter):
                 # Also if a hook started it, which would otherwise excuse it.
                 yield Holding("thread", thread.id, "unsafe", "OpenMP", _OPENMP_ADVICE, "libgomp")
 
+    def ends_at_exit(self, thread: LiveThread) -> bool:
+        """OpenMP's threads work only for another thread, which is waited for."""
+        return any(self.holdings([thread]))
+
 
 def _system_call(thread_id: int, deadline: float) -> list[int]:
     """The arguments of the one in which the thread sleeps, its stack pointer and its counter."""
