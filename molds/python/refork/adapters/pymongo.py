@@ -10,7 +10,7 @@ _CONNECTION = "pymongo.synchronous.pool.Connection"
 
 
 class PyMongo(Adapter):
-    versions = ("4.9", "5")
+    versions = ("4.14", "5")
     classes = (_CLIENT, _CONNECTION)
 
     def in_child(self) -> None:
