@@ -34,7 +34,7 @@ class PsycopgPool(Adapter):
                 if thread.python and thread.python in (*pool._workers, pool._sched_runner):
                     # It may hold a connection that it is making or resetting.
                     has_task = "psycopg_pool.pool.run" in thread.calls
-                    yield thread.holding("passing" if has_task else "safe")
+                    yield thread.holding("passing" if has_task and is_in_worker() else "safe")
             for connection in _idle(pool):
                 yield Holding("descriptor", connection.fileno(), "safe")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from refork.adapters import Adapter, Holding, LiveThread
+from refork.adapters._promotion import is_in_worker
 
 _CLIENT = "pymongo.synchronous.mongo_client.MongoClient"
 _CONNECTION = "pymongo.synchronous.pool.Connection"
@@ -19,14 +20,17 @@ class PyMongo(Adapter):
         self.each(_CLIENT, _forget_parent)
 
     def holdings(self, threads: list[LiveThread]) -> Iterator[Holding]:
-        for thread in threads:
-            if "pymongo.periodic_executor._run" in thread.calls:
-                is_connecting = "pymongo.synchronous.pool.connect" in thread.calls
-                yield thread.holding("passing" if is_connecting else "safe")
+        for thread in filter(self.ends_at_exit, threads):
+            # Its socket cannot be vouched for yet.
+            is_connecting = "pymongo.synchronous.pool.connect" in thread.calls
+            yield thread.holding("passing" if is_connecting and is_in_worker() else "safe")
         for connection in self.instances(_CONNECTION):
             # A monitor's is in use for as long as it lives.
             if not connection.closed and (connection.is_sdam or not connection.active):
                 yield Holding("descriptor", connection.conn.fileno(), "safe")
+
+    def ends_at_exit(self, thread: LiveThread) -> bool:
+        return thread.name.startswith("pymongo_")
 
 
 def _forget_parent(client: Any) -> None:
