@@ -98,16 +98,20 @@ def test_a_route_with_threads_that_do_not_come_back_is_kept_from_the_heir(librar
         assert client.get("/compute").text == "2"
         return None
 
+    def names_the_route(status):
+        return any(library in str(each) and "/compute" in str(each) for each in status["findings"])
+
     config = {"workers": 3, "refork": {"after": [10, "stop"]}}
     with (
         grpc_echo() as address,
         start(UNFIT[library] + ROUTES, config, GRPC=address, **POOLS) as server,
     ):
+        # No other route yet, so that whichever worker is chosen has used the library.
+        with Load(server.address, "/compute", pause=0.05):
+            server.wait_until(names_the_route, "a finding")
         with Load(server.address, compute_or_echo, pause=0.05) as load:
             server.wait_for_full_strength(1)
             load.wait_for(20)
-        findings = server.status()["findings"]
-        assert any(library in str(each) and "/compute" in str(each) for each in findings), findings
 
 
 @pytest.mark.parametrize("library", UNFIT)

@@ -52,7 +52,7 @@ def assert_clean(server):
 
 
 def assert_clean_but_for_the_boot(server):
-    """The monitor warns of every connection that is open when the boot ends."""
+    """The monitor may warn of a connection that is open, or being made, as the boot ends."""
     findings = [each for each in server.status()["findings"] if each["kind"] != "boot_connection"]
     assert not findings, findings
     _assert_no_failure(server)
