@@ -65,11 +65,12 @@ impl Specialists {
     }
 
     /// A request's place in the queue, and its worker. `running` tells how many requests a worker
-    /// has, if it has room for another.
+    /// has, if it has room for another. `can_wait` is false if holding the oldest would get a request refused.
     pub fn pick(
         &mut self,
         queue: &VecDeque<Ticket>,
         round: Round,
+        can_wait: bool,
         running: impl Fn(ChildId) -> Option<usize>,
         now: Instant,
     ) -> Option<(usize, ChildId)> {
@@ -84,6 +85,9 @@ impl Specialists {
         running(heir).filter(|&requests| requests == 0 || round == Round::AfterOthers)?;
         let oldest = queue.front()?;
         if oldest.lane.kept && !extra && round == Round::AfterOthers {
+            if !can_wait {
+                return Some((0, heir));
+            }
             self.passed_over.take_if(|(request, _)| *request != oldest.request);
             self.passed_over.get_or_insert((oldest.request, now));
         }

@@ -287,10 +287,11 @@ impl Dispatcher {
     }
 
     fn serve_specialists(&mut self, pool: usize, round: Round, now: Instant) {
-        loop {
+        while let Some(&oldest) = self.pools[pool].queue.front() {
+            let can_wait = self.pools[pool].can_hold(oldest, now);
             let Pool { specialists, queue, .. } = &mut self.pools[pool];
             let running = |id| self.workers.get(&id)?.running_with_room();
-            let picked = specialists.pick(queue, round, running, now);
+            let picked = specialists.pick(queue, round, can_wait, running, now);
             let Some((ticket, id)) = picked.and_then(|(at, id)| Some((queue.remove(at)?, id))) else {
                 return;
             };

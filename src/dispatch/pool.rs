@@ -148,7 +148,7 @@ impl Pool {
     }
 
     /// Whether the oldest request can wait longer with nothing being refused for it.
-    fn can_hold(&self, oldest: Ticket, now: Instant) -> bool {
+    pub fn can_hold(&self, oldest: Ticket, now: Instant) -> bool {
         self.queue.len() <= self.rules.queue_length
             && self.rules.queue_age.is_none_or(|age| now < oldest.arrived + age / 2)
     }

@@ -475,6 +475,14 @@ fn a_kept_request_waits_for_the_heirs_sake_only_briefly_and_holds_up_no_other() 
 }
 
 #[test]
+fn no_request_is_refused_for_the_heirs_sake() {
+    let mut bench = Bench::new(1, SINGLE);
+    bench.dispatcher.set_rules(0, Rules { queue_length: 0, ..rules(&[]) });
+    bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Unkept { extra: false }, watched: false });
+    assert_eq!(submit_in(&mut bench, KEPT), [(1, 1)]);
+}
+
+#[test]
 fn a_watched_worker_runs_one_request_at_a_time_and_is_looked_at_after_each() {
     let mut bench = Bench::new(1, Model { capacity: 4, ..SINGLE });
     bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Unkept { extra: true }, watched: true });

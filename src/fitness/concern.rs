@@ -227,7 +227,7 @@ impl Subject {
             Self::Mapping { path } => {
                 ("mapping", path, holds(&format!("writable memory that is mapped from {path}")))
             }
-            Self::Rewritten { path } => ("file", path, holds(&format!("and still writes to {path}"))),
+            Self::Rewritten { path } => ("file", path, holds(&format!("and may still write to {path}"))),
             Self::SharedPosition { path } => ("file", path, holds(&format!("a position in {path}"))),
             Self::LargeUnlinked { path } => (
                 "file",

@@ -1,6 +1,6 @@
 //! What the kernel shows that a process holds.
 
-use std::time::Duration;
+use std::time::Instant;
 
 /// How closely to look.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -79,10 +79,10 @@ pub struct File {
     pub locked: bool,
     pub access: Access,
     pub bytes: u64,
-    /// Since it was last written.
-    pub idle: Duration,
-    /// Since it was made, if the file system knows.
-    pub age: Option<Duration>,
+    /// `None` if that was before the machine started.
+    pub written: Option<Instant>,
+    /// Or if the file system does not know.
+    pub made: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]

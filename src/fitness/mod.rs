@@ -8,9 +8,10 @@ mod concern;
 mod findings;
 mod holdings;
 mod rules;
+mod writing;
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::Instant;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -18,6 +19,7 @@ pub use concern::{Concern, Subject, Weight};
 pub use findings::Findings;
 use holdings::Key;
 pub use holdings::{Access, Depth, Descriptor, File, Holdings, Mapping, Subprocess, Target, Thread};
+pub use writing::Occasion;
 
 use crate::config::{Connections, ForkSafety};
 use crate::protocol::{Connection, Holding, Verdict};
@@ -58,6 +60,7 @@ pub struct Fitness {
     severable: FxHashSet<u64>,
     /// After which route's request each holding was first seen.
     first_seen: FxHashMap<Key, Route>,
+    requests: writing::RecentRequests,
 }
 
 /// What a generation-0 mold holds at the end of its boot.
@@ -144,6 +147,11 @@ impl Fitness {
         (self.at_start, self.separates) = (holdings.map(|holdings| holdings.keys().collect()), separates);
     }
 
+    /// The worker has answered a request that it was sent then.
+    pub fn answered(&mut self, sent: Instant, route: &Route) {
+        self.requests.add(sent, route);
+    }
+
     /// The worker has run one request of this route, and no other since the last glance.
     pub fn glanced(&mut self, holdings: &Holdings, route: &Route) {
         let is_new = |key: &Key| self.at_start.as_ref().is_some_and(|at_start| !at_start.contains(key));
@@ -151,14 +159,19 @@ impl Fitness {
         self.first_seen = holdings.keys().filter(is_new).take(MOST_FACTS).map(seen).collect();
     }
 
-    /// All that is worth telling about a worker of this age that is prepared to fork.
-    pub fn judge(&mut self, holdings: Option<&Holdings>, age: Duration, safety: &ForkSafety) -> Vec<Concern> {
+    /// All that is worth telling about a worker that is prepared to fork.
+    pub fn judge(
+        &mut self,
+        holdings: Option<&Holdings>,
+        occasion: Occasion,
+        safety: &ForkSafety,
+    ) -> Vec<Concern> {
         let Some(holdings) = holdings.filter(|_| self.at_start.is_some()) else {
             return vec![Concern::new(Subject::Unseen, Weight::Obstacle)];
         };
         let is_safe = |each: &&Descriptor| self.verdict_on("descriptor", each.number) == Some(Verdict::Safe);
         self.severable = holdings.descriptors.iter().filter(is_safe).map(|each| each.inode).collect();
-        rules::judge_worker(self, holdings, age, safety)
+        rules::judge_worker(self, holdings, occasion, safety)
     }
 
     fn note_on(&self, kind: &str, id: impl ToString) -> Option<&Note> {

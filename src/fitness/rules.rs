@@ -1,18 +1,16 @@
 //! What is known to be safe. All else that a worker has gained is an obstacle.
 
-use std::time::Duration;
-
 use super::holdings::Key;
 use super::{
-    Access, Boot, Concern, Descriptor, File, Fitness, Holdings, Note, Subject, Target, Thread, Weight,
+    Access, Boot, Concern, Descriptor, File, Fitness, Holdings, Note, Occasion, Subject, Target, Thread,
+    Weight,
 };
 use crate::config::{Connections, ForkSafety, Subprocesses, Threads};
 use crate::protocol::Verdict;
+use crate::routes::Route;
 
 /// The allocator restarts them, or does without.
 const ALLOCATOR_THREAD: &str = "jemalloc_bg_thd";
-/// A file that is written for longer than this after it was made is being rewritten.
-const WRITING_TIME: Duration = Duration::from_secs(1);
 /// Every fork copies an unlinked file.
 pub const LARGEST_COPY: u64 = 64 << 20;
 /// Descriptors beyond the boot's that a mold may have, and at most an eighth of the limit on them.
@@ -44,10 +42,10 @@ pub fn judge_boot(fitness: &Fitness, holdings: Option<&Holdings>) -> Boot {
 pub fn judge_worker(
     fitness: &Fitness,
     holdings: &Holdings,
-    age: Duration,
+    occasion: Occasion,
     safety: &ForkSafety,
 ) -> Vec<Concern> {
-    let judge = Judge { fitness, safety, age };
+    let judge = Judge { fitness, safety, occasion };
     let mut concerns: Vec<_> = holdings.threads.iter().filter_map(|thread| judge.thread(thread)).collect();
     if safety.subprocesses == Subprocesses::Refuse {
         concerns.extend(holdings.children.iter().filter_map(|child| {
@@ -84,7 +82,7 @@ pub fn judge_worker(
 struct Judge<'a> {
     fitness: &'a Fitness,
     safety: &'a ForkSafety,
-    age: Duration,
+    occasion: Occasion,
 }
 
 impl Judge<'_> {
@@ -146,29 +144,29 @@ impl Judge<'_> {
             return self.concern(Subject::Lock { path }, Weight::Obstacle, lock, note);
         }
         let key = descriptor.key();
-        let is_rewritten = !file.unlinked && file.access == Access::Write && file.idle < self.age;
         let (subject, weight) = match () {
             () if !fitness.has_gained(key) || file.access == Access::Append => return None,
             () if !fitness.separates => (Subject::SharedPosition { path }, Weight::Obstacle),
             () if file.unlinked && file.bytes > LARGEST_COPY => {
                 (Subject::LargeUnlinked { path }, Weight::Obstacle)
             }
-            () if !is_rewritten => return None,
-            () if file.age.is_some_and(|age| age > file.idle + WRITING_TIME) => {
-                (Subject::Rewritten { path }, Weight::Obstacle)
-            }
-            // Whether it is written only once shows in a moment.
-            () if file.idle < WRITING_TIME => (Subject::Rewritten { path }, Weight::Passing),
-            () => return None,
+            () if file.unlinked || file.access == Access::Read => return None,
+            () => (
+                Subject::Rewritten { path },
+                fitness.requests.weigh(file, self.route(key, note), self.occasion)?,
+            ),
         };
         self.concern(subject, weight, key, note)
     }
 
     /// `None` if the mold vouches for it.
     fn concern(&self, subject: Subject, weight: Weight, key: Key, note: Option<&Note>) -> Option<Concern> {
-        let mut concern = with_origin(Concern::new(subject, weigh(weight, note)?), note, None);
-        concern.route = concern.route.or_else(|| self.fitness.first_seen.get(&key).cloned());
-        Some(concern)
+        let concern = with_origin(Concern::new(subject, weigh(weight, note)?), note, None);
+        Some(Concern { route: self.route(key, note).cloned(), ..concern })
+    }
+
+    fn route<'a>(&'a self, key: Key, note: Option<&'a Note>) -> Option<&'a Route> {
+        note.and_then(|note| note.route.as_ref()).or(self.fitness.first_seen.get(&key))
     }
 }
 

@@ -1,7 +1,9 @@
 use super::*;
 use crate::config::{Subprocesses, Threads};
 
-const AGE: Duration = Duration::from_secs(60);
+fn occasion() -> Occasion {
+    Occasion { born: Instant::now(), now: Instant::now(), wants_proof: true }
+}
 
 fn thread(id: i32) -> Holdings {
     Holdings { threads: vec![Thread { id, name: "python".into(), library: None }], ..Holdings::default() }
@@ -27,7 +29,7 @@ fn worker() -> Fitness {
 }
 
 fn worst(worker: &mut Fitness, holdings: &Holdings, safety: &ForkSafety) -> Option<Weight> {
-    worker.judge(Some(holdings), AGE, safety).iter().map(|concern| concern.weight).max()
+    worker.judge(Some(holdings), occasion(), safety).iter().map(|concern| concern.weight).max()
 }
 
 fn by_default(worker: &mut Fitness, holdings: &Holdings) -> Option<Weight> {
@@ -65,9 +67,9 @@ fn a_hook_does_not_excuse_a_connection_a_lock_or_a_child() {
 #[test]
 fn a_worker_that_cannot_be_seen_is_unfit() {
     let safety = ForkSafety::default();
-    assert_eq!(worker().judge(None, AGE, &safety)[0].subject, Subject::Unseen);
+    assert_eq!(worker().judge(None, occasion(), &safety)[0].subject, Subject::Unseen);
     assert_eq!(
-        Fitness::default().judge(Some(&Holdings::default()), AGE, &safety)[0].subject,
+        Fitness::default().judge(Some(&Holdings::default()), occasion(), &safety)[0].subject,
         Subject::Unseen
     );
 }
@@ -99,22 +101,16 @@ fn the_user_can_allow_threads_and_subprocesses() {
 }
 
 #[test]
-fn a_named_file_is_an_obstacle_only_while_it_is_rewritten() {
-    for (access, age, idle, weight) in [
-        (Access::Write, 30, 30, None),
-        (Access::Write, 0, 0, Some(Weight::Passing)),
-        (Access::Write, 30, 10, Some(Weight::Obstacle)),
-        (Access::Write, 900, 100, None),
-        (Access::Append, 30, 0, None),
-        (Access::Read, 30, 0, None),
+fn a_file_that_was_just_written_counts_only_if_it_is_named_and_could_be_rewritten() {
+    for (access, unlinked, weight) in [
+        (Access::Write, false, Some(Weight::Passing)),
+        (Access::Write, true, None),
+        (Access::Append, false, None),
+        (Access::Read, false, None),
     ] {
-        let file = File {
-            access,
-            age: Some(Duration::from_secs(age)),
-            idle: Duration::from_secs(idle),
-            ..File::default()
-        };
-        assert_eq!(by_default(&mut worker(), &open(Target::File(file))), weight, "{access:?} {age} {idle}");
+        let soon = Some(Instant::now() + std::time::Duration::from_secs(60));
+        let file = File { access, unlinked, made: soon, written: soon, ..File::default() };
+        assert_eq!(by_default(&mut worker(), &open(Target::File(file))), weight, "{access:?}");
     }
 }
 
@@ -139,7 +135,7 @@ fn a_holding_is_blamed_on_the_route_after_which_it_was_first_seen() {
         worker.glanced(&holdings, &Route::new(route));
     }
     assert_eq!(
-        worker.judge(Some(&thread(5)), AGE, &ForkSafety::default())[0].route,
+        worker.judge(Some(&thread(5)), occasion(), &ForkSafety::default())[0].route,
         Some(Route::new("GET /export"))
     );
 }

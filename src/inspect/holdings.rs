@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use procfs::process::{LimitValue, MMPermissions, MMapPath, MemoryMap, Process};
 
@@ -16,13 +16,14 @@ const MOST_DESCRIPTORS: usize = 20_000;
 const MOST_THREADS: usize = 2000;
 const STATELESS_DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
-/// `None` if the process has gone, or the kernel does not show it to us.
-pub fn holdings(pid: i32, depth: Depth) -> Option<Holdings> {
+/// `None` if the process has gone, or the kernel does not show it to us. `lag` is how far the
+/// monitor's clock is behind the system's.
+pub fn holdings(pid: i32, depth: Depth, lag: Duration) -> Option<Holdings> {
     let process = Process::new(pid).ok()?;
     let maps = process.maps().ok()?.0;
     let mut holdings = Holdings {
         threads: threads(pid)?,
-        descriptors: descriptors(pid)?,
+        descriptors: descriptors(pid, lag)?,
         mappings: maps.iter().filter_map(shared_mapping).collect(),
         same_user: process.uid().is_ok_and(|owner| owner == nix::unistd::geteuid().as_raw()),
         ..Holdings::default()
@@ -78,13 +79,13 @@ fn children(pid: i32, threads: &[Thread]) -> Option<Vec<Subprocess>> {
     Some(alive.map(|child| Subprocess { pid: child.pid, name: child.comm }).collect())
 }
 
-fn descriptors(pid: i32) -> Option<Vec<Descriptor>> {
+fn descriptors(pid: i32, lag: Duration) -> Option<Vec<Descriptor>> {
     let numbers = numbered(&format!("/proc/{pid}/fd"))?.filter(|&number| number > 2);
-    Some(numbers.take(MOST_DESCRIPTORS).filter_map(|number| descriptor(pid, number)).collect())
+    Some(numbers.take(MOST_DESCRIPTORS).filter_map(|number| descriptor(pid, number, lag)).collect())
 }
 
 /// `None` if it has just been closed.
-fn descriptor(pid: i32, number: i32) -> Option<Descriptor> {
+fn descriptor(pid: i32, number: i32, lag: Duration) -> Option<Descriptor> {
     let link = format!("/proc/{pid}/fd/{number}");
     let name = fs::read_link(&link).ok()?.to_string_lossy().into_owned();
     let Ok(metadata) = fs::metadata(&link) else {
@@ -98,7 +99,7 @@ fn descriptor(pid: i32, number: i32) -> Option<Descriptor> {
         None if STATELESS_DEVICES.contains(&name.as_str()) => Target::Stateless,
         None if kind.is_file() || kind.is_dir() => {
             let file =
-                file(name, &metadata, &fs::read_to_string(format!("/proc/{pid}/fdinfo/{number}")).ok()?);
+                file(name, &metadata, &fs::read_to_string(format!("/proc/{pid}/fdinfo/{number}")).ok()?, lag);
             if kind.is_file() || file.locked { Target::File(file) } else { Target::Stateless }
         }
         None => Target::Special(name),
@@ -106,10 +107,10 @@ fn descriptor(pid: i32, number: i32) -> Option<Descriptor> {
     Some(Descriptor { number, inode: metadata.ino(), target })
 }
 
-fn file(name: String, metadata: &fs::Metadata, details: &str) -> File {
+fn file(name: String, metadata: &fs::Metadata, details: &str, lag: Duration) -> File {
     let flags =
         details.lines().find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
-    let since = |time: SystemTime| time.elapsed().unwrap_or_default();
+    let instant = |time: SystemTime| Instant::now().checked_sub(time.elapsed().unwrap_or_default() + lag);
     File {
         path: without_mark(&name),
         unlinked: metadata.nlink() == 0,
@@ -120,8 +121,8 @@ fn file(name: String, metadata: &fs::Metadata, details: &str) -> File {
             _ => Access::Write,
         },
         bytes: metadata.len(),
-        idle: metadata.modified().map(since).unwrap_or_default(),
-        age: metadata.created().map(since).ok(),
+        written: metadata.modified().ok().and_then(instant),
+        made: metadata.created().ok().and_then(instant),
     }
 }
 
@@ -175,7 +176,7 @@ mod tests {
         let poll = mio::Poll::new().unwrap();
         let _lock = nix::fcntl::Flock::lock(unlinked.try_clone().unwrap(), nix::fcntl::FlockArg::LockShared);
         let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
-        let found = holdings(std::process::id() as i32, Depth::Full).unwrap();
+        let found = holdings(std::process::id() as i32, Depth::Full, Duration::ZERO).unwrap();
         child.kill().and_then(|()| child.wait()).unwrap();
 
         let target = |open: &dyn AsRawFd| {

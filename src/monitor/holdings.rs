@@ -9,9 +9,10 @@ use crate::supervisor::{ChildId, Event};
 impl Monitor {
     pub(super) fn inspect(&mut self, child: ChildId, depth: Depth) {
         let pid = self.links.get(&child).and_then(|link| link.pid);
+        let lag = self.clock.real - self.clock.now;
         self.helper.run(
             if depth == Depth::Full { "inspecting a process" } else { "glancing at a process" },
-            move || inspect::holdings(pid?, depth),
+            move || inspect::holdings(pid?, depth, lag),
             move |monitor, holdings| {
                 monitor.tell(Event::Inspected(child, depth, holdings.ok().flatten()));
                 if depth == Depth::Glance {

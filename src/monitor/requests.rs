@@ -29,8 +29,8 @@ pub struct Pending {
     pub arrived: Instant,
     /// Until it was last sent to a worker.
     pub waited: Duration,
-    /// The supervisor knows that a worker has it, and is yet to hear how it went.
-    owed: bool,
+    /// When it was sent to its worker, until the supervisor has heard how it went.
+    owed: Option<Instant>,
     route: Route,
     request: Request,
 }
@@ -82,7 +82,7 @@ impl Requests {
             Pending {
                 exchange,
                 worker: None,
-                owed: false,
+                owed: None,
                 status: 0,
                 ended: false,
                 pool,
@@ -206,7 +206,8 @@ impl Monitor {
         let Some((pending, requests)) = self.requests.pending.get_mut(&dispatched.request).zip(line) else {
             return;
         };
-        (pending.worker, pending.owed, pending.waited) = (Some(worker), true, dispatched.waited);
+        (pending.worker, pending.owed, pending.waited) =
+            (Some(worker), Some(self.clock.now), dispatched.waited);
         self.supervisor.dispatched(worker, &pending.route, self.clock.now);
         self.metrics.iter().for_each(|metrics| metrics.queued(pending.pool, dispatched.waited));
         requests.line.waiting.push_back(dispatched);
@@ -303,7 +304,7 @@ impl Monitor {
 
     /// A request has its status. If a worker had it, that teaches its route.
     pub(super) fn answered(&mut self, request: RequestId, status: u16) {
-        if let Some(Pending { request, owed: true, .. }) = self.requests.pending.get(&request) {
+        if let Some(Pending { request, owed: Some(_), .. }) = self.requests.pending.get(&request) {
             self.routes.learn(request.method(), request.path(), status);
         }
         self.judge(request, Outcome::of(status));
@@ -312,8 +313,8 @@ impl Monitor {
     /// Counts a request, once, for or against the worker that it was sent to.
     pub(super) fn judge(&mut self, request: RequestId, outcome: Outcome) {
         let Some(pending) = self.requests.pending.get_mut(&request) else { return };
-        if let Some(worker) = pending.worker.filter(|_| std::mem::take(&mut pending.owed)) {
-            self.supervisor.responded(worker, &pending.route, outcome, self.clock.now);
+        if let Some((worker, sent)) = pending.worker.zip(pending.owed.take()) {
+            self.supervisor.responded(worker, &pending.route, outcome, sent, self.clock.now);
         }
     }
 

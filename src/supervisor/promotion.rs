@@ -12,7 +12,7 @@ use super::memory::Bloat;
 use super::roll::Cause;
 use super::{Action, ChildId, Count, Reason, Supervisor, Ticket};
 use crate::config::After;
-use crate::fitness::{Concern, Depth, Holdings, Subject, Weight};
+use crate::fitness::{Concern, Depth, Holdings, Occasion, Subject, Weight};
 use crate::log;
 use crate::protocol::{Fault, Order, Report, Role};
 
@@ -282,7 +282,14 @@ impl Supervisor {
         let Some((pool, Step::Inspecting)) = self.step_of(id) else { return };
         let Some(worker) = self.children.get_mut(&id).filter(|worker| worker.is_active()) else { return };
         let safety = &worker.lineage.release.config.fork_safety;
-        let mut concerns = worker.fitness.judge(holdings, self.now - worker.born, safety);
+        // Only workers that run side by side can spoil each other's file.
+        let is_ordered = self.pools[pool].promotion.as_ref().is_some_and(|it| it.cause == Cause::Command);
+        let wants_proof = self.pools[pool].slots.len() > 1 && !is_ordered;
+        let mut concerns = worker.fitness.judge(
+            holdings,
+            Occasion { born: worker.born, now: self.now, wants_proof },
+            safety,
+        );
         concerns.extend(mark(worker));
         let worst = concerns.iter().map(|concern| concern.weight).max();
         if worst == Some(Weight::Passing) && self.rest(pool, id) {

@@ -32,10 +32,20 @@ impl Supervisor {
         self.dirty |= heir.dispatched(worker, route, taint, now);
     }
 
-    pub fn responded(&mut self, worker: ChildId, route: &Route, outcome: Outcome, now: Instant) {
+    pub fn responded(
+        &mut self,
+        worker: ChildId,
+        route: &Route,
+        outcome: Outcome,
+        sent: Instant,
+        now: Instant,
+    ) {
         let Some(child) = self.children.get_mut(&worker) else { return };
         child.owed = child.owed.saturating_sub(1);
         child.has_served |= outcome != Outcome::Unknown;
+        if outcome == Outcome::Answered {
+            child.fitness.answered(sent, route);
+        }
         let pool = &mut self.pools[child.pool];
         let is_current = child.epoch == pool.template.epoch;
         if pool.healing.worker() == Some(worker) {

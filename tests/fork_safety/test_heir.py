@@ -42,6 +42,17 @@ def test_several_routes_are_learned_and_generations_go_on(config):
     assert sorted(kept_routes(status)) == ["GET /mark", "GET /native", "GET /thread/:id"]
 
 
+@pytest.mark.parametrize("uses", [1, 30])
+def test_a_scratch_file_is_not_handed_down_however_briefly_it_was_used(uses):
+    with homemade() as server:
+        with mix(server, *["/file"] * 10, clients=1, requests=uses, pause=0) as load:
+            load.join()
+        with mix(server, clients=1):
+            server.wait_for_full_strength(generation=1)
+        with mix(server, *["/file"] * 10) as load:
+            load.wait_for(100)
+
+
 def test_a_finding_names_the_line_and_the_route_and_its_advice_can_be_followed():
     with homemade({"workers": 1}) as server:
         server.get("/thread/5?secret")

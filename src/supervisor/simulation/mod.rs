@@ -235,7 +235,7 @@ fn a_request_that_crashes_its_worker_delays_no_replacement() {
     world.traffic = false;
     for _ in 0..20 {
         let worker = world.supervisor.workers(0).find(|worker| worker.is_active()).expect("a worker").id;
-        world.supervisor.responded(worker, &Route::other(), Outcome::Failed, world.now);
+        world.supervisor.responded(worker, &Route::other(), Outcome::Failed, world.now, world.now);
         world.die(worker, Exit::Signal(libc::SIGSEGV));
         assert!(world.supervisor.is_ready());
         world.run_for(Duration::from_millis(400));

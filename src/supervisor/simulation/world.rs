@@ -247,7 +247,7 @@ impl World {
                         && (export == Export::Fails || export != Export::Harmless && process.exported.1);
                 self.failures += usize::from(failed);
                 let outcome = if failed { Outcome::Failed } else { Outcome::Answered };
-                self.supervisor.responded(id, &route(exports), outcome, self.now);
+                self.supervisor.responded(id, &route(exports), outcome, self.now, self.now);
                 self.supervisor.completed(id, self.now);
                 if watched {
                     self.tell(Event::Inspected(id, Depth::Glance, self.holdings(id)));
