@@ -15,7 +15,9 @@ def break_a_generation(server, molds=1):
         server.wait_until(lambda it: all(worker["state"] == "idle" for worker in it["workers"]))
         assert server.get(path).status == 200
     server.wait_for_full_strength(generation=1)
-    server.wait_until(lambda it: len(it["molds"]) == molds and it["promotion"]["state"] == "waiting")
+    server.wait_until(
+        lambda it: len(it["molds"]) == molds and it["promotion"]["state"] == "waiting"
+    )
 
 
 @pytest.mark.parametrize("boot", ["", KEEPS_ROOT], ids=["fresh-boot", "root"])

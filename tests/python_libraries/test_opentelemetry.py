@@ -59,6 +59,15 @@ def test_each_total_equals_the_requests(threads, env):
         assert totals(collector) == [requests] * 4
 
 
+def test_an_unknown_version_with_metrics_is_not_reforked():
+    files = {"opentelemetry_sdk-2.0.dist-info/METADATA": "Name: opentelemetry-sdk\nVersion: 2.0\n"}
+    with Otlp() as collector:
+        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
+        with start(SET_UP, files=files, **env) as server:
+            assert server.command("promote", check=False).returncode == 1
+            assert "library" in [each["kind"] for each in server.status()["findings"]]
+
+
 def test_an_sdk_that_a_request_sets_up_exports_in_every_generation():
     source = """
         def handle(token):

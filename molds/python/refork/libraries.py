@@ -43,10 +43,11 @@ class Libraries:
     def before_thread_ends(self) -> None:
         self._run(lambda adapter: adapter.before_thread_ends())
 
-    def before_fork(self, objects: Callable[[], list[object]] = heap.recent_objects) -> None:
+    def before_fork(self, *, promoting: bool) -> None:
         """Close connections and flush buffers. One that stays open is for the monitor to judge."""
         self._failed.clear()
-        self._look_around(objects)
+        self._look_around(heap.recent_objects if promoting else heap.all_objects)
+        Adapter.promoting = promoting
         self.before_thread_ends()
         self._run(lambda adapter: adapter.before_fork())
         _flush_files()
@@ -58,9 +59,11 @@ class Libraries:
         self._run(lambda adapter: adapter.after_each_fork())
 
     def after_fork_in_parent(self) -> None:
+        Adapter.promoting = False
         self._run(lambda adapter: adapter.after_fork_in_parent())
 
     def in_child(self, role: str) -> None:
+        Adapter.promoting = False
         self._run(lambda adapter: adapter.in_child())
         self._run(lambda adapter: adapter.in_mold() if role == "mold" else adapter.in_worker())
 

@@ -74,7 +74,7 @@ def run(process: Process) -> Order:
 
 
 def _let_go(process: Process) -> None:
-    process.libraries.before_fork(heap.all_objects)
+    process.libraries.before_fork(promoting=False)
     generators.find_numpys(heap.all_objects)
 
 

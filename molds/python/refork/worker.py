@@ -89,7 +89,7 @@ class Worker:
         # An unreachable connection closes now, and an unreachable session gives its own back.
         heap.collect()
         self._has_let_go = True
-        process.libraries.before_fork()
+        process.libraries.before_fork(promoting=True)
         process.report_connections()
         process.report_holdings(holdings.of_worker(process.libraries, thread_ids))
         if process.audit:

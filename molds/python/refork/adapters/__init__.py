@@ -60,6 +60,8 @@ class Adapter:
     distribution: str | None = None
     # The classes, as `module.Name`, whose instances it needs. Subclasses count.
     classes: tuple[str, ...] = ()
+    # From a worker's `before_fork` until it has forked or serves again. A mold's does not set it.
+    promoting = False
 
     def __init__(
         self,

@@ -9,7 +9,6 @@ from threading import Lock
 from typing import Any
 
 from refork.adapters import Adapter, Holding, LiveThread
-from refork.adapters._promotion import is_in_worker
 
 _METRICS = "opentelemetry.sdk.metrics._internal"
 _PROVIDER = f"{_METRICS}.MeterProvider"
@@ -32,7 +31,7 @@ class _Exporting(Adapter):
         self._exporting = False
 
     def before_fork(self) -> None:
-        if is_in_worker():
+        if self.promoting:
             self.each(self.exporting_class, self._pause)
 
     def after_fork_in_parent(self) -> None:
@@ -101,6 +100,24 @@ class Metrics(_Exporting):
         # Each is locked: by `at_each_fork`, or by a collection that outlasted its wait.
         self._held = [each._lock for each in self.instances(_CONSUMER) if each._lock.locked()]
         self.after_each_fork()
+
+
+class UnknownMetrics(Adapter):
+    """Its thread comes back by itself, so nothing else would show what forks would count again."""
+
+    distribution = Metrics.distribution
+    versions = Metrics.versions
+    classes = (_PROVIDER,)
+
+    def understands_version(self) -> bool:
+        return not super().understands_version()
+
+    def holdings(self, threads: list[LiveThread]) -> Iterator[Holding]:
+        if self.instances(_PROVIDER):
+            advice = "Use version 1.20 or a later 1.x of opentelemetry-sdk"
+            yield Holding(
+                "library", None, "unsafe", "metrics that forks would export again", advice
+            )
 
 
 def _disconnect(exporter: Any) -> None:

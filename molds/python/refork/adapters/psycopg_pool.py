@@ -9,7 +9,6 @@ from typing import Any
 
 from refork import sockets
 from refork.adapters import Adapter, Holding, LiveThread
-from refork.adapters._promotion import is_in_worker
 
 _POOL = "psycopg_pool.pool.ConnectionPool"
 
@@ -19,7 +18,7 @@ class PsycopgPool(Adapter):
     classes = (_POOL,)
 
     def before_fork(self) -> None:
-        if not is_in_worker():
+        if not self.promoting:
             self.each(_POOL, _close_idle)
 
     def in_mold(self) -> None:
@@ -34,7 +33,7 @@ class PsycopgPool(Adapter):
                 if thread.python and thread.python in (*pool._workers, pool._sched_runner):
                     # It may hold a connection that it is making or resetting.
                     has_task = "psycopg_pool.pool.run" in thread.calls
-                    yield thread.holding("passing" if has_task and is_in_worker() else "safe")
+                    yield thread.holding("passing" if has_task and self.promoting else "safe")
             for connection in _idle(pool):
                 yield Holding("descriptor", connection.fileno(), "safe")
 

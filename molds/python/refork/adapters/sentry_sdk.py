@@ -7,7 +7,6 @@ from time import monotonic
 from typing import Any
 
 from refork.adapters import Adapter, Holding, LiveThread
-from refork.adapters._promotion import is_in_worker
 
 _CLIENT = "sentry_sdk.client._Client"
 _TRANSPORT = "sentry_sdk.transport.Transport"
@@ -42,7 +41,7 @@ class Sentry(Adapter):
         # This waits for nothing: it moves sessions and batches to the queue, which forks drop.
         self.each(_CLIENT, lambda client: client.flush(timeout=0))
         self._resume, self._sending = Event(), False
-        if is_in_worker():
+        if self.promoting:
             self.each(_TRANSPORT, self._pause)
 
     def after_fork_in_parent(self) -> None:
