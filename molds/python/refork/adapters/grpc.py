@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from refork.adapters import Adapter, Holding, LiveThread
-from refork.adapters._promotion import is_in_worker
 
 _THREADS = ("event_engine", "grpc_global_tim", "lifeguard")
 _ADVICE = (
@@ -18,7 +17,7 @@ class Grpc(Adapter):
 
     def holdings(self, threads: list[LiveThread]) -> Iterator[Holding]:
         own = [thread for thread in threads if _is_grpcs(thread)]
-        if not is_in_worker():
+        if not self.promoting:
             self._started_at_boot = bool(own)
         # With a channel from the boot, a worker has these only if gRPC restarts them at a fork.
         if not self._started_at_boot:

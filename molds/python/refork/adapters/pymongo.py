@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from refork.adapters import Adapter, Holding, LiveThread
-from refork.adapters._promotion import is_in_worker
 
 _CLIENT = "pymongo.synchronous.mongo_client.MongoClient"
 _CONNECTION = "pymongo.synchronous.pool.Connection"
@@ -23,7 +22,7 @@ class PyMongo(Adapter):
         for thread in filter(self.ends_at_exit, threads):
             # Its socket cannot be vouched for yet.
             is_connecting = "pymongo.synchronous.pool.connect" in thread.calls
-            yield thread.holding("passing" if is_connecting and is_in_worker() else "safe")
+            yield thread.holding("passing" if is_connecting and self.promoting else "safe")
         for connection in self.instances(_CONNECTION):
             # A monitor's is in use for as long as it lives.
             if not connection.closed and (connection.is_sdam or not connection.active):
