@@ -36,7 +36,7 @@ def compare(name: str) -> Iterator[str]:
                 yield f"{WORKERS} workers on the defaults for {time.monotonic() - started:.0f} s"
                 yield from generations.describe(server, journeys)
                 yield _check_rows(reforked, journeys)
-                generations.require_only_rolls(server)
+                generations.require_only_planned_exits(server)
             counts = reforked.telemetry()
 
         expected = _with_reforks_off(stack, site, journeys)

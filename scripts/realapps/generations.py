@@ -34,6 +34,6 @@ def describe(server: Server, journeys: int) -> Iterator[str]:
     yield f"{journeys} journeys by {CLIENTS} clients, {status['requests']} requests, none failed"
 
 
-def require_only_rolls(server: Server) -> None:
+def require_only_planned_exits(server: Server) -> None:
     exits = {event["reason"] for event in server.events("worker_exit")}
-    require(exits == {"roll"}, f"workers left for other reasons than a roll: {exits}")
+    require(exits - {"heir", "extra"} == {"roll"}, f"not only reforks made workers leave: {exits}")

@@ -36,4 +36,4 @@ def trial(name: str, screenshot: Path | None = None) -> Iterator[str]:
             if app is redmine:
                 yield f"curl {browsers.use_with_curl(server.url, scratch)}"
                 yield f"Chromium {browsers.use_with_chromium(server.url, scratch, screenshot)}"
-            generations.require_only_rolls(server)
+            generations.require_only_planned_exits(server)
