@@ -1,10 +1,10 @@
-"""Fixtures for every end-to-end test. The harness itself is in scripts/harness/."""
+"""Fixtures for every end-to-end test."""
 
 import contextlib
 
 import pytest
 
-from harness import Postgres, Redis, Server
+from support import MongoDB, Postgres, Redis, Server
 
 
 @pytest.fixture
@@ -23,6 +23,12 @@ def postgres():
 @pytest.fixture(scope="session")
 def redis():
     with Redis() as service:
+        yield service
+
+
+@pytest.fixture(scope="module")
+def mongodb():
+    with MongoDB() as service:
         yield service
 
 

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from harness import Client, Daemon, Load, is_alive, wait_until
+from support import Client, Daemon, Load, is_alive, wait_until
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from realapps.comparison import APPS, compare
+from support.real_apps.comparison import APPS, compare
 
 
 @pytest.mark.timeout(900)

@@ -7,7 +7,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from harness.paths import ROOT, TARGET
+from support.paths import ROOT, TARGET
 
 from . import chart, runner, tables
 from .contenders import PEERS, Contender, variant

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from harness import Client, Daemon, Server, free_port, wait_until
-from harness.server import merge
-from realapps.redmine import RUBY_YJIT
-from realapps.site import Site
+from support import Client, Daemon, Server, free_port, wait_until
+from support.real_apps.redmine import RUBY_YJIT
+from support.real_apps.site import Site
+from support.server import merge
 
 from . import usage
 

@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness import Daemon, Load, Server
+from support import Daemon, Load, Server
 
 from . import traffic, usage
 from .traffic import Page, Sample, percentile

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
 
-from harness.server import merge
+from support.server import merge
 
 from . import measures
 from .contenders import Contender

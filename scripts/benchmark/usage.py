@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import Daemon
+from support import Daemon
 
 
 class Memory(NamedTuple):

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 
-from harness import CACHE, Client, Runtime, runtimes
-from realapps import blog, redmine, shop, wagtail
-from realapps.site import Site
-from realapps.stack import Stack
+from support import CACHE, Client, Runtime, runtimes
+from support.real_apps import blog, redmine, shop, wagtail
+from support.real_apps.site import Site
+from support.real_apps.stack import Stack
 
 from .traffic import Page
 

@@ -15,7 +15,7 @@ build() {
   [[ -n ${REFORK_BIN:-} ]] || (cd "$ROOT" && cargo build --locked "$@")
 }
 
-# Replaces this shell with one of the Python packages in scripts/.
-run_package() {
-  PYTHONPATH=$ROOT/scripts exec "$VENV/python" -m "$@"
+# Replaces this shell with a Python module of scripts/ or tests/support/.
+run_module() {
+  PYTHONPATH=$ROOT/scripts:$ROOT/tests exec "$VENV/python" -m "$@"
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import APPS, PATIENCE, binary, runtimes, wait_until
+from support import APPS, PATIENCE, binary, runtimes, wait_until
 
 SOURCES = {
     "ruby": ("faults.ru", "faults.ru", runtimes.RUBY),

@@ -8,7 +8,7 @@ import socket
 
 import pytest
 
-from harness import APPS, PATIENCE, runtimes, wait_until
+from support import APPS, PATIENCE, runtimes, wait_until
 
 LOG = (
     '10.0.0.1 - - [10/Oct/2025:13:55:36 +0000] "GET /record/a?b=1 HTTP/1.1" 200 5 "-" "curl/8"\r\n'

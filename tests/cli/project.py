@@ -8,7 +8,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import PATIENCE, Client, Daemon, binary, wait_until
+from support import PATIENCE, Client, Daemon, binary, wait_until
+from support.server import AMBIENT
 
 RACK_APP = 'run ->(_env) { [200, {}, ["rack"]] }\n'
 WSGI_APP = """\
@@ -19,8 +20,6 @@ def app(environ, start_response):
     return [sys.prefix.encode()]
 """
 SMALL = ("--listen", "127.0.0.1:0", "--workers", "1")
-
-_AMBIENT = ("PORT", "WEB_CONCURRENCY", "NOTIFY_SOCKET", "BUNDLE_GEMFILE", "VIRTUAL_ENV")
 
 
 class Project(contextlib.ExitStack):
@@ -39,7 +38,7 @@ class Project(contextlib.ExitStack):
     def _command(self, command, directory):
         # A shell names the directory in PWD, with its symlinks.
         variables = {**self.env, "PWD": directory}
-        unset = [f"--unset={name}" for name in _AMBIENT]
+        unset = [f"--unset={name}" for name in AMBIENT]
         return [
             "env",
             *unset,

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from cli.project import SMALL, WSGI_APP, Project
-from harness import ROOT, binary, is_alive, wait_until
+from support import ROOT, binary, is_alive, wait_until
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import ssl
 import yaml
 
 from cli.project import SMALL, WSGI_APP
-from harness import CACHE, ROOT, Daemon, binary, free_port, wait_until
+from support import CACHE, ROOT, Daemon, binary, free_port, wait_until
 
 EXAMPLES = ROOT / "examples"
 

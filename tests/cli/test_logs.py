@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from cli.project import SMALL
-from harness import Client, binary, wait_until
+from support import Client, binary, wait_until
 
 APP = """\
 import sys

@@ -5,7 +5,7 @@ import re
 import yaml
 
 from cli.project import RACK_APP, SMALL, WSGI_APP
-from harness import ROOT, Client, binary
+from support import ROOT, Client, binary
 
 
 def page(name):

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from cli.project import RACK_APP, WSGI_APP
-from harness import CACHE, ROOT, Load, free_port, runtimes, wait_until
-from harness.paths import TARGET
+from support import CACHE, ROOT, Load, free_port, runtimes, wait_until
+from support.paths import TARGET
 
 # Compiling takes most of it.
 pytestmark = pytest.mark.timeout(900)

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from cli.project import RACK_APP, SMALL, WSGI_APP
-from harness import binary
+from support import binary
 
 PYTHON = {"app.py": WSGI_APP}
 

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from conformance.subjects import SUBJECTS, AppServer
+from support.conformance import SUBJECTS, AppServer
 
 
 @pytest.fixture(scope="package", params=SUBJECTS, ids=str)

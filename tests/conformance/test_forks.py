@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
-from conformance.subjects import MODES, AppServer
-from harness import Load, wait_until
+from support import Load, wait_until
+from support.conformance import MODES, AppServer
 
 
 def refusal(server):

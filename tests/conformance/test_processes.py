@@ -6,8 +6,8 @@ import os
 import signal
 from pathlib import Path
 
-from harness import is_alive, wait_until
-from harness.processes import stat
+from support import is_alive, wait_until
+from support.processes import stat
 
 PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_ALL = 0x4206, 0x4207, 0x40000000
 

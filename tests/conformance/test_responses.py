@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from harness import wait_until
+from support import wait_until
 
 CHUNK = 65_536
 

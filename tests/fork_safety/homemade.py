@@ -1,7 +1,7 @@
 """Serves tests/apps/fork_safety/homemade.py, and sends it a mix of routes."""
 
-from harness import APPS, Load, Server, runtimes
-from harness.server import merge
+from support import APPS, Load, Server, runtimes
+from support.server import merge
 
 SOURCE = (APPS / "fork_safety" / "homemade.py").read_text()
 

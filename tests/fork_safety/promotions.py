@@ -3,8 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from harness import wait_until
-from python.apps import run
+from support import wait_until
+from support.python_apps import run
+from support.steps import open_gate
 
 
 def refuse_promotion(server):
@@ -16,10 +17,6 @@ def refuse_promotion(server):
     assert after["mold"]["pid"] == before["mold"]["pid"]
     assert after["promotion"]["state"] == "blocked"
     return after["promotion"]["reason"]
-
-
-def open_gate(server, name):
-    (server.directory / f"gate.{name}").touch()
 
 
 def wait_at_gate(name):

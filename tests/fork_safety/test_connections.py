@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from fork_safety.promotions import refuse_promotion
-from harness import wait_until
-from python.apps import findings, lines, probe, run
+from support import wait_until
+from support.python_apps import findings, lines, probe, run
 
 BOOT = """
     import socket

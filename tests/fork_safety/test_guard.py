@@ -3,14 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 from textwrap import indent
 
-from fork_safety.promotions import (
-    open_gate,
-    refuse_promotion,
-    running_request,
-    wait_at_gate,
-    wait_for_arrival,
-)
-from python.apps import findings, probe, run
+from fork_safety.promotions import refuse_promotion, running_request, wait_at_gate, wait_for_arrival
+from support.python_apps import findings, probe, run
+from support.steps import open_gate
 
 GUARDED_THREAD = f"""
 import threading

@@ -3,7 +3,7 @@
 import pytest
 
 from fork_safety.homemade import SOURCE, homemade, kept_routes, mix
-from harness import Client
+from support import Client
 
 OFTEN = {"refork": {"after": [50], "probation": "0s"}}
 KINDS = {

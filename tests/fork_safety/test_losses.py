@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fork_safety.promotions import refuse_promotion
-from python.apps import findings, lines, probe, run
+from support.python_apps import findings, lines, probe, run
 
 START_THREAD = """
     import threading, time

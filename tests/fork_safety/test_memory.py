@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from fork_safety.promotions import refuse_promotion, running_request
-from harness import Load
-from python.apps import probe, run
+from support import Load
+from support.python_apps import probe, run
 
 MIB = 1 << 20
 BOOT = """

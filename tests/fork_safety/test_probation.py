@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Load, Postgres, runtimes
-from python.apps import probe, run
+from support import Load, Postgres, runtimes
+from support.python_apps import probe, run
 
 CONFIG = {"workers": 2, "refork": {"probation": "5m"}, "timeouts": {"request": "500ms"}}
 HOOKS = """

@@ -3,8 +3,8 @@
 import os
 import signal
 
-from harness import wait_until
-from python.apps import lines, probe
+from support import wait_until
+from support.python_apps import lines, probe
 
 SCHEDULER = """
     import threading, time

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from .support import HttpServer
+from support.http_app import HttpServer
 
 
 @pytest.fixture

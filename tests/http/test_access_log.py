@@ -1,9 +1,8 @@
 import json
 import re
 
-from harness import wait_until
-
-from .support import request
+from support import wait_until
+from support.http_app import request
 
 COMBINED = re.compile(
     r'(\S+) - - \[\d\d/\w{3}/\d{4}(?::\d\d){3} \+0000\] "([^"]*)" (\d+) (\d+) "([^"]*)" "([^"]*)" '

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import Client, wait_until
-
-from .support import request
+from support import Client, wait_until
+from support.http_app import request
 
 
 def descriptors(server):

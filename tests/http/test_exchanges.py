@@ -8,9 +8,8 @@ import time
 
 import pytest
 
-from harness import APPS, RawConnection, free_port, runtimes
-
-from .support import MIB, blocks, request, start_stream
+from support import APPS, RawConnection, free_port, runtimes
+from support.http_app import MIB, blocks, request, start_stream
 
 
 def test_pipelined_requests_are_answered_in_order(shared):

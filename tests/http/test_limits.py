@@ -5,9 +5,8 @@ import select
 
 import pytest
 
-from harness import Client, wait_until
-
-from .support import KIB, MIB, HttpServer, request
+from support import Client, wait_until
+from support.http_app import KIB, MIB, HttpServer, request
 
 CHUNKED = request("/", "Transfer-Encoding: chunked", method="POST")
 SMUGGLED = request("/?smuggled")

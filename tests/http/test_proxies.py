@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from harness import (
+from support import (
     PATIENCE,
     ROOT,
     Client,
@@ -23,8 +23,7 @@ from harness import (
     runtimes,
     wait_until,
 )
-
-from .support import MIB, request, start_stream, start_tunnel
+from support.http_app import MIB, request, start_stream, start_tunnel
 
 CLIENT = "127.0.0.77"
 TRUSTED = ["127.0.0.1", "unix"]

@@ -4,10 +4,8 @@ import os
 
 import pytest
 
-from harness import wait_until
-
-from . import connections
-from .support import BLOCK, MIB, block, blocks, request, start_stream
+from support import connections, wait_until
+from support.http_app import BLOCK, MIB, block, blocks, request, start_stream
 
 
 def test_slow_senders_hold_no_worker(shared, keep):

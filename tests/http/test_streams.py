@@ -4,9 +4,8 @@ import os
 import signal
 import threading
 
-from harness import is_alive, wait_until
-
-from .support import MIB, assert_echoes, request, start_stream, start_tunnel
+from support import is_alive, wait_until
+from support.http_app import MIB, assert_echoes, request, start_stream, start_tunnel
 
 
 def draining(status):

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from conformance.subjects import RUST, AppServer
+from support.conformance import RUST, AppServer
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import pytest
 
-from conformance.subjects import MODES
-from operations import chaos
+from support import chaos
+from support.conformance import MODES
 
 
 @pytest.mark.parametrize("subject", MODES, ids=str)

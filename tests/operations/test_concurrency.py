@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from conformance.subjects import PYTHON_THREADS, RUBY_FIBERS, RUBY_THREADS
-from harness import Load, wait_until
+from support import Load, wait_until
+from support.conformance import PYTHON_THREADS, RUBY_FIBERS, RUBY_THREADS
 
 every_mode = pytest.mark.parametrize(
     "subject", [RUBY_THREADS, RUBY_FIBERS, PYTHON_THREADS], ids=str

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from harness import runtimes, wait_until
+from support import runtimes, wait_until
 
 RACK = """\
 Body = Struct.new(:gate, :first) do

@@ -3,8 +3,8 @@
 import re
 import signal
 
-from conformance.subjects import RUST
-from harness import Daemon, binary, example, wait_until
+from support import Daemon, binary, example, wait_until
+from support.conformance import RUST
 
 
 def demo(directory):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import runtimes
+from support import runtimes
 
 RACK = """
 wait = -> { sleep 0.01 until File.exist?("gate") }

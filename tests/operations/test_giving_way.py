@@ -7,8 +7,8 @@ import signal
 
 import pytest
 
-from harness import Server, runtimes, wait_until
-from harness.processes import stat
+from support import Server, runtimes, wait_until
+from support.processes import stat
 
 # Each request computes for 20 ms, and waits if it names a gate.
 RACK = """

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from conformance.subjects import PYTHON
-from harness import Load, is_alive, runtimes, wait_until
+from support import Load, is_alive, runtimes, wait_until
+from support.conformance import PYTHON
 
 
 def test_a_stuck_worker_is_killed_with_its_subprocesses(start):

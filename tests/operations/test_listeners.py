@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from harness import PATIENCE, Client, RawConnection
+from support import PATIENCE, Client, RawConnection
 
 ACTIVATE = 'exec 3<&0 </dev/null; LISTEN_PID=$$ LISTEN_FDS=1 exec "$@"'
 

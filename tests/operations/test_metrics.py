@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness import Client, RawConnection, wait_until
+from support import Client, RawConnection, wait_until
 
 
 @pytest.fixture

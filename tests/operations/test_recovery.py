@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from conformance.subjects import PYTHON, RUBY, RUST
-from harness import Load, is_alive, wait_until
-from harness.processes import stat
+from support import Load, is_alive, wait_until
+from support.conformance import PYTHON, RUBY, RUST
+from support.processes import stat
 
 
 @pytest.mark.parametrize(("after", "boots"), [([1_000_000], 1), ("off", 2)])

@@ -6,8 +6,8 @@ import venv
 
 import pytest
 
-from conformance.subjects import PYTHON, RUBY, RUST
-from harness import Load, runtimes, wait_until
+from support import Load, runtimes, wait_until
+from support.conformance import PYTHON, RUBY, RUST
 
 
 class Releases:

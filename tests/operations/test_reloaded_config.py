@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import PATIENCE
+from support import PATIENCE
 
 UNUSABLE = {
     "spool": ({"spool": {"directory": "missing"}}, "spool.directory"),

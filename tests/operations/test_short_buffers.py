@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from conformance.subjects import RUST, AppServer
-from harness import APPS, Server, runtimes, wait_until
+from support import APPS, Server, runtimes, wait_until
+from support.conformance import RUST, AppServer
 
 PIDFD_GETFD = 438
 APP = APPS / "short_buffers"

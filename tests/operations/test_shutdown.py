@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Client, Daemon, Load, connect, free_port, is_alive, wait_until
-from harness.processes import stat, tree
+from support import Client, Daemon, Load, connect, free_port, is_alive, wait_until
+from support.processes import stat, tree
 
 PROBED = {"metrics": {"listen": "127.0.0.1:0"}}
 

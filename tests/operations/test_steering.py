@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Load, is_alive, wait_until
+from support import Load, is_alive, wait_until
 
 
 def test_kill_lets_the_request_finish_and_returns_once_the_worker_has_gone(server):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from conformance.subjects import MODES, PYTHON, RUBY, AppServer
-from harness import is_alive, runtimes, wait_until
+from support import is_alive, runtimes, wait_until
+from support.conformance import MODES, PYTHON, RUBY, AppServer
 
 STEERING = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTTIN, signal.SIGTTOU)
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import APPS, paths, runtimes
+from support import APPS, paths, runtimes
 
 
 @pytest.mark.parametrize("runtime", runtimes.PYTHONS, ids=str)

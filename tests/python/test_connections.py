@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import Load
-from python.apps import findings, probe, run, start
+from support import Load
+from support.python_apps import findings, probe, run, start
 
 LIBRARIES = [
     *("django", "django-pool", "django-cache", "sqlalchemy"),

@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import is_alive, runtimes, wait_until
-from python.apps import lines, probe, run
+from support import is_alive, runtimes, wait_until
+from support.python_apps import lines, probe, run
 
 NOTES = """
 import atexit, threading, time

@@ -6,8 +6,8 @@ import pytest
 from websockets.exceptions import ConnectionClosedError, ConnectionClosedOK
 from websockets.sync.client import connect
 
-from harness import is_alive, wait_until
-from python.apps import start
+from support import is_alive, wait_until
+from support.python_apps import start
 
 
 @pytest.fixture(scope="module", params=[1, 3], ids=["single", "threads"])

@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import runtimes
-from python.apps import probe, run, seen_by_new_workers
+from support import runtimes
+from support.python_apps import probe, run, seen_by_new_workers
 
 STANDARD = {
     "random.Random()": True,

@@ -4,8 +4,8 @@ from textwrap import dedent
 
 import pytest
 
-from harness import Server, runtimes, wait_until
-from python.apps import findings, probe, run
+from support import Server, runtimes, wait_until
+from support.python_apps import findings, probe, run
 
 ALL_PYTHONS = pytest.mark.parametrize("runtime", runtimes.PYTHONS, ids=str)
 THREADS = """\

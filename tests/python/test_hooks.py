@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from harness import runtimes, wait_until
-from python.apps import lines, probe, run
+from support import runtimes, wait_until
+from support.python_apps import lines, probe, run
 
 TIMEOUT_HOOK = """
     import json

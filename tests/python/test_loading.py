@@ -6,8 +6,8 @@ from textwrap import dedent
 
 import pytest
 
-from harness import runtimes
-from python.apps import probe, run
+from support import runtimes
+from support.python_apps import probe, run
 
 MOLD = Path(__file__).parents[2] / "molds/python"
 SHOP = dedent("""

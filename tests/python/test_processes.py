@@ -2,7 +2,7 @@
 
 import pytest
 
-from python.apps import lines, probe, run
+from support.python_apps import lines, probe, run
 
 
 def test_each_mold_freezes_its_heap_and_frees_what_earlier_ones_froze():

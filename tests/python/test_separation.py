@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
-from harness import runtimes
-from python.apps import probe, run, seen_by_new_workers
+from support import runtimes
+from support.python_apps import probe, run, seen_by_new_workers
 
 
 @pytest.mark.parametrize("runtime", runtimes.PYTHONS, ids=str)

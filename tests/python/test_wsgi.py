@@ -7,8 +7,8 @@ import uuid
 
 import pytest
 
-from harness import runtimes, wait_until
-from python.apps import lines, start
+from support import runtimes, wait_until
+from support.python_apps import lines, start
 
 DOWNLOAD = random.Random(1).randbytes(300_000)
 both_ways = pytest.mark.parametrize("prefix", ["", "/checked"], ids=["plain", "validated"])

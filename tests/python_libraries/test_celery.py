@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from harness import Daemon, Redis
-from python_libraries.trial import ask, assert_clean, promote, refork_under_load, start
+from python_libraries.library_app import ask, assert_clean, refork_under_load, start
+from support import Daemon, Redis
+from support.steps import promote
 
 TASKS = """
 import os, time

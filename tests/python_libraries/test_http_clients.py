@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from harness import wait_until
-from mocks.base import Mock, Reply
-from mocks.http import Echo
-from mocks.s3 import S3
-from python_libraries.trial import ask, refork_under_load, refuse_promotion, start
+from python_libraries.library_app import ask, refork_under_load, refuse_promotion, start
+from support import wait_until
+from support.mocks.base import Mock, Reply
+from support.mocks.http import Echo
+from support.mocks.s3 import S3
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -1,13 +1,11 @@
 """Libraries whose threads Python does not see. Only OpenBLAS's come back after a fork."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-
-import grpc
 import pytest
 
-from harness import Load, is_alive, wait_until
-from python_libraries.trial import ask, echo, promote, refork_under_load, refuse_promotion, start
+from python_libraries.library_app import ask, echo, refork_under_load, refuse_promotion, start
+from support import Load, is_alive, wait_until
+from support.mocks.grpc import grpc_echo
+from support.steps import promote
 
 # However few CPUs the machine has.
 POOLS = {"OPENBLAS_NUM_THREADS": "2", "OMP_NUM_THREADS": "2", "POLARS_MAX_THREADS": "2"}
@@ -56,20 +54,6 @@ ROUTES = """
         def handle(token):
             return compute() if token == "compute" else token
 """
-
-
-@contextmanager
-def grpc_echo():
-    method = grpc.unary_unary_rpc_method_handler(lambda request, context: request)
-    handler = grpc.method_handlers_generic_handler("test", {"echo": method})
-    with ThreadPoolExecutor(2) as threads:
-        server = grpc.server(threads, [handler])
-        port = server.add_insecure_port("127.0.0.1:0")
-        server.start()
-        try:
-            yield f"127.0.0.1:{port}"
-        finally:
-            server.stop(None).wait()
 
 
 def test_openblas_is_no_obstacle_and_keeps_no_root():

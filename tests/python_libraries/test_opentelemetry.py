@@ -2,9 +2,10 @@
 
 import pytest
 
-from harness import wait_until
-from mocks.otlp import Otlp
-from python_libraries.trial import ask, assert_clean, promote, refork_under_load, start, stop
+from python_libraries.library_app import ask, assert_clean, refork_under_load, start
+from support import wait_until
+from support.mocks.otlp import Otlp
+from support.steps import promote, stop
 
 SET_UP = """
     from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter

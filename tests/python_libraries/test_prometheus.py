@@ -8,8 +8,9 @@ import pytest
 from prometheus_client import CollectorRegistry
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from harness import Load, is_alive, wait_until
-from python_libraries.trial import ask, assert_clean, echo, promote, start
+from python_libraries.library_app import ask, assert_clean, echo, start
+from support import Load, is_alive, wait_until
+from support.steps import promote
 
 APP = """
     from prometheus_client import Counter, Gauge, Histogram

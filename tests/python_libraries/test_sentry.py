@@ -1,13 +1,13 @@
 """Sentry's SDK against a mock of its server: everything is counted once."""
 
-from threading import Event
 from time import sleep
 
 import pytest
 
-from harness import PATIENCE, wait_until
-from mocks.sentry import Sentry
-from python_libraries.trial import ask, promote, refork_under_load, refuse_promotion, start, stop
+from python_libraries.library_app import ask, refork_under_load, refuse_promotion, start
+from support import PATIENCE, wait_until
+from support.mocks.sentry import Sentry, SlowSentry
+from support.steps import promote, stop
 
 APP = """
     import sentry_sdk, sentry_sdk.logger, sentry_sdk.metrics
@@ -73,17 +73,6 @@ def before_fork(server, worker):
             wait_until(lambda: sentry.items("event"), "the mold's event")
             stop(server)
         assert sentry.counts()["events"] == 1
-
-
-class SlowSentry(Sentry):
-    def __init__(self):
-        self.reached, self.released = Event(), Event()
-        super().__init__()
-
-    def answer(self, request):
-        self.reached.set()
-        self.released.wait(PATIENCE)
-        return super().answer(request)
 
 
 def test_a_send_that_hangs_is_neither_cut_nor_repeated():

@@ -3,18 +3,17 @@
 import pymongo
 import pytest
 
-from harness import CACHE, PATIENCE, Daemon, free_port, wait_until
-from harness.paths import required
-from mocks.memcached import Memcached
-from python_libraries.trial import (
+from python_libraries.library_app import (
     ask,
     assert_clean,
     assert_clean_but_for_the_boot,
-    promote,
     refork_under_load,
     refuse_promotion,
     start,
 )
+from support import PATIENCE, wait_until
+from support.mocks.memcached import Memcached
+from support.steps import promote
 
 # By whether the app connects while it boots.
 CHECKS = {False: assert_clean, True: assert_clean_but_for_the_boot}
@@ -68,19 +67,6 @@ def test_pymemcache(client, threads, at_boot):
         assert int(memcached.stats()["cmd_set"]) == requests
 
 
-@pytest.fixture(scope="module")
-def mongodb(tmp_path_factory):
-    directory, port = tmp_path_factory.mktemp("mongodb"), free_port()
-    where = ["--bind_ip", "127.0.0.1", "--port", str(port), "--dbpath", directory, "--nounixsocket"]
-    url = f"mongodb://127.0.0.1:{port}"
-    with (
-        Daemon([required(CACHE / "mongodb-6/bin/mongod"), *where], directory / "output.log"),
-        pymongo.MongoClient(url, serverSelectionTimeoutMS=PATIENCE * 1000) as client,
-    ):
-        client.admin.command("ping")
-        yield url, client
-
-
 @pytest.mark.parametrize(("threads", "at_boot"), [(1, True), (3, False)])
 def test_pymongo(mongodb, threads, at_boot):
     source = f"""
@@ -91,9 +77,11 @@ def test_pymongo(mongodb, threads, at_boot):
         def handle(token):
             return tokens.find_one(tokens.insert_one(dict(token=token)).inserted_id)["token"]
     """
-    url, client = mongodb
-    client.test.tokens.drop()
-    with start(source, {"threads": threads}, MONGODB=url) as server:
+    with (
+        pymongo.MongoClient(mongodb.url, serverSelectionTimeoutMS=PATIENCE * 1000) as client,
+        start(source, {"threads": threads}, MONGODB=mongodb.url) as server,
+    ):
+        client.test.tokens.drop()
         requests = refork_under_load(server, check=CHECKS[at_boot])
         assert requests == client.test.tokens.count_documents({})
 

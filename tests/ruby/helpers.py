@@ -1,6 +1,6 @@
 """What the Ruby tests share."""
 
-from harness import APPS, CACHE, Runtime, runtimes, wait_until
+from support import APPS, CACHE, Runtime, runtimes, wait_until
 
 RUBY_APPS = APPS / "ruby"
 # Debian's async 1.30 on Ruby 3.1, and async 2 on Ruby 4.0.
@@ -16,10 +16,6 @@ def journal(server):
 
 def wait_for_note(server, line):
     wait_until(lambda: line in journal(server), f"{line!r} in the journal")
-
-
-def open_gate(server, name):
-    (server.directory / f"gate.{name}").touch()
 
 
 def begin(server, path):
@@ -38,13 +34,6 @@ def boot_failure(serve, app="config.ru", config=None, runtime=runtimes.RUBY, **o
 
 def words(event):
     return "\n".join(str(value) for value in event.values())
-
-
-def promote(server):
-    """Reforks, and returns once every worker is of the new generation."""
-    generation = server.status()["generation"]
-    server.command("promote")
-    return server.wait_for_full_strength(generation + 1)
 
 
 def obstacles(server):

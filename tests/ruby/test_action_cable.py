@@ -5,8 +5,9 @@ import json
 import pytest
 from websockets.sync.client import connect
 
-from harness import PATIENCE, runtimes
-from ruby.helpers import RAILS_7, RUBY_APPS, promote
+from ruby.helpers import RAILS_7, RUBY_APPS
+from support import PATIENCE, runtimes
+from support.steps import promote
 
 ROOM = json.dumps({"channel": "RoomChannel"})
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from harness import runtimes
-from ruby.helpers import obstacles, promote
+from ruby.helpers import obstacles
+from support import runtimes
+from support.steps import promote
 
 
 def start(serve, postgres, change="", lazily=False):

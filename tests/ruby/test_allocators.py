@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import runtimes
+from support import runtimes
 
 LIBRARIES = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"))
 MIB = 1 << 20

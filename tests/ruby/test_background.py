@@ -2,17 +2,9 @@
 
 import pytest
 
-from harness import is_alive, runtimes
-from ruby.helpers import (
-    RAILS_7,
-    RUBY_APPS,
-    journal,
-    line_of,
-    obstacles,
-    open_gate,
-    promote,
-    wait_for_note,
-)
+from ruby.helpers import RAILS_7, RUBY_APPS, journal, line_of, obstacles, wait_for_note
+from support import is_alive, runtimes
+from support.steps import open_gate, promote
 
 APP = RUBY_APPS / "background.ru"
 runtime = pytest.mark.parametrize("runtime", [runtimes.RUBY, RAILS_7], ids=str)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import runtimes, wait_until
 from ruby.helpers import HELLO, OLDEST_AND_NEWEST, boot_failure, words
+from support import runtimes, wait_until
 
 LOADED_GEMS = "run ->(_) { [200, {}, [Gem.loaded_specs.values.map(&:full_name).join(' ')]] }\n"
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from harness import runtimes
-from ruby.helpers import RAILS_7, promote
+from ruby.helpers import RAILS_7
+from support import runtimes
+from support.steps import promote
 
 SINATRA = """
 require "sinatra/base"

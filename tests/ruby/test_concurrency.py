@@ -4,7 +4,6 @@ import contextlib
 
 import pytest
 
-from harness import Load, Server, runtimes
 from ruby.helpers import (
     HELLO,
     OLDEST_AND_NEWEST,
@@ -12,9 +11,10 @@ from ruby.helpers import (
     begin,
     boot_failure,
     journal,
-    open_gate,
     wait_for_note,
 )
+from support import Load, Server, runtimes
+from support.steps import open_gate
 
 APP = RUBY_APPS / "process.ru"
 

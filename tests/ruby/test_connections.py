@@ -2,8 +2,9 @@
 
 import pytest
 
-from harness import Load, runtimes
-from ruby.helpers import RUBY_APPS, begin, obstacles, open_gate, wait_for_note
+from ruby.helpers import RUBY_APPS, begin, obstacles, wait_for_note
+from support import Load, runtimes
+from support.steps import open_gate
 
 OLD = runtimes.RUBY.with_libraries("redis-client")
 NEW = OLD.with_libraries("activerecord7", "redis5")

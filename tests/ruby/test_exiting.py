@@ -2,8 +2,9 @@
 
 import pytest
 
-from harness import is_alive, runtimes, wait_until
-from ruby.helpers import OLDEST_AND_NEWEST, RUBY_APPS, journal, open_gate, promote, wait_for_note
+from ruby.helpers import OLDEST_AND_NEWEST, RUBY_APPS, journal, wait_for_note
+from support import is_alive, runtimes, wait_until
+from support.steps import open_gate, promote
 
 FROM_THE_BOOT = ("tree/branch/leaf", "tree", "empty", "file", "by_pathname")
 runtime = pytest.mark.parametrize("runtime", OLDEST_AND_NEWEST, ids=str)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import binary, runtimes
-from ruby.helpers import OLDEST_AND_NEWEST, RUBY_APPS, open_gate
+from ruby.helpers import OLDEST_AND_NEWEST, RUBY_APPS
+from support import binary, runtimes
+from support.steps import open_gate
 
 APP = RUBY_APPS / "process.ru"
 

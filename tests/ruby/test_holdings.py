@@ -6,16 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import runtimes
-from ruby.helpers import (
-    OLDEST_AND_NEWEST,
-    RUBY_APPS,
-    line_of,
-    obstacles,
-    open_gate,
-    promote,
-    wait_for_note,
-)
+from ruby.helpers import OLDEST_AND_NEWEST, RUBY_APPS, line_of, obstacles, wait_for_note
+from support import runtimes
+from support.steps import open_gate, promote
 
 APP = RUBY_APPS / "holdings.ru"
 MODELS = {"single": {}, "threads": {"threads": 3}, "fibers": {"fibers": 3}}

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from harness import runtimes, wait_until
 from ruby.helpers import OLDEST_AND_NEWEST, RUBY_APPS, journal, words
+from support import runtimes, wait_until
 
 
 def start(serve, runtime=runtimes.RUBY, **config):

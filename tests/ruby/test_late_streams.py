@@ -4,8 +4,9 @@ import uuid
 
 import pytest
 
-from harness import Server, runtimes
-from ruby.helpers import RUBY_APPS, begin, open_gate, wait_for_note
+from ruby.helpers import RUBY_APPS, begin, wait_for_note
+from support import Server, runtimes
+from support.steps import open_gate
 
 NEWEST = runtimes.RUBY_4.with_libraries("activerecord7/concurrent-ruby")
 SETUPS = {

@@ -5,8 +5,9 @@ import uuid
 
 import pytest
 
-from harness import Server, runtimes, wait_until
-from ruby.helpers import RUBY_APPS, begin, journal, open_gate, wait_for_note, words
+from ruby.helpers import RUBY_APPS, begin, journal, wait_for_note, words
+from support import Server, runtimes, wait_until
+from support.steps import open_gate
 
 DOWNLOAD = "0123456789" * 100_000
 SETUPS = {

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from harness import runtimes
+from support import runtimes
 
 APP = """
 run(lambda do |env|

@@ -4,8 +4,9 @@ import socket
 
 import pytest
 
-from harness import runtimes, wait_until
-from ruby.helpers import OLDEST_AND_NEWEST, RUBY_APPS, promote
+from ruby.helpers import OLDEST_AND_NEWEST, RUBY_APPS
+from support import runtimes, wait_until
+from support.steps import promote
 
 runtime = pytest.mark.parametrize("runtime", OLDEST_AND_NEWEST, ids=str)
 

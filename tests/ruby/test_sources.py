@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import runtimes
+from support import runtimes
 
 FILES = {
     # With no Gemfile.lock, Bundler writes one during the boot.

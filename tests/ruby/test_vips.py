@@ -2,8 +2,9 @@
 
 import pytest
 
-from harness import runtimes
-from ruby.helpers import RAILS_7, RUBY_APPS, line_of, obstacles, promote
+from ruby.helpers import RAILS_7, RUBY_APPS, line_of, obstacles
+from support import runtimes
+from support.steps import promote
 
 APP = RUBY_APPS / "vips.ru"
 

@@ -6,8 +6,8 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from harness import is_alive, wait_until
 from ruby.helpers import OLDEST_AND_NEWEST, RUBY_APPS
+from support import is_alive, wait_until
 
 
 def open_socket(server, way):

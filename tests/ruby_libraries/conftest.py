@@ -1,7 +1,7 @@
 import pytest
 
-from mocks.http import Echo
-from mocks.memcached import Memcached
+from support.mocks.http import Echo
+from support.mocks.memcached import Memcached
 
 
 @pytest.fixture

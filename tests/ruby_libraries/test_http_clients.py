@@ -2,17 +2,17 @@
 
 import pytest
 
-from harness import wait_until
-from ruby_libraries.support import (
+from ruby_libraries.library_app import (
     DEBIAN_12,
     DEBIAN_14,
     call,
     evaluate,
-    promote,
     refused_findings,
     start,
     use_through_generations,
 )
+from support import wait_until
+from support.steps import promote
 
 # Each defines `get(path)`.
 CLIENTS = {

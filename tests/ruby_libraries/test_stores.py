@@ -2,21 +2,20 @@
 
 import pytest
 
-from harness import CACHE, Daemon, connect, free_port, wait_until
-from harness.paths import required
-from mocks.s3 import S3
-from ruby_libraries.support import (
+from ruby_libraries.library_app import (
     DEBIAN_12,
     DEBIAN_13,
     DEBIAN_14,
     ask_every_worker,
     call,
     evaluate,
-    promote,
     refused_findings,
     start,
     use_through_generations,
 )
+from support import wait_until
+from support.mocks.s3 import S3
+from support.steps import promote
 
 RELEASES = (DEBIAN_12, DEBIAN_13, DEBIAN_14)
 
@@ -101,25 +100,6 @@ def test_sidekiqs_client(serve, redis, runtime):
     assert use_through_generations(server, 1) == int(redis.query("llen", f"queue:{runtime}"))
 
 
-@pytest.fixture(scope="module")
-def mongodb(tmp_path_factory):
-    directory, port = tmp_path_factory.mktemp("mongodb"), free_port()
-    where = ["--bind_ip", "127.0.0.1", "--port", str(port), "--nounixsocket", "--dbpath", directory]
-    command = [required(CACHE / "mongodb-6/bin/mongod"), *where, "--wiredTigerCacheSizeGB", "0.25"]
-    with Daemon(command, directory / "output.log") as daemon:
-
-        def listens():
-            daemon.require_running()
-            try:
-                connect(f"127.0.0.1:{port}").close()
-            except ConnectionRefusedError:
-                return False
-            return True
-
-        wait_until(listens, "mongod to listen")
-        yield f"mongodb://127.0.0.1:{port}"
-
-
 MONGO = """
 require "mongo"
 require "securerandom"
@@ -137,7 +117,7 @@ MONITORS = "Thread.list.count { |each| each.inspect.match?(%r{/monitor.rb|/backg
 @pytest.mark.parametrize("when", ["while booting", "at first use"])
 @pytest.mark.parametrize("runtime", MONGO_DRIVERS, ids=str)
 def test_mongo(serve, mongodb, runtime, when):
-    server = start(serve, runtime, MONGO, URL=mongodb, CONNECT=when)
+    server = start(serve, runtime, MONGO, URL=mongodb.url, CONNECT=when)
     asked = use_through_generations(server)
     assert evaluate(server, "words.find.to_a.size") == str(asked)
     assert int(evaluate(server, MONITORS)) > 0
@@ -147,7 +127,7 @@ def test_mongo(serve, mongodb, runtime, when):
 
 @pytest.mark.parametrize("runtime", MONGO_DRIVERS, ids=str)
 def test_a_fork_shares_no_mongo_session_with_its_parent(serve, mongodb, runtime):
-    server = start(serve, runtime, MONGO, {"workers": 1}, URL=mongodb)
+    server = start(serve, runtime, MONGO, {"workers": 1}, URL=mongodb.url)
     session = """
         session = client.start_session
         session.session_id.values[0].data.unpack1("H*").tap { session.end_session }

@@ -10,20 +10,19 @@ from collections import Counter
 
 import pytest
 
-from harness import wait_until
-from mocks.sentry import Sentry
-from ruby_libraries.support import (
+from ruby_libraries.library_app import (
     DEBIAN_12,
     DEBIAN_13,
     DEBIAN_14,
     ask_every_worker,
     evaluate,
-    promote,
     refused_findings,
     start,
-    stop,
     use_through_generations,
 )
+from support import wait_until
+from support.mocks.sentry import Sentry, SlowSentry
+from support.steps import promote, stop
 
 SENTRY = """
 require "rack"
@@ -57,16 +56,6 @@ def test_sentry(serve, runtime):
         assert sentry.counts() == {"events": asked, "transactions": asked, "sessions": asked}
         logged = sum(len(each["items"]) for each in sentry.items("log"))
         assert logged == (asked if runtime is DEBIAN_14 else 0)
-
-
-class SlowSentry(Sentry):
-    def __init__(self):
-        self.released = threading.Event()
-        super().__init__()
-
-    def answer(self, request):
-        self.released.wait(60)
-        return super().answer(request)
 
 
 def test_an_exit_waits_for_the_events_in_sentrys_queue(serve):

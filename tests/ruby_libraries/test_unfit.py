@@ -3,13 +3,13 @@
 import socket
 import struct
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
 
-from harness import PATIENCE, wait_until
-from ruby_libraries.support import DEBIAN_12, evaluate, promote, refused_findings, start
+from ruby_libraries.library_app import DEBIAN_12, evaluate, refused_findings, start
+from support import PATIENCE, wait_until
+from support.mocks.grpc import grpc_echo
+from support.steps import promote
 
 ONE_WORKER = {"workers": 1}
 
@@ -17,25 +17,19 @@ GRPC = """
 require "grpc"
 def ask(word)
   $stub ||= GRPC::ClientStub.new(ENV["ADDRESS"], :this_channel_is_insecure)
-  $stub.request_response("/shop/Ask", word, :itself.to_proc, :itself.to_proc)
+  $stub.request_response("/test/echo", word, :itself.to_proc, :itself.to_proc)
 end
 """
 
 
 @pytest.fixture
-def grpc_echo():
-    methods = {"Ask": grpc.unary_unary_rpc_method_handler(lambda word, _: word)}
-    server = grpc.server(
-        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler("shop", methods)]
-    )
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
-    yield f"127.0.0.1:{port}"
-    server.stop(0).wait()
+def grpc_address():
+    with grpc_echo() as address:
+        yield address
 
 
-def test_grpc_is_an_obstacle_only_once_it_is_used(serve, grpc_echo):
-    server = start(serve, DEBIAN_12, GRPC, ONE_WORKER, ADDRESS=grpc_echo)
+def test_grpc_is_an_obstacle_only_once_it_is_used(serve, grpc_address):
+    server = start(serve, DEBIAN_12, GRPC, ONE_WORKER, ADDRESS=grpc_address)
     promote(server)
     assert server.events("finding") == []
 

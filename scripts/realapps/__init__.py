@@ -1,1 +1,0 @@
-"""Redmine and Wagtail, unmodified: how to install them, and what their users do."""

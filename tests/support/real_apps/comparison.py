@@ -1,0 +1,74 @@
+"""Serves the same journeys through several generations and with reforks off, and compares."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+from .. import Load, Server, wait_until
+from . import blog, generations, shop
+from .site import Site
+from .stack import Counts, Stack
+from .visitor import require
+
+APPS: dict[str, tuple[ModuleType, type[Stack]]] = {
+    "blog": (blog, blog.Blog),
+    "shop": (shop, shop.Shop),
+}
+WORKERS = 3
+
+
+def compare(name: str) -> Iterator[str]:
+    """Yields what it sees, and raises at the first thing that is wrong."""
+    app, stack = APPS[name]
+    with tempfile.TemporaryDirectory(prefix="refork-") as temporary:
+        site = app.site(Path(temporary) / name)
+        app.install(site)
+
+        with contextlib.ExitStack() as exits:
+            reforked = stack(site, exits)
+            with _serving(reforked, "auto") as server:
+                started = time.monotonic()
+                journeys = generations.roll_under_load(server, reforked.journey)
+                yield f"{WORKERS} workers on the defaults for {time.monotonic() - started:.0f} s"
+                yield from generations.describe(server, journeys)
+                yield _check_rows(reforked, journeys)
+                generations.require_only_planned_exits(server)
+            counts = reforked.telemetry()
+
+        expected = _with_reforks_off(stack, site, journeys)
+        for kind, count in expected.items():
+            require(count > 0, f"with reforks off there were no {kind}")
+            yield f"{kind}: {counts[kind]:g}, and {count:g} with reforks off"
+        require(counts == expected, f"reforks changed the counts from {expected} to {counts}")
+
+
+def _with_reforks_off(stack: type[Stack], site: Site, journeys: int) -> Counts:
+    with contextlib.ExitStack() as exits:
+        plain = stack(site, exits)
+        with _serving(plain, "off") as server:
+            clients = generations.CLIENTS
+            with Load(server.address, plain.journey, clients=clients, requests=journeys) as load:
+                load.join()
+            _check_rows(plain, journeys)
+        return plain.telemetry()
+
+
+@contextlib.contextmanager
+def _serving(stack: Stack, after: str) -> Iterator[Server]:
+    """Ends with a graceful stop, at which the libraries send what they still hold."""
+    with stack.site.serve({"workers": WORKERS, "refork": {"after": after}}, wait=False) as server:
+        server.wait_for_full_strength(timeout=180)
+        with stack.watching(server):
+            yield server
+        server.command("stop")
+
+
+def _check_rows(stack: Stack, journeys: int) -> str:
+    with contextlib.suppress(TimeoutError):  # the check below names what is missing
+        wait_until(lambda: min(stack.rows().values()) >= journeys)
+    rows = stack.rows()
+    require(set(rows.values()) == {journeys}, f"{journeys} journeys left {rows}")
+    return f"one for each journey in PostgreSQL: {', '.join(rows)}"

@@ -1,0 +1,38 @@
+"""Keeps users on a server until it has been through several generations."""
+
+from collections.abc import Callable, Iterator
+
+from .. import Client, Load, Server
+from .visitor import require
+
+GENERATIONS = 3
+CLIENTS = 4
+
+
+def roll_under_load(server: Server, journey: Callable[[Client, int], None]) -> int:
+    with Load(server.address, journey, clients=CLIENTS, requests=5000) as load:
+
+        def over(status: dict[str, list[dict[str, int]]]) -> bool:
+            oldest = min((worker["generation"] for worker in status["workers"]), default=0)
+            return oldest >= GENERATIONS or bool(load.failures)
+
+        server.wait_until(over, f"generation {GENERATIONS}", timeout=240)
+        load.wait_for(CLIENTS)
+    return len(load.results)
+
+
+def describe(server: Server, journeys: int) -> Iterator[str]:
+    status = server.status()
+    for refork in status["reforks"]:
+        require(refork["outcome"] != "undone", f"a roll was undone: {refork['detail']}")
+        sizes = (refork["pss_before_bytes"], refork["pss_after_bytes"])
+        memory = " to ".join(f"{size / 2**20:.0f} MiB" if size else "?" for size in sizes)
+        yield f"generation {refork['generation']}: {refork['detail']}; PSS {memory}"
+    for finding in status["findings"]:
+        yield f"finding: {finding['kind']} {finding['subject']}"
+    yield f"{journeys} journeys by {CLIENTS} clients, {status['requests']} requests, none failed"
+
+
+def require_only_planned_exits(server: Server) -> None:
+    exits = {event["reason"] for event in server.events("worker_exit")}
+    require(exits - {"heir", "extra"} == {"roll"}, f"not only reforks made workers leave: {exits}")

@@ -1,0 +1,26 @@
+"""Steps that tests of any app take."""
+
+from .server import Json, Server
+
+
+def promote(server: Server) -> Json:
+    """Reforks, and returns the status once every worker is of the new generation."""
+    generation = server.status()["generation"]
+    server.command("promote")
+    return server.wait_for_full_strength(generation + 1)
+
+
+def assert_promotion_refused(server: Server) -> None:
+    generation = server.status()["generation"]
+    assert server.command("promote", check=False).returncode != 0
+    assert server.status()["generation"] == generation
+
+
+def stop(server: Server) -> None:
+    server.command("stop")
+    assert server.wait_for_exit() == 0
+
+
+def open_gate(server: Server, name: str) -> None:
+    """Lets an app go on that waits for the file `gate.NAME`."""
+    (server.directory / f"gate.{name}").touch()
