@@ -1,13 +1,13 @@
 //! YAML as a tree of text, which can say on what line each part stands.
 //!
 //! Scalars keep their spelling, so that `1.10`, `0660` and `no` mean what the setting makes of them.
-//! Serde gives the spelling only to a reader that expects a scalar, so the text is read twice: for
-//! its shape, and then for its words. It gives a line only with an error, so finding a line is one
-//! more reading, which fails on purpose.
 
-use std::fmt;
+use std::collections::HashMap;
 
-use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny, Visitor};
+use granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag, options};
+
+/// Aliases of aliases grow exponentially, so a short file could fill the monitor's memory.
+const MOST_ALIASED_NODES: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Node {
@@ -26,54 +26,80 @@ impl Node {
             Self::Null | Self::Text(_) => None,
         }
     }
+
+    fn size(&self) -> usize {
+        1 + match self {
+            Self::Map(entries) => entries.iter().map(|(_, value)| value.size()).sum(),
+            Self::List(items) => items.iter().map(Self::size).sum(),
+            Self::Null | Self::Text(_) => 0,
+        }
+    }
 }
 
 pub struct Document {
-    text: String,
     pub root: Node,
+    /// Of each key and item, by the keys and indexes that lead to it.
+    lines: HashMap<Vec<String>, usize>,
 }
 
 /// Text that is not YAML.
 #[derive(Debug)]
 pub struct Malformed {
-    pub line: Option<usize>,
+    pub line: usize,
     pub cause: String,
+}
+
+impl Malformed {
+    fn at(line: usize, cause: impl Into<String>) -> Self {
+        Self { line, cause: cause.into() }
+    }
 }
 
 impl Document {
     /// Reads a file as editors save it: UTF-8, or UTF-16 with its byte order mark.
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let utf16 = |unit: fn([u8; 2]) -> u16| {
-            let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-            String::from_utf16_lossy(&units)
-        };
-        let text = match bytes {
-            [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-            [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-            _ => String::from_utf8_lossy(bytes).into_owned(),
-        };
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         for (index, line) in text.lines().enumerate() {
             let code = line.split(" #").next().filter(|code| !code.starts_with('#'));
             if let Some(cause) = control_character(line).or(code.and_then(stray_character)) {
-                return Err(Malformed { line: Some(index + 1), cause: cause.to_owned() });
+                return Err(Malformed::at(index + 1, cause));
             }
         }
-        Self::parse(text)
+        Self::parse(&text)
     }
 
-    pub fn parse(text: String) -> Result<Self, Malformed> {
-        let read = serde_yaml::from_str(&text).and_then(|Shape(shape)| read(&text, &shape, None));
-        match read {
-            Ok(root) => Ok(Self { text, root }),
-            Err(error) => Err(explain(&text, &error)),
+    pub fn parse(text: &str) -> Result<Self, Malformed> {
+        let options = options! { block_scalar_eof_without_line_feed: true };
+        let mut builder = Builder {
+            text,
+            events: Parser::new_from_str_with_options(text, options),
+            path: Vec::new(),
+            lines: HashMap::new(),
+            anchors: HashMap::new(),
+            aliased_nodes: 0,
+        };
+        let mut root = None;
+        loop {
+            match builder.next()? {
+                (Event::StreamEnd { .. }, _) => break,
+                (Event::DocumentStart { .. }, line) if root.is_some() => {
+                    return Err(Malformed::at(line, "a second YAML document starts here; remove the `---`"));
+                }
+                (Event::DocumentStart { .. }, _) => {
+                    let (event, line) = builder.next()?;
+                    builder.lines.insert(Vec::new(), line);
+                    root = Some(builder.node(event, line)?);
+                }
+                _ => {}
+            }
         }
+        Ok(Self { root: root.unwrap_or(Node::Null), lines: builder.lines })
     }
 
-    /// The line of the key or item that `path` leads to, if the document has it.
+    /// The line of the key or item that `path` leads to. Inside an alias, that of the alias.
     pub fn line_of(&self, path: &[String]) -> Option<usize> {
-        let stopped = read(&self.text, &self.root, Some(path)).err()?;
-        stopped.location().map(|location| location.line())
+        (0..=path.len()).rev().find_map(|length| self.lines.get(&path[..length]).copied())
     }
 }
 
@@ -99,169 +125,117 @@ fn stray_character(line: &str) -> Option<&'static str> {
     }
 }
 
-fn explain(text: &str, error: &serde_yaml::Error) -> Malformed {
-    let line = error.location().map(|location| location.line());
-    let source = line.and_then(|line| text.lines().nth(line - 1)).unwrap_or("");
-    let indent = &source[..source.len() - source.trim_start().len()];
-    let message = error.to_string();
-    let cause = if indent.contains('\t') {
-        "the line is indented with a tab, and YAML needs spaces".to_owned()
-    } else if message.contains(REPEATED) {
-        message.split(" at line ").next().unwrap_or("").to_owned()
-    } else {
-        format!("not valid YAML: {message}")
-    };
-    Malformed { line, cause }
+/// Makes nodes of the parser's events, and notes their lines.
+struct Builder<'a> {
+    text: &'a str,
+    events: Parser<'a, StrInput<'a>>,
+    /// The keys and indexes that lead to the node being read.
+    path: Vec<String>,
+    lines: HashMap<Vec<String>, usize>,
+    anchors: HashMap<usize, Node>,
+    aliased_nodes: usize,
 }
 
-const REPEATED: &str = "is set twice";
-
-fn read(text: &str, shape: &Node, stop_at: Option<&[String]>) -> serde_yaml::Result<Node> {
-    match shape {
-        Node::Null => Ok(Node::Null),
-        _ => Words { shape, stop_at }.deserialize(serde_yaml::Deserializer::from_str(text)),
-    }
-}
-
-/// A tree with all of its text left empty.
-struct Shape(Node);
-
-impl<'de> Deserialize<'de> for Shape {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Shape(Node::Null)).map(Shape)
-    }
-}
-
-macro_rules! scalars {
-    ($($method:ident($type:ty))*) => {
-        $(fn $method<E>(self, _: $type) -> Result<Node, E> {
-            Ok(Node::Text(String::new()))
-        })*
-    };
-}
-
-impl<'de> Visitor<'de> for Shape {
-    type Value = Node;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a value with no tag (quote one that starts with `!`)")
+impl<'a> Builder<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, usize), Malformed> {
+        let next = self.events.next().transpose().map_err(|error| self.explain(&error))?;
+        let (event, span) = next.ok_or_else(|| Malformed::at(1, "not valid YAML: it ends too early"))?;
+        Ok((event, span.start.line()))
     }
 
-    scalars!(visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_i128(i128) visit_u128(u128));
-    scalars!(visit_f64(f64) visit_str(&str));
-
-    fn visit_unit<E>(self) -> Result<Node, E> {
-        Ok(Node::Null)
+    /// Reads the node that starts with `event`.
+    fn node(&mut self, event: Event<'a>, line: usize) -> Result<Node, Malformed> {
+        let (node, anchor_id, tag) = match event {
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                let is_null = match &tag {
+                    Some(tag) => tag.is_yaml_core_schema_tag("null"),
+                    None => {
+                        matches!(style, ScalarStyle::Plain { .. })
+                            && matches!(&*value, "" | "~" | "null" | "Null" | "NULL")
+                    }
+                };
+                (if is_null { Node::Null } else { Node::Text(value.into_owned()) }, anchor_id, tag)
+            }
+            Event::SequenceStart { anchor_id, tag, .. } => (self.list()?, anchor_id, tag),
+            Event::MappingStart { anchor_id, tag, .. } => (self.map()?, anchor_id, tag),
+            Event::Alias { anchor_id, .. } => return self.alias(anchor_id, line),
+            _ => return Err(Malformed::at(line, "not valid YAML: expected a value")),
+        };
+        if tag.as_deref().is_some_and(|tag| !Tag::is_yaml_core_schema(tag)) {
+            return Err(Malformed::at(line, "expected a value with no tag (quote one that starts with `!`)"));
+        }
+        if anchor_id != 0 {
+            self.anchors.insert(anchor_id, node.clone());
+        }
+        Ok(node)
     }
 
-    fn visit_none<E>(self) -> Result<Node, E> {
-        Ok(Node::Null)
-    }
-
-    fn visit_seq<A: de::SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
+    fn list(&mut self) -> Result<Node, Malformed> {
         let mut items = Vec::new();
-        while let Some(Shape(item)) = list.next_element()? {
-            items.push(item);
-        }
-        Ok(Node::List(items))
-    }
-
-    fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
-        let mut entries = Vec::new();
-        while let Some((IgnoredAny, Shape(value))) = map.next_entry()? {
-            entries.push((String::new(), value));
-        }
-        Ok(Node::Map(entries))
-    }
-}
-
-/// Reads a value of a known shape, and fails at the end of the path `stop_at`.
-#[derive(Clone, Copy)]
-struct Words<'a> {
-    shape: &'a Node,
-    stop_at: Option<&'a [String]>,
-}
-
-impl<'a> Words<'a> {
-    fn child(self, name: &str, shape: &'a Node) -> Self {
-        let path = self.stop_at.and_then(<[String]>::split_first);
-        let stop_at = path.filter(|(first, _)| *first == name).map(|(_, rest)| rest);
-        Self { shape, stop_at }
-    }
-
-    fn has_arrived(self) -> bool {
-        self.stop_at.is_some_and(<[String]>::is_empty)
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Words<'_> {
-    type Value = Node;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
-        if self.has_arrived() {
-            return Scalar(|_: &str| Some("here".into())).deserialize(deserializer).map(Node::Text);
-        }
-        match self.shape {
-            Node::Null => IgnoredAny::deserialize(deserializer).map(|_| Node::Null),
-            Node::Text(_) => String::deserialize(deserializer).map(Node::Text),
-            Node::List(_) | Node::Map(_) => deserializer.deserialize_any(self),
-        }
-    }
-}
-
-impl<'de> Visitor<'de> for Words<'_> {
-    type Value = Node;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a list or a mapping")
-    }
-
-    fn visit_seq<A: de::SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
-        let mut items = Vec::new();
-        if let Node::List(shapes) = self.shape {
-            for (index, shape) in shapes.iter().enumerate() {
-                items.extend(list.next_element_seed(self.child(&index.to_string(), shape))?);
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd { .. }, _) => return Ok(Node::List(items)),
+                (event, line) => {
+                    items.push(self.child(items.len().to_string(), line, |this| this.node(event, line))?);
+                }
             }
         }
-        Ok(Node::List(items))
     }
 
-    fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
+    fn map(&mut self) -> Result<Node, Malformed> {
         let mut entries: Vec<(String, Node)> = Vec::new();
-        if let Node::Map(shapes) = self.shape {
-            for (_, shape) in shapes {
-                let key = map.next_key_seed(Scalar(|key: &str| {
-                    let repeated = entries.iter().any(|(earlier, _)| earlier == key);
-                    (repeated || self.child(key, shape).has_arrived()).then(|| format!("`{key}` {REPEATED}"))
-                }))?;
-                let key = key.unwrap_or_default();
-                let value = map.next_value_seed(self.child(&key, shape))?;
-                entries.push((key, value));
+        loop {
+            let (key, line) = match self.next()? {
+                (Event::MappingEnd { .. }, _) => return Ok(Node::Map(entries)),
+                (event, line) => (self.key(event, line)?, line),
+            };
+            if entries.iter().any(|(earlier, _)| *earlier == key) {
+                return Err(Malformed::at(line, format!("`{key}` is set twice")));
             }
+            let (event, value_line) = self.next()?;
+            entries.push((key.clone(), self.child(key, line, |this| this.node(event, value_line))?));
         }
-        Ok(Node::Map(entries))
-    }
-}
-
-/// Reads a scalar, and fails on its line if the function has an objection to it.
-struct Scalar<F>(F);
-
-impl<'de, F: FnOnce(&str) -> Option<String>> DeserializeSeed<'de> for Scalar<F> {
-    type Value = String;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<String, D::Error> {
-        deserializer.deserialize_str(self)
-    }
-}
-
-impl<F: FnOnce(&str) -> Option<String>> Visitor<'_> for Scalar<F> {
-    type Value = String;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a plain key")
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<String, E> {
-        self.0(text).map_or_else(|| Ok(text.to_owned()), |objection| Err(E::custom(objection)))
+    fn key(&mut self, event: Event<'a>, line: usize) -> Result<String, Malformed> {
+        // As a key, `null` is a name like any other.
+        let spelling = if let Event::Scalar { value, .. } = &event { Some(value.to_string()) } else { None };
+        match (self.node(event, line)?, spelling) {
+            (Node::Text(key), _) | (_, Some(key)) => Ok(key),
+            _ => Err(Malformed::at(line, "expected a plain key")),
+        }
+    }
+
+    fn child(
+        &mut self,
+        name: String,
+        line: usize,
+        read: impl FnOnce(&mut Self) -> Result<Node, Malformed>,
+    ) -> Result<Node, Malformed> {
+        self.path.push(name);
+        self.lines.insert(self.path.clone(), line);
+        let node = read(self);
+        self.path.pop();
+        node
+    }
+
+    fn alias(&mut self, anchor_id: usize, line: usize) -> Result<Node, Malformed> {
+        let Some(node) = self.anchors.get(&anchor_id) else {
+            return Err(Malformed::at(line, "the alias is inside the value that it stands for"));
+        };
+        self.aliased_nodes += node.size();
+        if self.aliased_nodes > MOST_ALIASED_NODES {
+            return Err(Malformed::at(line, format!("aliases repeat more than {MOST_ALIASED_NODES} values")));
+        }
+        Ok(node.clone())
+    }
+
+    fn explain(&self, error: &ScanError) -> Malformed {
+        let (line, column) = (error.marker().line(), error.marker().col() + 1);
+        let source = self.text.lines().nth(line.saturating_sub(1)).unwrap_or("");
+        if source.chars().take_while(|letter| letter.is_whitespace()).any(|letter| letter == '\t') {
+            return Malformed::at(line, "the line is indented with a tab, and YAML needs spaces");
+        }
+        Malformed::at(line, format!("not valid YAML at column {column}: {}", error.info()))
     }
 }

@@ -86,7 +86,7 @@ impl Source {
     /// As [`Source::set`], with the flag to blame for a bad value.
     pub fn flag(mut self, flag: &str, key: &str, value: &str) -> Self {
         let is_yaml = !key.starts_with("env.") && (value.starts_with(['[', '{']) || value == "null");
-        let parsed = is_yaml.then(|| Document::parse(value.to_owned()).ok()).flatten();
+        let parsed = is_yaml.then(|| Document::parse(value).ok()).flatten();
         let value = parsed.map_or_else(|| Node::Text(value.to_owned()), |yaml| yaml.root);
         self.flags.push(Layer::new(flag, key, value));
         self
@@ -161,7 +161,7 @@ impl Source {
             .map_err(|error| Error::new(name.display(), format!("cannot read the config file: {error}")))?;
         match Document::decode(&bytes) {
             Ok(document) => Ok(Some((name, document))),
-            Err(malformed) => Err(Error::new(place(&name, malformed.line), malformed.cause)),
+            Err(malformed) => Err(Error::new(place(&name, Some(malformed.line)), malformed.cause)),
         }
     }
 

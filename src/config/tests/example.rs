@@ -13,7 +13,7 @@ fn the_example_shows_the_defaults() {
 
 #[test]
 fn the_example_shows_every_key() {
-    let example = Document::parse(EXAMPLE.to_owned()).unwrap().root;
+    let example = Document::parse(EXAMPLE).unwrap().root;
     for key in keys::all() {
         let value = key.name.split('.').try_fold(&example, |node, name| node.get(name));
         assert!(value.is_some(), "{} is missing", key.name);

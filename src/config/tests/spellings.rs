@@ -81,6 +81,19 @@ fn variables_keep_their_spelling() {
 }
 
 #[test]
+fn an_alias_repeats_its_anchor_within_a_bound() {
+    let pools = load("timeouts: &slow {request: 5m}\npools: {a: {paths: [/a], timeouts: *slow}}").pools();
+    assert_eq!(pools[1].timeouts.request, Some(Duration::from_secs(300)));
+    let doubling: String = (0..40).map(|n| format!("k{n}: &a{} [*a{n}, *a{n}]\n", n + 1)).collect();
+    assert!(refusal(format!("k: &a0 x\n{doubling}")).contains("aliases repeat more than"));
+}
+
+#[test]
+fn a_list_in_brackets_needs_no_indent() {
+    assert_eq!(load("listen: [\n81,\n82\n]\nworkers:\t3"), load("listen: [81, 82]\nworkers: 3"));
+}
+
+#[test]
 fn a_mistake_is_refused_with_its_line_and_cause() {
     let mistakes = [
         ("wokers: 2", 1, "wokers: unknown key; did you mean `workers`?"),
@@ -96,6 +109,10 @@ fn a_mistake_is_refused_with_its_line_and_cause() {
         ("timeouts:\n\u{a0}\u{a0}request: 5s", 2, "no-break space"),
         ("app: “config.ru”", 1, "curly quotes"),
         ("workers: 2\n  threads: 2", 2, "not valid YAML"),
+        ("workers: 2\n---\nthreads: 2", 2, "a second YAML document"),
+        ("app: !ruby/object shop", 1, "with no tag"),
+        ("listen: &all [81, *all]", 1, "inside the value that it stands for"),
+        ("env: &same {A: a}\nlog: *same", 2, "log.A: unknown key"),
         ("```yaml\nworkers: 2", 1, "Markdown fence"),
         ("workers: 2\n# \u{1b}[0m", 2, "control character"),
         ("workers:2", 1, "a space after the colon"),
