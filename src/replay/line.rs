@@ -45,6 +45,8 @@ pub enum Unreadable {
     Json,
     #[error("is not UTF-8")]
     Encoding,
+    #[error("has a NUL in it (save the file as UTF-8)")]
+    Nul,
     #[error("has more than a URL on it (write a space inside a URL as %20)")]
     Space,
     #[error("has an invalid host")]
@@ -123,6 +125,9 @@ pub fn method(word: &str) -> Option<String> {
 }
 
 fn request(method: String, url: &str) -> Result<Request, Unreadable> {
+    if url.contains('\0') {
+        return Err(Unreadable::Nul);
+    }
     let url = url.split_once('#').map_or(url, |(url, _)| url.trim_end());
     let (authority, path) = split_url(url).ok_or(Unreadable::Unknown)?;
     if url.contains(char::REPLACEMENT_CHARACTER) {
@@ -241,6 +246,7 @@ mod tests {
             ("Top pages in May", Unreadable::Unknown),
             ("/a\t120", Unreadable::Space),
             ("/caf\u{fffd}", Unreadable::Encoding),
+            ("/\0a", Unreadable::Nul),
             ("http:///a", Unreadable::Host),
             (r#"::1 - - [x] "-" 400 0"#, Unreadable::NoRequest),
             (r#"::1 - - [x] "\x16\x03\x01" 400 0"#, Unreadable::NoRequest),

@@ -1,4 +1,5 @@
-//! The text of a file, however it was saved: gzipped or not, UTF-8 or UTF-16, with any line ends.
+//! The text of a file, however it was saved: gzipped or not, with any line ends, in UTF-8 or in
+//! UTF-16 with its byte order mark.
 
 use std::io::{self, Read};
 
@@ -30,23 +31,12 @@ pub fn read(mut source: impl Read, limit: u64) -> io::Result<Text> {
         whole.take(limit + 1).read_to_end(&mut bytes)?;
     }
 
-    let mut content = decode(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let mut content = encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n");
     let cut = bytes.len() as u64 > limit;
     if cut {
         content.truncate(content.rfind('\n').unwrap_or(0));
     }
     Ok(Text { content, cut })
-}
-
-fn decode(bytes: &[u8]) -> String {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    char::decode_utf16(bytes.as_chunks().0.iter().copied().map(unit))
-        .map(|decoded| decoded.unwrap_or(char::REPLACEMENT_CHARACTER))
-        .collect()
 }
 
 #[cfg(test)]
@@ -69,12 +59,12 @@ mod tests {
     }
 
     #[test]
-    fn utf16_is_read_in_both_orders_with_or_without_a_mark() {
-        for text in ["\u{feff}/é\n", "/aé\n"] {
-            for order in [u16::to_le_bytes, u16::to_be_bytes] {
-                let bytes: Vec<u8> = text.encode_utf16().flat_map(order).collect();
-                assert_eq!(content(&bytes), text);
-            }
+    fn a_byte_order_mark_tells_the_encoding() {
+        let marked = "\u{feff}/é\n";
+        assert_eq!(content(marked.as_bytes()), "/é\n");
+        for order in [u16::to_le_bytes, u16::to_be_bytes] {
+            let bytes: Vec<u8> = marked.encode_utf16().flat_map(order).collect();
+            assert_eq!(content(&bytes), "/é\n");
         }
     }
 

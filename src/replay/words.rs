@@ -1,8 +1,10 @@
 //! What `check` and `tune` show in a terminal.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use textwrap::{Options, WordSplitter};
 
 use crate::log::printable;
 use crate::view::units;
@@ -25,24 +27,17 @@ pub fn count(number: usize, noun: &str) -> String {
 
 /// Wraps prose and indents it. A line that is indented already is code, and is kept whole.
 pub fn paragraph(text: &str, indent: &str) -> String {
-    let mut lines: Vec<String> = Vec::new();
-    for line in text.lines().map(printable) {
-        if line.starts_with(' ') {
-            lines.push(format!("{indent}{line}"));
-            continue;
-        }
-        let first = lines.len();
-        for word in line.split(' ') {
-            match lines[first..].last_mut() {
-                Some(last) if last.chars().count() + word.chars().count() < WIDTH => {
-                    last.push(' ');
-                    last.push_str(word);
-                }
-                _ => lines.push(format!("{indent}{word}")),
-            }
-        }
-    }
-    lines.iter().map(|line| format!("{line}\n")).collect()
+    let options = Options::new(WIDTH)
+        .initial_indent(indent)
+        .subsequent_indent(indent)
+        // A path or a flag must stay whole, to be copied.
+        .break_words(false)
+        .word_splitter(WordSplitter::NoHyphenation);
+    let wrap = |line: Cow<'_, str>| match line.starts_with(' ') {
+        true => format!("{indent}{line}\n"),
+        false => textwrap::fill(&line, &options) + "\n",
+    };
+    text.lines().map(printable).map(wrap).collect()
 }
 
 #[cfg(test)]
