@@ -3,6 +3,7 @@
 use super::choose::Standing;
 use super::comparison::{Comparison, Row, in_mebibytes, number};
 use crate::replay::words::paragraph;
+use crate::view::table::{Column, align};
 use crate::view::units::percent;
 
 pub const COLUMNS: usize = 10;
@@ -64,13 +65,11 @@ pub fn terminal(comparison: &Comparison) -> String {
 }
 
 fn aligned(comparison: &Comparison) -> String {
-    let body = comparison.trials.iter().map(|row| cells(comparison, row));
-    let rows: Vec<_> = [heading(comparison)].into_iter().chain(body).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let pad = |(column, cell): (usize, &String)| match width(column) {
-        width if is_figure(column) => format!("{cell:>width$}  "),
-        width => format!("{cell:<width$}  "),
-    };
-    let line = |row: &[String; COLUMNS]| row.iter().enumerate().map(pad).collect::<String>();
-    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+    let titles = heading(comparison);
+    let columns = std::array::from_fn(|index| match is_figure(index) {
+        true => Column::Right(&titles[index]),
+        false => Column::Left(&titles[index]),
+    });
+    let rows: Vec<_> = comparison.trials.iter().map(|row| cells(comparison, row)).collect();
+    align("", columns, &rows).join("\n") + "\n"
 }

@@ -2,7 +2,7 @@
 
 mod plan;
 mod report;
-mod table;
+pub(crate) mod table;
 mod top;
 pub(crate) mod units;
 

@@ -16,7 +16,7 @@ pub fn plan(config: &Config, launch: &Launch) -> String {
         ["control".to_owned(), config.control_path().display().to_string()],
     ];
     rows.extend(config.pools().iter().map(|pool| [format!("pool {}", pool.name), describe(pool)]));
-    let table = align([Column::Left(""), Column::Left("")], &rows);
+    let table = align("  ", [Column::Left(""), Column::Left("")], &rows);
     let lines = table.iter().skip(1).map(|line| format!("{}\n", printable(line)));
     format!("The config is valid.\n{}", String::from_iter(lines))
 }

@@ -6,6 +6,7 @@ use super::units::{counted, memory, number, percent, strength, time};
 use crate::log::printable;
 use crate::status::{Pool, Process, Promotion, Refork, Status, Worker};
 
+const INDENT: &str = "  ";
 const RECENT_REFORKS: usize = 5;
 const LONGEST_PATH: usize = 60;
 
@@ -114,7 +115,7 @@ fn pool(status: &Status, pool: &Pool) -> Vec<Line> {
 
     let mold = pool.mold.iter().map(mold_row);
     let rows: Vec<_> = mold.chain(workers.iter().copied().map(worker_row)).collect();
-    let mut table = align(PROCESS_COLUMNS, &rows).into_iter();
+    let mut table = align(INDENT, PROCESS_COLUMNS, &rows).into_iter();
     lines.extend(table.by_ref().take(rows.len() - workers.len() + 1).map(|text| line(Tone::Quiet, text)));
     lines.extend(table.zip(workers).map(|(text, worker)| {
         let tone = if worker.state == "blocked" { Tone::Warning } else { Tone::Plain };
@@ -185,7 +186,7 @@ fn other_processes(status: &Status) -> Vec<Line> {
     let rows: Vec<_> =
         molds.chain(status.service.iter().map(|service| ("service", service))).map(row).collect();
     let columns = [Left("ROLE"), Right("PID"), Right("GEN"), Right("PSS"), Right("PRIVATE"), Right("SHARED")];
-    section("Other processes", align(columns, &rows), |_| Tone::Plain)
+    section("Other processes", align(INDENT, columns, &rows), |_| Tone::Plain)
 }
 
 fn findings(status: &Status) -> Vec<Line> {
@@ -222,7 +223,7 @@ fn reforks(status: &Status) -> Vec<Line> {
         Right("AFTER"),
         Left("CAUSE"),
     ];
-    let table = align(columns, &recent.iter().map(row).collect::<Vec<_>>());
+    let table = align(INDENT, columns, &recent.iter().map(row).collect::<Vec<_>>());
     section("Recent reforks", table, |index| {
         if ["undone", "aborted"].contains(&recent[index].outcome.as_str()) {
             Tone::Warning
