@@ -22,6 +22,7 @@ mod check;
 mod demo;
 mod dispatch;
 mod fitness;
+mod http_client;
 mod inspect;
 mod loss;
 #[path = "../molds/rust/mod.rs"]

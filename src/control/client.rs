@@ -1,6 +1,6 @@
 //! The blocking client of the control socket.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufReader, ErrorKind};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use nix::sys::socket::sockopt::PeerCredentials;
 use serde::de::DeserializeOwned;
 
 use super::{Command, Outcome};
+use crate::http_client::{self, Request};
 use crate::status::Status;
 
 /// Other commands wait for as long as the server's own timeouts let them take.
@@ -76,24 +77,14 @@ impl Client {
     }
 
     fn exchange(&self, command: &Command) -> io::Result<(u16, Vec<u8>)> {
-        let mut socket = UnixStream::connect(&self.path)?;
+        let socket = UnixStream::connect(&self.path)?;
         socket.set_read_timeout((*command == Command::Status).then_some(STATUS_PATIENCE))?;
-        let body = serde_json::to_string(command)?;
-        // HTTP/1.0 rules out a chunked answer.
-        let head = "POST / HTTP/1.0\r\nHost: refork\r\nContent-Type: application/json";
-        socket.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())?;
-
+        let headers = [("host", "refork"), ("content-type", "application/json"), ("connection", "close")];
+        let headers = headers.map(|(name, value)| (name, value.as_bytes())).into();
+        let request = Request { method: "POST", target: "/", headers, body: &serde_json::to_vec(command)? };
         let mut answer = Vec::new();
-        socket.read_to_end(&mut answer)?;
-        let mut headers = [httparse::EMPTY_HEADER; 32];
-        let mut response = httparse::Response::new(&mut headers);
-        match response.parse(&answer) {
-            Ok(httparse::Status::Complete(length)) => {
-                Ok((response.code.unwrap_or(0), answer[length..].to_vec()))
-            }
-            Ok(httparse::Status::Partial) => Err(ErrorKind::UnexpectedEof.into()),
-            Err(_) => Err(ErrorKind::InvalidData.into()),
-        }
+        let response = http_client::exchange(&mut BufReader::new(socket), &request, &mut answer)?;
+        Ok((response.status, answer))
     }
 
     fn explain(&self, error: io::Error) -> Error {

@@ -1,4 +1,4 @@
-//! A small HTTP/1.1 client. It speaks only to one Unix socket, follows no redirect and never retries.
+//! Sends requests to a private server's Unix socket, and tells how each ended.
 
 use std::fmt;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
@@ -6,14 +6,12 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use http::header::{ACCEPT, CONTENT_TYPE, HOST, ORIGIN, USER_AGENT};
-
 use super::interrupt::{self, GLANCE};
 use super::line::{Payload, Request};
 use super::traffic::Header;
+use crate::http_client;
 
-const HEAD_LIMIT: u64 = 256 << 10;
-const HEADER_COUNT: usize = 1024;
+const USER_AGENT: &str = concat!("refork/", env!("CARGO_PKG_VERSION"));
 /// How long a websocket stays open for the app to speak first.
 const GREETING_PATIENCE: Duration = Duration::from_secs(2);
 const UPGRADE: [(&str, &str); 4] = [
@@ -118,15 +116,22 @@ impl<'a> Client<'a> {
             }
         };
         connection.get_mut().deadline = deadline;
-        let bytes = encode(request, self.headers);
-        connection.get_mut().stream.write_all(&bytes)?;
-        let head = read_response(&mut connection, request.method == "HEAD")?;
+        let defaults = default_headers(request, self.headers);
+        let defaults = defaults.iter().map(|(name, value)| (*name, value.as_bytes()));
+        let given = self.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        let outgoing = http_client::Request {
+            method: &request.method,
+            target: &request.target,
+            headers: defaults.chain(given).collect(),
+            body: request.body(),
+        };
+        let head = http_client::exchange(&mut connection, &outgoing, &mut io::sink())?;
         if head.status == 101 && request.payload.as_deref() == Some(&Payload::Websocket) {
             connection.get_mut().deadline = Instant::now() + GREETING_PATIENCE;
             let spoke = connection
                 .fill_buf()
                 .is_ok_and(|frame| frame.first().is_some_and(|&first| first != CLOSE[0]));
-            let _ = connection.get_mut().stream.write_all(&CLOSE);
+            let _ = connection.get_mut().write_all(&CLOSE);
             return Ok(Outcome::Upgraded { spoke });
         }
         if !head.closes {
@@ -157,131 +162,36 @@ impl Read for Timed {
     }
 }
 
-fn encode(request: &Request, headers: &[Header]) -> Vec<u8> {
-    let mut bytes = format!("{request} HTTP/1.1\r\n").into_bytes();
-    let mut add = |name: &str, value: &[u8]| {
-        bytes.extend([name.as_bytes(), b": ", value, b"\r\n"].concat());
-    };
-    let given = |wanted: &str| headers.iter().find(|(name, _)| name == wanted)?.1.to_str().ok();
-    let host = given("host").or(request.host.as_deref()).unwrap_or("localhost");
+impl Write for Timed {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
+    }
+}
+
+/// What a request needs beside the headers that the user has given.
+fn default_headers(request: &Request, given: &[Header]) -> Vec<(&'static str, String)> {
+    let value_of = |wanted: &str| given.iter().find(|(name, _)| name == wanted)?.1.to_str().ok();
+    let host = value_of("host").or(request.host.as_deref()).unwrap_or("localhost");
     // Apps refuse a websocket from another site.
-    let origin = format!("{}://{host}", given("x-forwarded-proto").unwrap_or("http"));
-    let (body, for_payload) = match request.payload.as_deref() {
+    let origin = format!("{}://{host}", value_of("x-forwarded-proto").unwrap_or("http"));
+    let mut headers = vec![("host", host), ("user-agent", USER_AGENT), ("accept", "*/*")];
+    match request.payload.as_deref() {
         Some(Payload::Body(body)) if matches!(body.trim_ascii_start().first(), Some(b'{' | b'[')) => {
-            (&body[..], Some((CONTENT_TYPE, "application/json")))
+            headers.push(("content-type", "application/json"));
         }
-        Some(Payload::Body(body)) => (&body[..], Some((CONTENT_TYPE, "application/x-www-form-urlencoded"))),
-        Some(Payload::Websocket) => {
-            UPGRADE.iter().for_each(|(name, value)| add(name, value.as_bytes()));
-            (&[][..], Some((ORIGIN, origin.as_str())))
-        }
-        None => (&[][..], None),
-    };
-    let defaults =
-        [(HOST, host), (USER_AGENT, concat!("refork/", env!("CARGO_PKG_VERSION"))), (ACCEPT, "*/*")];
-    for (name, value) in defaults.into_iter().chain(for_payload) {
-        if !headers.iter().any(|(given, _)| *given == name) {
-            add(name.as_str(), value.as_bytes());
-        }
+        Some(Payload::Body(_)) => headers.push(("content-type", "application/x-www-form-urlencoded")),
+        Some(Payload::Websocket) => headers.push(("origin", &origin)),
+        None => {}
     }
-    for (name, value) in headers {
-        add(name.as_str(), value.as_bytes());
+    headers.retain(|(name, _)| given.iter().all(|(other, _)| other != name));
+    if request.payload.as_deref() == Some(&Payload::Websocket) {
+        headers.extend(UPGRADE);
     }
-    if !body.is_empty() || !matches!(request.method.as_str(), "GET" | "HEAD") {
-        add("content-length", body.len().to_string().as_bytes());
-    }
-    bytes.extend(b"\r\n".iter().chain(body));
-    bytes
-}
-
-#[derive(Default)]
-struct Head {
-    status: u16,
-    location: Option<String>,
-    length: Option<u64>,
-    chunked: bool,
-    closes: bool,
-}
-
-/// Reads one whole response, and drops its body.
-fn read_response(input: &mut impl BufRead, bodiless: bool) -> io::Result<Head> {
-    let mut head = read_head(input)?;
-    while matches!(head.status, 100 | 102..200) {
-        head = read_head(input)?;
-    }
-    match head.length {
-        _ if head.status == 101 => head.closes = true,
-        _ if bodiless || matches!(head.status, 204 | 304) => {}
-        _ if head.chunked => skip_chunks(input)?,
-        Some(length) => skip(input, length)?,
-        None => {
-            io::copy(input, &mut io::sink())?;
-            head.closes = true;
-        }
-    }
-    Ok(head)
-}
-
-fn read_head(input: &mut impl BufRead) -> io::Result<Head> {
-    let bytes = read_section(input)?;
-    let mut headers = vec![httparse::EMPTY_HEADER; HEADER_COUNT.min(bytes.len() / 3)];
-    let mut response = httparse::Response::new(&mut headers);
-    response.parse(&bytes).map_err(io::Error::other)?;
-    let mut head = Head {
-        status: response.code.ok_or(ErrorKind::InvalidData)?,
-        closes: response.version == Some(0),
-        ..Head::default()
-    };
-    for header in response.headers.iter() {
-        let value = String::from_utf8_lossy(header.value);
-        match header.name.to_ascii_lowercase().as_str() {
-            "content-length" => head.length = Some(value.parse().map_err(io::Error::other)?),
-            "transfer-encoding" => head.chunked = value.to_lowercase().ends_with("chunked"),
-            "connection" => head.closes |= value.to_lowercase().contains("close"),
-            "location" => head.location = Some(value.into_owned()),
-            _ => {}
-        }
-    }
-    Ok(head)
-}
-
-/// Lines up to and with an empty one: a head, or trailers.
-fn read_section(input: &mut impl BufRead) -> io::Result<Vec<u8>> {
-    let mut input = input.take(HEAD_LIMIT);
-    let mut section = Vec::new();
-    loop {
-        let line = read_line(&mut input)?;
-        section.extend(&line);
-        if line.trim_ascii().is_empty() {
-            return Ok(section);
-        }
-    }
-}
-
-fn read_line(input: &mut impl BufRead) -> io::Result<Vec<u8>> {
-    let mut line = Vec::new();
-    input.take(HEAD_LIMIT).read_until(b'\n', &mut line)?;
-    if !line.ends_with(b"\n") {
-        return Err(ErrorKind::UnexpectedEof.into());
-    }
-    Ok(line)
-}
-
-fn skip_chunks(input: &mut impl BufRead) -> io::Result<()> {
-    loop {
-        match httparse::parse_chunk_size(&read_line(input)?) {
-            Ok(httparse::Status::Complete((_, 0))) => return read_section(input).map(drop),
-            Ok(httparse::Status::Complete((_, size))) => skip(input, size.saturating_add(2))?,
-            _ => return Err(io::Error::other("invalid chunk size")),
-        }
-    }
-}
-
-fn skip(input: &mut impl BufRead, length: u64) -> io::Result<()> {
-    if io::copy(&mut input.take(length), &mut io::sink())? < length {
-        return Err(ErrorKind::UnexpectedEof.into());
-    }
-    Ok(())
+    headers.into_iter().map(|(name, value)| (name, value.to_owned())).collect()
 }
 
 #[cfg(test)]

@@ -26,6 +26,13 @@ impl Request {
     pub fn path(&self) -> &str {
         self.target.split('?').next().unwrap_or_default()
     }
+
+    pub fn body(&self) -> &[u8] {
+        match self.payload.as_deref() {
+            Some(Payload::Body(body)) => body,
+            Some(Payload::Websocket) | None => &[],
+        }
+    }
 }
 
 impl fmt::Display for Request {
