@@ -14,13 +14,13 @@ use std::process::ExitCode;
 
 use self::report::Report;
 use crate::config::Source;
-use crate::replay::{Error, Subject, SubjectArgs, TrafficArgs, interrupt};
+use crate::replay::{AppArgs, ConfiguredApp, Error, TrafficArgs, interrupt};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Exit status: 0 if safe, 1 if there are findings, 2 if the app could not be checked.")]
 pub struct Args {
     #[command(flatten)]
-    subject: SubjectArgs,
+    app: AppArgs,
 
     /// Accept a finding that does not stop reforks, and whose subject contains this text; may be repeated
     #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -54,15 +54,15 @@ pub fn run(args: Args, source: Source) -> ExitCode {
 }
 
 fn examine(args: &Args, source: Source, report: &mut Report) -> Result<(), Error> {
-    let subject = Subject::load(&args.subject, source)?;
-    report.app.clone_from(&subject.launch.app);
+    let app = ConfiguredApp::load(&args.app, source)?;
+    report.app.clone_from(&app.launch.app);
     let traffic = args.traffic.read_after(args.requests.read().map_err(Error::Argument)?)?;
-    report.traffic = Some(traffic.account.clone());
+    report.traffic = Some(traffic.summary.clone());
     let mut requests = sample::by_variety(&traffic.requests);
     if requests.len() > args.limit.get() {
         let distinct = requests.len();
         report.notes.push(format!("Of {distinct} distinct URLs, --limit let {} be sent.", args.limit));
         requests.truncate(args.limit.get());
     }
-    interrupt::deferred(|| probe::run(&subject, &traffic, requests, report))
+    interrupt::deferred(|| probe::run(&app, &traffic, requests, report))
 }

@@ -8,8 +8,10 @@ use indicatif::ProgressBar;
 
 use super::report::{Regression, Report};
 use crate::config::{After, MAIN_POOL};
-use crate::replay::words::progress_bar;
-use crate::replay::{Answers, Error, Instance, Outcome, Request, Settings, Subject, Traffic, interrupt};
+use crate::replay::terminal::progress_bar;
+use crate::replay::{
+    Answers, ConfiguredApp, Error, Outcome, Overrides, PrivateServer, Request, Traffic, interrupt,
+};
 use crate::routes;
 use crate::status::Status;
 
@@ -18,30 +20,29 @@ pub const REFORKS: usize = 2;
 /// Each hang takes a whole request timeout, so a pass ends after this many.
 const MOST_HANGS: usize = 3;
 /// The client has its answer a moment before the log has the cause.
-const TRACE_PATIENCE: Duration = Duration::from_secs(2);
+const TRACE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A request, and what it got before any refork.
 type Baseline<'a> = Vec<(&'a Request, Outcome)>;
 
 struct Probe<'a> {
-    instance: Instance,
+    server: PrivateServer,
     traffic: &'a Traffic,
     progress: ProgressBar,
 }
 
 pub fn run(
-    subject: &Subject,
+    app: &ConfiguredApp,
     traffic: &Traffic,
     requests: Vec<&Request>,
     report: &mut Report,
 ) -> Result<(), Error> {
     let progress = progress_bar((requests.len() * (2 + REFORKS)) as u64);
     progress.set_message("booting");
-    let instance = Instance::start(subject, &settings(subject), &[("REFORK_AUDIT", "1")])?;
-    let mut probe = Probe { instance, traffic, progress };
-    let outcome =
-        probe.baseline(requests, report).and_then(|baseline| probe.reforks(subject, &baseline, report));
-    let status = probe.instance.status();
+    let server = PrivateServer::start(app, &overrides(app), &[("REFORK_AUDIT", "1")])?;
+    let mut probe = Probe { server, traffic, progress };
+    let outcome = probe.baseline(requests, report).and_then(|baseline| probe.reforks(app, &baseline, report));
+    let status = probe.server.status();
     if let Ok(status) = &status {
         report.runtime.clone_from(&status.runtime);
         report.findings.clone_from(&status.findings);
@@ -51,16 +52,16 @@ pub fn run(
 }
 
 /// One worker for each pool, which nothing replaces: the one promoted has seen every URL.
-fn settings(subject: &Subject) -> Settings {
-    let mut settings = Settings::default();
-    for pool in subject.config.pools() {
-        settings.set_in(&pool, "workers", 1);
-        settings.set_in(&pool, "refork.probation", "0s");
+fn overrides(app: &ConfiguredApp) -> Overrides {
+    let mut overrides = Overrides::default();
+    for pool in app.config.pools() {
+        overrides.set_in(&pool, "workers", 1);
+        overrides.set_in(&pool, "refork.probation", "0s");
         for key in ["refork.after", "limits.worker_memory", "limits.worker_requests", "limits.worker_age"] {
-            settings.set_in(&pool, key, "off");
+            overrides.set_in(&pool, key, "off");
         }
     }
-    settings
+    overrides
 }
 
 fn kept_routes(status: &Status) -> Vec<String> {
@@ -94,8 +95,13 @@ impl Probe<'_> {
         Ok(steady)
     }
 
-    fn reforks(&mut self, subject: &Subject, baseline: &Baseline, report: &mut Report) -> Result<(), Error> {
-        let mut pools = subject.config.pools();
+    fn reforks(
+        &mut self,
+        app: &ConfiguredApp,
+        baseline: &Baseline,
+        report: &mut Report,
+    ) -> Result<(), Error> {
+        let mut pools = app.config.pools();
         pools.retain(|pool| pool.name == MAIN_POOL || pool.refork.after != After::Off);
         while report.reforks < REFORKS && report.regressions.is_empty() {
             self.progress.set_message(format!("refork {} of {REFORKS}", report.reforks + 1));
@@ -108,7 +114,7 @@ impl Probe<'_> {
                 break;
             }
             report.reforks += 1;
-            self.instance.settle()?;
+            self.server.settle()?;
             self.compare(baseline, report)?;
         }
         Ok(())
@@ -118,13 +124,13 @@ impl Probe<'_> {
     fn promote(&mut self, pool: &str, baseline: &Baseline) -> Result<Result<(), String>, Error> {
         let mut avoided = Vec::new();
         loop {
-            self.instance.settle()?;
-            let Err(reason) = self.instance.promote(pool)? else { return Ok(Ok(())) };
-            let kept = kept_routes(&self.instance.settle()?);
+            self.server.settle()?;
+            let Err(reason) = self.server.promote(pool)? else { return Ok(Ok(())) };
+            let kept = kept_routes(&self.server.settle()?);
             if kept == avoided {
                 return Ok(Err(reason));
             }
-            self.instance.replace_workers()?;
+            self.server.replace_workers()?;
             let is_kept = |request: &Request| {
                 kept.iter().any(|route| routes::covers(route, &request.method, request.path().as_bytes()))
             };
@@ -133,7 +139,7 @@ impl Probe<'_> {
             self.progress.inc_length(requests.len() as u64);
             self.pass(requests.into_iter(), |_, _, _| {})?;
             // The server never promotes a cold worker by itself.
-            let workers = self.instance.status()?.workers;
+            let workers = self.server.status()?.workers;
             if workers
                 .iter()
                 .all(|worker| worker.pool != pool || worker.requests + worker.running as u64 == 0)
@@ -166,10 +172,10 @@ impl Probe<'_> {
         requests: impl Iterator<Item = &'r Request>,
         mut answered: impl FnMut(&'r Request, Outcome, u64),
     ) -> Result<usize, Error> {
-        let mut client = self.instance.client(self.traffic);
+        let mut client = self.server.client(self.traffic);
         let (mut sent, mut hangs) = (0, 0);
         for request in requests {
-            let log_position = self.instance.journal.position();
+            let log_position = self.server.log.position();
             let outcome = client.send(request);
             interrupt::check()?;
             self.progress.inc(1);
@@ -184,13 +190,13 @@ impl Probe<'_> {
     }
 
     fn trace(&self, log_position: u64) -> Option<Vec<String>> {
-        let deadline = Instant::now() + TRACE_PATIENCE;
+        let deadline = Instant::now() + TRACE_TIMEOUT;
         loop {
-            let trace = self.instance.journal.trace(log_position);
+            let trace = self.server.log.trace(log_position);
             if trace.is_some() || Instant::now() >= deadline {
                 return trace;
             }
-            interrupt::sleep_until(Instant::now() + interrupt::GLANCE).ok()?;
+            interrupt::sleep_until(Instant::now() + interrupt::POLL_INTERVAL).ok()?;
         }
     }
 }

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use crate::log::printable;
-use crate::replay::words::{count, paragraph};
-use crate::replay::{Account, Answers, Outcome, Request};
+use crate::replay::terminal::{count, paragraph};
+use crate::replay::{Answers, Outcome, Request, TrafficSummary};
 use crate::status::Finding;
 
 /// How many URLs a finding names.
@@ -38,7 +38,7 @@ pub struct Report {
     pub error: Option<String>,
     pub app: String,
     pub runtime: String,
-    pub traffic: Option<Account>,
+    pub traffic: Option<TrafficSummary>,
     /// How many distinct ones were sent.
     pub urls: usize,
     /// How many of those gave a page, and no error or redirect.
@@ -67,9 +67,9 @@ impl Report {
             let unsent = count(unsent, "URL");
             self.error = Some(format!("several URLs hang before any refork, so {unsent} went unsent"));
         } else if self.pages == 0 {
-            self.error = answers.doubt().or(Some("no URL gave a page twice in a row".into()));
+            self.error = answers.warning().or(Some("no URL gave a page twice in a row".into()));
         } else {
-            self.notes.extend(answers.doubt());
+            self.notes.extend(answers.warning());
             if let failed @ 1.. = answers.total - steady.len() {
                 self.notes.push(format!("Left out {} that failed before any refork.", count(failed, "URL")));
             }
@@ -109,8 +109,8 @@ impl Report {
 
     fn preamble(&self) -> String {
         let mut text = String::new();
-        if let Some(account) = self.traffic.as_ref().filter(|account| account.has_remarks()) {
-            text += &(account.lines().join("\n") + "\n");
+        if let Some(summary) = self.traffic.as_ref().filter(|summary| summary.has_remarks()) {
+            text += &(summary.lines().join("\n") + "\n");
         }
         if self.urls > 0 {
             let (urls, answers) = (count(self.urls, "URL"), self.answers.summary());

@@ -130,7 +130,7 @@ fn run(mut command: clap::Command, source: Source) -> ExitCode {
         // An error may quote the app or a file.
         let message = error.to_string().replace('\t', "  ");
         let lines: Vec<_> = message.lines().map(log::printable).collect();
-        log::last_words(&format!("{}: {}", command.get_name(), lines.join("\n")));
+        log::fatal(&format!("{}: {}", command.get_name(), lines.join("\n")));
         ExitCode::FAILURE
     })
 }

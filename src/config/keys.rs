@@ -4,7 +4,7 @@ use bytesize::{KIB, MIB};
 
 use super::document::Node;
 use super::error::{Fault, closest};
-use super::terms::*;
+use super::special_values::*;
 use super::values::*;
 use super::{Config, Format, Level, MAIN_POOL, MOST_WORKERS, Pool, cpus};
 

@@ -13,7 +13,7 @@ mod paths;
 mod pools;
 mod sections;
 mod source;
-mod terms;
+mod special_values;
 mod validate;
 mod values;
 

@@ -14,7 +14,7 @@ use crate::http_client::{self, Request};
 use crate::status::Status;
 
 /// Other commands wait for as long as the server's own timeouts let them take.
-const STATUS_PATIENCE: Duration = Duration::from_secs(30);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -78,7 +78,7 @@ impl Client {
 
     fn exchange(&self, command: &Command) -> io::Result<(u16, Vec<u8>)> {
         let socket = UnixStream::connect(&self.path)?;
-        socket.set_read_timeout((*command == Command::Status).then_some(STATUS_PATIENCE))?;
+        socket.set_read_timeout((*command == Command::Status).then_some(STATUS_TIMEOUT))?;
         let headers = [("host", "refork"), ("content-type", "application/json"), ("connection", "close")];
         let headers = headers.map(|(name, value)| (name, value.as_bytes())).into();
         let request = Request { method: "POST", target: "/", headers, body: &serde_json::to_vec(command)? };

@@ -1,9 +1,9 @@
 //! `refork demo`: serves a built-in app in private, sends it traffic, and shows what reforks save.
 
 mod app;
-mod picture;
+mod frame;
 mod screen;
-mod story;
+mod timeline;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -14,9 +14,11 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 
 use crate::config::Source;
-use crate::replay::{Client, Error, Instance, Request, Settings, Subject, SubjectArgs, Traffic, interrupt};
+use crate::replay::{
+    AppArgs, Client, ConfiguredApp, Error, Overrides, PrivateServer, Request, Traffic, interrupt,
+};
 use screen::Screen;
-use story::Story;
+use timeline::Timeline;
 
 /// Tells a mold started from this program to serve the demo's app.
 const VARIABLE: &str = "REFORK_DEMO";
@@ -28,7 +30,7 @@ const SCHEDULE: [u64; 2] = [230, 400];
 const OLD_PAGE_REQUESTS: u64 = WORKERS * 430;
 const MOST_REQUESTS: u64 = WORKERS * 5000;
 const FRAME: Duration = Duration::from_millis(150);
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 struct Tally {
@@ -49,11 +51,11 @@ pub fn serve() -> ExitCode {
 
 pub fn run() -> Result<ExitCode, Error> {
     interrupt::deferred(|| {
-        let mut settings = Settings::default();
-        settings.set("workers", WORKERS);
-        settings.set("refork.after", format!("{},{},stop", SCHEDULE[0], SCHEDULE[1]));
-        settings.set("refork.probation", "0s");
-        let server = Instance::start(&subject()?, &settings, &[(VARIABLE, "1")])?;
+        let mut overrides = Overrides::default();
+        overrides.set("workers", WORKERS);
+        overrides.set("refork.after", format!("{},{},stop", SCHEDULE[0], SCHEDULE[1]));
+        overrides.set("refork.probation", "0s");
+        let server = PrivateServer::start(&own_program()?, &overrides, &[(VARIABLE, "1")])?;
         let (traffic, tally) = (Traffic::default(), Tally::default());
         thread::scope(|scope| {
             for _ in 0..WORKERS {
@@ -68,15 +70,15 @@ pub fn run() -> Result<ExitCode, Error> {
 }
 
 /// This very program, with none of the settings of the directory that it is run in.
-fn subject() -> Result<Subject, Error> {
+fn own_program() -> Result<ConfiguredApp, Error> {
     #[derive(Parser)]
     struct Arguments {
         #[command(flatten)]
-        subject: SubjectArgs,
+        app: AppArgs,
     }
     let program = std::env::current_exe().map_err(Error::Start)?;
     let arguments = Arguments::parse_from([Path::new("demo"), &program, Path::new("--config=/dev/null")]);
-    Subject::load(&arguments.subject, Source::new())
+    ConfiguredApp::load(&arguments.app, Source::new())
 }
 
 fn visit(mut client: Client<'_>, tally: &Tally) {
@@ -97,21 +99,21 @@ fn visit(mut client: Client<'_>, tally: &Tally) {
     }
 }
 
-fn watch(server: &Instance, tally: &Tally) -> Result<ExitCode, Error> {
-    let (mut story, mut screen, start) = (Story::default(), Screen::new(), Instant::now());
-    while !story.is_over() {
+fn watch(server: &PrivateServer, tally: &Tally) -> Result<ExitCode, Error> {
+    let (mut timeline, mut screen, start) = (Timeline::default(), Screen::new(), Instant::now());
+    while !timeline.is_over() {
         let next = Instant::now() + FRAME;
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > TIMEOUT {
             return Err(Error::Stalled("the reforks"));
         }
-        story.answered = tally.answered.load(Ordering::Relaxed);
-        story.failed = tally.failed.load(Ordering::Relaxed);
-        story.observe(server.status()?);
+        timeline.answered = tally.answered.load(Ordering::Relaxed);
+        timeline.failed = tally.failed.load(Ordering::Relaxed);
+        timeline.observe(server.status()?);
         // A reader such as `head` may leave early.
-        if screen.show(&story).is_err() {
+        if screen.show(&timeline).is_err() {
             break;
         }
         interrupt::sleep_until(next)?;
     }
-    Ok(if story.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if timeline.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -6,8 +6,8 @@ use ratatui::crossterm::cursor::MoveToPreviousLine;
 use ratatui::crossterm::queue;
 use ratatui::crossterm::terminal::{self, Clear, ClearType};
 
-use super::picture::{self, HEIGHT, WIDTH};
-use super::story::Story;
+use super::frame::{self, HEIGHT, WIDTH};
+use super::timeline::Timeline;
 
 pub struct Screen {
     live: bool,
@@ -26,32 +26,32 @@ impl Screen {
         Self { live: capable && roomy, styled, lines_drawn: 0, caption: "" }
     }
 
-    pub fn show(&mut self, story: &Story) -> io::Result<()> {
+    pub fn show(&mut self, timeline: &Timeline) -> io::Result<()> {
         // One write for each frame, so that it does not flicker.
         let mut output = Vec::new();
         if self.live {
-            self.redraw(story, &mut output)?;
-        } else if story.is_over() {
+            self.redraw(timeline, &mut output)?;
+        } else if timeline.is_over() {
             writeln!(output)?;
-            self.draw(story, &mut output)?;
-        } else if story.caption() != self.caption {
-            self.caption = story.caption();
+            self.draw(timeline, &mut output)?;
+        } else if timeline.caption() != self.caption {
+            self.caption = timeline.caption();
             writeln!(output, "{}", self.caption)?;
         }
         io::stdout().write_all(&output)?;
         io::stdout().flush()
     }
 
-    fn redraw(&mut self, story: &Story, output: &mut Vec<u8>) -> io::Result<()> {
+    fn redraw(&mut self, timeline: &Timeline, output: &mut Vec<u8>) -> io::Result<()> {
         if self.lines_drawn > 0 {
             queue!(output, MoveToPreviousLine(self.lines_drawn))?;
         }
-        self.draw(story, output)?;
+        self.draw(timeline, output)?;
         queue!(output, Clear(ClearType::FromCursorDown))
     }
 
-    fn draw(&mut self, story: &Story, output: &mut Vec<u8>) -> io::Result<()> {
-        let lines = picture::frame(story);
+    fn draw(&mut self, timeline: &Timeline, output: &mut Vec<u8>) -> io::Result<()> {
+        let lines = frame::lines(timeline);
         self.lines_drawn = lines.len() as u16;
         for line in lines {
             for piece in line {

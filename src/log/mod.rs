@@ -26,7 +26,7 @@ use crate::config::{self, Access};
 pub use crate::config::{Format, Level};
 
 /// How long [`flush`] waits for a reader that has stalled.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 static SETTINGS: RwLock<config::Log> =
     RwLock::new(config::Log { format: Format::Text, level: Level::Info, file: None, access: Access::Off });
@@ -117,7 +117,7 @@ pub fn reopen() {
 
 /// Waits, briefly, until all that was logged has been written. Call it before exiting.
 pub fn flush() {
-    let deadline = Instant::now() + FLUSH_PATIENCE;
+    let deadline = Instant::now() + FLUSH_TIMEOUT;
     APP_STDOUT.drain();
     APP_STDERR.drain();
     SINKS.iter().for_each(|sink| sink.flush(deadline));
@@ -125,10 +125,10 @@ pub fn flush() {
 
 /// Writes the program's last message to standard error, even with a log file, and waits for that
 /// no longer than [`flush`] does.
-pub fn last_words(message: &str) {
+pub fn fatal(message: &str) {
     static STDERR: Sink = Sink::new("standard error", Stream::Stderr);
     STDERR.push(message.as_bytes());
-    STDERR.flush(Instant::now() + FLUSH_PATIENCE);
+    STDERR.flush(Instant::now() + FLUSH_TIMEOUT);
 }
 
 /// Standard output and standard error for a mold. A terminal or a file is inherited. Anything that

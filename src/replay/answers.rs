@@ -33,18 +33,18 @@ impl Answers {
         parts.join(", ")
     }
 
-    /// Says so if fewer than half were pages, with the likely cure.
-    pub fn doubt(&self) -> Option<String> {
+    /// Says so if fewer than half were pages, with advice.
+    pub fn warning(&self) -> Option<String> {
         let how_many = match self.pages {
             0 => "No request",
             pages if pages * 2 < self.total => "Only a minority of the requests",
             _ => return None,
         };
-        let (summary, cure) = (self.summary(), self.cure());
-        Some(format!("{how_many} reached a real page of the app ({summary}). {cure}"))
+        let (summary, advice) = (self.summary(), self.advice());
+        Some(format!("{how_many} reached a real page of the app ({summary}). {advice}"))
     }
 
-    fn cure(&self) -> String {
+    fn advice(&self) -> String {
         let commonest = self
             .by_outcome
             .iter()
@@ -72,30 +72,30 @@ impl Answers {
 mod tests {
     use super::*;
 
-    fn doubt(statuses: &[u16], location: &str) -> Option<String> {
+    fn warning(statuses: &[u16], location: &str) -> Option<String> {
         let mut answers = Answers::default();
         for &status in statuses {
             let location = Some(location.into());
             answers.add(&Outcome::Answered { status, location });
         }
-        answers.doubt()
+        answers.warning()
     }
 
     #[test]
-    fn mostly_pages_raise_no_doubt() {
-        assert_eq!(doubt(&[200, 304, 404, 500], ""), None);
+    fn mostly_pages_raise_no_warning() {
+        assert_eq!(warning(&[200, 304, 404, 500], ""), None);
     }
 
     #[test]
-    fn the_cure_follows_the_commonest_answer() {
-        for (statuses, location, cure) in [
+    fn the_advice_follows_the_commonest_answer() {
+        for (statuses, location, advice) in [
             (&[301, 301, 404][..], "https://a.test/", "X-Forwarded-Proto"),
             (&[302, 302, 200], "/login", "Cookie"),
             (&[400], "", "Host"),
             (&[404], "", "--urls"),
             (&[500], "", "refork serve"),
         ] {
-            assert!(doubt(statuses, location).unwrap().contains(cure), "{cure}");
+            assert!(warning(statuses, location).unwrap().contains(advice), "{advice}");
         }
     }
 }

@@ -6,14 +6,14 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::interrupt::{self, GLANCE};
-use super::line::{Payload, Request};
+use super::interrupt::{self, POLL_INTERVAL};
+use super::request::{Payload, Request};
 use super::traffic::Header;
 use crate::http_client;
 
 const USER_AGENT: &str = concat!("refork/", env!("CARGO_PKG_VERSION"));
 /// How long a websocket stays open for the app to speak first.
-const GREETING_PATIENCE: Duration = Duration::from_secs(2);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
 const UPGRADE: [(&str, &str); 4] = [
     ("connection", "Upgrade"),
     ("upgrade", "websocket"),
@@ -87,14 +87,14 @@ impl fmt::Display for Outcome {
 pub struct Client<'a> {
     socket: PathBuf,
     headers: &'a [Header],
-    patience: Duration,
+    timeout: Duration,
     connection: Option<BufReader<Timed>>,
 }
 
 impl<'a> Client<'a> {
-    /// `patience` bounds each request, from its first byte to the response's last.
-    pub fn new(socket: &Path, headers: &'a [Header], patience: Duration) -> Self {
-        Self { socket: socket.into(), headers, patience, connection: None }
+    /// `timeout` bounds each request, from its first byte to the response's last.
+    pub fn new(socket: &Path, headers: &'a [Header], timeout: Duration) -> Self {
+        Self { socket: socket.into(), headers, timeout, connection: None }
     }
 
     pub fn send(&mut self, request: &Request) -> Outcome {
@@ -105,13 +105,13 @@ impl<'a> Client<'a> {
     }
 
     fn exchange(&mut self, request: &Request) -> io::Result<Outcome> {
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.timeout;
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => {
                 let stream = UnixStream::connect(&self.socket)?;
-                stream.set_read_timeout(Some(GLANCE))?;
-                stream.set_write_timeout(Some(self.patience))?;
+                stream.set_read_timeout(Some(POLL_INTERVAL))?;
+                stream.set_write_timeout(Some(self.timeout))?;
                 BufReader::new(Timed { stream, deadline })
             }
         };
@@ -127,7 +127,7 @@ impl<'a> Client<'a> {
         };
         let head = http_client::exchange(&mut connection, &outgoing, &mut io::sink())?;
         if head.status == 101 && request.payload.as_deref() == Some(&Payload::Websocket) {
-            connection.get_mut().deadline = Instant::now() + GREETING_PATIENCE;
+            connection.get_mut().deadline = Instant::now() + GREETING_TIMEOUT;
             let spoke = connection
                 .fill_buf()
                 .is_ok_and(|frame| frame.first().is_some_and(|&first| first != CLOSE[0]));

@@ -11,7 +11,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use super::Error;
 
 /// The longest that a wait goes without looking.
-pub const GLANCE: Duration = Duration::from_millis(50);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
@@ -43,7 +43,7 @@ pub fn check() -> Result<(), Error> {
 pub fn sleep_until(deadline: Instant) -> Result<(), Error> {
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
         check()?;
-        thread::sleep(left.min(GLANCE));
+        thread::sleep(left.min(POLL_INTERVAL));
     }
     check()
 }

@@ -1,25 +1,26 @@
 //! What `check` and `tune` share: reading traffic, and sending it to a private server.
 
 mod answers;
+mod app;
 mod client;
-mod instance;
+mod file;
 pub mod interrupt;
-mod journal;
-mod line;
-mod subject;
-mod text;
+mod parse;
+mod request;
+mod server;
+mod server_log;
+pub mod terminal;
 mod traffic;
-pub mod words;
 
 use std::io;
 use std::path::PathBuf;
 
 pub use answers::Answers;
+pub use app::{Args as AppArgs, ConfiguredApp, Overrides};
 pub use client::{Client, Outcome};
-pub use instance::Instance;
-pub use line::{Payload, Request};
-pub use subject::{Args as SubjectArgs, Settings, Subject};
-pub use traffic::{Account, Args as TrafficArgs, Traffic, url as parse_url};
+pub use request::{Payload, Request};
+pub use server::PrivateServer;
+pub use traffic::{Args as TrafficArgs, Traffic, TrafficSummary, url as parse_url};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

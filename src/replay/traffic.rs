@@ -1,4 +1,4 @@
-//! The requests to replay: the flags that name them, and an account of what was left out.
+//! The requests to replay: the flags that name them, and a summary of what was left out.
 
 use std::fs::File;
 use std::io;
@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 use http::{HeaderName, HeaderValue};
 use serde::Serialize;
 
-use super::Error;
-use super::line::{self, Request};
-use super::text::{self, Text};
-use super::words::count;
+use super::file::{self, Text};
+use super::terminal::count;
+use super::{Error, Request, parse};
 
 /// How many unreadable lines are named. All are counted.
 const EXAMPLES: usize = 3;
@@ -46,13 +45,13 @@ pub struct Traffic {
     /// In the order read, repeats included. Never empty.
     pub requests: Vec<Request>,
     pub headers: Vec<Header>,
-    pub account: Account,
+    pub summary: TrafficSummary,
     url_bytes: u64,
 }
 
 /// What became of the lines.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Account {
+pub struct TrafficSummary {
     pub requests: usize,
     pub other_methods: usize,
     /// Comments count as blank.
@@ -70,13 +69,13 @@ impl Args {
     /// `first` are taken whatever their methods.
     pub fn read_after(&self, first: Vec<Request>) -> Result<Traffic, Error> {
         let mut traffic = Traffic { headers: self.headers.clone(), ..Traffic::default() };
-        (traffic.account.requests, traffic.requests) = (first.len(), first);
+        (traffic.summary.requests, traffic.requests) = (first.len(), first);
         for request in &self.urls {
             traffic.add(request.clone(), &self.methods);
         }
         for path in &self.files {
             if let Some(bound) = traffic.bound() {
-                traffic.account.problems.push(format!("{}: not read, since {bound}", path.display()));
+                traffic.summary.problems.push(format!("{}: not read, since {bound}", path.display()));
                 continue;
             }
             let text = read_file(path).map_err(|error| Error::Read(path.clone(), error))?;
@@ -86,7 +85,7 @@ impl Args {
             traffic.add(url("/").expect("/ is a URL"), &self.methods);
         }
         if traffic.requests.is_empty() {
-            return Err(Error::NoRequests(traffic.account.lines().join("\n")));
+            return Err(Error::NoRequests(traffic.summary.lines().join("\n")));
         }
         Ok(traffic)
     }
@@ -94,9 +93,9 @@ impl Args {
 
 fn read_file(path: &Path) -> io::Result<Text> {
     if path == Path::new("-") {
-        text::read(io::stdin(), text::LIMIT)
+        file::read(io::stdin(), file::LIMIT)
     } else {
-        text::read(File::open(path)?, text::LIMIT)
+        file::read(File::open(path)?, file::LIMIT)
     }
 }
 
@@ -105,9 +104,9 @@ impl Traffic {
         if methods.contains(&request.method) {
             self.url_bytes += (request.target.len() + request.host.as_ref().map_or(0, String::len)) as u64;
             self.requests.push(request);
-            self.account.requests += 1;
+            self.summary.requests += 1;
         } else {
-            self.account.other_methods += 1;
+            self.summary.other_methods += 1;
         }
     }
 
@@ -127,31 +126,31 @@ impl Traffic {
         for (number, line) in (1..).zip(text.content.lines()) {
             let line = line.trim_matches(is_invisible);
             if line.is_empty() || line.starts_with('#') {
-                self.account.blank_lines += 1;
+                self.summary.blank_lines += 1;
                 continue;
             }
             if let Some(bound) = self.bound() {
                 return self
-                    .account
+                    .summary
                     .problems
                     .push(format!("{file}: stopped reading at line {number}, since {bound}"));
             }
-            match line::parse(line) {
+            match parse::line(line) {
                 Ok(request) => self.add(request, methods),
                 Err(why) => {
-                    self.account.unreadable_lines += 1;
-                    if self.account.unreadable_lines <= EXAMPLES {
+                    self.summary.unreadable_lines += 1;
+                    if self.summary.unreadable_lines <= EXAMPLES {
                         let start: String = line.chars().take(60).collect();
                         let problem = format!("{file}: line {number} {why}: {start:?}");
-                        self.account.problems.push(problem);
+                        self.summary.problems.push(problem);
                     }
                 }
             }
         }
         if text.cut {
-            let limit = bytesize::ByteSize(text::LIMIT);
+            let limit = bytesize::ByteSize(file::LIMIT);
             let problem = format!("{file}: only the first {limit} were read");
-            self.account.problems.push(problem);
+            self.summary.problems.push(problem);
         }
     }
 }
@@ -162,7 +161,7 @@ fn is_invisible(character: char) -> bool {
     character.is_whitespace() || matches!(character, '\u{feff}' | '\u{200b}' | '\0' | '\u{1a}')
 }
 
-impl Account {
+impl TrafficSummary {
     /// Whether any line was passed over.
     pub fn has_remarks(&self) -> bool {
         self.other_methods + self.blank_lines + self.problems.len() > 0
@@ -191,11 +190,11 @@ impl Account {
 }
 
 pub fn url(text: &str) -> Result<Request, String> {
-    line::parse(text.trim()).map_err(|why| format!("it {why}"))
+    parse::line(text.trim()).map_err(|why| format!("it {why}"))
 }
 
 fn method(text: &str) -> Result<String, &'static str> {
-    line::method(text.trim()).ok_or("expected methods such as GET,HEAD,POST")
+    parse::method(text.trim()).ok_or("expected methods such as GET,HEAD,POST")
 }
 
 fn header(text: &str) -> Result<Header, String> {
@@ -214,7 +213,7 @@ mod tests {
 
     fn read(content: &str) -> Traffic {
         let mut traffic = Traffic::default();
-        let text = text::read(content.as_bytes(), text::LIMIT).unwrap();
+        let text = file::read(content.as_bytes(), file::LIMIT).unwrap();
         traffic.add_lines("urls.txt", &text, &["GET".into(), "HEAD".into()]);
         traffic
     }
@@ -224,7 +223,7 @@ mod tests {
         let traffic = read("\u{feff}/a\r\n\r\n# note\r\nPOST /b\r\nnonsense\r\n \u{feff}HEAD /c \r\n");
         let targets: Vec<_> = traffic.requests.iter().map(Request::to_string).collect();
         assert_eq!(targets, ["GET /a", "HEAD /c"]);
-        let lines = traffic.account.lines();
+        let lines = traffic.summary.lines();
         assert_eq!(
             lines[0],
             "Read 2 requests, and skipped 1 request outside --methods, \
@@ -235,10 +234,10 @@ mod tests {
 
     #[test]
     fn only_the_first_unreadable_lines_are_shown_and_they_cannot_drive_the_terminal() {
-        let account = read(&"\x1b[2Jjunk\n".repeat(50)).account;
-        assert_eq!(account.unreadable_lines, 50);
-        assert_eq!(account.problems.len(), EXAMPLES);
-        assert!(!account.problems[0].contains('\x1b'));
+        let summary = read(&"\x1b[2Jjunk\n".repeat(50)).summary;
+        assert_eq!(summary.unreadable_lines, 50);
+        assert_eq!(summary.problems.len(), EXAMPLES);
+        assert!(!summary.problems[0].contains('\x1b'));
     }
 
     #[test]
@@ -247,9 +246,9 @@ mod tests {
         std::fs::write(&file, "/a\n".repeat(MOST_REQUESTS - 1)).unwrap();
         let files = vec![file.path().to_owned(); 3];
         let args = Args { files, urls: Vec::new(), headers: Vec::new(), methods: vec!["GET".into()] };
-        let Traffic { requests, account, .. } = args.read().unwrap();
-        assert_eq!((requests.len(), account.requests), (MOST_REQUESTS, MOST_REQUESTS));
-        let [stopped, skipped] = &account.problems[..] else { panic!("{account:?}") };
+        let Traffic { requests, summary, .. } = args.read().unwrap();
+        assert_eq!((requests.len(), summary.requests), (MOST_REQUESTS, MOST_REQUESTS));
+        let [stopped, skipped] = &summary.problems[..] else { panic!("{summary:?}") };
         assert!(stopped.contains("stopped reading at line 2") && skipped.contains("not read"));
     }
 
@@ -258,7 +257,7 @@ mod tests {
         let mut traffic = Traffic { url_bytes: MOST_URL_BYTES - 1, ..Traffic::default() };
         traffic.add_lines("urls.txt", &Text { content: "/a\n/b".into(), cut: false }, &["GET".into()]);
         assert_eq!(traffic.requests.len(), 1);
-        assert!(traffic.account.problems[0].contains("MiB of URLs"));
+        assert!(traffic.summary.problems[0].contains("MiB of URLs"));
     }
 
     #[test]

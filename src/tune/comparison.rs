@@ -5,8 +5,8 @@ use serde::Serialize;
 use super::choose::{Standing, Yardstick};
 use super::figures::{Figures, Trial};
 use super::setup::{Model, Setup};
-use crate::replay::Account;
-use crate::replay::words::count;
+use crate::replay::TrafficSummary;
+use crate::replay::terminal::count;
 use crate::view::units::percent;
 
 /// The share of the CPUs that other programs may use without spoiling the trials.
@@ -24,7 +24,7 @@ pub struct Conditions {
     /// Requests a second in the steady half of each trial.
     pub rate: f64,
     pub trial_seconds: f64,
-    pub traffic: Account,
+    pub traffic: TrafficSummary,
     /// Of the CPUs, used by other programs before or after the trials.
     pub busy_share: f64,
 }
@@ -67,7 +67,7 @@ impl Comparison {
         trials: Vec<Trial>,
         left_out: Vec<LeftOut>,
         yardstick: Yardstick,
-        doubt: Option<String>,
+        warning: Option<String>,
     ) -> Self {
         let all: Vec<&Trial> = trials.iter().collect();
         let recommendation = yardstick.best(&all).setup.clone();
@@ -91,7 +91,7 @@ impl Comparison {
             io_share: alone.and_then(|alone| alone.figures.steady_usage.wait_share()),
             config: recommendation.yaml(),
             recommendation,
-            warnings: doubt.into_iter().collect(),
+            warnings: warning.into_iter().collect(),
         };
         comparison.warnings.extend(comparison.cautions());
         comparison

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 
-use crate::replay::{Answers, Instance, Traffic, interrupt};
+use crate::replay::{Answers, PrivateServer, Traffic, interrupt};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Pace {
@@ -54,7 +54,7 @@ impl Timetable {
 }
 
 /// Sends for `length`, and returns when what was sent has been answered or has timed out.
-pub fn run(instance: &Instance, traffic: &Traffic, clients: usize, pace: Pace, length: Duration) -> Tally {
+pub fn run(server: &PrivateServer, traffic: &Traffic, clients: usize, pace: Pace, length: Duration) -> Tally {
     let timetable = Mutex::new(Timetable::new(pace));
     let tally = Mutex::new(Tally {
         latencies: Histogram::new(3).expect("3 digits are allowed"),
@@ -63,7 +63,7 @@ pub fn run(instance: &Instance, traffic: &Traffic, clients: usize, pace: Pace, l
     });
     let start = Instant::now();
     let send_until_the_end = || {
-        let mut client = instance.client(traffic);
+        let mut client = server.client(traffic);
         loop {
             let (index, due) = timetable.lock().expect("no panic").take(start.elapsed());
             if due.max(start.elapsed()) >= length || interrupt::sleep_until(start + due).is_err() {

@@ -24,7 +24,7 @@ use self::plan::Choices;
 use self::setup::{Model, Setup};
 use self::trial::Bench;
 use crate::config::{self, Source};
-use crate::replay::{Error, Settings, Subject, SubjectArgs, TrafficArgs, interrupt};
+use crate::replay::{AppArgs, ConfiguredApp, Error, Overrides, TrafficArgs, interrupt};
 
 /// Enough to fill one worker's fibers, and to keep any other setup busy.
 const CLIENTS_PER_CPU: usize = 16;
@@ -33,7 +33,7 @@ const MOST_CLIENTS: u16 = 512;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    subject: SubjectArgs,
+    app: AppArgs,
 
     /// Where to write the HTML report
     #[arg(long, value_name = "FILE", default_value = "refork-tune.html")]
@@ -94,15 +94,15 @@ pub fn run(args: Args, source: Source) -> Result<(), Error> {
 }
 
 fn compare(args: &Args, source: Source) -> Result<Comparison, Error> {
-    let subject = Subject::load(&args.subject, source)?;
+    let app = ConfiguredApp::load(&args.app, source)?;
     let traffic = args.traffic.read()?;
-    let choices = args.trials.choices(&subject)?;
+    let choices = args.trials.choices(&app)?;
     require_writable(&args.report).map_err(|error| Error::Write(args.report.clone(), error))?;
-    let _ = writeln!(io::stderr(), "{}", traffic.account.lines().join("\n"));
+    let _ = writeln!(io::stderr(), "{}", traffic.summary.lines().join("\n"));
 
     let usual_clients = (CLIENTS_PER_CPU * choices.cpus).min(MOST_CLIENTS.into());
     let mut bench = Bench {
-        subject: &subject,
+        app: &app,
         traffic: &traffic,
         clients: args.trials.clients.map_or(usual_clients, usize::from),
         length: args.trials.duration,
@@ -113,17 +113,17 @@ fn compare(args: &Args, source: Source) -> Result<Comparison, Error> {
     let busy_before = machine::busy_share();
     let found = interrupt::deferred(|| search::run(&mut bench, &choices))?;
     let conditions = Conditions {
-        app: subject.launch.app.clone(),
+        app: app.launch.app.clone(),
         runtime: bench.runtime,
         cpus: choices.cpus,
         clients: bench.clients,
         rate: bench.rate.unwrap_or_default(),
         trial_seconds: bench.length.as_secs_f64(),
-        traffic: traffic.account.clone(),
+        traffic: traffic.summary.clone(),
         busy_share: busy_before.max(machine::busy_share()),
     };
-    let doubt = bench.answers.and_then(|answers| answers.doubt());
-    Ok(Comparison::new(conditions, found.trials, found.left_out, found.yardstick, doubt))
+    let warning = bench.answers.and_then(|answers| answers.warning());
+    Ok(Comparison::new(conditions, found.trials, found.left_out, found.yardstick, warning))
 }
 
 /// Finds out now, and not after minutes of trials, without touching an earlier report.
@@ -147,12 +147,12 @@ fn present(args: &Args, comparison: &Comparison) -> Result<(), Error> {
 }
 
 impl TrialArgs {
-    fn choices(&self, subject: &Subject) -> Result<Choices, Error> {
+    fn choices(&self, app: &ConfiguredApp) -> Result<Choices, Error> {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         let schedule = |text: &String| {
-            let mut settings = Settings::default();
-            settings.set("refork.after", text);
-            match subject.config_with(&settings) {
+            let mut overrides = Overrides::default();
+            overrides.set("refork.after", text);
+            match app.config_with(&overrides) {
                 Err(Error::Config(error)) => {
                     Err(config::Error { place: "--refork-after".into(), ..error }.into())
                 }

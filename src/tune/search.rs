@@ -13,7 +13,7 @@ use super::plan::{self, Choices};
 use super::setup::Setup;
 use super::trial::Bench;
 use crate::replay::Error;
-use crate::replay::words::progress_bar;
+use crate::replay::terminal::progress_bar;
 
 /// Of the progress bar, for each trial.
 const STEPS: u64 = 100;
@@ -34,7 +34,7 @@ struct Search<'a, 'b> {
 }
 
 pub fn run(bench: &mut Bench, choices: &Choices) -> Result<Found, Error> {
-    let present = Setup::of(&bench.subject.config);
+    let present = Setup::of(&bench.app.config);
     let alternatives = plan::alternatives(&present, choices);
     // The present setup runs first and again last, and the combination may follow.
     let most = alternatives.len() as u32 + 3;
@@ -77,12 +77,12 @@ impl Search<'_, '_> {
         let why = if !plan::fits(setup, &self.trials[0], available_memory()) {
             "it might not fit in the free memory".into()
         } else {
-            match self.bench.subject.config_with(&setup.settings()).and_then(|_| self.measure(setup)) {
+            match self.bench.app.config_with(&setup.overrides()).and_then(|_| self.measure(setup)) {
                 Ok(trial) => {
                     self.trials.push(trial);
                     return Ok(());
                 }
-                Err(Error::Exited(words)) => cause(&words).into(),
+                Err(Error::Exited(errors)) => cause(&errors).into(),
                 Err(
                     error @ (Error::Config(_) | Error::Launch(_) | Error::Control(_) | Error::Stalled(_)),
                 ) => error.to_string(),
@@ -95,6 +95,6 @@ impl Search<'_, '_> {
 }
 
 /// The last line that is not part of a backtrace.
-fn cause(last_words: &str) -> &str {
-    last_words.lines().rfind(|line| !line.starts_with(' ')).unwrap_or(last_words)
+fn cause(errors: &str) -> &str {
+    errors.lines().rfind(|line| !line.starts_with(' ')).unwrap_or(errors)
 }

@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde::ser::{SerializeStruct, Serializer};
 
 use crate::config::{After, Config};
-use crate::replay::Settings;
-use crate::replay::words::count;
+use crate::replay::Overrides;
+use crate::replay::terminal::count;
 
 /// In order of simplicity.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -65,13 +65,13 @@ impl Setup {
         self.fibers().map_or("off".into(), |fibers| fibers.to_string())
     }
 
-    pub fn settings(&self) -> Settings {
-        let mut settings = Settings::default();
-        settings.set("workers", self.workers);
-        settings.set("threads", self.threads());
-        settings.set("fibers", self.fibers_or_off());
-        settings.set("refork.after", &self.schedule);
-        settings
+    pub fn overrides(&self) -> Overrides {
+        let mut overrides = Overrides::default();
+        overrides.set("workers", self.workers);
+        overrides.set("threads", self.threads());
+        overrides.set("fibers", self.fibers_or_off());
+        overrides.set("refork.after", &self.schedule);
+        overrides
     }
 
     /// The same settings, for the config file.

@@ -2,7 +2,7 @@
 
 use super::choose::Standing;
 use super::comparison::{Comparison, Row, in_mebibytes, number};
-use crate::replay::words::paragraph;
+use crate::replay::terminal::paragraph;
 use crate::view::table::{Column, align};
 use crate::view::units::percent;
 

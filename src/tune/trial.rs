@@ -7,8 +7,8 @@ use super::figures::{Figures, Latency, PERCENTILES, Sample, Trial};
 use super::load::{self, Pace, Tally};
 use super::setup::Setup;
 use crate::config::MAIN_POOL;
-use crate::replay::words::count;
-use crate::replay::{Answers, Error, Instance, Subject, Traffic, interrupt};
+use crate::replay::terminal::count;
+use crate::replay::{Answers, ConfiguredApp, Error, PrivateServer, Traffic, interrupt};
 use crate::status::Status;
 
 /// Where the warm-up ends, as a share of the trial.
@@ -22,7 +22,7 @@ const SAMPLES: u32 = 40;
 const FEWEST_REQUESTS: usize = 5;
 
 pub struct Bench<'a> {
-    pub subject: &'a Subject,
+    pub app: &'a ConfiguredApp,
     pub traffic: &'a Traffic,
     pub clients: usize,
     pub length: Duration,
@@ -42,18 +42,18 @@ struct Phase {
 impl Bench<'_> {
     /// `progress` is told the share that is done.
     pub fn run(&mut self, setup: &Setup, progress: &dyn Fn(f64)) -> Result<Trial, Error> {
-        let instance = Instance::start(self.subject, &setup.settings(), &[])?;
-        let full = self.phase(&instance, Pace::Full, (0.0, STEADY_FROM), progress)?;
+        let server = PrivateServer::start(self.app, &setup.overrides(), &[])?;
+        let full = self.phase(&server, Pace::Full, (0.0, STEADY_FROM), progress)?;
         let warm = self.length.mul_f64(WARM_FROM)..self.length.mul_f64(STEADY_FROM);
         let throughput_requests = full.tally.completions.iter().filter(|at| warm.contains(at)).count();
         if self.answers.is_none() {
-            require_substance(&full.tally.answers, throughput_requests)?;
+            require_measurable(&full.tally.answers, throughput_requests)?;
             self.answers = Some(full.tally.answers.clone());
         }
         let throughput = throughput_requests as f64 / (warm.end - warm.start).as_secs_f64();
         let rate = *self.rate.get_or_insert(throughput * STEADY_LOAD);
-        let steady = self.phase(&instance, Pace::Steady(rate), (STEADY_FROM, 1.0), progress)?;
-        let status = instance.status()?;
+        let steady = self.phase(&server, Pace::Steady(rate), (STEADY_FROM, 1.0), progress)?;
+        let status = server.status()?;
         self.runtime.clone_from(&status.runtime);
         let figures = Figures { throughput, throughput_requests, ..self.figures(&full, &steady, &status) };
         Ok(Trial { setup: setup.clone(), figures, samples: [full.samples, steady.samples].concat() })
@@ -61,7 +61,7 @@ impl Bench<'_> {
 
     fn phase(
         &self,
-        instance: &Instance,
+        server: &PrivateServer,
         pace: Pace,
         (from, to): (f64, f64),
         progress: &dyn Fn(f64),
@@ -71,12 +71,12 @@ impl Bench<'_> {
             // Waiting for the last answers does not move the trial's clock.
             let at = self.length.mul_f64(from) + start.elapsed().min(length);
             progress(at.div_duration_f64(self.length));
-            instance.status().map(|status| Sample::new(at.as_secs_f64(), &status))
+            server.status().map(|status| Sample::new(at.as_secs_f64(), &status))
         };
         let mut samples = vec![sample()?];
         thread::scope(|scope| {
-            let load = scope.spawn(|| load::run(instance, self.traffic, self.clients, pace, length));
-            let interval = (self.length / SAMPLES).max(interrupt::GLANCE);
+            let load = scope.spawn(|| load::run(server, self.traffic, self.clients, pace, length));
+            let interval = (self.length / SAMPLES).max(interrupt::POLL_INTERVAL);
             while start.elapsed() + interval < length {
                 interrupt::sleep_until(Instant::now() + interval)?;
                 samples.push(sample()?);
@@ -117,9 +117,9 @@ impl Bench<'_> {
 }
 
 /// Ends the run at its first trial, if all the others would be as meaningless.
-fn require_substance(answers: &Answers, completed: usize) -> Result<(), Error> {
-    match answers.doubt() {
-        Some(doubt) if answers.pages == 0 => Err(Error::Unmeasurable(doubt)),
+fn require_measurable(answers: &Answers, completed: usize) -> Result<(), Error> {
+    match answers.warning() {
+        Some(warning) if answers.pages == 0 => Err(Error::Unmeasurable(warning)),
         _ if completed < FEWEST_REQUESTS => Err(Error::Unmeasurable(format!(
             "the app completed {} after its warm-up, too few to compare setups by; raise --duration",
             count(completed, "request")

@@ -1,7 +1,7 @@
 //! What `refork serve` would do with a config.
 
 use super::table::{Column, align};
-use super::units::strength;
+use super::units::pool_size;
 use crate::config::{After, Config, Pool};
 use crate::launch::Launch;
 use crate::log::printable;
@@ -36,5 +36,5 @@ fn describe(pool: &Pool) -> String {
     };
     let paths =
         if pool.paths.is_empty() { String::new() } else { format!("; for {}", pool.paths.join(", ")) };
-    format!("{}; {schedule}; {timeout}{paths}", strength(pool.workers, pool.threads, pool.fibers))
+    format!("{}; {schedule}; {timeout}{paths}", pool_size(pool.workers, pool.threads, pool.fibers))
 }

@@ -2,7 +2,7 @@
 
 use super::table::Column::{Left, Right};
 use super::table::{Column, align};
-use super::units::{counted, memory, number, percent, strength, time};
+use super::units::{counted, memory, number, percent, pool_size, time};
 use crate::log::printable;
 use crate::status::{Pool, Process, Promotion, Refork, Status, Worker};
 
@@ -105,7 +105,7 @@ fn pool(status: &Status, pool: &Pool) -> Vec<Line> {
         "Pool {}{paths}: generation {}, {}, {} busy, {queue}",
         pool.name,
         pool.generation,
-        strength(pool.workers, pool.threads, pool.fibers),
+        pool_size(pool.workers, pool.threads, pool.fibers),
         workers.iter().filter(|worker| worker.running > 0).count(),
     )));
     lines.push(promotion(&pool.promotion));

@@ -38,7 +38,7 @@ pub fn percent(share: f64) -> String {
 }
 
 /// `4 workers`, `2 workers of 8 threads`.
-pub fn strength(workers: usize, threads: u32, fibers: u32) -> String {
+pub fn pool_size(workers: usize, threads: u32, fibers: u32) -> String {
     let workers = counted(workers as u64, "worker");
     match (threads, fibers) {
         (0 | 1, 0) => workers,

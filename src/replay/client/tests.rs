@@ -2,7 +2,7 @@ use std::os::unix::net::UnixListener;
 use std::thread;
 
 use super::*;
-use crate::replay::line;
+use crate::replay::parse;
 
 const NOT_FOUND: &str = "HTTP/1.1 404 Not Found\r\nContent-Length: 2\r\n\r\nhi";
 
@@ -12,7 +12,7 @@ fn skip_request(connection: &mut impl BufRead) {
 
 #[test]
 fn a_given_header_beats_the_urls_host() {
-    let request = line::parse("http://shop.test/a").unwrap();
+    let request = parse::line("http://shop.test/a").unwrap();
     let host = |given| default_headers(&request, given).into_iter().find(|(name, _)| *name == "host");
     assert_eq!(host(&[]), Some(("host", "shop.test".into())));
     let given = [(http::header::HOST, "other.test".try_into().unwrap())];
@@ -24,7 +24,7 @@ fn a_request_on_a_connection_that_dies_is_not_sent_again() {
     let directory = tempfile::tempdir().unwrap();
     let socket = directory.path().join("socket");
     let listener = UnixListener::bind(&socket).unwrap();
-    let request = line::parse("/").unwrap();
+    let request = parse::line("/").unwrap();
     thread::scope(|scope| {
         scope.spawn(|| {
             let mut connection = BufReader::new(listener.accept().unwrap().0);
@@ -46,5 +46,5 @@ fn a_silent_server_times_out() {
     let socket = directory.path().join("socket");
     let _listener = UnixListener::bind(&socket).unwrap();
     let mut client = Client::new(&socket, &[], Duration::from_millis(10));
-    assert_eq!(client.send(&line::parse("/").unwrap()), Outcome::TimedOut);
+    assert_eq!(client.send(&parse::line("/").unwrap()), Outcome::TimedOut);
 }

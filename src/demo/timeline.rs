@@ -15,14 +15,14 @@ pub struct Sample {
 }
 
 #[derive(Default)]
-pub struct Story {
+pub struct Timeline {
     pub status: Status,
     pub samples: Vec<Sample>,
     pub answered: u64,
     pub failed: u64,
 }
 
-impl Story {
+impl Timeline {
     pub fn observe(&mut self, status: Status) {
         let generation = status.workers.iter().map(|worker| worker.process.generation).max().unwrap_or(0);
         let rolling = status.molds.len() > 1 || !status.other_workers.is_empty();

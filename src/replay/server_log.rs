@@ -13,7 +13,7 @@ const MOST_BYTES: u64 = 256 << 10;
 const MOST_ENTRIES: usize = 20;
 const MOST_FRAMES: usize = 8;
 
-pub struct Journal(pub PathBuf);
+pub struct ServerLog(pub PathBuf);
 
 #[derive(Default, Deserialize)]
 struct Entry {
@@ -41,14 +41,14 @@ impl Entry {
     }
 }
 
-impl Journal {
+impl ServerLog {
     /// Where the next line will start.
     pub fn position(&self) -> u64 {
         self.0.metadata().map_or(0, |metadata| metadata.len())
     }
 
     /// The last errors and plain output.
-    pub fn last_words(&self) -> String {
+    pub fn last_errors(&self) -> String {
         let mut entries = self.entries(0);
         entries.retain(|entry| matches!(entry.level.as_str(), "error" | ""));
         let last = &entries[entries.len().saturating_sub(MOST_ENTRIES)..];

@@ -14,49 +14,53 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use super::interrupt::{self, GLANCE};
-use super::journal::Journal;
-use super::{Client, Error, Settings, Subject, Traffic};
+use super::interrupt::{self, POLL_INTERVAL};
+use super::server_log::ServerLog;
+use super::{Client, ConfiguredApp, Error, Overrides, Traffic};
 use crate::status::Status;
 use crate::{control, sys};
 
 const SOCKET: &str = "http.sock";
-const STOP_PATIENCE: Duration = Duration::from_secs(15);
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 /// A socket's path can have 107 bytes, and the names below the temporary directory take the rest.
 const LONGEST_PARENT: usize = 72;
 
-pub struct Instance {
+pub struct PrivateServer {
     monitor: Child,
     directory: TempDir,
     control: control::Client,
     /// For a request.
-    patience: Duration,
+    request_timeout: Duration,
     /// For a boot or a refork. The server's own timeouts end either sooner.
-    long_patience: Duration,
-    pub journal: Journal,
+    wait_timeout: Duration,
+    pub log: ServerLog,
 }
 
-impl Instance {
+impl PrivateServer {
     /// Returns once every worker takes requests. Call it on the main thread: the server ends with
     /// the thread that started it.
-    pub fn start(subject: &Subject, settings: &Settings, variables: &[(&str, &str)]) -> Result<Self, Error> {
-        let mut instance = Self::spawn(subject, settings.clone(), variables).map_err(Error::Start)?;
-        instance.settle()?;
-        Ok(instance)
+    pub fn start(
+        app: &ConfiguredApp,
+        overrides: &Overrides,
+        variables: &[(&str, &str)],
+    ) -> Result<Self, Error> {
+        let mut server = Self::spawn(app, overrides.clone(), variables).map_err(Error::Start)?;
+        server.settle()?;
+        Ok(server)
     }
 
-    fn spawn(subject: &Subject, mut settings: Settings, variables: &[(&str, &str)]) -> io::Result<Self> {
+    fn spawn(app: &ConfiguredApp, mut overrides: Overrides, variables: &[(&str, &str)]) -> io::Result<Self> {
         let directory = private_directory()?;
         let control = directory.path().join("control.sock");
-        let journal = Journal(directory.path().join("log"));
-        settings.set("listen", format!("unix:{}", directory.path().join(SOCKET).display()));
-        settings.set("control", control.display());
+        let log = ServerLog(directory.path().join("log"));
+        overrides.set("listen", format!("unix:{}", directory.path().join(SOCKET).display()));
+        overrides.set("control", control.display());
 
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg("serve").args(subject.arguments(&settings));
+        command.arg("serve").args(app.arguments(&overrides));
         command.env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS").envs(variables.iter().copied());
         command.stdin(Stdio::null()).stdout(Stdio::null());
-        command.stderr(File::options().create(true).append(true).open(&journal.0)?);
+        command.stderr(File::options().create(true).append(true).open(&log.0)?);
         // Out of the terminal's group, so that Ctrl-C is ours to handle.
         command.process_group(0);
         sys::end_with_parent(&mut command);
@@ -64,14 +68,14 @@ impl Instance {
             monitor: command.spawn()?,
             directory,
             control: control::Client::new(control),
-            patience: subject.patience(),
-            long_patience: subject.config.timeouts.boot + 10 * subject.config.timeouts.spawn,
-            journal,
+            request_timeout: app.request_timeout(),
+            wait_timeout: app.config.timeouts.boot + 10 * app.config.timeouts.spawn,
+            log,
         })
     }
 
     pub fn client<'a>(&self, traffic: &'a Traffic) -> Client<'a> {
-        Client::new(&self.directory.path().join(SOCKET), &traffic.headers, self.patience)
+        Client::new(&self.directory.path().join(SOCKET), &traffic.headers, self.request_timeout)
     }
 
     pub fn status(&self) -> Result<Status, Error> {
@@ -109,16 +113,16 @@ impl Instance {
     }
 
     fn wait_for<T>(&mut self, what: &'static str, look: impl Fn() -> Option<T>) -> Result<T, Error> {
-        let deadline = Instant::now() + self.long_patience;
+        let deadline = Instant::now() + self.wait_timeout;
         while Instant::now() < deadline {
             if let Ok(Some(status)) = self.monitor.try_wait() {
-                let words = Some(self.journal.last_words()).filter(|words| !words.is_empty());
-                return Err(Error::Exited(words.unwrap_or(format!("the server ended with {status}"))));
+                let errors = Some(self.log.last_errors()).filter(|errors| !errors.is_empty());
+                return Err(Error::Exited(errors.unwrap_or(format!("the server ended with {status}"))));
             }
             if let Some(found) = look() {
                 return Ok(found);
             }
-            interrupt::sleep_until(Instant::now() + GLANCE)?;
+            interrupt::sleep_until(Instant::now() + POLL_INTERVAL)?;
         }
         Err(Error::Stalled(what))
     }
@@ -128,15 +132,15 @@ impl Instance {
     }
 }
 
-impl Drop for Instance {
+impl Drop for PrivateServer {
     fn drop(&mut self) {
         if self.is_running() {
             let signal = if interrupt::check().is_ok() { Signal::SIGTERM } else { Signal::SIGINT };
             let _ = kill(Pid::from_raw(self.monitor.id() as i32), signal);
         }
-        let deadline = Instant::now() + STOP_PATIENCE;
+        let deadline = Instant::now() + STOP_TIMEOUT;
         while self.is_running() && Instant::now() < deadline {
-            thread::sleep(GLANCE / 5);
+            thread::sleep(POLL_INTERVAL / 5);
         }
         // The kernel ends the molds and workers along with the monitor.
         let _ = self.monitor.kill();

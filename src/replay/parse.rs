@@ -1,45 +1,10 @@
-//! One line of a URL list or an access log.
+//! Makes a request of one line of a URL list or an access log.
 
-use std::fmt::{self, Write};
-use std::sync::Arc;
+use std::fmt::Write;
 
 use serde::Deserialize;
 
-/// A request to replay. Its parts are plain ASCII, so they cannot break out of a request's head.
-#[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub struct Request {
-    pub method: String,
-    /// The path and query.
-    pub target: String,
-    /// From an absolute URL. It becomes the `Host` header, and is never connected to.
-    pub host: Option<String>,
-    pub payload: Option<Arc<Payload>>,
-}
-
-#[derive(Debug, Eq, Hash, PartialEq)]
-pub enum Payload {
-    Body(Vec<u8>),
-    Websocket,
-}
-
-impl Request {
-    pub fn path(&self) -> &str {
-        self.target.split('?').next().unwrap_or_default()
-    }
-
-    pub fn body(&self) -> &[u8] {
-        match self.payload.as_deref() {
-            Some(Payload::Body(body)) => body,
-            Some(Payload::Websocket) | None => &[],
-        }
-    }
-}
-
-impl fmt::Display for Request {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, self.target)
-    }
-}
+use super::Request;
 
 /// Why a line gives no request.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, thiserror::Error)]
@@ -61,7 +26,7 @@ pub enum Unreadable {
 }
 
 /// Reads a line that is trimmed and not blank.
-pub fn parse(line: &str) -> Result<Request, Unreadable> {
+pub fn line(line: &str) -> Result<Request, Unreadable> {
     if line.starts_with('{') {
         from_json(line)
     } else if let Some((_, rest)) = line.split_once("] \"") {
@@ -189,8 +154,8 @@ fn host(authority: &str) -> Result<String, Unreadable> {
 mod tests {
     use super::*;
 
-    fn read(line: &str) -> String {
-        let request = parse(line).unwrap_or_else(|error| panic!("{line:?} {error}"));
+    fn read(text: &str) -> String {
+        let request = line(text).unwrap_or_else(|error| panic!("{text:?} {error}"));
         match &request.host {
             Some(host) => format!("{request} at {host}"),
             None => request.to_string(),
@@ -260,7 +225,7 @@ mod tests {
             (r#"::1 - - [x] "GET /cut-of"#, Unreadable::NoRequest),
             (r#"{"event":"ready"}"#, Unreadable::Json),
         ] {
-            assert_eq!(parse(line), Err(expected), "{line}");
+            assert_eq!(super::line(line), Err(expected), "{line}");
         }
     }
 
@@ -269,7 +234,7 @@ mod tests {
         fn no_line_can_break_out_of_a_request_head(
             line in r#"(/|GET |http://|\] "GET /|\{"method":"GET","path":"/)(?s:.){0,12}("\}?)?"#
         ) {
-            if let Ok(Request { method, target, host, .. }) = parse(&line) {
+            if let Ok(Request { method, target, host, .. }) = super::line(&line) {
                 assert!(target.starts_with('/'));
                 let parts = [method, target, host.unwrap_or_default()].concat();
                 assert!(parts.bytes().all(|byte| byte.is_ascii_graphic()), "{parts:?}");

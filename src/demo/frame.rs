@@ -2,7 +2,7 @@
 
 use ratatui::crossterm::style::{Color, StyledContent, Stylize};
 
-use super::story::{Sample, Story};
+use super::timeline::{Sample, Timeline};
 use super::{SCHEDULE, WORKERS};
 use crate::status::Worker;
 use crate::view::units::{memory, number, percent};
@@ -22,22 +22,23 @@ const COLORS: [Color; 3] = [Color::DarkYellow, Color::DarkCyan, Color::DarkGreen
 const CHART_BYTES: u64 = 240 << 20;
 const BAR_BYTES: u64 = 60 << 20;
 
-pub fn frame(story: &Story) -> Vec<Line> {
-    let status = &story.status;
-    let traffic = format!("{WORKERS} workers, {} requests, {} failed", number(story.answered), story.failed);
+pub fn lines(timeline: &Timeline) -> Vec<Line> {
+    let status = &timeline.status;
+    let traffic =
+        format!("{WORKERS} workers, {} requests, {} failed", number(timeline.answered), timeline.failed);
     let total = format!("Total memory (PSS) {:>7}", memory(status.memory.pss_bytes));
     let mut lines = vec![
         vec![text("refork demo  ").bold(), text(format!("{traffic:<38}")).dim(), text(total).bold()],
         Line::new(),
     ];
-    lines.extend(chart(&story.samples));
+    lines.extend(chart(&timeline.samples));
     lines.push(Line::new());
     for id in 0..WORKERS as u32 {
         lines.push(status.workers.iter().find(|worker| worker.id == id).map(worker).unwrap_or_default());
     }
     lines.push(Line::new());
-    lines.extend(story.savings().map(saving));
-    lines.push(vec![text(story.caption())]);
+    lines.extend(timeline.savings().map(saving));
+    lines.push(vec![text(timeline.caption())]);
     lines
 }
 

@@ -1,4 +1,4 @@
-//! The app and config under study.
+//! The app that a private server runs, and its config.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -24,7 +24,7 @@ const PRIVATE: [(&str, &str); 11] = [
 ];
 
 #[derive(Debug, clap::Args)]
-#[group(id = "subject")]
+#[group(id = "configured_app")]
 pub struct Args {
     /// A rackup file, module:callable, or an executable [default: detected]
     app: Option<String>,
@@ -45,9 +45,9 @@ fn setting(text: &str) -> Result<(String, String), &'static str> {
 
 /// Keys of the config file and their values. A later one beats an earlier one.
 #[derive(Clone, Debug, Default)]
-pub struct Settings(Vec<(String, String)>);
+pub struct Overrides(Vec<(String, String)>);
 
-impl Settings {
+impl Overrides {
     pub fn set(&mut self, key: &str, value: impl ToString) {
         self.0.push((key.into(), value.to_string()));
     }
@@ -64,50 +64,50 @@ impl Settings {
     }
 }
 
-pub struct Subject {
+pub struct ConfiguredApp {
     /// The config file and the environment.
     source: Source,
     file: Option<PathBuf>,
-    settings: Settings,
+    overrides: Overrides,
     pub config: Config,
     pub launch: Launch,
 }
 
-impl Subject {
+impl ConfiguredApp {
     pub fn load(args: &Args, source: Source) -> Result<Self, Error> {
         let source = args.config.iter().fold(source, Source::file);
-        let mut settings = Settings(args.set.clone());
+        let mut overrides = Overrides(args.set.clone());
         let named = [("app", args.app.as_deref()), ("directory", args.directory.as_deref())];
         let named = named.into_iter().filter_map(|(key, value)| Some((key, value?)));
         for (key, value) in named.chain(PRIVATE) {
-            settings.set(key, value);
+            overrides.set(key, value);
         }
-        for pool in settings.over(source.clone()).load()?.pools() {
+        for pool in overrides.over(source.clone()).load()?.pools() {
             if let (None, Some(usual)) = (pool.timeouts.request, Timeouts::default().request) {
-                settings.set_in(&pool, "timeouts.request", humantime::format_duration(usual));
+                overrides.set_in(&pool, "timeouts.request", humantime::format_duration(usual));
             }
         }
-        let config = settings.over(source.clone()).load()?;
+        let config = overrides.over(source.clone()).load()?;
         let launch = Launch::resolve(&config)?;
-        Ok(Self { source, file: args.config.clone(), settings, config, launch })
+        Ok(Self { source, file: args.config.clone(), overrides, config, launch })
     }
 
     /// The config with these changes, if the app can run with it.
-    pub fn config_with(&self, changes: &Settings) -> Result<Config, Error> {
-        let config = changes.over(self.settings.over(self.source.clone())).load()?;
+    pub fn config_with(&self, changes: &Overrides) -> Result<Config, Error> {
+        let config = changes.over(self.overrides.over(self.source.clone())).load()?;
         Launch::resolve(&config)?;
         Ok(config)
     }
 
     /// For `refork serve`, to run with these changes.
-    pub(super) fn arguments(&self, changes: &Settings) -> Vec<OsString> {
+    pub(super) fn arguments(&self, changes: &Overrides) -> Vec<OsString> {
         let file = self.file.iter().flat_map(|file| ["--config".into(), file.into()]);
-        let settings = self.settings.0.iter().chain(&changes.0);
-        file.chain(settings.map(|(key, value)| format!("--set={key}={value}").into())).collect()
+        let overrides = self.overrides.0.iter().chain(&changes.0);
+        file.chain(overrides.map(|(key, value)| format!("--set={key}={value}").into())).collect()
     }
 
     /// How long a client waits: past any request's deadline, so that the server's own answer comes first.
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn request_timeout(&self) -> Duration {
         let deadlines = self.config.pools().into_iter().filter_map(|pool| pool.timeouts.request);
         deadlines.max().unwrap_or_default() + self.config.timeouts.cleanup + self.config.timeouts.spawn
     }
