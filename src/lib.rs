@@ -36,7 +36,6 @@ mod view;
 
 pub use mold::{
     App, Body, Context, Error, Input, NoForkGuard, Request, Response, Result, Worker, never_promote, no_fork,
-    run,
 };
 
 // Public only for the binary, the fuzz targets and the tests: none of these is part of the API.
@@ -60,3 +59,14 @@ pub mod protocol;
 pub mod status;
 #[doc(hidden)]
 pub mod sys;
+
+/// Makes this program a server for the app that `boot` returns. Call it first thing in `main`.
+///
+/// Started by hand, the program is the whole `refork` command line, with itself as the app:
+/// `./shop serve --workers 4`, `./shop status`. Started by a monitor, it is a mold: it calls
+/// `boot` once, and every worker of every generation descends from the result.
+///
+/// Whatever `main` does before this call is done by each command too, so leave the work to `boot`.
+pub fn run<A: App>(boot: impl FnOnce() -> Result<A>) -> std::process::ExitCode {
+    if mold::is_launched() && !cli::is_demo_mold() { mold::serve(boot) } else { cli::main_of_app() }
+}

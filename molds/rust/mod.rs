@@ -27,17 +27,6 @@ pub type Request<B = Input> = http::Request<B>;
 /// A response of the [`http`](::http) crate.
 pub type Response<B = Body> = http::Response<B>;
 
-/// Makes this program a server for the app that `boot` returns. Call it first thing in `main`.
-///
-/// Started by hand, the program is the whole `refork` command line, with itself as the app:
-/// `./shop serve --workers 4`, `./shop status`. Started by a monitor, it is a mold: it calls
-/// `boot` once, and every worker of every generation descends from the result.
-///
-/// Whatever `main` does before this call is done by each command too, so leave the work to `boot`.
-pub fn run<A: App>(boot: impl FnOnce() -> Result<A>) -> ExitCode {
-    if is_launched() && !crate::demo::is_launched() { serve(boot) } else { crate::cli::main_of_app() }
-}
-
 /// Whether a monitor has started this program as a mold.
 pub(crate) fn is_launched() -> bool {
     std::env::var_os(VERSION_VARIABLE).is_some()

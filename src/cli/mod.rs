@@ -118,6 +118,11 @@ pub fn main_of_app() -> ExitCode {
     run(command, Source::new().with_own_program(&program))
 }
 
+/// Whether `refork demo` has started this program, to serve the demo's app.
+pub(crate) fn is_demo_mold() -> bool {
+    demo::is_launched()
+}
+
 fn run(mut command: clap::Command, source: Source) -> ExitCode {
     if demo::is_launched() {
         return demo::serve();

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::thread;
 use std::time::Duration;
 
-use crate::{App, Request, Response, Result, Worker};
+use crate::mold::{App, Request, Response, Result, Worker};
 
 pub const PAGES: usize = 48;
 const PAGE_BYTES: usize = 1 << 20;
