@@ -18,7 +18,12 @@
 //! }
 //! ```
 
+// Some helpers serve only the terminal tools. The default build finds what nothing uses.
+#![cfg_attr(not(feature = "terminal-tools"), allow(dead_code))]
+
+#[cfg(feature = "terminal-tools")]
 mod check;
+#[cfg(feature = "terminal-tools")]
 mod demo;
 mod dispatch;
 mod fitness;
@@ -28,9 +33,11 @@ mod loss;
 #[path = "../molds/rust/mod.rs"]
 mod mold;
 mod monitor;
+#[cfg(feature = "terminal-tools")]
 mod replay;
 mod routes;
 mod supervisor;
+#[cfg(feature = "terminal-tools")]
 mod tune;
 mod view;
 

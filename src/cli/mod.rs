@@ -1,5 +1,6 @@
 //! The command line: parses it, runs one command, and prints what went wrong once.
 
+#[cfg(feature = "terminal-tools")]
 mod manual;
 mod remote;
 mod settings;
@@ -13,7 +14,9 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::config::Source;
 use crate::control::Command;
 use crate::launch::Launch;
-use crate::{check, demo, log, tune, view};
+#[cfg(feature = "terminal-tools")]
+use crate::{check, demo, tune};
+use crate::{log, view};
 use remote::Server;
 use settings::Settings;
 
@@ -33,6 +36,7 @@ enum Action {
     #[command(after_help = settings::SIGNALS)]
     Serve(Settings),
     /// Watch reforks shrink a built-in app, in about 10 seconds
+    #[cfg(feature = "terminal-tools")]
     Demo,
     /// Show a running server's workers, memory and reforks
     Status {
@@ -43,6 +47,7 @@ enum Action {
         server: Server,
     },
     /// Watch the status live, and kill the selected worker
+    #[cfg(feature = "terminal-tools")]
     Top {
         /// The time between two updates
         #[arg(long, default_value = "1s", value_parser = remote::interval)]
@@ -84,8 +89,10 @@ enum Action {
     /// Stop the server, after running and queued requests
     Stop(Server),
     /// Find out whether an app is fork safe, on a private server
+    #[cfg(feature = "terminal-tools")]
     Check(check::Args),
     /// Replay traffic under several schedules, worker counts and models, and recommend one
+    #[cfg(feature = "terminal-tools")]
     Tune(tune::Args),
     /// Print every config key with its default, or check a config
     Config {
@@ -96,9 +103,11 @@ enum Action {
         settings: Settings,
     },
     /// Print a shell's completion script
+    #[cfg(feature = "terminal-tools")]
     Completions { shell: clap_complete::Shell },
     /// Write the man pages into a directory
     #[command(hide = true)]
+    #[cfg(feature = "terminal-tools")]
     Man { directory: PathBuf },
 }
 
@@ -120,10 +129,14 @@ pub fn main_of_app() -> ExitCode {
 
 /// Whether `refork demo` has started this program, to serve the demo's app.
 pub(crate) fn is_demo_mold() -> bool {
-    demo::is_launched()
+    #[cfg(feature = "terminal-tools")]
+    return demo::is_launched();
+    #[cfg(not(feature = "terminal-tools"))]
+    false
 }
 
 fn run(mut command: clap::Command, source: Source) -> ExitCode {
+    #[cfg(feature = "terminal-tools")]
     if demo::is_launched() {
         return demo::serve();
     }
@@ -141,11 +154,14 @@ fn run(mut command: clap::Command, source: Source) -> ExitCode {
 }
 
 impl Action {
+    #[cfg_attr(not(feature = "terminal-tools"), expect(unused_variables, reason = "for completions and man"))]
     fn run(self, command: &mut clap::Command, source: Source) -> Outcome {
         match self {
             Self::Serve(settings) => serve(settings.apply(source)),
+            #[cfg(feature = "terminal-tools")]
             Self::Demo => Ok(demo::run()?),
             Self::Status { json, server } => remote::status(&server.client(source)?, json),
+            #[cfg(feature = "terminal-tools")]
             Self::Top { interval, server } => {
                 view::top(server.client(source)?, interval)?;
                 Ok(ExitCode::SUCCESS)
@@ -161,7 +177,9 @@ impl Action {
                 remote::send(&server.client(source)?, &Command::Kill { worker, now })
             }
             Self::Stop(server) => remote::stop(&server.client(source)?),
+            #[cfg(feature = "terminal-tools")]
             Self::Check(args) => Ok(check::run(args, source)),
+            #[cfg(feature = "terminal-tools")]
             Self::Tune(args) => Ok(tune::run(args, source).map(|()| ExitCode::SUCCESS)?),
             Self::Config { check: false, .. } => print(include_str!("../../config.yml.example")),
             Self::Config { check: true, settings } => {
@@ -170,7 +188,9 @@ impl Action {
                 crate::monitor::preflight(&config, None)?;
                 print(view::plan(&config, &launch))
             }
+            #[cfg(feature = "terminal-tools")]
             Self::Completions { shell } => print(manual::completions(command, shell)),
+            #[cfg(feature = "terminal-tools")]
             Self::Man { directory } => manual::write_pages(command.clone(), &directory),
         }
     }

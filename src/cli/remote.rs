@@ -98,6 +98,7 @@ pub fn worker_name(text: &str) -> Result<String, &'static str> {
     number.parse::<u32>().map(|_| text.to_owned()).map_err(|_| "expected a number, id:N or pid:N")
 }
 
+#[cfg(feature = "terminal-tools")]
 pub fn interval(text: &str) -> Result<Duration, String> {
     config::parse_duration(text).map(|interval| interval.max(Duration::from_millis(100)))
 }

@@ -81,10 +81,9 @@ fn is_private(directory: &Path) -> bool {
 
 /// A socket's path is short, so it has the directory's last name and a checksum of the whole.
 fn socket_name(directory: &Path) -> String {
-    let mut checksum = flate2::Crc::new();
-    checksum.update(directory.as_os_str().as_bytes());
+    let checksum = crc32fast::hash(directory.as_os_str().as_bytes());
     let name = directory.file_name().unwrap_or("root".as_ref());
     let name = name.to_string_lossy();
     let plain = name.chars().filter(char::is_ascii_alphanumeric).take(24);
-    format!("{}-{:08x}.sock", String::from_iter(plain), checksum.sum())
+    format!("{}-{:08x}.sock", String::from_iter(plain), checksum)
 }

@@ -3,15 +3,17 @@
 mod plan;
 mod report;
 pub(crate) mod table;
+#[cfg(feature = "terminal-tools")]
 mod top;
 pub(crate) mod units;
 
 use std::fmt::Write;
 
-use ratatui::crossterm::style::Stylize;
+use anstyle::{AnsiColor, Style};
 
 pub use plan::plan;
 use report::{Report, Tone};
+#[cfg(feature = "terminal-tools")]
 pub use top::top;
 
 use crate::status::Status;
@@ -21,12 +23,13 @@ pub fn status(status: &Status, styled: bool) -> String {
     let Report { summary, pools, history } = Report::of(status, None);
     let mut text = String::new();
     for line in summary.iter().chain(&pools).chain(&history) {
-        let _ = match line.tone {
-            Tone::Heading if styled => writeln!(text, "{}", line.text.as_str().bold()),
-            Tone::Quiet if styled => writeln!(text, "{}", line.text.as_str().dim()),
-            Tone::Warning if styled => writeln!(text, "{}", line.text.as_str().dark_yellow()),
-            _ => writeln!(text, "{}", line.text),
+        let style = match line.tone {
+            Tone::Heading if styled => Style::new().bold(),
+            Tone::Quiet if styled => Style::new().dimmed(),
+            Tone::Warning if styled => AnsiColor::Yellow.on_default(),
+            _ => Style::new(),
         };
+        let _ = writeln!(text, "{style}{}{style:#}", line.text);
     }
     text
 }

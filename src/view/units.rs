@@ -1,6 +1,7 @@
 //! Numbers in a few characters.
 
 use bytesize::{GIB, MIB};
+use thousands::Separable;
 
 /// In one unit for all that a worker is likely to take, so that a column can be compared at a glance.
 pub fn memory(bytes: u64) -> String {
@@ -25,7 +26,7 @@ pub fn time(seconds: f64) -> String {
 }
 
 pub fn number(count: u64) -> String {
-    indicatif::HumanCount(count).to_string()
+    count.separate_with_commas()
 }
 
 /// `1 worker`, `2 workers`.

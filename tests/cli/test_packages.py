@@ -171,6 +171,18 @@ def test_the_crate_installs_and_serves(project, package, build, sources):
     assert serve_two_generations(project, project.root / "bin/refork", "serve") == "rack"
 
 
+def test_a_rust_app_serves_without_the_terminal_tools(project, build):
+    install = ("cargo", "install", "--debug", "--locked", "--root", project.root, "--path", ROOT)
+    build(*install, "--no-default-features", "--example", "hello")
+    program = project.root / "bin/hello"
+    project.write(CONFIG)
+    server = project.start(program, "serve")
+    wait_until(lambda: project.get().startswith("Hello from generation 2"), "generation 2")
+    project.run(program, "stop")
+    assert server.wait_for_exit() == 0
+    assert "tune" not in project.run(program, "--help").stdout
+
+
 def test_cargo_installs_from_git_and_serves(project, build, sources):
     # A repository of the working tree, so that changes are tested before they are committed.
     git = ("git", "-c", "user.name=test", "-c", "user.email=test@localhost")
