@@ -1,6 +1,10 @@
 //! The requests that no log has: those with a body, and websockets.
 
+use std::fs::File;
+use std::io::Read;
 use std::sync::Arc;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::replay::{Payload, Request, parse_url};
 
@@ -31,11 +35,13 @@ impl Args {
     }
 }
 
+/// A file that starts with a byte order mark is text, and is sent as plain UTF-8. Any other is sent as it is.
 fn read_body(argument: &str) -> Result<Vec<u8>, String> {
-    use std::io::Read;
     let Some(path) = argument.strip_prefix('@') else { return Ok(argument.into()) };
     let mut body = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_BODY + 1).read_to_end(&mut body));
+    let decode = |file| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    let read =
+        File::open(path).map(decode).and_then(|file| file.take(LARGEST_BODY + 1).read_to_end(&mut body));
     match read.map_err(|error| format!("cannot read {path}: {error}"))? as u64 {
         ..=LARGEST_BODY => Ok(body),
         _ => Err(format!(
@@ -49,4 +55,31 @@ fn websocket(text: &str) -> Result<Request, String> {
     let url = text.strip_prefix("ws").filter(|rest| rest.starts_with("://") || rest.starts_with("s://"));
     let request = parse_url(&url.map_or(text.to_owned(), |rest| format!("http{rest}")))?;
     Ok(Request { payload: Some(Arc::new(Payload::Websocket)), ..request })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn body_of(content: &[u8]) -> Vec<u8> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, content).unwrap();
+        read_body(&format!("@{}", file.path().display())).unwrap()
+    }
+
+    #[test]
+    fn a_body_with_a_byte_order_mark_is_sent_as_plain_utf8() {
+        let marked = "\u{feff}[\"é\"]";
+        let utf16 = |order: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(order).collect();
+        for saved in [Vec::from(marked), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+            assert_eq!(body_of(&saved), "[\"é\"]".as_bytes());
+        }
+    }
+
+    #[test]
+    fn any_other_body_is_sent_as_it_is() {
+        for content in [&b"\xff\xd8\xff\0\r\n\xe9"[..], b"a", b""] {
+            assert_eq!(body_of(content), content);
+        }
+    }
 }
