@@ -37,6 +37,7 @@ mod monitor;
 mod replay;
 mod routes;
 mod supervisor;
+mod thread_pool;
 #[cfg(feature = "terminal-tools")]
 mod tune;
 mod view;

@@ -1,7 +1,7 @@
 //! The monitor: one loop that does the I/O for the state machines.
 //!
 //! It feeds what happens on sockets and to processes into the [`Front`], the [`Dispatcher`] and the
-//! [`Supervisor`], and carries out what they decide. Whatever could block runs on a [`Helper`].
+//! [`Supervisor`], and carries out what they decide. Whatever could block runs on a [`ThreadPool`].
 
 mod admin;
 mod children;
@@ -35,8 +35,8 @@ use crate::front::{self, Front};
 use crate::loss::Losses;
 use crate::routes::Routes;
 use crate::supervisor::{Action, ChildId, Event, Supervisor, Survey};
+use crate::thread_pool::ThreadPool;
 use crate::{launch, log, sys};
-use helper::Helper;
 use link::{Link, Side};
 pub use preflight::preflight;
 
@@ -85,7 +85,7 @@ struct Monitor {
     /// For one message at a time. Lent out while a message is being handled.
     buffers: Vec<Vec<u8>>,
     signals: signals::Signals,
-    helper: Helper,
+    helper: ThreadPool<Self>,
     throttle: log::Throttle,
     losses: Losses,
     systemd: systemd::Systemd,

@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
 
 use mio::{Poll, Waker};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -10,7 +11,6 @@ use rustc_hash::FxHashMap;
 
 use super::admin::Admin;
 use super::clock::Clock;
-use super::helper::Helper;
 use super::metrics::Metrics;
 use super::releases::{self, Releases};
 use super::signals::Signals;
@@ -21,6 +21,7 @@ use crate::dispatch::Dispatcher;
 use crate::front::{Front, Service};
 use crate::loss::Losses;
 use crate::supervisor::Supervisor;
+use crate::thread_pool::ThreadPool;
 use crate::{log, sys};
 
 /// Set by `refork check`.
@@ -39,6 +40,7 @@ impl Monitor {
             .map_or(file_limit.0, |()| file_limit.1);
 
         let (poll, clock) = (Poll::new()?, Clock::new());
+        let waker = Arc::new(Waker::new(poll.registry(), HELPER)?);
         let signals = Signals::install(poll.registry())?;
         let mut releases = Releases::new(source);
         let release = releases.add(loaded);
@@ -55,7 +57,7 @@ impl Monitor {
             metrics: admin.metrics_listen.is_some().then(|| Metrics::new(pool_names)),
             dispatcher: Dispatcher::new(rules, cpus, fastrand::u64(..), clock.now),
             supervisor: Supervisor::new(release, std::env::var_os(AUDIT_VARIABLE).is_some(), clock.now),
-            helper: Helper::new(Waker::new(poll.registry(), HELPER)?, clock.now),
+            helper: ThreadPool::new(waker, clock.now),
             losses: Losses::default(),
             throttle: log::Throttle::default(),
             systemd: Systemd::connect(clock.now)?,
