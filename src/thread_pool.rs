@@ -183,7 +183,11 @@ mod tests {
     impl Rig {
         fn new() -> Self {
             let (poll, start) = (Poll::new().unwrap(), Instant::now());
-            Self { pool: ThreadPool::new(Arc::new(Waker::new(poll.registry(), Token(0)).unwrap()), start), poll, start }
+            Self {
+                pool: ThreadPool::new(Arc::new(Waker::new(poll.registry(), Token(0)).unwrap()), start),
+                poll,
+                start,
+            }
         }
 
         /// The job ends when the sender is dropped.

@@ -2,13 +2,16 @@
 //! The same bytes then stand for a response that an app has chunked.
 #![no_main]
 
-#[path = "../../src/http/tests/transcript.rs"]
+#[path = "../../src/front/tests/requests/transcript.rs"]
 mod transcript;
 
 use std::sync::LazyLock;
 
 use libfuzzer_sys::fuzz_target;
-use refork::http::{Head, Part, Peer, Reader, Rejection, Response, Settings, Terms, Version};
+use refork::front::proxy_header;
+use refork::http::h1::{BodyLength, Encoder, Part, Reader, Terms, Version};
+use refork::http::{Peer, Rejection, RequestHead, ResponseHead, Settings};
+use refork::protocol::{Frame, MAX_MESSAGE, RequestMessage, room_for_body};
 use transcript::transcribe;
 
 static DEFAULTS: LazyLock<Settings> = LazyLock::new(Settings::default);
@@ -30,8 +33,8 @@ fuzz_target!(|data: &[u8]| {
 });
 
 fn unchunk<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Option<Vec<u8>> {
-    let mut response = Response::new(Terms { version: Version::Http10, ..Terms::default() });
-    let head = Head { status: 200, reason: b"", fields: b"transfer-encoding\0chunked\0" };
+    let mut response = Encoder::new(Terms { version: Version::Http10, ..Terms::default() });
+    let head = ResponseHead { status: 200, reason: b"", fields: b"transfer-encoding\0chunked\0" };
     let mut out = Vec::new();
     response.head(head, b"", false, "now", &mut out).expect("the head is valid");
     pieces.into_iter().try_for_each(|piece| response.body(piece, false, &mut out)).ok()?;

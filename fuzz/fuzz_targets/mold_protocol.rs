@@ -3,7 +3,8 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use refork::http::{Head, Response, Terms};
+use refork::http::ResponseHead;
+use refork::http::h1::{Encoder, Terms};
 use refork::protocol::{Frame, HEADER_LEN, Order, Report, strings};
 
 fuzz_target!(|message: &[u8]| {
@@ -20,15 +21,15 @@ fuzz_target!(|message: &[u8]| {
         assert_eq!(HEADER_LEN + frame.header.length as usize + frame.body.len(), message.len());
         if let Some(fields) = frame.strings() {
             assert_eq!(strings(fields).count(), frame.header.count as usize);
-            check_head(Head { status: frame.header.status, reason: frame.body, fields });
+            check_head(ResponseHead { status: frame.header.status, reason: frame.body, fields });
         }
     }
 });
 
-fn check_head(head: Head<'_>) {
+fn check_head(head: ResponseHead<'_>) {
     let mut out = Vec::new();
     let terms = Terms { head_only: true, ..Terms::default() };
-    if Response::new(terms).head(head, b"", true, "now", &mut out).is_err() {
+    if Encoder::new(terms).head(head, b"", true, "now", &mut out).is_err() {
         return assert_eq!(out, b"");
     }
     let lines: Vec<_> =

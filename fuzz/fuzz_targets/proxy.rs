@@ -2,7 +2,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use refork::http::proxy_protocol::parse;
+use refork::front::proxy_header::parse;
 
 fuzz_target!(|input: &[u8]| {
     let verdict = parse(input);

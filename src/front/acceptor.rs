@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use mio::Registry;
 use slab::Slab;
 
-use super::Service;
-use super::clients::Clients;
+use super::connections::Connections;
 use super::context::Context;
-use super::listener::Listener;
-use super::token::{Kind, token};
+use super::service::Service;
+use super::transport::Listener;
+use super::transport::token::{Kind, token};
 use crate::loss::Loss;
 
 const ACCEPTS_PER_TURN: usize = 64;
@@ -48,17 +48,17 @@ impl Acceptor {
         Ok(name)
     }
 
-    pub fn ready(&mut self, slot: usize, clients: &mut Clients, cx: &mut Context) {
+    pub fn ready(&mut self, slot: usize, connections: &mut Connections, cx: &mut Context) {
         if self.entries.get(slot).is_some_and(|entry| entry.due.is_none()) {
-            self.accept(slot, ACCEPTS_PER_TURN, clients, cx);
+            self.accept(slot, ACCEPTS_PER_TURN, connections, cx);
         }
     }
 
-    pub fn tick(&mut self, clients: &mut Clients, cx: &mut Context) {
+    pub fn tick(&mut self, connections: &mut Connections, cx: &mut Context) {
         self.refill_reserve();
         let now = cx.now;
         for slot in self.slots(|entry| entry.due.is_some_and(|due| due <= now)) {
-            self.accept(slot, ACCEPTS_PER_TURN, clients, cx);
+            self.accept(slot, ACCEPTS_PER_TURN, connections, cx);
         }
     }
 
@@ -67,9 +67,9 @@ impl Acceptor {
     }
 
     /// Closes the app's listeners, after taking what waits in their backlogs.
-    pub fn stop(&mut self, clients: &mut Clients, cx: &mut Context) {
+    pub fn stop(&mut self, connections: &mut Connections, cx: &mut Context) {
         for slot in self.slots(|entry| entry.service == Service::App) {
-            self.accept(slot, LAST_ACCEPTS, clients, cx);
+            self.accept(slot, LAST_ACCEPTS, connections, cx);
             self.entries.remove(slot).listener.deregister(&cx.registry);
         }
     }
@@ -78,12 +78,12 @@ impl Acceptor {
         self.entries.iter().filter(|(_, entry)| wanted(entry)).map(|(slot, _)| slot).collect()
     }
 
-    fn accept(&mut self, slot: usize, most: usize, clients: &mut Clients, cx: &mut Context) {
+    fn accept(&mut self, slot: usize, most: usize, connections: &mut Connections, cx: &mut Context) {
         self.refill_reserve();
         let Entry { listener, service, due } = &mut self.entries[slot];
         *due = Some(cx.now);
         for _ in 0..most {
-            let Err(error) = accept_one(listener, *service, clients, cx) else {
+            let Err(error) = accept_one(listener, *service, connections, cx) else {
                 continue;
             };
             match error.kind() {
@@ -93,7 +93,7 @@ impl Acceptor {
                 _ if *service != Service::App && self.reserve.pop().is_some() => continue,
                 _ => {
                     cx.warnings.accept_paused(listener.name(), &error, cx.now);
-                    clients.thin_out(cx);
+                    connections.close_idle(cx);
                     *due = Some(cx.now + PAUSE);
                 }
             }
@@ -113,16 +113,16 @@ impl Acceptor {
 fn accept_one(
     listener: &Listener,
     service: Service,
-    clients: &mut Clients,
+    connections: &mut Connections,
     cx: &mut Context,
 ) -> io::Result<()> {
     let (socket, peer) = listener.accept()?;
-    clients.make_room(service, cx);
-    if clients.is_full(service, cx) {
-        let (name, open) = (listener.name(), clients.count(service));
+    connections.make_room(service, cx);
+    if connections.is_full(service, cx) {
+        let (name, open) = (listener.name(), connections.count(service));
         let cause = "limits.connections, or the limit on open files";
         let message = format!("refusing connections to {name} while {open} are open ({cause})");
         cx.warnings.lost(Loss::Connections, message, &peer, cx.now);
     }
-    clients.add(socket, service, peer, cx)
+    connections.add(socket, service, peer, cx)
 }

@@ -1,74 +1,69 @@
 //! One line for each response: the combined format plus the duration, or JSON.
 
 use std::fmt::Write;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use crate::http::{Peer, variable};
-use crate::log::{self, Format};
+use super::exchange::Record;
+use crate::http::RequestHead;
+use crate::log::Format;
 
-/// What is kept of a request until its response ends. Its text is already escaped, and a field
-/// is None if the request lacks it or could not be read.
+/// Logged, as by nginx, when the client left before there was a head.
+const CLIENT_LEFT: u16 = 499;
+
+/// Its text is escaped, and a field is None if the request lacks it or could not be read.
 #[derive(Serialize)]
-pub struct Entry {
-    #[serde(skip)]
-    format: Format,
+struct Line {
+    time: String,
+    event: &'static str,
     remote_addr: Option<String>,
     method: Option<String>,
     /// With the query.
     path: Option<String>,
-    protocol: Option<String>,
+    protocol: Option<&'static str>,
     host: Option<String>,
     referer: Option<String>,
     user_agent: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Line<'a> {
-    time: String,
-    event: &'static str,
-    #[serde(flatten)]
-    request: &'a Entry,
     status: u16,
     bytes: u64,
     duration_seconds: f64,
 }
 
-impl Entry {
-    pub fn new(format: Format, environment: &[u8], peer: &Peer) -> Self {
-        let text = |name| variable(environment, name).map(escape);
-        Self {
-            format,
-            remote_addr: text("REMOTE_ADDR").or_else(|| peer.address.map(|address| address.to_string())),
-            method: text("REQUEST_METHOD"),
-            path: text("REQUEST_URI"),
-            protocol: text("SERVER_PROTOCOL"),
-            host: text("HTTP_HOST"),
-            referer: text("HTTP_REFERER"),
-            user_agent: text("HTTP_USER_AGENT"),
-        }
-    }
+/// None until the record has ended.
+pub fn line(record: &Record, format: Format) -> Option<String> {
+    let (head, delivery) = (record.head(), record.delivery()?);
+    let field = |name: &[u8]| head?.values(name).map(escape).reduce(|values, value| values + ", " + &value);
+    let time = UNIX_EPOCH + delivery.time;
+    let line = Line {
+        time: match format {
+            Format::Json => humantime::format_rfc3339_millis(time).to_string(),
+            _ => common_log_time(time),
+        },
+        event: "access",
+        remote_addr: record.client().map(|address| address.to_string()),
+        method: head.map(RequestHead::method_bytes).map(escape),
+        path: head.map(RequestHead::target).map(escape),
+        protocol: head.map(|_| record.protocol()),
+        host: head.and_then(RequestHead::authority).map(escape),
+        referer: field(b"referer"),
+        user_agent: field(b"user-agent"),
+        status: delivery.status.unwrap_or(CLIENT_LEFT),
+        bytes: delivery.body_bytes,
+        duration_seconds: delivery.duration.as_micros() as f64 / 1e6,
+    };
+    if format == Format::Json { serde_json::to_string(&line).ok() } else { Some(line.combined()) }
+}
 
-    /// `time` is since the Unix epoch.
-    pub fn log(&self, status: u16, bytes: u64, elapsed: Duration, time: Duration) {
-        log::access(self.line(status, bytes, elapsed, UNIX_EPOCH + time));
-    }
-
-    fn line(&self, status: u16, bytes: u64, elapsed: Duration, time: SystemTime) -> String {
-        let duration_seconds = elapsed.as_micros() as f64 / 1e6;
-        if self.format == Format::Json {
-            let time = humantime::format_rfc3339_millis(time).to_string();
-            let line = Line { time, event: "access", request: self, status, bytes, duration_seconds };
-            return serde_json::to_string(&line).unwrap_or_default();
-        }
-        let request = match (&self.method, &self.path, &self.protocol) {
+impl Line {
+    fn combined(&self) -> String {
+        let Self { time, status, bytes, duration_seconds, .. } = self;
+        let request = match (&self.method, &self.path, self.protocol) {
             (Some(method), Some(path), Some(protocol)) => format!("{method} {path} {protocol}"),
             _ => "-".to_owned(),
         };
         let [client, referer, agent] =
             [&self.remote_addr, &self.referer, &self.user_agent].map(|field| field.as_deref().unwrap_or("-"));
-        let time = common_log_time(time);
         format!(
             r#"{client} - - [{time}] "{request}" {status} {bytes} "{referer}" "{agent}" {duration_seconds:.6}"#
         )
@@ -96,21 +91,33 @@ fn common_log_time(time: SystemTime) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::time::{Duration, Instant};
 
-    fn line(format: Format, environment: &[u8]) -> String {
+    use super::*;
+    use crate::front::exchange::Delivery;
+    use crate::http::h1::{Part, Reader};
+    use crate::http::{Peer, Settings};
+
+    fn line(format: Format, mut request: &[u8]) -> String {
         let peer = Peer { address: Some([192, 0, 2, 7].into()), ..Peer::default() };
-        let time = UNIX_EPOCH + Duration::from_secs(784_111_777);
-        Entry::new(format, environment, &peer).line(200, 5, Duration::from_micros(1500), time)
+        let proxy = Peer { address: Some([127, 0, 0, 1].into()), ..peer };
+        let head = match Reader::default().read(&mut request, &proxy, &Settings::default()) {
+            Ok(Some(Part::Head { head, .. })) => Some(head),
+            _ => None,
+        };
+        let mut record = Record::refused(head, "HTTP/1.1", peer.address, Instant::now());
+        let (duration, time) = (Duration::from_micros(1500), Duration::from_secs(784_111_777));
+        record.end(Delivery { status: Some(200), body_bytes: 5, duration, time });
+        super::line(&record, format).unwrap()
     }
 
     #[test]
     fn text_is_the_combined_format_with_the_clients_text_escaped() {
-        let environment = b"REQUEST_METHOD\0GET\0REQUEST_URI\0/\xe9?\"\0SERVER_PROTOCOL\0HTTP/1.1\0\
-            REMOTE_ADDR\0::1\0HTTP_USER_AGENT\0a\\\t\0";
+        let request = b"GET /\xe9?\" HTTP/1.1\r\nHost: h\r\nX-Real-IP: ::1\r\n\
+            User-Agent: a\\\tb\r\nuser-agent: c\r\n\r\n";
         assert_eq!(
-            line(Format::Text, environment),
-            r#"::1 - - [06/Nov/1994:08:49:37 +0000] "GET /\xE9?\x22 HTTP/1.1" 200 5 "-" "a\x5C\x09" 0.001500"#
+            line(Format::Text, request),
+            r#"::1 - - [06/Nov/1994:08:49:37 +0000] "GET /\xE9?\x22 HTTP/1.1" 200 5 "-" "a\x5C\x09b, c" 0.001500"#
         );
     }
 

@@ -1,12 +1,12 @@
 //! What all connections share.
 
 use std::collections::VecDeque;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use mio::Registry;
 
-use super::Event;
 use super::descriptors::Descriptors;
+use super::exchange::Event;
 use super::settings::Settings;
 use super::spool::Spool;
 use super::warnings::Warnings;
@@ -58,6 +58,11 @@ impl Context {
         if self.clock.is_stale(now) {
             self.clock = Clock::new(Instant::now(), SystemTime::now());
         }
+    }
+
+    /// Since the Unix epoch.
+    pub fn time(&self) -> Duration {
+        self.clock.since_epoch(self.now)
     }
 
     pub fn next_serial(&mut self) -> u64 {

@@ -1,42 +1,41 @@
 //! The client side of the monitor: listeners, connections, spooled bodies and relayed sockets.
 //!
-//! It turns sockets into whole [`Request`]s, and takes responses at any speed. What HTTP demands
-//! is decided in [`crate::http`]; this module does the I/O.
+//! It turns sockets into whole [`Request`]s, and takes responses at any speed. Bytes pass through a
+//! `transport`, a `connection` makes exchanges of them, and `exchange` holds their bodies. What HTTP
+//! demands is decided in [`crate::http`]; this module does the I/O.
 
 mod acceptor;
 mod access_log;
-mod client;
-mod clients;
+mod connection;
+mod connections;
 mod context;
 mod descriptors;
-mod event;
-mod listener;
-mod output;
+mod exchange;
+mod service;
 mod settings;
 mod spool;
-mod token;
-mod upload;
+mod transport;
 mod warnings;
-mod wire;
 
 use std::io;
-use std::ops::Range;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Instant;
 
 use self::acceptor::Acceptor;
-use self::client::Client;
-use self::clients::{Clients, earlier};
+use self::connections::{Connections, earlier};
 use self::context::Context;
 use self::descriptors::Descriptors;
-pub use self::event::{Body, Event, Exchange, Request, Service};
-use self::listener::Listener;
+pub use self::exchange::{Body, Delivery, Event, ExchangeId, Record, Request, ResponsePart};
+pub use self::service::Service;
 use self::settings::Settings;
 use self::spool::Spool;
 pub use self::spool::{SpoolFile, check_directory as check_spool_directory};
-pub use self::token::TOKEN_LIMIT;
+pub use self::transport::proxy_header;
+pub use self::transport::token::TOKEN_LIMIT;
+use self::transport::{Listener, token};
 use crate::config::{Address, Config};
-pub use crate::http::{BadResponse, Head};
+use crate::http::{BadResponse, ResponseHead};
 use crate::loss::Loss;
 
 /// For each of the control and metrics listeners.
@@ -44,20 +43,30 @@ const INTERNAL_CONNECTIONS: usize = 128;
 
 pub struct Front {
     acceptor: Acceptor,
-    clients: Clients,
+    connections: Connections,
     cx: Context,
     internal_connections: usize,
 }
 
 impl Front {
     /// Fails if the spool directory cannot be used. Clients can make it hold `descriptors` at most.
-    pub fn new(registry: mio::Registry, config: &Config, descriptors: usize) -> io::Result<Self> {
+    /// `waker` brings the loop to `tick` when a write to the spool has ended.
+    pub fn new(
+        registry: mio::Registry,
+        waker: Arc<mio::Waker>,
+        config: &Config,
+        descriptors: usize,
+    ) -> io::Result<Self> {
         let internal_connections = (descriptors / 32).clamp(4, INTERNAL_CONNECTIONS);
         let settings = Settings::new(config, internal_connections);
-        let spool = Spool::new(settings.spool_directory.clone(), settings.spool_total)?;
+        let spool = Spool::new(config.spool.path(), config.spool.total, waker, Instant::now())?;
         let cx = Context::new(registry, settings, spool, Descriptors::new(0));
-        let mut front =
-            Self { acceptor: Acceptor::default(), clients: Clients::new(cx.now), cx, internal_connections };
+        let mut front = Self {
+            acceptor: Acceptor::default(),
+            connections: Connections::new(cx.now),
+            cx,
+            internal_connections,
+        };
         front.limit_descriptors(descriptors, front.cx.now);
         Ok(front)
     }
@@ -67,7 +76,7 @@ impl Front {
         self.cx.set_time(now);
         self.cx.descriptors.budget =
             descriptors.saturating_sub(2 * self.internal_connections).max(descriptors / 2);
-        self.clients.give_back_descriptors(&mut self.cx);
+        self.connections.give_back_descriptors(&mut self.cx);
     }
 
     /// How often the front itself has had this loss.
@@ -75,16 +84,16 @@ impl Front {
         self.cx.warnings.losses.count(loss)
     }
 
-    /// Moves a body from memory to a file. Returns whether it did.
-    pub fn spool(&self, body: &mut Body) -> bool {
-        let file = match body {
-            Body::Memory(bytes) if !bytes.is_empty() => self.cx.descriptors.claim().ok().and_then(|claim| {
-                let mut file = self.cx.spool.create(claim).ok()?;
-                self.cx.spool.append(&mut file, bytes).ok().map(|()| file)
-            }),
-            _ => None,
-        };
-        file.map(|file| *body = Body::Spooled(file)).is_some()
+    /// The work of copying a body from memory to a spool file, which can block. None if there is no room.
+    pub fn spooling(&self, body: &[u8]) -> Option<impl FnOnce() -> io::Result<SpoolFile> + Send + use<>> {
+        self.cx.spool.job(self.cx.descriptors.claim().ok()?, body.to_vec()).ok()
+    }
+
+    /// Writes the line for a record that has ended, if there is an access log.
+    pub fn log_access(&self, record: &Record) {
+        if let Some(line) = self.cx.settings.access_log.and_then(|format| access_log::line(record, format)) {
+            crate::log::access(line);
+        }
     }
 
     /// Applies changed limits, timeouts and trust.
@@ -92,9 +101,8 @@ impl Front {
         let cx = &mut self.cx;
         cx.set_time(Instant::now());
         cx.settings = Settings::new(config, self.internal_connections);
-        cx.spool.directory.clone_from(&cx.settings.spool_directory);
-        cx.spool.total = cx.settings.spool_total;
-        self.clients.turn_all(cx);
+        cx.spool.reconfigure(config.spool.path(), config.spool.total);
+        self.connections.turn_all(cx);
     }
 
     /// Binds, and returns the address as bound. A control socket is its owner's alone. A stale
@@ -113,10 +121,10 @@ impl Front {
         self.cx.set_time(now);
         let slot = token::slot(event.token());
         if token::is_listener(event.token()) {
-            self.acceptor.ready(slot, &mut self.clients, &mut self.cx);
+            self.acceptor.ready(slot, &mut self.connections, &mut self.cx);
         } else {
-            self.clients.turn(slot, &mut self.cx, |client, _| {
-                client.notice(event);
+            self.connections.turn(slot, &mut self.cx, |connection, _| {
+                connection.notice(event);
                 Ok(())
             });
         }
@@ -126,13 +134,13 @@ impl Front {
     pub fn tick(&mut self, now: Instant) {
         self.cx.set_time(now);
         self.cx.warnings.tick(now);
-        self.clients.tick(&mut self.cx);
-        self.acceptor.tick(&mut self.clients, &mut self.cx);
+        self.connections.tick(&mut self.cx);
+        self.acceptor.tick(&mut self.connections, &mut self.cx);
     }
 
     /// When `tick` next has work. Cheap.
     pub fn deadline(&self) -> Option<Instant> {
-        earlier(self.clients.deadline(self.cx.now), self.acceptor.deadline())
+        earlier(self.connections.deadline(self.cx.now), self.acceptor.deadline())
     }
 
     /// Any other method may add events.
@@ -140,59 +148,39 @@ impl Front {
         self.cx.events.pop_front()
     }
 
-    pub fn early_hints(
+    /// Adds to a response, and with `end` completes it. If the part is not valid, the client gets 500 or a
+    /// cut-off response.
+    pub fn respond(
         &mut self,
-        exchange: Exchange,
-        fields: &[u8],
-        now: Instant,
-    ) -> Result<(), BadResponse> {
-        self.respond(exchange, now, |client, cx| client.early_hints(fields, cx))
-    }
-
-    pub fn head(
-        &mut self,
-        exchange: Exchange,
-        head: Head<'_>,
-        body: &[u8],
+        exchange: ExchangeId,
+        part: ResponsePart<'_>,
         end: bool,
         now: Instant,
     ) -> Result<(), BadResponse> {
-        self.respond(exchange, now, |client, cx| client.head(head, body, end, cx))
+        self.cx.set_time(now);
+        self.connections
+            .act_on(exchange, &mut self.cx, |connection, cx| connection.respond(part, end, cx))
+            .unwrap_or(Ok(()))
     }
 
-    pub fn body(
-        &mut self,
-        exchange: Exchange,
-        body: &[u8],
-        end: bool,
-        now: Instant,
-    ) -> Result<(), BadResponse> {
-        self.respond(exchange, now, |client, cx| client.body(body, end, cx))
-    }
-
-    pub fn file(
-        &mut self,
-        exchange: Exchange,
-        file: OwnedFd,
-        range: Range<u64>,
-        end: bool,
-        now: Instant,
-    ) -> Result<(), BadResponse> {
-        self.respond(exchange, now, |client, cx| client.file(file, range, end, cx))
+    /// Whether a response has come faster than the spool takes it. Until that has passed, for which the
+    /// loop is woken, any more of it would pile up in memory.
+    pub fn is_backlogged(&self, exchange: ExchangeId) -> bool {
+        self.connections.carrying(exchange).is_some_and(|connection| connection.is_backlogged(&self.cx))
     }
 
     /// Relays between the client and `socket`, after writing `head` if there is one.
     /// If the client has already gone, `TunnelClosed` follows at once.
     pub fn hijack(
         &mut self,
-        exchange: Exchange,
-        head: Option<Head<'_>>,
+        exchange: ExchangeId,
+        head: Option<ResponseHead<'_>>,
         socket: OwnedFd,
         now: Instant,
     ) -> Result<(), BadResponse> {
         self.cx.set_time(now);
-        self.clients
-            .act_on(exchange, &mut self.cx, |client, cx| client.hijack(exchange, head, socket, cx))
+        self.connections
+            .act_on(exchange, &mut self.cx, |connection, cx| connection.hijack(exchange, head, socket, cx))
             .unwrap_or_else(|| {
                 self.cx.events.push_back(Event::TunnelClosed(exchange));
                 Ok(())
@@ -202,9 +190,9 @@ impl Front {
     /// Ends an exchange that the app will not finish: with `status` and `cause` as plain text if
     /// no head was given yet, and otherwise by cutting it off after what was already given.
     /// Also closes a tunnel. Does nothing to a response that has ended.
-    pub fn fail(&mut self, exchange: Exchange, status: u16, cause: &str, now: Instant) {
+    pub fn fail(&mut self, exchange: ExchangeId, status: u16, cause: &str, now: Instant) {
         self.cx.set_time(now);
-        self.clients.act_on(exchange, &mut self.cx, |client, cx| client.fail(status, cause, cx));
+        self.connections.act_on(exchange, &mut self.cx, |connection, cx| connection.fail(status, cause, cx));
     }
 
     /// From now on every response of the app closes its connection.
@@ -217,23 +205,13 @@ impl Front {
     pub fn stop_accepting(&mut self, now: Instant) {
         self.cx.set_time(now);
         self.cx.accepting = false;
-        self.acceptor.stop(&mut self.clients, &mut self.cx);
-        self.clients.turn_all(&mut self.cx);
+        self.acceptor.stop(&mut self.connections, &mut self.cx);
+        self.connections.turn_all(&mut self.cx);
     }
 
     /// Open connections of [`Service::App`].
     pub fn connections(&self) -> usize {
-        self.clients.count(Service::App)
-    }
-
-    fn respond(
-        &mut self,
-        exchange: Exchange,
-        now: Instant,
-        add: impl FnOnce(&mut Client, &mut Context) -> Result<(), BadResponse>,
-    ) -> Result<(), BadResponse> {
-        self.cx.set_time(now);
-        self.clients.act_on(exchange, &mut self.cx, add).unwrap_or(Ok(()))
+        self.connections.count(Service::App)
     }
 }
 

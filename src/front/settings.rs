@@ -1,9 +1,7 @@
 //! What the configuration means for each service.
 
-use std::path::PathBuf;
-
-use super::Service;
-use crate::config::{self, Access, Address, Config, Format};
+use super::service::Service;
+use crate::config::{self, Access, Address, Config, Format, Timeouts};
 use crate::http;
 
 const INTERNAL_BODY: u64 = 64 * 1024;
@@ -14,14 +12,13 @@ pub struct Settings {
     /// For control and metrics, which no setting meant for the app may shut out.
     internal: ServiceSettings,
     pub listening: Listening,
-    pub spool_directory: PathBuf,
-    pub spool_total: u64,
+    pub access_log: Option<Format>,
 }
 
 pub struct ServiceSettings {
     pub http: http::Settings,
+    pub timeouts: Timeouts,
     pub proxy_protocol: bool,
-    pub access_log: Option<Format>,
     pub buffering: Buffering,
     pub connections: usize,
     pub early_hints: bool,
@@ -47,8 +44,7 @@ impl Settings {
             app: ServiceSettings::for_app(config),
             internal: ServiceSettings::internal(internal_connections),
             listening: Listening::new(config),
-            spool_directory: config.spool.path(),
-            spool_total: config.spool.total,
+            access_log: (config.log.access != Access::Off).then_some(config.log.format),
         }
     }
 
@@ -64,8 +60,8 @@ impl ServiceSettings {
     fn for_app(config: &Config) -> Self {
         Self {
             http: http::Settings::new(config),
+            timeouts: config.timeouts.clone(),
             proxy_protocol: config.proxy.protocol,
-            access_log: (config.log.access != Access::Off).then_some(config.log.format),
             buffering: Buffering {
                 in_memory: config.spool.threshold.try_into().unwrap_or(usize::MAX),
                 window: config.limits.response_buffer,
@@ -80,8 +76,8 @@ impl ServiceSettings {
         http.limits.body = INTERNAL_BODY;
         Self {
             http,
+            timeouts: Timeouts::default(),
             proxy_protocol: false,
-            access_log: None,
             buffering: Buffering { in_memory: usize::MAX, window: config::Limits::default().response_buffer },
             connections,
             early_hints: false,

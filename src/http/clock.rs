@@ -35,3 +35,18 @@ impl Clock {
         self.since_epoch + now.saturating_duration_since(self.set_at)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_date_goes_stale_when_the_second_turns() {
+        let start = Instant::now();
+        let after = |millis| start + Duration::from_millis(millis);
+        let clock = Clock::new(start, UNIX_EPOCH + Duration::from_millis(784_111_777_900));
+        assert_eq!(clock.date(), "Sun, 06 Nov 1994 08:49:37 GMT");
+        assert_eq!(clock.since_epoch(after(50)).as_millis(), 784_111_777_950);
+        assert!(!clock.is_stale(after(99)) && clock.is_stale(after(100)));
+    }
+}

@@ -1,49 +1,44 @@
 //! What a trusted proxy's headers say of the real client.
 
+use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 
-use httparse::Header;
-
-use super::fields::values;
+use super::field::{Field, same_name, values};
 use super::syntax::{elements, parse};
 use crate::config::Trusted;
 
 /// A client's address, and its port if that was told with it.
 pub type Hop = (IpAddr, Option<u16>);
 
-/// Whether only a proxy may send the header with this CGI name, given without `HTTP_`.
-pub fn is_proxy_header(name: &[u8]) -> bool {
-    name.starts_with(b"X_FORWARDED")
-        || matches!(
-            name,
-            b"FORWARDED"
-                | b"X_REAL_IP"
-                | b"CLIENT_IP"
-                | b"X_CLIENT_IP"
-                | b"X_REQUEST_START"
-                | b"X_QUEUE_START"
-        )
+/// Besides those that start with `X-Forwarded`.
+const PROXY_FIELDS: [&[u8]; 6] =
+    [b"forwarded", b"x-real-ip", b"client-ip", b"x-client-ip", b"x-request-start", b"x-queue-start"];
+
+/// Whether only a proxy may send a field of this name.
+pub fn is_proxy_field(name: &[u8]) -> bool {
+    name.first_chunk::<11>().is_some_and(|start| same_name(start, b"x-forwarded"))
+        || PROXY_FIELDS.iter().any(|field| same_name(name, field))
 }
 
 /// Only the first kind of header present counts: a proxy that sets one may pass on a client's
 /// forgery of the next.
-pub fn client_address(headers: &[Header<'_>], trusted: &Trusted) -> Option<Hop> {
+pub fn client_address(fields: &[Field<'_>], trusted: &Trusted) -> Option<Hop> {
     for name in ["x-forwarded-for", "x-real-ip"] {
-        let mut hops = values(headers, name).flat_map(elements).rev().peekable();
+        let mut hops = values(fields, name).flat_map(elements).rev().peekable();
         if hops.peek().is_some() {
             return first_untrusted(hops, trusted);
         }
     }
-    first_untrusted(forwarded(headers, b"for=").rev(), trusted)
+    first_untrusted(forwarded(fields, b"for=").rev(), trusted)
 }
 
 /// Whether the client used HTTPS, if a header says.
-pub fn is_secure(headers: &[Header<'_>]) -> Option<bool> {
-    let first = |name| values(headers, name).flat_map(elements).next();
+pub fn is_secure(fields: &[Field<'_>]) -> Option<bool> {
+    let first = |name| values(fields, name).flat_map(elements).next();
     let claim = first("x-forwarded-proto")
         .or_else(|| first("x-forwarded-scheme"))
         .or_else(|| first("x-forwarded-ssl"))
-        .or_else(|| forwarded(headers, b"proto=").next_back())?;
+        .or_else(|| forwarded(fields, b"proto=").next_back())?;
     Some([&b"https"[..], b"wss", b"on"].iter().any(|secure| claim.eq_ignore_ascii_case(secure)))
 }
 
@@ -57,23 +52,29 @@ pub enum SchemeClaim {
 }
 
 impl SchemeClaim {
-    /// By the header's CGI name, without `HTTP_`.
     pub fn of(name: &[u8]) -> Option<Self> {
-        match name {
-            b"X_FORWARDED_PROTO" | b"X_FORWARDED_SCHEME" => Some(Self::Name),
-            b"X_FORWARDED_SSL" => Some(Self::Switch),
-            b"FORWARDED" => Some(Self::Parameters),
-            _ => None,
-        }
+        let claims: [(&[u8], _); 4] = [
+            (b"x-forwarded-proto", Self::Name),
+            (b"x-forwarded-scheme", Self::Name),
+            (b"x-forwarded-ssl", Self::Switch),
+            (b"forwarded", Self::Parameters),
+        ];
+        claims.into_iter().find_map(|(field, claim)| same_name(name, field).then_some(claim))
     }
 
-    pub fn restate(self, mut sent: &[u8], secure: bool, out: &mut Vec<u8>) {
+    /// Whether it says nothing but the scheme, so that a repeat adds nothing.
+    pub fn is_single(self) -> bool {
+        !matches!(self, Self::Parameters)
+    }
+
+    pub fn restate(self, mut sent: &[u8], secure: bool) -> Cow<'static, [u8]> {
         let (scheme, switch): (&[u8], &[u8]) = if secure { (b"https", b"on") } else { (b"http", b"off") };
         match self {
-            Self::Name => out.extend_from_slice(scheme),
-            Self::Switch => out.extend_from_slice(switch),
+            Self::Name => scheme.into(),
+            Self::Switch => switch.into(),
             // Within quotes too, since parsers differ on where those end.
             Self::Parameters => {
+                let mut out = Vec::with_capacity(sent.len());
                 while let Some(equals) = memchr::memchr(b'=', sent) {
                     let name = sent[..equals].trim_ascii_end();
                     out.extend_from_slice(&sent[..=equals]);
@@ -84,6 +85,7 @@ impl SchemeClaim {
                     }
                 }
                 out.extend_from_slice(sent);
+                out.into()
             }
         }
     }
@@ -113,8 +115,8 @@ fn parse_hop(hop: &[u8]) -> Option<Hop> {
 }
 
 /// One parameter of each element of `Forwarded` (RFC 7239). Empty where an element lacks it.
-fn forwarded<'a>(headers: &[Header<'a>], prefix: &[u8]) -> impl DoubleEndedIterator<Item = &'a [u8]> {
-    values(headers, "forwarded").flat_map(elements).map(move |element| {
+fn forwarded<'a>(fields: &[Field<'a>], prefix: &[u8]) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+    values(fields, "forwarded").flat_map(elements).map(move |element| {
         let value = element.split(|&byte| byte == b';').find_map(|parameter| {
             let (name, value) = parameter.trim_ascii().split_at_checked(prefix.len())?;
             name.eq_ignore_ascii_case(prefix).then_some(value)

@@ -1,36 +1,24 @@
-//! HTTP/1.0 and 1.1 as state machines that do no I/O: bytes and the time go in, events come out.
+//! What requests and responses mean in any version of HTTP. Nothing here does I/O.
 //!
-//! A connection's bytes pass through a [`Reader`], which yields one request after another. Each is
-//! answered through a [`Response`], and a [`Timer`] bounds every wait for the client.
+//! A [`RequestHead`] is what a client asks, and a [`ResponseHead`] is what the app answers.
+//! [`h1`] reads the one and writes the other in HTTP/1.0 and 1.1.
 
-mod chunked;
 mod clock;
-mod environment;
-mod fields;
+mod field;
 mod forwarded;
-mod framing;
-mod head;
+pub mod h1;
 mod peer;
-pub mod proxy_protocol;
-mod reader;
 mod rejection;
+mod request;
 mod response;
-mod response_head;
 mod settings;
-mod syntax;
+pub(crate) mod syntax;
 mod target;
-mod timer;
 
 pub use clock::Clock;
-pub use environment::{Environment, variable};
-pub use head::{Terms, Version};
+pub use field::same_name;
 pub use peer::Peer;
-pub use reader::{Part, Reader, RequestHead, Stage};
 pub use rejection::Rejection;
-pub use response::{Afterwards, Response};
-pub use response_head::{BadResponse, Head};
+pub use request::RequestHead;
+pub use response::{BadResponse, ResponseHead};
 pub use settings::{Limits, Settings};
-pub use timer::{Timer, Wait};
-
-#[cfg(test)]
-mod tests;

@@ -1,276 +1,130 @@
-//! One response, from what the app gives to the bytes for the client.
-//!
-//! ```text
-//! unstarted (early hints) -> body -> ended
-//! ```
-//!
-//! Every method appends to `out`. After an error, [`Response::fail`] ends the response.
+//! What an app answers, less the body, and what HTTP allows of it.
 
-use super::framing::{Framer, Framing};
-use super::response_head::{Declared, usual_reason, write_header};
-use super::{BadResponse, Head, Terms, Version};
+use super::syntax::{decimal, is_token, is_value, lists, pairs};
 
-/// What becomes of the connection once an ended response is written.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Afterwards {
-    KeepAlive,
-    Close,
-    /// The body was cut off, and an orderly close would pass for its end.
-    Reset,
+/// A response's head as the app gave it, not yet checked.
+#[derive(Clone, Copy, Debug)]
+pub struct ResponseHead<'a> {
+    pub status: u16,
+    /// Empty for the usual one.
+    pub reason: &'a [u8],
+    /// Names and values in turn, each followed by a NUL.
+    pub fields: &'a [u8],
 }
 
-#[derive(Debug)]
-enum State {
-    Unstarted,
-    Body(Framer),
-    Ended(Afterwards),
+/// The app's response broke HTTP. The front has answered 500 or cut the response off.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadResponse(pub String);
+
+/// What the app said in the fields that are the server's to write.
+#[derive(Default)]
+pub struct Declared {
+    pub length: Option<u64>,
+    pub chunked: bool,
+    pub close: bool,
+    pub date: bool,
 }
 
-#[derive(Debug)]
-pub struct Response {
-    terms: Terms,
-    state: State,
-    status: Option<u16>,
-    body_bytes: u64,
-    probed: bool,
-    /// The probe was the first byte of the next head.
-    head_begun: bool,
-}
-
-impl Response {
-    pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
-
-    pub fn new(terms: Terms) -> Self {
-        Self { terms, state: State::Unstarted, status: None, body_bytes: 0, probed: false, head_begun: false }
+impl<'a> ResponseHead<'a> {
+    /// The server's own answer, and its body, which names `cause` in plain text.
+    pub fn error_page(status: u16, cause: &str) -> (Self, String) {
+        let body = match usual_reason(status) {
+            reason if cause.is_empty() || cause.eq_ignore_ascii_case(reason) => format!("{reason}\n"),
+            reason => format!("{reason}: {cause}\n"),
+        };
+        (Self { status, reason: b"", fields: b"Content-Type\0text/plain; charset=utf-8\0" }, body)
     }
 
-    /// Known once there is a head.
-    pub fn status(&self) -> Option<u16> {
-        self.status
+    /// Of the first field called `name`.
+    pub fn value(&self, name: &str) -> Option<&'a [u8]> {
+        pairs(self.fields)
+            .find_map(|(found, value)| found.eq_ignore_ascii_case(name.as_bytes()).then_some(value))
     }
 
-    /// How many the app has given for the client, without our framing.
-    pub fn body_bytes(&self) -> u64 {
-        self.body_bytes
-    }
-
-    /// Known once the response has ended.
-    pub fn afterwards(&self) -> Option<Afterwards> {
-        match self.state {
-            State::Ended(afterwards) => Some(afterwards),
-            State::Unstarted | State::Body(_) => None,
+    /// Checks the status, and returns the reason phrase to send with it.
+    pub(super) fn checked_reason(&self) -> Result<&'a [u8], BadResponse> {
+        if !(100..1000).contains(&self.status) {
+            return Err(BadResponse(format!("{} is not an HTTP status", self.status)));
+        }
+        match self.reason {
+            [] => Ok(usual_reason(self.status).as_bytes()),
+            reason if is_value(reason) => Ok(reason),
+            _ => Err(BadResponse("the reason phrase has a control character".into())),
         }
     }
 
-    /// Whether the client will get no more bytes, though the app has not ended the response.
-    pub fn lacks_only_its_end(&self) -> bool {
-        matches!(self.framing(), Some(Framing::Bodiless | Framing::Sized { remaining: 0 }))
-    }
-
-    pub fn refuse_keep_alive(&mut self) {
-        self.terms.keep_alive = false;
-    }
-
-    /// Writes, once, a byte that leaves the response's meaning as it is: the first of the head, or
-    /// a leading zero of the next chunk's size. A client that has only stopped sending takes it,
-    /// and one that has gone answers with a reset.
-    pub fn probe(&mut self, out: &mut Vec<u8>) {
-        if self.probed {
-            return;
-        }
-        if matches!(self.state, State::Unstarted) {
-            self.head_begun = true;
-            out.push(b'H');
-        } else if self.framing() == Some(Framing::Chunked) {
-            out.push(b'0');
-        }
-        self.probed = true;
-    }
-
-    pub fn early_hints(&mut self, fields: &[u8], out: &mut Vec<u8>) -> Result<(), BadResponse> {
-        if self.terms.version == Version::Http10 || !matches!(self.state, State::Unstarted) {
-            return Ok(());
-        }
-        let head = Head { status: 103, reason: b"Early Hints", fields };
-        self.write_head(out, |out| head.write_unframed(out).map(drop))
-    }
-
-    pub fn head(
-        &mut self,
-        head: Head<'_>,
-        body: &[u8],
-        end: bool,
-        date: &str,
-        out: &mut Vec<u8>,
-    ) -> Result<(), BadResponse> {
-        if (100..200).contains(&head.status) {
-            return Err(BadResponse(format!("a response cannot end with status {}", head.status)));
-        }
-        let mut terms = self.terms;
-        let framer = self.write_head(out, |out| {
-            let declared = head.write_unframed(out)?;
-            let whole = (end && !declared.chunked).then_some(body.len() as u64);
-            let framing = write_framing(head.status, &declared, whole, &terms, out);
-            terms.keep_alive &= !declared.close
-                && match framing {
-                    Framing::Sized { remaining } => whole.is_none_or(|length| length == remaining),
-                    other => other != Framing::UntilClose,
-                };
-            if !declared.date {
-                write_header(out, b"Date", date.as_bytes());
-            }
-            match (terms.keep_alive, terms.version) {
-                (true, Version::Http11) => {}
-                (true, Version::Http10) => write_header(out, b"Connection", b"keep-alive"),
-                (false, _) => write_header(out, b"Connection", b"close"),
-            }
-            Ok(Framer::new(framing, declared.chunked))
-        })?;
-        self.terms = terms;
-        self.status = Some(head.status);
-        self.state = State::Body(framer);
-        self.body(body, end, out)
-    }
-
-    pub fn body(&mut self, body: &[u8], end: bool, out: &mut Vec<u8>) -> Result<(), BadResponse> {
-        self.framer()?.write(body, out)?;
-        if self.framing() != Some(Framing::Bodiless) {
-            self.body_bytes += body.len() as u64;
-        }
-        if end {
-            self.framer()?.end(out)?;
-            let afterwards = if self.terms.keep_alive { Afterwards::KeepAlive } else { Afterwards::Close };
-            self.state = State::Ended(afterwards);
-        }
-        Ok(())
-    }
-
-    /// Returns how many of a file's `length` bytes to send. [`Self::end_file`] follows them.
-    pub fn start_file(&mut self, length: u64, out: &mut Vec<u8>) -> Result<u64, BadResponse> {
-        let allowed = self.framer()?.start_file(length, out)?;
-        self.body_bytes = self.body_bytes.saturating_add(allowed);
-        Ok(allowed)
-    }
-
-    pub fn end_file(
-        &mut self,
-        length: u64,
-        sent: u64,
-        end: bool,
-        out: &mut Vec<u8>,
-    ) -> Result<(), BadResponse> {
-        self.framer()?.end_file(length, sent, out)?;
-        self.body(&[], end, out)
-    }
-
-    /// Ends the response, leaving the rest of the connection to the app. Returns whether the `H`
-    /// that will start the app's own head has been written already.
-    pub fn hijack(
-        &mut self,
-        head: Option<Head<'_>>,
-        date: &str,
-        out: &mut Vec<u8>,
-    ) -> Result<bool, BadResponse> {
-        match head {
-            Some(head) => self.write_head(out, |out| {
-                head.write_verbatim(out)?;
-                if !head.has("date") {
-                    write_header(out, b"Date", date.as_bytes());
+    /// Checks the fields, and gives `send` all but those of framing and the connection.
+    pub(super) fn message_fields(&self, mut send: impl FnMut(&[u8], &[u8])) -> Result<Declared, BadResponse> {
+        let mut declared = Declared::default();
+        for (name, value) in pairs(self.fields) {
+            if name.eq_ignore_ascii_case(b"content-length") {
+                let length = decimal(value.trim_ascii())
+                    .filter(|&length| declared.length.is_none_or(|earlier| earlier == length));
+                declared.length = Some(length.ok_or_else(|| bad_value(name, "is not one number"))?);
+            } else if name.eq_ignore_ascii_case(b"transfer-encoding") {
+                if value.trim_ascii().eq_ignore_ascii_case(b"chunked") {
+                    declared.chunked = true;
+                } else if !value.trim_ascii().eq_ignore_ascii_case(b"identity") {
+                    return Err(bad_value(name, "is not `chunked`"));
                 }
-                if !head.has("connection") {
-                    let option = if head.status == 101 { "upgrade" } else { "close" };
-                    write_header(out, b"Connection", option.as_bytes());
-                }
-                Ok(())
-            })?,
-            None => self.expect_no_head()?,
-        }
-        self.status = Some(head.map_or(101, |head| head.status));
-        self.state = State::Ended(Afterwards::Close);
-        Ok(self.head_begun)
-    }
-
-    /// Ends the response with `status` and `cause` as plain text or, after a head, by cutting it off.
-    pub fn fail(&mut self, status: u16, cause: &str, date: &str, out: &mut Vec<u8>) {
-        if matches!(self.state, State::Unstarted) {
-            let body = match usual_reason(status) {
-                reason if cause.is_empty() || cause.eq_ignore_ascii_case(reason) => format!("{reason}\n"),
-                reason => format!("{reason}: {cause}\n"),
-            };
-            let head = Head { status, reason: b"", fields: b"Content-Type\0text/plain; charset=utf-8\0" };
-            if self.head(head, body.as_bytes(), true, date, out).is_ok() {
-                return;
+            } else if name.eq_ignore_ascii_case(b"connection") {
+                declared.close |= lists(value, b"close");
+            } else {
+                declared.date |= name.eq_ignore_ascii_case(b"date");
+                check_field(name, value)?;
+                send(name, value);
             }
         }
-        self.state = State::Ended(match self.framing() {
-            Some(Framing::UntilClose) => Afterwards::Reset,
-            _ => self.afterwards().unwrap_or(Afterwards::Close),
-        });
+        Ok(declared)
     }
 
-    /// Writes a whole head or, on an error, nothing.
-    fn write_head<T>(
-        &mut self,
-        out: &mut Vec<u8>,
-        write_lines: impl FnOnce(&mut Vec<u8>) -> Result<T, BadResponse>,
-    ) -> Result<T, BadResponse> {
-        self.expect_no_head()?;
-        let start = out.len();
-        let written = write_lines(out).inspect_err(|_| out.truncate(start))?;
-        out.extend_from_slice(b"\r\n");
-        if std::mem::take(&mut self.head_begun) {
-            out.remove(start);
-        }
-        Ok(written)
+    /// Checks the fields, and gives `send` every one, for a head that frames no body of ours.
+    pub(super) fn all_fields(&self, mut send: impl FnMut(&[u8], &[u8])) -> Result<(), BadResponse> {
+        pairs(self.fields).try_for_each(|(name, value)| check_field(name, value).map(|()| send(name, value)))
     }
 
-    fn expect_no_head(&self) -> Result<(), BadResponse> {
-        match self.state {
-            State::Unstarted => Ok(()),
-            _ => Err(BadResponse("the response already has a head".into())),
-        }
+    /// `head_only` is for the method `HEAD`.
+    pub(super) fn allows_body(&self, head_only: bool) -> bool {
+        !head_only && !matches!(self.status, 204 | 304)
     }
 
-    fn framer(&mut self) -> Result<&mut Framer, BadResponse> {
-        match &mut self.state {
-            State::Body(framer) => Ok(framer),
-            _ => Err(BadResponse("a body came without a head".into())),
-        }
-    }
-
-    fn framing(&self) -> Option<Framing> {
-        match &self.state {
-            State::Body(framer) => Some(framer.framing()),
-            _ => None,
+    /// The `Content-Length` to send. `whole` is the body's length, if all of it is here.
+    pub(super) fn content_length(
+        &self,
+        declared: &Declared,
+        whole: Option<u64>,
+        head_only: bool,
+    ) -> Option<u64> {
+        let declared = declared.length.filter(|_| !declared.chunked);
+        match self.status {
+            204 => None,
+            304 => declared,
+            // An app that leaves out the body for `HEAD` has not said that it is empty.
+            _ => declared.or(whole.filter(|&length| length > 0 || !head_only)),
         }
     }
 }
 
-/// Chooses the framing and writes its header. `whole` is the body's length, if all of it is here.
-fn write_framing(
-    status: u16,
-    declared: &Declared,
-    whole: Option<u64>,
-    terms: &Terms,
-    out: &mut Vec<u8>,
-) -> Framing {
-    let declared_length = declared.length.filter(|_| !declared.chunked);
-    let length = match status {
-        204 => None,
-        304 => declared_length,
-        // An app that leaves out the body for `HEAD` has not said that it is empty.
-        _ => declared_length.or(whole.filter(|&length| length > 0 || !terms.head_only)),
-    };
-    if let Some(length) = length {
-        write_header(out, b"Content-Length", itoa::Buffer::new().format(length).as_bytes());
+fn usual_reason(status: u16) -> &'static str {
+    http::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or_default()
+}
+
+fn check_field(name: &[u8], value: &[u8]) -> Result<(), BadResponse> {
+    if !is_token(name) {
+        return Err(BadResponse(format!("{} is not a header name", quoted(name))));
     }
-    match length {
-        _ if terms.head_only || matches!(status, 204 | 304) => Framing::Bodiless,
-        Some(remaining) => Framing::Sized { remaining },
-        None if terms.version == Version::Http10 => Framing::UntilClose,
-        None => {
-            write_header(out, b"Transfer-Encoding", b"chunked");
-            Framing::Chunked
-        }
+    if !is_value(value) {
+        return Err(bad_value(name, "has a control character"));
     }
+    Ok(())
+}
+
+/// The value stays out of the log, since it may be a secret.
+fn bad_value(name: &[u8], fault: &str) -> BadResponse {
+    BadResponse(format!("the value of the header {} {fault}", quoted(name)))
+}
+
+fn quoted(name: &[u8]) -> String {
+    format!("\"{}\"", name[..name.len().min(100)].escape_ascii())
 }

@@ -2,16 +2,11 @@
 
 use std::net::IpAddr;
 
-use crate::config::{Config, Timeouts, Trusted};
-use crate::protocol::{HEADER_LEN, MAX_MESSAGE};
-
-/// Left in a request's message for what the dispatcher adds.
-const MESSAGE_SPARE: usize = 128;
+use crate::config::{Config, Trusted};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub limits: Limits,
-    pub timeouts: Timeouts,
     pub trusted: Trusted,
     /// Header names with an underscore that may reach the app.
     pub underscore_headers: Vec<String>,
@@ -25,8 +20,6 @@ pub struct Limits {
     pub headers: usize,
     pub header_count: usize,
     pub body: u64,
-    /// What one message to a worker holds of a request's strings and body together.
-    pub message: usize,
 }
 
 impl Settings {
@@ -38,12 +31,15 @@ impl Settings {
                 headers: size(config.limits.headers),
                 header_count: config.limits.header_count,
                 body: config.limits.body.unwrap_or(u64::MAX),
-                message: MAX_MESSAGE - HEADER_LEN - MESSAGE_SPARE,
             },
-            timeouts: config.timeouts.clone(),
             trusted: config.proxy.trusted.clone(),
             underscore_headers: config.http.underscore_headers.clone(),
         }
+    }
+
+    /// Whether a field of this name may reach the app. `X_Foo` would pass for the `X-Foo` that a proxy vouches for.
+    pub(super) fn admits(&self, name: &str) -> bool {
+        !name.contains('_') || self.underscore_headers.iter().any(|listed| listed.eq_ignore_ascii_case(name))
     }
 
     /// `address` is None for a peer on a Unix socket.

@@ -4,15 +4,18 @@
 //! and UTF-8 unescaped. Authorities are held to the grammar, since apps build URLs from them.
 
 use std::net::Ipv6Addr;
+use std::ops::Range;
 
 use memchr::memchr;
 
-use super::Rejection;
+use super::rejection::Rejection;
 use super::syntax::{decimal, parse};
 
 pub struct Target<'a> {
-    pub path: &'a [u8],
-    pub query: &'a [u8],
+    pub text: &'a [u8],
+    /// Empty where an absolute-form target leaves out its `/`.
+    pub path: Range<usize>,
+    pub query: Range<usize>,
     /// Of an absolute-form target, where it replaces `Host`.
     pub authority: Option<Authority<'a>>,
 }
@@ -35,11 +38,12 @@ impl<'a> Target<'a> {
         }
         let (resource, _fragment) = split(text, b'#');
         let (path, query) = split(resource, b'?');
+        let (end, query) = (path.len(), resource.len() - query.len()..resource.len());
         if path.starts_with(b"/") || (text == b"*" && method == b"OPTIONS") {
-            return Ok(Self { path, query, authority: None });
+            return Ok(Self { text, path: 0..end, query, authority: None });
         }
         let (authority, path) = split_absolute(path).ok_or(Rejection::Target)?;
-        Ok(Self { path, query, authority: Some(authority) })
+        Ok(Self { text, path: end - path.len()..end, query, authority: Some(authority) })
     }
 }
 
@@ -68,7 +72,7 @@ fn split_absolute(url: &[u8]) -> Option<(Authority<'_>, &[u8])> {
         return None;
     }
     let rest = rest.strip_prefix(b"//")?;
-    let (authority, path) = memchr(b'/', rest).map_or((rest, &b"/"[..]), |at| rest.split_at(at));
+    let (authority, path) = rest.split_at(memchr(b'/', rest).unwrap_or(rest.len()));
     Some((Authority::parse(authority)?, path))
 }
 

@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::Monitor;
 use crate::control::{self, Outcome};
-use crate::front::{Body, Exchange, Head, Request};
+use crate::front::{ExchangeId, Request, ResponsePart};
+use crate::http::ResponseHead;
 use crate::status::{self, ProcessMemory, Queue, Status};
 use crate::supervisor::{ChildId, Command, Event, Ticket};
 use crate::{inspect, log};
@@ -31,10 +32,10 @@ pub struct Admin {
     pub listen: Vec<String>,
     pub metrics_listen: Option<String>,
     /// Commands that came over the socket and await their results. Those from signals are only logged.
-    askers: FxHashMap<Ticket, (Exchange, Option<String>)>,
+    askers: FxHashMap<Ticket, (ExchangeId, Option<String>)>,
     last_ticket: u64,
     /// Waiting for memory to be measured, and since when.
-    observers: Vec<(Exchange, View, Instant)>,
+    observers: Vec<(ExchangeId, View, Instant)>,
     measuring: bool,
     /// When the last measuring began, and of whom.
     measured: Option<(Instant, Vec<(ChildId, i32)>)>,
@@ -54,9 +55,8 @@ impl Admin {
 }
 
 impl Monitor {
-    pub(super) fn on_control(&mut self, exchange: Exchange, request: &Request) {
-        let body = if let Body::Memory(body) = &request.body { &body[..] } else { &[] };
-        let command = match serde_json::from_slice(body) {
+    pub(super) fn on_control(&mut self, exchange: ExchangeId, request: &Request) {
+        let command = match serde_json::from_slice(request.body.bytes()) {
             Ok(control::Command::Status) => return self.observe(exchange, View::Status),
             Ok(control::Command::Reload) => None,
             Ok(control::Command::Promote { pool }) => Some(Command::Promote { pool }),
@@ -98,8 +98,8 @@ impl Monitor {
         }
     }
 
-    pub(super) fn on_probe(&mut self, exchange: Exchange, request: &Request) {
-        match request.path() {
+    pub(super) fn on_probe(&mut self, exchange: ExchangeId, request: &Request) {
+        match request.head.path() {
             b"/metrics" => self.observe(exchange, View::Metrics),
             b"/live" => self.reply(exchange, 200, TEXT, b"live\n"),
             b"/ready" if self.supervisor.is_ready() => self.reply(exchange, 200, TEXT, b"ready\n"),
@@ -108,7 +108,7 @@ impl Monitor {
         }
     }
 
-    fn observe(&mut self, exchange: Exchange, view: View) {
+    fn observe(&mut self, exchange: ExchangeId, view: View) {
         self.admin.observers.push((exchange, view, self.clock.now));
         self.serve_observers();
     }
@@ -203,14 +203,14 @@ impl Monitor {
         }
     }
 
-    fn reply_outcome(&mut self, exchange: Exchange, status: u16, message: String) {
+    fn reply_outcome(&mut self, exchange: ExchangeId, status: u16, message: String) {
         self.reply(exchange, status, JSON, &serde_json::to_vec(&Outcome { message }).unwrap_or_default());
     }
 
-    fn reply(&mut self, exchange: Exchange, status: u16, content_type: &str, body: &[u8]) {
+    fn reply(&mut self, exchange: ExchangeId, status: u16, content_type: &str, body: &[u8]) {
         let fields = format!("Content-Type\0{content_type}\0");
-        let head = Head { status, reason: b"", fields: fields.as_bytes() };
+        let head = ResponseHead { status, reason: b"", fields: fields.as_bytes() };
         // Only an app can give a head that is not valid.
-        let _ = self.front.head(exchange, head, body, true, self.clock.real);
+        let _ = self.front.respond(exchange, ResponsePart::Head(head, body), true, self.clock.real);
     }
 }

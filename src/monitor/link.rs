@@ -45,7 +45,7 @@ impl<T> Line<T> {
     pub fn flush(
         &mut self,
         registry: &Registry,
-        send: impl Fn(&Channel, &T) -> io::Result<()>,
+        mut send: impl FnMut(&Channel, &T) -> io::Result<()>,
     ) -> Vec<(T, io::Error)> {
         let mut failed = Vec::new();
         while let Some(item) = self.waiting.pop_front() {
@@ -71,7 +71,7 @@ impl<T> Line<T> {
 }
 
 pub struct RequestLine {
-    pub line: Line<super::requests::Dispatched>,
+    pub line: Line<super::pending::Dispatched>,
     /// A copy of the worker's end, from which unread requests are taken back.
     pub worker_end: Channel,
 }
@@ -174,20 +174,22 @@ impl Monitor {
     }
 
     pub(super) fn read_some(&mut self, child: ChildId, side: Side) {
-        if !self.read(child, side, TURN) {
+        if !self.read(child, side, TURN, |monitor| side == Side::Requests && monitor.replies.is_paused(child))
+        {
             self.unread.push_back((child, side));
         }
     }
 
     pub(super) fn read_all(&mut self, child: ChildId, side: Side) {
-        self.read(child, side, ALL);
+        self.read(child, side, ALL, |_| false);
     }
 
-    /// Returns whether it got to the end of what is waiting.
-    fn read(&mut self, child: ChildId, side: Side, most: usize) -> bool {
+    /// Returns whether it got to the end of what is waiting, or to a pause.
+    fn read(&mut self, child: ChildId, side: Side, most: usize, is_paused: impl Fn(&Self) -> bool) -> bool {
         self.with_buffer(|monitor, buffer| {
             (0..most).any(|_| {
-                let channel = monitor.links.get(&child).and_then(|link| link.channel(side));
+                let link = monitor.links.get(&child).filter(|_| !is_paused(monitor));
+                let channel = link.and_then(|link| link.channel(side));
                 let Some(Ok(Some(received))) = channel.map(|channel| channel.try_receive(buffer)) else {
                     return true;
                 };

@@ -18,7 +18,7 @@ impl Monitor {
             Rejection::ClientGone => (Loss::ClientGone, 503, "the client has gone"),
             Rejection::WorkerDied => (Loss::WorkerDied, 502, "the worker died while it ran the request"),
         };
-        match self.requests.pending.get(&request).map(|pending| (pending.worker, pending.ended)) {
+        match self.requests.get(request).map(|pending| (pending.record.worker(), pending.ended)) {
             Some((Some(worker), false)) => {
                 self.record_loss(
                     loss,
@@ -30,21 +30,18 @@ impl Monitor {
             _ => {}
         }
         self.fail_request(request, status, cause);
-        self.requests.remove(request);
+        self.requests.release(request);
     }
 
     pub(super) fn record_loss(&mut self, loss: Loss, request: RequestId, message: &str) {
-        let Some(pending) = self.requests.pending.get(&request) else { return };
-        let waited = match pending.worker {
-            Some(_) => pending.waited,
-            None => self.clock.now.saturating_duration_since(pending.arrived),
-        };
+        let Some(pending) = self.requests.get(request) else { return };
+        let (worker, waited) = (pending.record.worker(), pending.record.waited(self.clock.now));
         // Left out, these would make the wait look shorter just when it is longest.
-        if let (None, Some(metrics)) = (pending.worker, &self.metrics) {
+        if let (None, Some(metrics)) = (worker, &self.metrics) {
             metrics.queued(pending.pool, waited);
         }
         self.losses.record(loss, self.clock.now, message, |event: log::Event| {
-            let event = match pending.worker {
+            let event = match worker {
                 Some(worker) => self.supervisor.describe(event, worker),
                 None => {
                     event.field("pool", &self.releases.running(&self.supervisor).pools[pending.pool].name)

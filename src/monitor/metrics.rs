@@ -10,6 +10,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+use crate::front::{Delivery, Record};
 use crate::loss::Loss;
 use crate::status::{Pool, Status};
 use crate::supervisor::Count;
@@ -90,8 +91,10 @@ impl Metrics {
         self.queue_time[pool].observe(waited.as_secs_f64());
     }
 
-    pub fn answered(&self, status: u16, elapsed: Duration) {
-        self.latency.observe(elapsed.as_secs_f64());
+    /// A client that left before there was a response does not count.
+    pub fn ended(&self, record: &Record) {
+        let Some(&Delivery { status: Some(status), duration, .. }) = record.delivery() else { return };
+        self.latency.observe(duration.as_secs_f64());
         self.responses[usize::from(status / 100).clamp(1, 5) - 1].inc();
     }
 

@@ -13,6 +13,7 @@ mod leftovers;
 mod link;
 mod losses;
 mod metrics;
+mod pending;
 mod preflight;
 mod releases;
 mod replies;
@@ -74,7 +75,8 @@ struct Monitor {
     dispatcher: Dispatcher,
     supervisor: Supervisor,
     releases: releases::Releases,
-    requests: requests::Requests,
+    requests: pending::Requests,
+    replies: replies::Replies,
     routes: Routes,
     admin: admin::Admin,
     links: FxHashMap<ChildId, Link>,
@@ -106,8 +108,10 @@ impl Monitor {
             self.settle();
             if let Some(outcome) = self.outcome.take() {
                 self.front.tick(self.clock.real);
+                self.follow_front();
                 return outcome.map_err(Error::Start);
             }
+            self.resume_replies();
             let wait = self.clock.wait(self.own_deadline(), self.front.deadline());
             match self.poll.poll(&mut events, Some(wait)) {
                 Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error.into()),
@@ -146,9 +150,7 @@ impl Monitor {
     /// Runs the state machines until none has anything more to do.
     fn settle(&mut self) {
         loop {
-            while let Some(event) = self.front.next_event() {
-                self.on_front_event(event);
-            }
+            self.follow_front();
             // The supervisor goes first, so that a worker which it closes gets no further request.
             self.supervisor.crowded(self.dispatcher.is_crowded(), self.clock.now);
             self.supervisor.advance(self.clock.now);

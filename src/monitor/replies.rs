@@ -3,17 +3,47 @@
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
 use super::Monitor;
 use super::link::Side;
 use crate::dispatch::{Cost, Flow, Progress};
-use crate::front::{BadResponse, Exchange, Head};
+use crate::front::{ExchangeId, ResponsePart};
+use crate::http::{BadResponse, ResponseHead};
 use crate::log;
 use crate::protocol::{DONE, END, Frame, Header, Kind, strings};
 use crate::supervisor::{ChildId, Outcome};
 
 const EVENT_TYPES: [&[u8]; 3] = [b"text/event-stream", b"application/x-ndjson", b"multipart/x-mixed-replace"];
 
+/// What outlasts a single reply.
+#[derive(Default)]
+pub struct Replies {
+    /// Hijacked connections, and the workers that they lead to.
+    pub tunnels: FxHashMap<ExchangeId, ChildId>,
+    /// Workers that are not read, until the spool has caught up with this response of theirs. Credit
+    /// cannot hold them back, since each response starts with far more than belongs in memory.
+    paused: Vec<(ChildId, ExchangeId)>,
+}
+
+impl Replies {
+    pub fn is_paused(&self, worker: ChildId) -> bool {
+        self.paused.iter().any(|&(paused, _)| paused == worker)
+    }
+}
+
 impl Monitor {
+    /// Goes back to reading the workers for which the spool has caught up.
+    pub(super) fn resume_replies(&mut self) {
+        self.replies.paused.retain(|&(worker, exchange)| {
+            let backlogged = self.front.is_backlogged(exchange);
+            if !backlogged && !self.unread.contains(&(worker, Side::Requests)) {
+                self.unread.push_back((worker, Side::Requests));
+            }
+            backlogged
+        });
+    }
+
     pub(super) fn on_reply(&mut self, worker: ChildId, message: &[u8], descriptor: Option<OwnedFd>) {
         let frame = match Frame::decode(message) {
             Ok(frame) => frame,
@@ -23,7 +53,7 @@ impl Monitor {
         let now = self.clock.now;
         // A thread of the app may write after its request has ended.
         let Some(pending) =
-            self.requests.pending.get_mut(&request).filter(|pending| pending.worker == Some(worker))
+            self.requests.get_mut(request).filter(|pending| pending.record.worker() == Some(worker))
         else {
             return;
         };
@@ -50,7 +80,7 @@ impl Monitor {
                 self.fail_request(request, 500, "");
             }
             self.judge(request, Outcome::Unknown);
-            self.requests.remove(request);
+            self.requests.release(request);
             let micros = |count: u32| Duration::from_micros(count.into());
             self.dispatcher.done(worker, request, Cost { cpu: micros(first), wall: micros(second) }, now);
             self.supervisor.completed(worker, now);
@@ -62,7 +92,7 @@ impl Monitor {
     fn pass_on(
         &mut self,
         worker: ChildId,
-        exchange: Exchange,
+        exchange: ExchangeId,
         frame: &Frame<'_>,
         descriptor: Option<OwnedFd>,
     ) -> Result<(), BadResponse> {
@@ -76,24 +106,24 @@ impl Monitor {
         };
         let head = || {
             let reason = strings(block).next().unwrap_or_default();
-            Head { status, reason, fields: block.get(reason.len() + 1..).unwrap_or_default() }
+            ResponseHead { status, reason, fields: block.get(reason.len() + 1..).unwrap_or_default() }
         };
         match kind {
-            Kind::HINTS => self.front.early_hints(exchange, block, real)?,
+            Kind::HINTS => self.front.respond(exchange, ResponsePart::EarlyHints(block), end, real)?,
             Kind::HEAD => {
-                self.front.head(exchange, head(), frame.body, end, real)?;
-                let flow = (!end).then(|| flow(head().fields));
+                self.front.respond(exchange, ResponsePart::Head(head(), frame.body), end, real)?;
+                let flow = (!end).then(|| flow(&head()));
                 if let Some(flow) = flow {
                     self.dispatcher.progress(worker, request, Progress::Began(flow), now);
                 }
                 // A body that fails or hangs before its first byte is no answer.
                 if flow.is_none_or(|flow| flow == Flow::Events) || !frame.body.is_empty() {
                     self.answered(request, status);
-                } else {
-                    self.requests.pending.entry(request).and_modify(|pending| pending.status = status);
+                } else if let Some(pending) = self.requests.get_mut(request) {
+                    pending.record.worker_answered(status);
                 }
             }
-            Kind::BODY => self.front.body(exchange, frame.body, end, real)?,
+            Kind::BODY => self.front.respond(exchange, ResponsePart::Body(frame.body), end, real)?,
             Kind::FILE => {
                 let mut numbers =
                     strings(block).map(|number| str::from_utf8(number).ok()?.parse::<u64>().ok());
@@ -105,12 +135,12 @@ impl Monitor {
                 };
                 let range = range()
                     .ok_or_else(|| BadResponse("a file body has no valid offset and length".into()))?;
-                self.front.file(exchange, descriptor()?, range, end, real)?;
+                self.front.respond(exchange, ResponsePart::File(descriptor()?, range), end, real)?;
             }
             Kind::HIJACK => {
                 self.front.hijack(exchange, (status != 0).then(head), descriptor()?, real)?;
                 self.answered(request, 101);
-                self.requests.tunnels.insert(exchange, worker);
+                self.replies.tunnels.insert(exchange, worker);
                 self.dispatcher.progress(worker, request, Progress::Hijacked, now);
             }
             Kind::ABORT => {
@@ -121,27 +151,27 @@ impl Monitor {
             _ => {}
         }
         if kind == Kind::FILE || kind == Kind::BODY && (end || !frame.body.is_empty()) {
-            self.answered(request, self.requests.pending.get(&request).map_or(0, |pending| pending.status));
+            let status = self.requests.get(request).and_then(|pending| pending.record.worker_status());
+            self.answered(request, status.unwrap_or(0));
         }
         if !end && (matches!(kind, Kind::BODY | Kind::FILE) || kind == Kind::HEAD && !frame.body.is_empty()) {
             self.dispatcher.progress(worker, request, Progress::Wrote(frame.body.len() as u64), now);
+            if self.front.is_backlogged(exchange) {
+                self.replies.paused.push((worker, exchange));
+            }
         }
         Ok(())
     }
 }
 
-fn flow(fields: &[u8]) -> Flow {
-    let value = |wanted: &[u8]| {
-        let mut pairs = strings(fields).step_by(2).zip(strings(fields).skip(1).step_by(2));
-        let (_, value) = pairs.find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
-        value.split(|&byte| byte == b';').next().map(<[u8]>::trim_ascii)
-    };
+fn flow(head: &ResponseHead<'_>) -> Flow {
+    let value = |name| head.value(name)?.split(|&byte| byte == b';').next().map(<[u8]>::trim_ascii);
     let is_any = |name, wanted: &[&[u8]]| {
         value(name).is_some_and(|value| wanted.iter().any(|wanted| value.eq_ignore_ascii_case(wanted)))
     };
-    if value(b"content-length").is_some() {
+    if value("content-length").is_some() {
         Flow::Sized
-    } else if is_any(b"content-type", &EVENT_TYPES) || is_any(b"x-accel-buffering", &[b"no"]) {
+    } else if is_any("content-type", &EVENT_TYPES) || is_any("x-accel-buffering", &[b"no"]) {
         Flow::Events
     } else {
         Flow::Unsized

@@ -47,7 +47,8 @@ impl Monitor {
         let (open_files, children) =
             (raised as usize, release.pools.iter().map(|pool| pool.workers + 1).sum());
         let for_clients = super::descriptors::for_clients(open_files, children, 0);
-        let mut front = Front::new(poll.registry().try_clone()?, &release.config, for_clients)?;
+        let mut front =
+            Front::new(poll.registry().try_clone()?, waker.clone(), &release.config, for_clients)?;
         let admin = listen(&mut front, &release.config, activated)?;
 
         let rules = (0..release.pools.len()).map(|pool| releases::rules(&release, pool)).collect();
@@ -61,7 +62,8 @@ impl Monitor {
             losses: Losses::default(),
             throttle: log::Throttle::default(),
             systemd: Systemd::connect(clock.now)?,
-            requests: super::requests::Requests::default(),
+            requests: super::pending::Requests::default(),
+            replies: super::replies::Replies::default(),
             routes: crate::routes::Routes::default(),
             links: FxHashMap::default(),
             orphans: Vec::new(),

@@ -1,6 +1,6 @@
 //! Messages of the request channel: a fixed header, strings, then body bytes.
 
-use super::Error;
+use super::message::Error;
 
 pub const HEADER_LEN: usize = 24;
 
@@ -93,10 +93,4 @@ impl<'a> Frame<'a> {
     pub fn has(&self, flag: u8) -> bool {
         self.header.flags & flag != 0
     }
-}
-
-/// Splits NUL-terminated strings.
-pub fn strings(block: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut start = 0;
-    memchr::memchr_iter(0, block).map(move |end| &block[std::mem::replace(&mut start, end + 1)..end])
 }

@@ -1,7 +1,7 @@
 //! What the monitor tells a mold or a worker to do.
 
+use super::message::{Error, VERSION};
 use super::text::{Reader, Writer};
-use super::{Error, VERSION};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Role {

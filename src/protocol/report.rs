@@ -1,7 +1,8 @@
 //! What a mold or a worker tells the monitor.
 
+use super::holding::Holding;
+use super::message::Error;
 use super::text::{Reader, Writer};
-use super::{Error, Holding};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ready {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use super::{Error, MAX_MESSAGE, strings};
+use super::message::{Error, MAX_MESSAGE, strings};
 
 /// No message has more than three values of free text, so every message fits.
 const MAX_VALUE: usize = MAX_MESSAGE / 4;

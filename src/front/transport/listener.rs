@@ -1,0 +1,155 @@
+//! A listening socket: bound by us, or handed over by systemd.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use mio::{Interest, Registry, Token};
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
+
+use crate::config::Address;
+use crate::front::service::Service;
+use crate::front::settings::Listening;
+use crate::http::Peer;
+
+const OWNER_ONLY: u32 = 0o600;
+
+/// Finds, within two minutes, a client that has vanished while nothing is being written to it.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(60))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(6);
+
+pub struct Listener {
+    /// Declared first, so that the name goes while the socket still answers for it.
+    _file: Option<SocketFile>,
+    socket: Socket,
+    name: String,
+    local: Option<SocketAddr>,
+}
+
+impl Listener {
+    pub fn bind(address: &Address, service: Service, settings: &Listening) -> io::Result<Self> {
+        let mode = if service == Service::Control { OWNER_ONLY } else { settings.socket_mode };
+        let bound = match address {
+            Address::Tcp(address) => bind_tcp(*address, settings).map(|socket| (socket, None)),
+            Address::Unix(path) => bind_unix(path, mode).map(|(socket, file)| (socket, Some(file))),
+        };
+        bound
+            .and_then(|(socket, file)| {
+                socket.listen(settings.backlog)?;
+                Self::new(socket, file)
+            })
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}")))
+    }
+
+    pub fn adopt(descriptor: OwnedFd) -> io::Result<Self> {
+        let number = descriptor.as_raw_fd();
+        let socket = Socket::from(descriptor);
+        if !socket.is_listener().unwrap_or(false) || socket.r#type()? != Type::STREAM {
+            let cause = format!("descriptor {number} is not a listening stream socket");
+            return Err(io::Error::new(ErrorKind::InvalidInput, cause));
+        }
+        socket.set_cloexec(true)?;
+        Self::new(socket, None)
+    }
+
+    fn new(socket: Socket, file: Option<SocketFile>) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let address = socket.local_addr()?;
+        let local = address.as_socket();
+        let name = match (local, address.as_pathname()) {
+            (Some(local), _) => local.to_string(),
+            (None, Some(path)) => format!("unix:{}", path.display()),
+            (None, None) => {
+                format!("unix:@{}", address.as_abstract_namespace().unwrap_or_default().escape_ascii())
+            }
+        };
+        if local.is_some() {
+            // Accepted sockets inherit both, which saves calls on each.
+            socket.set_tcp_nodelay(true)?;
+            socket.set_tcp_keepalive(&KEEPALIVE)?;
+        }
+        Ok(Self { _file: file, socket, name, local })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn register(&self, registry: &Registry, token: Token) -> io::Result<()> {
+        registry.register(&mut SourceFd(&self.socket.as_raw_fd()), token, Interest::READABLE)
+    }
+
+    /// Closing is not enough to end the events while systemd has a copy of the socket.
+    pub fn deregister(&self, registry: &Registry) {
+        let _ = registry.deregister(&mut SourceFd(&self.socket.as_raw_fd()));
+    }
+
+    pub fn accept(&self) -> io::Result<(Socket, Peer)> {
+        let (socket, remote) = self.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
+        let (address, port) =
+            remote.as_socket().map(|remote| (remote.ip().to_canonical(), remote.port())).unzip();
+        Ok((socket, Peer { address, port, server: self.local, secure: false }))
+    }
+}
+
+fn bind_tcp(address: SocketAddr, settings: &Listening) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(settings.ipv4_ports.contains(&address.port()))?;
+    }
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+fn bind_unix(path: &Path, mode: u32) -> io::Result<(Socket, SocketFile)> {
+    let address = SockAddr::unix(path)?;
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    remove_stale(path, &address)?;
+    socket.bind(&address)?;
+    let file = SocketFile { identity: identity(path)?, path: std::path::absolute(path)? };
+    // Nobody can connect before `listen`, so the mode is in time.
+    fs::set_permissions(path, Permissions::from_mode(mode))?;
+    Ok((socket, file))
+}
+
+/// Removes what is at `path` only if it is a socket that nobody listens on.
+fn remove_stale(path: &Path, address: &SockAddr) -> io::Result<()> {
+    let Ok(metadata) = fs::symlink_metadata(path) else {
+        return Ok(());
+    };
+    if !metadata.file_type().is_socket() {
+        return Err(io::Error::new(ErrorKind::AlreadyExists, "a file that is not a socket is in the way"));
+    }
+    let probe = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+    match probe.connect(address) {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => fs::remove_file(path),
+        Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error),
+        _ => Err(io::Error::new(ErrorKind::AddrInUse, "address already in use by a running process")),
+    }
+}
+
+/// Unlinked when dropped, unless another server has taken the path since.
+struct SocketFile {
+    path: PathBuf,
+    identity: (u64, u64),
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        if identity(&self.path).is_ok_and(|identity| identity == self.identity) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    fs::symlink_metadata(path).map(|metadata| (metadata.dev(), metadata.ino()))
+}

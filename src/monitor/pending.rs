@@ -1,0 +1,174 @@
+//! The app's requests, from their arrival until both their workers and their clients are through with them.
+
+use std::collections::hash_map::Entry;
+use std::io::{self, ErrorKind, IoSlice};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use crate::dispatch::RequestId;
+use crate::front::{Body, Delivery, ExchangeId, Record, Request, SpoolFile};
+use crate::protocol::RequestMessage;
+use crate::routes::Route;
+use crate::supervisor::ChildId;
+use crate::sys::Channel;
+
+pub struct Pending {
+    pub exchange: ExchangeId,
+    pub pool: usize,
+    pub record: Record,
+    /// The client has had, or will never get, the end of the response.
+    pub ended: bool,
+    body: Body,
+    spooling: Spooling,
+    /// Since the Unix epoch.
+    received: Duration,
+    /// No worker has it or will get it, and it is kept only until its record has ended.
+    released: bool,
+}
+
+/// Of a body that was in memory, and turned out too large for its worker's channel.
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Spooling {
+    Untried,
+    UnderWay,
+    Tried,
+}
+
+/// A request on its way into a worker's channel.
+pub struct Dispatched {
+    pub request: RequestId,
+    pub waited: Duration,
+    pub limit: Option<Duration>,
+}
+
+#[derive(Default)]
+pub struct Requests {
+    pending: FxHashMap<RequestId, Pending>,
+    ids: FxHashMap<ExchangeId, RequestId>,
+    last_id: RequestId,
+    /// For one message at a time.
+    message: Vec<u8>,
+}
+
+impl Pending {
+    pub fn body(&self) -> &Body {
+        &self.body
+    }
+
+    /// Holds the request back until [`Self::end_spooling`]. Returns its body, if a file may help.
+    pub fn begin_spooling(&mut self) -> Option<&[u8]> {
+        (self.spooling == Spooling::Untried && !self.body.bytes().is_empty()).then(|| {
+            self.spooling = Spooling::UnderWay;
+            self.body.bytes()
+        })
+    }
+
+    pub fn end_spooling(&mut self, file: Option<SpoolFile>) {
+        self.spooling = Spooling::Tried;
+        if let Some(file) = file {
+            self.body = Body::Spooled(file);
+        }
+    }
+}
+
+/// All but [`Self::end`] leave out a request that has been released.
+impl Requests {
+    pub fn add(
+        &mut self,
+        exchange: ExchangeId,
+        request: Request,
+        pool: usize,
+        route: Route,
+        now: Instant,
+    ) -> RequestId {
+        let Request { head, body, protocol, received } = request;
+        // After the ids wrap, a stream that has been open all along may still have one.
+        loop {
+            self.last_id = self.last_id.wrapping_add(1);
+            if let Entry::Vacant(vacant) = self.pending.entry(self.last_id) {
+                vacant.insert(Pending {
+                    exchange,
+                    pool,
+                    record: Record::routed(head, protocol, route, now),
+                    ended: false,
+                    body,
+                    spooling: Spooling::Untried,
+                    received,
+                    released: false,
+                });
+                self.ids.insert(exchange, self.last_id);
+                return self.last_id;
+            }
+        }
+    }
+
+    pub fn get(&self, id: RequestId) -> Option<&Pending> {
+        self.pending.get(&id).filter(|pending| !pending.released)
+    }
+
+    pub fn get_mut(&mut self, id: RequestId) -> Option<&mut Pending> {
+        self.pending.get_mut(&id).filter(|pending| !pending.released)
+    }
+
+    pub fn id_of(&self, exchange: ExchangeId) -> Option<RequestId> {
+        self.ids.get(&exchange).copied().filter(|&id| self.get(id).is_some())
+    }
+
+    pub fn held_by(&self, worker: ChildId) -> Vec<RequestId> {
+        let is_held = |pending: &Pending| !pending.released && pending.record.worker() == Some(worker);
+        self.pending.iter().filter(|(_, pending)| is_held(pending)).map(|(&id, _)| id).collect()
+    }
+
+    /// The method and the path, which leaves out the query and the secrets that it may hold.
+    pub fn line(&self, id: RequestId) -> Option<(String, String)> {
+        let head = self.get(id)?.record.head()?;
+        Some((head.method().to_owned(), String::from_utf8_lossy(head.path()).into_owned()))
+    }
+
+    pub fn send(&mut self, channel: &Channel, dispatched: &Dispatched) -> io::Result<()> {
+        let pending = self.pending.get(&dispatched.request).filter(|pending| !pending.released);
+        let Some((pending, head)) = pending.and_then(|pending| Some((pending, pending.record.head()?)))
+        else {
+            return Ok(());
+        };
+        if pending.spooling == Spooling::UnderWay {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let message = RequestMessage {
+            id: dispatched.request,
+            head,
+            protocol: pending.record.protocol(),
+            body_length: pending.body.length(),
+            received: pending.received,
+            waited: dispatched.waited,
+            time_limit: dispatched.limit,
+        };
+        message.encode(&mut self.message);
+        let parts = [IoSlice::new(&self.message), IoSlice::new(pending.body.bytes())];
+        channel.try_send(&parts, pending.body.file().map(AsFd::as_fd).as_slice())
+    }
+
+    /// The workers are through with the request.
+    pub fn release(&mut self, id: RequestId) {
+        let Some(pending) = self.pending.get_mut(&id) else { return };
+        (pending.released, pending.body) = (true, Body::Absent);
+        if pending.record.delivery().is_some() {
+            self.ids.remove(&pending.exchange);
+            self.pending.remove(&id);
+        }
+    }
+
+    /// The client is through with the exchange. Ends its record, and shows that to `read`.
+    pub fn end(&mut self, exchange: ExchangeId, delivery: Delivery, read: impl FnOnce(&Record)) {
+        let Entry::Occupied(id) = self.ids.entry(exchange) else { return };
+        let Entry::Occupied(mut pending) = self.pending.entry(*id.get()) else { return };
+        pending.get_mut().record.end(delivery);
+        read(&pending.get().record);
+        if pending.get().released {
+            id.remove();
+            pending.remove();
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The message that hands a request to a worker.
+
+use std::time::Duration;
+
+use super::cgi::{self, Variables};
+use super::frame::{HEADER_LEN, Header, Kind};
+use super::message::MAX_MESSAGE;
+use crate::http::RequestHead;
+
+/// Kept for the variables that are not known until the request is sent.
+const LATE_VARIABLES: usize = 224;
+
+/// What a message holds of a head's variables and a body together.
+const ROOM: usize = MAX_MESSAGE - HEADER_LEN - LATE_VARIABLES;
+
+pub struct RequestMessage<'a> {
+    pub id: u32,
+    pub head: &'a RequestHead,
+    /// As the client's connection names it, such as `HTTP/1.1`.
+    pub protocol: &'a str,
+    /// None if the request has no body.
+    pub body_length: Option<u64>,
+    /// When the request was whole, since the Unix epoch.
+    pub received: Duration,
+    /// For a worker, since then.
+    pub waited: Duration,
+    pub time_limit: Option<Duration>,
+}
+
+impl RequestMessage<'_> {
+    /// Replaces the contents of `out` with all of the message but the body.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.clear();
+        out.extend_from_slice(&[0; HEADER_LEN]);
+        let mut variables = Variables::new(out);
+        variables.push_head(self.head, self.protocol);
+        if let Some(length) = self.body_length {
+            variables.push_number("CONTENT_LENGTH", length);
+        }
+        variables.push_request_start(self.received);
+        variables.push_number("REFORK_QUEUE_TIME", self.waited.as_micros() as u64);
+        let header = Header {
+            count: variables.strings(),
+            length: (out.len() - HEADER_LEN) as u32,
+            first: self.time_limit.map_or(0, |limit| u32::try_from(limit.as_millis()).unwrap_or(u32::MAX)),
+            ..Header::new(Kind::REQUEST, self.id)
+        };
+        out[..HEADER_LEN].copy_from_slice(&header.encode());
+    }
+}
+
+/// How many of `wanted` body bytes fit a message beside `head`. None if the head itself does not fit.
+pub fn room_for_body(head: &RequestHead, protocol: &str, wanted: usize) -> Option<usize> {
+    if cgi::size_bound(head).saturating_add(wanted) <= ROOM {
+        return Some(wanted);
+    }
+    let mut strings = Vec::new();
+    Variables::new(&mut strings).push_head(head, protocol);
+    Some(ROOM.checked_sub(strings.len())?.min(wanted))
+}
