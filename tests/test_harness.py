@@ -1,5 +1,6 @@
 """The other tests prove nothing unless the harness notices these faults."""
 
+import contextlib
 import http.client
 import socket
 import threading
@@ -12,15 +13,18 @@ from support import Client, Daemon, Load, is_alive, wait_until
 @pytest.fixture
 def hangs_up_after_one_answer():
     def serve(listener):
-        for _ in range(2):
-            connection, _ = listener.accept()
-            with connection:
-                connection.recv(65536)
-                connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+        with contextlib.suppress(OSError):  # the listener was shut down
+            for _ in range(2):
+                with listener.accept()[0] as connection:
+                    connection.recv(65536)
+                    connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=serve, args=(listener,), daemon=True).start()
+        thread = threading.Thread(target=serve, args=(listener,), daemon=True)
+        thread.start()
         yield f"127.0.0.1:{listener.getsockname()[1]}"
+        listener.shutdown(socket.SHUT_RDWR)
+        thread.join()
 
 
 def test_a_client_does_not_reconnect(hangs_up_after_one_answer):
