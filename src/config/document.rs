@@ -4,10 +4,13 @@
 
 use std::collections::HashMap;
 
-use granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag, options};
+use crate::sys::yaml::{Event, Kind, Parser, SyntaxError};
 
 /// Aliases of aliases grow exponentially, so a short file could fill the monitor's memory.
-const MOST_ALIASED_NODES: usize = 10_000;
+const MOST_ALIASED_NODES: usize = 100_000;
+/// Nodes are read, copied and dropped by recursion.
+const MOST_LEVELS: usize = 128;
+const NULL_TAG: &str = "tag:yaml.org,2002:null";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Node {
@@ -27,11 +30,16 @@ impl Node {
         }
     }
 
-    fn size(&self) -> usize {
-        1 + match self {
-            Self::Map(entries) => entries.iter().map(|(_, value)| value.size()).sum(),
-            Self::List(items) => items.iter().map(Self::size).sum(),
-            Self::Null | Self::Text(_) => 0,
+    /// How many nodes it has, and on how many levels.
+    fn size(&self) -> (usize, usize) {
+        let add = |(nodes, levels): (usize, usize), child: &Node| {
+            let (its_nodes, its_levels) = child.size();
+            (nodes + its_nodes, levels.max(its_levels + 1))
+        };
+        match self {
+            Self::Map(entries) => entries.iter().map(|(_, value)| value).fold((1, 1), add),
+            Self::List(items) => items.iter().fold((1, 1), add),
+            Self::Null | Self::Text(_) => (1, 0),
         }
     }
 }
@@ -59,7 +67,7 @@ impl Document {
     /// Reads a file as editors save it: UTF-8, or UTF-16 with its byte order mark.
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         for (index, line) in text.lines().enumerate() {
             let code = line.split(" #").next().filter(|code| !code.starts_with('#'));
             if let Some(cause) = control_character(line).or(code.and_then(stray_character)) {
@@ -70,31 +78,16 @@ impl Document {
     }
 
     pub fn parse(text: &str) -> Result<Self, Malformed> {
-        let options = options! { block_scalar_eof_without_line_feed: true };
         let mut builder = Builder {
             text,
-            events: Parser::new_from_str_with_options(text, options),
+            parser: Parser::new(text),
             path: Vec::new(),
+            levels: 0,
             lines: HashMap::new(),
             anchors: HashMap::new(),
             aliased_nodes: 0,
         };
-        let mut root = None;
-        loop {
-            match builder.next()? {
-                (Event::StreamEnd { .. }, _) => break,
-                (Event::DocumentStart { .. }, line) if root.is_some() => {
-                    return Err(Malformed::at(line, "a second YAML document starts here; remove the `---`"));
-                }
-                (Event::DocumentStart { .. }, _) => {
-                    let (event, line) = builder.next()?;
-                    builder.lines.insert(Vec::new(), line);
-                    root = Some(builder.node(event, line)?);
-                }
-                _ => {}
-            }
-        }
-        Ok(Self { root: root.unwrap_or(Node::Null), lines: builder.lines })
+        Ok(Self { root: builder.root()?, lines: builder.lines })
     }
 
     /// The line of the key or item that `path` leads to. Inside an alias, that of the alias.
@@ -105,7 +98,9 @@ impl Document {
 
 /// YAML allows none, even in a comment.
 fn control_character(line: &str) -> Option<&'static str> {
-    let found = line.contains(|letter: char| letter.is_control() && letter != '\t');
+    let found = line.contains(|letter: char| {
+        letter.is_control() && letter != '\t' || matches!(letter, '\u{fffe}' | '\u{ffff}')
+    });
     found.then_some("the line has a control character; save the file as plain UTF-8 text")
 }
 
@@ -128,114 +123,145 @@ fn stray_character(line: &str) -> Option<&'static str> {
 /// Makes nodes of the parser's events, and notes their lines.
 struct Builder<'a> {
     text: &'a str,
-    events: Parser<'a, StrInput<'a>>,
+    parser: Parser<'a>,
     /// The keys and indexes that lead to the node being read.
     path: Vec<String>,
+    /// How many lists and maps are open.
+    levels: usize,
     lines: HashMap<Vec<String>, usize>,
-    anchors: HashMap<usize, Node>,
+    anchors: HashMap<String, Node>,
     aliased_nodes: usize,
 }
 
-impl<'a> Builder<'a> {
-    fn next(&mut self) -> Result<(Event<'a>, usize), Malformed> {
-        let next = self.events.next().transpose().map_err(|error| self.explain(&error))?;
-        let (event, span) = next.ok_or_else(|| Malformed::at(1, "not valid YAML: it ends too early"))?;
-        Ok((event, span.start.line()))
+impl Builder<'_> {
+    /// The next event in the list, map, document or text that is open, or `None` at its end.
+    fn next(&mut self) -> Result<Option<Event>, Malformed> {
+        let event = self.parser.next_event().map_err(|error| self.explain(error))?;
+        Ok(Some(event).filter(|event| !matches!(event.kind, Kind::End)))
     }
 
-    /// Reads the node that starts with `event`.
-    fn node(&mut self, event: Event<'a>, line: usize) -> Result<Node, Malformed> {
-        let (node, anchor_id, tag) = match event {
-            Event::Scalar { value, style, anchor_id, tag, .. } => {
-                let is_null = match &tag {
-                    Some(tag) => tag.is_yaml_core_schema_tag("null"),
-                    None => {
-                        matches!(style, ScalarStyle::Plain { .. })
-                            && matches!(&*value, "" | "~" | "null" | "Null" | "NULL")
-                    }
-                };
-                (if is_null { Node::Null } else { Node::Text(value.into_owned()) }, anchor_id, tag)
+    fn root(&mut self) -> Result<Node, Malformed> {
+        let mut root = None;
+        while let Some(Event { kind, line, .. }) = self.next()? {
+            if matches!(kind, Kind::DocumentStart) {
+                if root.is_some() {
+                    return Err(Malformed::at(line, "a second YAML document starts here; remove the `---`"));
+                }
+                while let Some(event) = self.next()? {
+                    self.lines.insert(Vec::new(), event.line);
+                    root = Some(self.node(event)?);
+                }
             }
-            Event::SequenceStart { anchor_id, tag, .. } => (self.list()?, anchor_id, tag),
-            Event::MappingStart { anchor_id, tag, .. } => (self.map()?, anchor_id, tag),
-            Event::Alias { anchor_id, .. } => return self.alias(anchor_id, line),
-            _ => return Err(Malformed::at(line, "not valid YAML: expected a value")),
-        };
-        if tag.as_deref().is_some_and(|tag| !Tag::is_yaml_core_schema(tag)) {
+        }
+        Ok(root.unwrap_or(Node::Null))
+    }
+
+    /// Reads the node that starts with this event.
+    fn node(&mut self, Event { kind, line, anchor, tag }: Event) -> Result<Node, Malformed> {
+        if tag.as_ref().is_some_and(|tag| tag.starts_with('!')) {
             return Err(Malformed::at(line, "expected a value with no tag (quote one that starts with `!`)"));
         }
-        if anchor_id != 0 {
-            self.anchors.insert(anchor_id, node.clone());
-        }
+        let node = match kind {
+            Kind::Scalar { text, is_plain } => match &*text {
+                "" | "~" | "null" | "Null" | "NULL"
+                    if tag.as_ref().map_or(is_plain, |tag| tag == NULL_TAG) =>
+                {
+                    Node::Null
+                }
+                _ => Node::Text(text),
+            },
+            Kind::Alias(name) => self.alias(&name, line)?,
+            Kind::ListStart => self.nested(line, Self::list)?,
+            Kind::MapStart => self.nested(line, Self::map)?,
+            _ => return Err(Malformed::at(line, "not valid YAML: expected a value")),
+        };
+        self.anchors.extend(anchor.map(|name| (name, node.clone())));
         Ok(node)
+    }
+
+    fn nested(
+        &mut self,
+        line: usize,
+        read: fn(&mut Self) -> Result<Node, Malformed>,
+    ) -> Result<Node, Malformed> {
+        self.levels += 1;
+        check_levels(self.levels, line)?;
+        let node = read(self);
+        self.levels -= 1;
+        node
     }
 
     fn list(&mut self) -> Result<Node, Malformed> {
         let mut items = Vec::new();
-        loop {
-            match self.next()? {
-                (Event::SequenceEnd { .. }, _) => return Ok(Node::List(items)),
-                (event, line) => {
-                    items.push(self.child(items.len().to_string(), line, |this| this.node(event, line))?);
-                }
-            }
+        while let Some(item) = self.next()? {
+            items.push(self.child(items.len().to_string(), item.line, item)?);
         }
+        Ok(Node::List(items))
     }
 
     fn map(&mut self) -> Result<Node, Malformed> {
         let mut entries: Vec<(String, Node)> = Vec::new();
-        loop {
-            let (key, line) = match self.next()? {
-                (Event::MappingEnd { .. }, _) => return Ok(Node::Map(entries)),
-                (event, line) => (self.key(event, line)?, line),
-            };
+        while let Some(event) = self.next()? {
+            let line = event.line;
+            let key = self.key(event)?;
             if entries.iter().any(|(earlier, _)| *earlier == key) {
                 return Err(Malformed::at(line, format!("`{key}` is set twice")));
             }
-            let (event, value_line) = self.next()?;
-            entries.push((key.clone(), self.child(key, line, |this| this.node(event, value_line))?));
+            let value =
+                self.next()?.ok_or_else(|| Malformed::at(line, "not valid YAML: expected a value"))?;
+            entries.push((key.clone(), self.child(key, line, value)?));
         }
+        Ok(Node::Map(entries))
     }
 
-    fn key(&mut self, event: Event<'a>, line: usize) -> Result<String, Malformed> {
-        // As a key, `null` is a name like any other.
-        let spelling = if let Event::Scalar { value, .. } = &event { Some(value.to_string()) } else { None };
-        match (self.node(event, line)?, spelling) {
+    /// A key is its spelling, even if that is `null` or it has a tag.
+    fn key(&mut self, event: Event) -> Result<String, Malformed> {
+        let line = event.line;
+        let spelling = if let Kind::Scalar { text, .. } = &event.kind { Some(text.clone()) } else { None };
+        match (self.node(Event { tag: None, ..event })?, spelling) {
             (Node::Text(key), _) | (_, Some(key)) => Ok(key),
             _ => Err(Malformed::at(line, "expected a plain key")),
         }
     }
 
-    fn child(
-        &mut self,
-        name: String,
-        line: usize,
-        read: impl FnOnce(&mut Self) -> Result<Node, Malformed>,
-    ) -> Result<Node, Malformed> {
+    fn child(&mut self, name: String, line: usize, event: Event) -> Result<Node, Malformed> {
         self.path.push(name);
         self.lines.insert(self.path.clone(), line);
-        let node = read(self);
+        let node = self.node(event);
         self.path.pop();
         node
     }
 
-    fn alias(&mut self, anchor_id: usize, line: usize) -> Result<Node, Malformed> {
-        let Some(node) = self.anchors.get(&anchor_id) else {
-            return Err(Malformed::at(line, "the alias is inside the value that it stands for"));
+    fn alias(&mut self, name: &str, line: usize) -> Result<Node, Malformed> {
+        let Some(node) = self.anchors.get(name) else {
+            let cause = format!("`*{name}` is an alias, but no value before it is named `&{name}`");
+            return Err(Malformed::at(line, cause));
         };
-        self.aliased_nodes += node.size();
+        let (nodes, levels) = node.size();
+        check_levels(self.levels + levels, line)?;
+        self.aliased_nodes += nodes;
         if self.aliased_nodes > MOST_ALIASED_NODES {
             return Err(Malformed::at(line, format!("aliases repeat more than {MOST_ALIASED_NODES} values")));
         }
         Ok(node.clone())
     }
 
-    fn explain(&self, error: &ScanError) -> Malformed {
-        let (line, column) = (error.marker().line(), error.marker().col() + 1);
-        let source = self.text.lines().nth(line.saturating_sub(1)).unwrap_or("");
+    fn explain(&self, SyntaxError { line, column, problem, context }: SyntaxError) -> Malformed {
+        let source = self.text.lines().nth(line - 1).unwrap_or("");
         if source.chars().take_while(|letter| letter.is_whitespace()).any(|letter| letter == '\t') {
             return Malformed::at(line, "the line is indented with a tab, and YAML needs spaces");
         }
-        Malformed::at(line, format!("not valid YAML at column {column}: {}", error.info()))
+        let context = context.map(|(reading, start)| format!(", {reading} that starts on line {start}"));
+        Malformed::at(
+            line,
+            format!("not valid YAML at column {column}: {problem}{}", context.unwrap_or_default()),
+        )
     }
+}
+
+fn check_levels(levels: usize, line: usize) -> Result<(), Malformed> {
+    if levels > MOST_LEVELS {
+        return Err(Malformed::at(line, format!("values are nested more than {MOST_LEVELS} levels deep")));
+    }
+    Ok(())
 }

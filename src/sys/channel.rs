@@ -7,7 +7,10 @@ use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, sendmsg, socketpair};
 use socket2::SockRef;
 
-use crate::protocol::MAX_MESSAGE;
+/// The protocol's longest message. It is repeated here so that `sys` imports no other module.
+const MAX_MESSAGE: usize = 160 * 1024;
+#[cfg(test)]
+const _: () = assert!(MAX_MESSAGE == crate::protocol::MAX_MESSAGE);
 
 /// Of a send buffer, what Linux keeps from a message.
 const BUFFER_OVERHEAD: usize = 32;

@@ -1,4 +1,4 @@
-//! Linux calls that need `unsafe`, behind safe functions. No other module may use it.
+//! Calls of Linux and of libyaml that need `unsafe`, behind safe functions. No other module may use it.
 #![allow(unsafe_code)]
 
 mod channel;
@@ -7,6 +7,7 @@ mod lifeline;
 mod process;
 mod title;
 mod traps;
+pub mod yaml;
 
 pub use channel::{Channel, Received};
 pub use descriptors::{duplicate, inherit, inherit_listeners, pass_descriptors, replace, sever, stream_peer};

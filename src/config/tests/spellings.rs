@@ -89,8 +89,25 @@ fn an_alias_repeats_its_anchor_within_a_bound() {
 }
 
 #[test]
-fn a_list_in_brackets_needs_no_indent() {
-    assert_eq!(load("listen: [\n81,\n82\n]\nworkers:\t3"), load("listen: [81, 82]\nworkers: 3"));
+fn deep_nesting_is_refused() {
+    let through_aliases: String = (0..200).map(|n| format!("k{n}: &a{} [*a{n}]\n", n + 1)).collect();
+    for file in ["[".repeat(100_000), "{? ".repeat(100_000), format!("k: &a0 x\n{through_aliases}")] {
+        assert!(refusal(file).contains("nested more than"));
+    }
+}
+
+#[test]
+fn what_libyaml_allows_is_allowed() {
+    for (lenient, strict) in [
+        ("listen: [\n81,\n82\n]\nworkers:\t3", "listen: [81, 82]\nworkers: 3"),
+        ("listen: [\n\t81,\n\t82\n]", "listen: [81, 82]"),
+        ("listen: [81]#web\napp: 'a.ru'#shop", "listen: [81]\napp: a.ru"),
+        ("env: {A: -}", "env: {A: '-'}"),
+        ("env:\n  A: !!timestamp 2020-01-01\n  null: !!str ~", "env: {A: '2020-01-01', 'null': '~'}"),
+        ("env:\n  A: |\n    no line end", "env: {A: no line end}"),
+    ] {
+        assert_eq!(load(lenient), load(strict), "{lenient:?}");
+    }
 }
 
 #[test]
@@ -111,7 +128,9 @@ fn a_mistake_is_refused_with_its_line_and_cause() {
         ("workers: 2\n  threads: 2", 2, "not valid YAML"),
         ("workers: 2\n---\nthreads: 2", 2, "a second YAML document"),
         ("app: !ruby/object shop", 1, "with no tag"),
-        ("listen: &all [81, *all]", 1, "inside the value that it stands for"),
+        ("listen: &all [81, *all]", 1, "no value before it is named `&all`"),
+        ("listen: [81\nworkers: 2", 2, "a flow sequence that starts on line 3"),
+        ("workers: 2\n# \u{ffff}", 2, "control character"),
         ("env: &same {A: a}\nlog: *same", 2, "log.A: unknown key"),
         ("```yaml\nworkers: 2", 1, "Markdown fence"),
         ("workers: 2\n# \u{1b}[0m", 2, "control character"),
