@@ -23,6 +23,7 @@
 
 #[cfg(feature = "terminal-tools")]
 mod check;
+mod child_id;
 #[cfg(feature = "terminal-tools")]
 mod demo;
 mod dispatch;

@@ -22,9 +22,6 @@ use super::{App, Result, Worker, separate, survey};
 use crate::protocol::{self, Boot, Fault, Fork, Frame, Holding, Kind, Order, Ready, Report, Role, Verdict};
 use crate::sys::{self, Channel};
 
-/// How long a mold waits for the app's no-fork guards. For a worker, the monitor says.
-const MOLD_WAIT: Duration = Duration::from_secs(5);
-
 /// The request that runs, or ran last.
 static RUNNING: AtomicU32 = AtomicU32::new(0);
 
@@ -215,7 +212,7 @@ impl<A: App> Process<A> {
         let prepared = match self.claim {
             _ if descriptors.len() < expected => Err(Fault::new("this process has run out of descriptors")),
             Some(_) => Ok(()),
-            None => self.prepare(MOLD_WAIT),
+            None => self.prepare(Duration::from_millis(order.wait_ms)),
         };
         // Until the child has a channel of its own, it could not answer these signals.
         let signals = SigSet::from_iter(sys::LEAVE_SIGNALS);

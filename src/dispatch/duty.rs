@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::RequestId;
-use super::job::Ticket;
-use crate::supervisor::ChildId;
+use super::job::Arrival;
+use crate::child_id::ChildId;
 
 /// The longest that the oldest request waits for the heir's sake.
 const HEIR_PATIENCE: Duration = Duration::from_millis(250);
@@ -68,7 +68,7 @@ impl Specialists {
     /// has, if it has room for another. `can_wait` is false if holding the oldest would get a request refused.
     pub fn pick(
         &mut self,
-        queue: &VecDeque<Ticket>,
+        queue: &VecDeque<Arrival>,
         round: Round,
         can_wait: bool,
         running: impl Fn(ChildId) -> Option<usize>,
@@ -95,7 +95,7 @@ impl Specialists {
             Some((request, since)) if request == oldest.request && now >= since + HEIR_PATIENCE => {
                 Some((0, heir))
             }
-            _ => Some((queue.iter().position(|ticket| !ticket.lane.kept)?, heir)),
+            _ => Some((queue.iter().position(|arrival| !arrival.lane.kept)?, heir)),
         }
     }
 }

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::{Lane, RequestId, Rules};
 
+/// A request as it waits in a queue.
 #[derive(Clone, Copy, Debug)]
-pub struct Ticket {
+pub struct Arrival {
     pub request: RequestId,
     pub arrived: Instant,
     pub lane: Lane,
@@ -47,7 +48,7 @@ pub enum Stage {
 
 #[derive(Debug)]
 pub struct Job {
-    pub ticket: Ticket,
+    pub arrival: Arrival,
     pub stage: Stage,
     /// `None` while it waits behind another.
     pub started: Option<Instant>,
@@ -69,9 +70,9 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(ticket: Ticket) -> Self {
+    pub fn new(arrival: Arrival) -> Self {
         Self {
-            ticket,
+            arrival,
             stage: Stage::Running,
             started: None,
             alone: true,

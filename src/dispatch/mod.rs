@@ -8,6 +8,7 @@
 //! never read it, and queues again; or it ends there. So none runs twice.
 
 mod collect;
+mod cpus;
 mod duty;
 mod job;
 mod pool;
@@ -26,9 +27,9 @@ pub use pool::Rules;
 pub use usage::{Cost, Usage};
 pub use worker::{Activity, Load, Model};
 
-use crate::supervisor::ChildId;
+use crate::child_id::ChildId;
 use duty::Round;
-use job::{Stage, Ticket};
+use job::{Arrival, Stage};
 use pool::Pool;
 use warm_up::Advice;
 use worker::Worker;
@@ -37,8 +38,6 @@ pub type RequestId = u32;
 
 /// How often deadlines are looked at while there are any.
 const TICK: Duration = Duration::from_millis(25);
-/// A lighter request fits into one time slice, so other processes hardly slow it.
-const HEAVY: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Action {
@@ -118,8 +117,8 @@ impl Dispatcher {
     }
 
     /// While set, this worker gets a random half of the requests that others could also take.
-    pub fn set_witness(&mut self, pool: usize, witness: Option<ChildId>) {
-        self.pools[pool].witness = witness;
+    pub fn set_baseline(&mut self, pool: usize, baseline: Option<ChildId>) {
+        self.pools[pool].baseline = baseline;
     }
 
     /// The pool with the longest prefix that ends at a segment of `path`, or else the main one.
@@ -130,14 +129,15 @@ impl Dispatcher {
     }
 
     pub fn submit(&mut self, pool: usize, request: RequestId, lane: Lane, now: Instant) {
-        self.pools[pool].queue.push_back(Ticket { request, arrived: now, lane });
+        self.pools[pool].queue.push_back(Arrival { request, arrived: now, lane });
     }
 
     /// The client has gone. `worker` is where the request was last sent, unless it was recalled.
     pub fn abandon(&mut self, pool: usize, worker: Option<ChildId>, request: RequestId, now: Instant) {
         if let Some(worker) = worker {
             self.progress(worker, request, Progress::Abandoned, now);
-        } else if let Some(at) = self.pools[pool].queue.iter().position(|ticket| ticket.request == request) {
+        } else if let Some(at) = self.pools[pool].queue.iter().position(|arrival| arrival.request == request)
+        {
             self.pools[pool].queue.remove(at);
             self.actions.push_back(Action::Reject(request, Rejection::ClientGone));
         }
@@ -145,7 +145,7 @@ impl Dispatcher {
 
     pub fn reject_queued(&mut self) {
         let queued = self.pools.iter_mut().flat_map(|pool| pool.queue.drain(..));
-        self.actions.extend(queued.map(|ticket| Action::Reject(ticket.request, Rejection::ShuttingDown)));
+        self.actions.extend(queued.map(|arrival| Action::Reject(arrival.request, Rejection::ShuttingDown)));
     }
 
     /// Adds a worker, closed.
@@ -191,7 +191,7 @@ impl Dispatcher {
         self.pools[worker.pool].specialists.assign(id, Takes::All);
         self.pools[worker.pool].awake -= usize::from(worker.is_awake());
         self.actions
-            .extend(worker.jobs.iter().map(|job| Action::Reject(job.ticket.request, Rejection::WorkerDied)));
+            .extend(worker.jobs.iter().map(|job| Action::Reject(job.arrival.request, Rejection::WorkerDied)));
     }
 
     pub fn recalled(&mut self, id: ChildId, requests: &[RequestId], now: Instant) {
@@ -203,7 +203,7 @@ impl Dispatcher {
                     actions.extend(worker.give_up(now).then_some(Action::Hung(id)));
                 }
                 if job.is_wanted() {
-                    pool.requeue(job.ticket);
+                    pool.requeue(job.arrival);
                 } else {
                     actions.push_back(Action::Reject(request, Rejection::ClientGone));
                 }
@@ -230,7 +230,7 @@ impl Dispatcher {
             worker.slow = false;
             worker.heard(now);
             pool.usage.record(cost, job.alone, job.held_open);
-            pool.warm_up.count_request(pool.usage.typical_cpu(), now);
+            pool.warm_up.count_request(pool.usage.is_heavy(), now);
             worker.unseen = worker.duty.watched;
             actions.extend(worker.unseen.then_some(Action::Glance(id)));
             worker.garbage.accrue(cost);
@@ -246,8 +246,8 @@ impl Dispatcher {
         self.change(id, |worker, _, _| worker.garbage.end(cpu, now));
     }
 
-    pub fn sensed(&mut self, pool: usize, crowded: bool, now: Instant) {
-        self.pools[pool].warm_up.sensed(crowded, now);
+    pub fn sensed(&mut self, pool: usize, is_saturated: bool, now: Instant) {
+        self.pools[pool].warm_up.sensed(is_saturated, now);
     }
 
     pub fn pong(&mut self, id: ChildId, now: Instant) {
@@ -261,25 +261,25 @@ impl Dispatcher {
             self.tick(now);
         }
         for pool in 0..self.pools.len() {
-            // In a trial the heir must not take the witness's half.
-            if self.pools[pool].witness.is_none() {
+            // In a comparison the heir must not take the baseline's half.
+            if self.pools[pool].baseline.is_none() {
                 self.serve_specialists(pool, Round::BeforeOthers, now);
             }
-            while let Some(&ticket) = self.pools[pool].queue.front() {
-                let advice = self.pools[pool].advise(ticket, now);
+            while let Some(&arrival) = self.pools[pool].queue.front() {
+                let advice = self.pools[pool].advise(arrival, now);
                 self.actions
                     .extend((advice == Advice::Sense).then_some(Action::Sense { pool, cpus: self.cpus }));
                 if advice != Advice::Wake {
                     break;
                 }
-                let Some(id) = self.pools[pool].choose(ticket, now, &mut self.random) else { break };
+                let Some(id) = self.pools[pool].choose(arrival, now, &mut self.random) else { break };
                 self.pools[pool].queue.pop_front();
-                self.give(id, ticket, now);
+                self.give(id, arrival, now);
             }
             self.serve_specialists(pool, Round::AfterOthers, now);
             let pool = &mut self.pools[pool];
             while pool.queue.len() > pool.rules.queue_length {
-                let newest = pool.queue.pop_back().map(|ticket| ticket.request);
+                let newest = pool.queue.pop_back().map(|arrival| arrival.request);
                 self.actions.extend(newest.map(|request| Action::Reject(request, Rejection::QueueFull)));
             }
             self.actions.extend(pool.worth_recalling().map(Action::Recall));
@@ -292,20 +292,20 @@ impl Dispatcher {
             let Pool { specialists, queue, .. } = &mut self.pools[pool];
             let running = |id| self.workers.get(&id)?.running_with_room();
             let picked = specialists.pick(queue, round, can_wait, running, now);
-            let Some((ticket, id)) = picked.and_then(|(at, id)| Some((queue.remove(at)?, id))) else {
+            let Some((arrival, id)) = picked.and_then(|(at, id)| Some((queue.remove(at)?, id))) else {
                 return;
             };
-            self.give(id, ticket, now);
+            self.give(id, arrival, now);
         }
     }
 
-    fn give(&mut self, id: ChildId, ticket: Ticket, now: Instant) {
+    fn give(&mut self, id: ChildId, arrival: Arrival, now: Instant) {
         self.has_deadlines = true;
         self.change(id, |worker, pool, actions| {
-            worker.give(ticket, &pool.rules, now);
-            let waited = now.saturating_duration_since(ticket.arrived);
+            worker.give(arrival, &pool.rules, now);
+            let waited = now.saturating_duration_since(arrival.arrived);
             let limit = pool.rules.request_timeout;
-            actions.push_back(Action::Send { worker: id, request: ticket.request, waited, limit });
+            actions.push_back(Action::Send { worker: id, request: arrival.request, waited, limit });
         });
     }
 
@@ -321,7 +321,7 @@ impl Dispatcher {
     /// How many requests wait for a worker, and since when the oldest has.
     pub fn queue(&self, pool: usize) -> (usize, Option<Instant>) {
         let queue = &self.pools[pool].queue;
-        (queue.len(), queue.front().map(|ticket| ticket.arrived))
+        (queue.len(), queue.front().map(|arrival| arrival.arrived))
     }
 
     pub fn is_idle(&self, id: ChildId) -> bool {
@@ -333,10 +333,9 @@ impl Dispatcher {
         self.workers.get(&id).is_some_and(|worker| !worker.is_awake())
     }
 
-    /// Whether heavy requests take every CPU, or will with the next one.
-    pub fn is_crowded(&self) -> bool {
-        let heavy = self.pools.iter().filter(|pool| pool.usage.typical_cpu() >= HEAVY);
-        heavy.map(|pool| pool.awake).sum::<usize>() >= (self.cpus - 1).max(1)
+    pub fn is_in_burst(&self) -> bool {
+        let heavy = self.pools.iter().filter(|pool| pool.usage.is_heavy());
+        cpus::is_burst(heavy.map(|pool| pool.awake).sum(), self.cpus)
     }
 
     pub fn streaming(&self) -> Vec<ChildId> {

@@ -5,11 +5,11 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::duty::Specialists;
-use super::job::Ticket;
+use super::job::Arrival;
 use super::warm_up::{Advice, WarmUp};
 use super::worker::{Listing, Room};
 use super::{RequestId, Usage};
-use crate::supervisor::ChildId;
+use crate::child_id::ChildId;
 
 /// Sending ahead saves a worker some microseconds of sleep, which matters only below this.
 const VERY_SHORT: Duration = Duration::from_micros(500);
@@ -44,9 +44,9 @@ type Rank = (Room, usize, Reverse<u64>, ChildId);
 
 pub struct Pool {
     pub rules: Rules,
-    pub queue: VecDeque<Ticket>,
+    pub queue: VecDeque<Arrival>,
     pub usage: Usage,
-    pub witness: Option<ChildId>,
+    pub baseline: Option<ChildId>,
     pub specialists: Specialists,
     pub warm_up: WarmUp,
     pub last_collection: Option<Instant>,
@@ -66,7 +66,7 @@ impl Pool {
             rules,
             queue: VecDeque::new(),
             usage: Usage::default(),
-            witness: None,
+            baseline: None,
             specialists: Specialists::default(),
             warm_up: WarmUp::default(),
             last_collection: None,
@@ -102,7 +102,7 @@ impl Pool {
     }
 
     /// The worker for the oldest request, if any should get it now.
-    pub fn choose(&self, oldest: Ticket, now: Instant, random: &mut fastrand::Rng) -> Option<ChildId> {
+    pub fn choose(&self, oldest: Arrival, now: Instant, random: &mut fastrand::Rng) -> Option<ChildId> {
         if self.has_enough_awake() && now < oldest.arrived + BRIEF && self.can_hold(oldest, now) {
             let first_ahead = (Room::Ahead, 0, Reverse(u64::MAX), ChildId(0));
             return self
@@ -113,11 +113,11 @@ impl Pool {
                 .map(|rank| rank.3);
         }
         let &(room, _, _, best) = self.ranks.first()?;
-        match (room, self.witness) {
-            (Room::Free | Room::Cold, Some(witness)) => {
-                let wants_witness = random.bool();
+        match (room, self.baseline) {
+            (Room::Free | Room::Cold, Some(baseline)) => {
+                let wants_baseline = random.bool();
                 let mut free = self.ranks.iter().take_while(|rank| rank.0 <= Room::Cold).map(|rank| rank.3);
-                Some(free.find(|&id| (id == witness) == wants_witness).unwrap_or(best))
+                Some(free.find(|&id| (id == baseline) == wants_baseline).unwrap_or(best))
             }
             (Room::Free | Room::Cold, None) => Some(best),
             (Room::Ahead, _) => self.has_very_short_requests().then_some(best),
@@ -131,13 +131,13 @@ impl Pool {
 
     /// Whether waking another worker would cost more than the request, and find no CPU to run on.
     fn has_enough_awake(&self) -> bool {
-        self.witness.is_none()
+        self.baseline.is_none()
             && self.has_very_short_requests()
             && self.brisk >= self.usage.requests_to_fill(self.cpus)
     }
 
     /// Whether the oldest request does better to wait than to take the best worker that there is now.
-    pub fn advise(&mut self, oldest: Ticket, now: Instant) -> Advice {
+    pub fn advise(&mut self, oldest: Arrival, now: Instant) -> Advice {
         let Some(&(room, jobs, ..)) = self.ranks.first() else { return Advice::Wake };
         let would_share = room == Room::Free && jobs > 0;
         if !(would_share || room == Room::Cold) || !self.can_hold(oldest, now) {
@@ -148,7 +148,7 @@ impl Pool {
     }
 
     /// Whether the oldest request can wait longer with nothing being refused for it.
-    pub fn can_hold(&self, oldest: Ticket, now: Instant) -> bool {
+    pub fn can_hold(&self, oldest: Arrival, now: Instant) -> bool {
         self.queue.len() <= self.rules.queue_length
             && self.rules.queue_age.is_none_or(|age| now < oldest.arrived + age / 2)
     }
@@ -169,13 +169,13 @@ impl Pool {
     }
 
     /// Puts a recalled request back where its age places it.
-    pub fn requeue(&mut self, ticket: Ticket) {
-        let at = self.queue.partition_point(|queued| queued.arrived < ticket.arrived);
-        self.queue.insert(at, ticket);
+    pub fn requeue(&mut self, arrival: Arrival) {
+        let at = self.queue.partition_point(|queued| queued.arrived < arrival.arrived);
+        self.queue.insert(at, arrival);
     }
 
     pub fn pop_expired(&mut self, now: Instant) -> Option<RequestId> {
         let expiry = self.queue.front()?.arrived + self.rules.queue_age?;
-        (now >= expiry).then(|| self.queue.pop_front())?.map(|ticket| ticket.request)
+        (now >= expiry).then(|| self.queue.pop_front())?.map(|arrival| arrival.request)
     }
 }

@@ -170,26 +170,26 @@ fn requests_that_turn_out_slow_soon_get_a_worker_each() {
 }
 
 #[test]
-fn only_heavy_requests_crowd_the_cpus_also_in_closed_workers() {
+fn only_heavy_requests_make_a_burst_also_in_closed_workers() {
     for (cost, heavy) in [(SHORT, false), (HEAVY, true)] {
         let mut bench = Bench::new(3, SINGLE);
         bench.submit();
         bench.done(3, 1, cost);
-        assert!(!bench.dispatcher.is_crowded());
+        assert!(!bench.dispatcher.is_in_burst());
         bench.submit();
         bench.dispatcher.close(ChildId(3));
-        assert_eq!(bench.dispatcher.is_crowded(), heavy);
+        assert_eq!(bench.dispatcher.is_in_burst(), heavy);
         bench.dispatcher.remove(ChildId(3));
-        assert!(!bench.dispatcher.is_crowded());
+        assert!(!bench.dispatcher.is_in_burst());
     }
 }
 
 #[test]
 fn a_cold_worker_is_woken_only_for_a_free_cpu_or_after_a_long_wait() {
     let mut bench = Bench::new(2, Model { cold: true, ..SINGLE });
-    let sense = |bench: &mut Bench, crowded| {
+    let sense = |bench: &mut Bench, is_saturated| {
         assert_eq!(bench.submit(), None);
-        bench.dispatcher.sensed(0, crowded, bench.now);
+        bench.dispatcher.sensed(0, is_saturated, bench.now);
         bench.after(0)
     };
     assert!(matches!(sense(&mut bench, false)[..], [Action::Send { worker: ChildId(2), .. }]));

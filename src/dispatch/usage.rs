@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::cpus::HEAVY_REQUEST;
+
 /// Too few requests say little about the I/O share.
 const MIN_ALONE: u64 = 10;
 
@@ -64,6 +66,10 @@ impl Usage {
 
     pub(super) fn typical_cpu(&self) -> Duration {
         self.recent.unwrap_or_default().cpu
+    }
+
+    pub(super) fn is_heavy(&self) -> bool {
+        self.typical_cpu() >= HEAVY_REQUEST
     }
 
     pub fn wait_share(&self) -> Option<f64> {

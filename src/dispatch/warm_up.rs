@@ -7,20 +7,18 @@
 
 use std::time::{Duration, Instant};
 
+use super::cpus::Saturation;
+
 /// If the workers finish nothing for this long, they are not just warming up.
 const STALL: Duration = Duration::from_secs(3);
 /// If no refork has come after this many requests, the cold workers have to warm up by themselves.
 const REQUESTS: u32 = 400;
-/// An app whose requests are this light is warm enough.
-const LIGHT_REQUEST: Duration = Duration::from_millis(5);
-/// For how long a look at the CPUs holds.
-const FRESH: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Advice {
     Wake,
     Hold,
-    /// Find out whether the CPUs are all taken.
+    /// Find out whether the CPUs are saturated.
     Sense,
 }
 
@@ -28,7 +26,7 @@ pub enum Advice {
 pub struct WarmUp {
     requests_left: u32,
     last_done: Option<Instant>,
-    crowded: Option<(bool, Instant)>,
+    saturation: Saturation,
 }
 
 impl WarmUp {
@@ -36,26 +34,25 @@ impl WarmUp {
         self.requests_left = REQUESTS;
     }
 
-    pub fn count_request(&mut self, typical_cpu: Duration, now: Instant) {
+    /// An app whose requests are light is warm enough.
+    pub fn count_request(&mut self, are_heavy: bool, now: Instant) {
         self.last_done = Some(now);
-        self.requests_left =
-            if typical_cpu < LIGHT_REQUEST { 0 } else { self.requests_left.saturating_sub(1) };
+        self.requests_left = if are_heavy { self.requests_left.saturating_sub(1) } else { 0 };
     }
 
-    pub fn sensed(&mut self, crowded: bool, now: Instant) {
-        self.crowded = Some((crowded, now));
+    pub fn sensed(&mut self, is_saturated: bool, now: Instant) {
+        self.saturation.read(is_saturated, now);
     }
 
     /// For a request that arrived then, and finds no warm worker idle.
     pub fn advise(&mut self, arrived: Instant, now: Instant) -> Advice {
         let stalled = now >= self.last_done.map_or(arrived, |done| done.max(arrived)) + STALL;
-        match self.crowded.filter(|&(_, at)| now < at + FRESH) {
-            _ if self.requests_left == 0 || stalled => Advice::Wake,
-            Some((true, _)) => Advice::Hold,
-            Some((false, _)) => {
-                self.crowded = None;
-                Advice::Wake
-            }
+        if self.requests_left == 0 || stalled {
+            return Advice::Wake;
+        }
+        match self.saturation.take(now) {
+            Some(true) => Advice::Hold,
+            Some(false) => Advice::Wake,
             None => Advice::Sense,
         }
     }

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::collect::Garbage;
-use super::job::{Job, Progress, Stage, Ticket};
+use super::job::{Arrival, Job, Progress, Stage};
 use super::{Action, Duty, RequestId, Rules, Takes};
-use crate::supervisor::ChildId;
+use crate::child_id::ChildId;
 
 /// Requests sent ahead of the one that a worker is running, at most.
 const AHEAD: usize = 16;
@@ -124,8 +124,8 @@ impl Worker {
         }
     }
 
-    pub fn give(&mut self, ticket: Ticket, rules: &Rules, now: Instant) {
-        let mut job = Job::new(ticket);
+    pub fn give(&mut self, arrival: Arrival, rules: &Rules, now: Instant) {
+        let mut job = Job::new(arrival);
         self.model.cold = false;
         if self.jobs.len() < self.model.capacity {
             job.start(rules, now);
@@ -143,7 +143,7 @@ impl Worker {
 
     /// Removes a job, which lets the one behind it start.
     pub fn take(&mut self, request: RequestId, rules: &Rules, now: Instant) -> Option<Job> {
-        let at = self.jobs.iter().position(|job| job.ticket.request == request)?;
+        let at = self.jobs.iter().position(|job| job.arrival.request == request)?;
         let job = self.jobs.remove(at);
         if let Some(next) = self.jobs.front_mut().filter(|next| next.started.is_none()) {
             next.start(rules, now);
@@ -153,7 +153,7 @@ impl Worker {
 
     pub fn progress(&mut self, request: RequestId, progress: Progress, rules: &Rules, now: Instant) {
         self.tunnels += usize::from(matches!(progress, Progress::Hijacked));
-        if let Some(job) = self.jobs.iter_mut().find(|job| job.ticket.request == request) {
+        if let Some(job) = self.jobs.iter_mut().find(|job| job.arrival.request == request) {
             job.progress(progress, rules, now);
         }
     }
@@ -215,12 +215,13 @@ impl Worker {
         actions: &mut VecDeque<Action>,
     ) {
         // A stream with a slow heartbeat is not worth a worker, until such streams crowd requests out.
-        let crowded = 2 * self.jobs.iter().filter(|job| job.is_forsaken(now)).count() >= self.model.capacity;
+        let is_clogged =
+            2 * self.jobs.iter().filter(|job| job.is_forsaken(now)).count() >= self.model.capacity;
         for job in &mut self.jobs {
-            if job.is_overdue(rules, now) || crowded && job.is_forsaken(now) {
+            if job.is_overdue(rules, now) || is_clogged && job.is_forsaken(now) {
                 (job.stage, self.open) = (Stage::TimedOut, false);
                 // If it turns out to be unread, the recall withdraws the timeout.
-                let timeout = Action::TimedOut { worker: id, request: job.ticket.request };
+                let timeout = Action::TimedOut { worker: id, request: job.arrival.request };
                 actions.extend([Action::Recall(id), timeout]);
             }
         }
@@ -292,7 +293,7 @@ impl Worker {
             },
             running: self.jobs.len().min(self.model.capacity),
             streams: streaming + self.tunnels,
-            oldest: self.jobs.front().and_then(|job| Some((job.ticket.request, job.started?))),
+            oldest: self.jobs.front().and_then(|job| Some((job.arrival.request, job.started?))),
         }
     }
 

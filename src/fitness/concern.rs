@@ -4,6 +4,7 @@ use bytesize::ByteSize;
 
 use super::rules::LARGEST_COPY;
 use crate::config::Connections;
+use crate::protocol::HookSyntax;
 use crate::routes::Route;
 use crate::status::Finding;
 
@@ -98,8 +99,7 @@ impl Concern {
         !matches!(self.subject, Subject::OldJemalloc { .. } | Subject::Leak { .. } | Subject::Unseen)
     }
 
-    /// `runtime` is as the mold named it, and decides how hooks are written.
-    pub fn finding(&self, runtime: &str) -> Finding {
+    pub fn finding(&self, hooks: &HookSyntax) -> Finding {
         let (kind, subject, mut detail) = self.subject.describe();
         let origin = [
             self.library
@@ -113,7 +113,7 @@ impl Concern {
         if !origin.is_empty() {
             detail += &format!(" ({})", origin.join(", "));
         }
-        let mut fix = self.advice.clone().unwrap_or_else(|| self.general_advice(runtime));
+        let mut fix = self.advice.clone().unwrap_or_else(|| self.general_advice(hooks));
         if let (Subject::Thread { name, place }, Weight::Obstacle) = (&self.subject, self.weight) {
             let file = place.as_deref().map(crate::config::file_of);
             let own_name = name.chars().any(char::is_alphabetic) && !name.starts_with("Thread-");
@@ -137,14 +137,14 @@ impl Concern {
         }
     }
 
-    fn general_advice(&self, runtime: &str) -> String {
-        let before_fork = hook(runtime, "before_fork");
+    fn general_advice(&self, hooks: &HookSyntax) -> String {
+        let before_fork = hook("before_fork", &hooks.before_fork);
         match &self.subject {
             Subject::Thread { .. } => {
-                format!("Start it in {}, or stop it in {before_fork}", hook(runtime, "after_worker_fork"))
+                format!("Start it in {}, or stop it in {before_fork}", hook("after_worker_fork", &hooks.after_worker_fork))
             }
             Subject::BootThread { .. } => {
-                format!("If each worker needs one, start it in {}", hook(runtime, "after_worker_fork"))
+                format!("If each worker needs one, start it in {}", hook("after_worker_fork", &hooks.after_worker_fork))
             }
             Subject::Mutex { .. } => {
                 "Hold it only inside the app's no-fork guard, or stop its thread in `before_fork`".into()
@@ -156,7 +156,7 @@ impl Concern {
                 format!("Close it in {before_fork}, or choose `sever` or `keep` for it under fork_safety.peers")
             }
             Subject::BootConnection { .. } => {
-                format!("Connect on first use, or close it in {}", hook(runtime, "after_mold_fork"))
+                format!("Connect on first use, or close it in {}", hook("after_mold_fork", &hooks.after_mold_fork))
             }
             Subject::Lock { .. } => format!("Close the file or database in {before_fork}"),
             Subject::Rewritten { .. } => {
@@ -174,6 +174,15 @@ impl Concern {
 }
 
 impl Subject {
+    /// From a mold's `finding` report.
+    pub fn lost_in_fork(kind: &str, name: String, place: Option<String>) -> Option<Self> {
+        match kind {
+            "thread" => Some(Self::Thread { name, place }),
+            "mutex" => Some(Self::Mutex { name, place }),
+            _ => None,
+        }
+    }
+
     /// The kind, the subject and the detail of its finding.
     fn describe(&self) -> (&'static str, String, String) {
         let at = |verb, place: &Option<String>| {
@@ -257,12 +266,8 @@ impl Subject {
     }
 }
 
-/// A hook as it is written in the app's language.
-fn hook(runtime: &str, name: &str) -> String {
-    let parameters = if name == "before_fork" { "server" } else { "server, worker" };
-    match runtime.split(' ').next() {
-        Some("ruby") => format!("`{name} {{ |{parameters}| ... }}` in the hooks file"),
-        Some("python") => format!("`def {name}({parameters}): ...` in the hooks file"),
-        _ => format!("the `{name}` hook"),
-    }
+fn hook(name: &str, syntax: &Option<String>) -> String {
+    syntax
+        .as_ref()
+        .map_or_else(|| format!("the `{name}` hook"), |syntax| format!("`{syntax}` in the hooks file"))
 }

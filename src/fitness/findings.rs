@@ -15,8 +15,7 @@ pub struct Findings {
 
 impl Findings {
     /// Returns the event to log, if this is new or names a route for the first time.
-    pub fn note(&mut self, concern: &Concern, runtime: &str) -> Option<log::Event> {
-        let finding = concern.finding(runtime);
+    pub fn note(&mut self, concern: &Concern, finding: Finding) -> Option<log::Event> {
         let identity = identity(concern, &finding);
         let is_same = |(known, earlier): &(String, Finding)| {
             *known == identity

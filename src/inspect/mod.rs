@@ -17,8 +17,9 @@ pub use cgroup::room;
 pub use holdings::{holdings, may_hold_socket};
 use reading::Reading;
 
+use crate::child_id::ChildId;
 use crate::status::ProcessMemory;
-use crate::supervisor::{ChildId, Sample, Survey};
+use crate::supervisor::{Sample, Survey};
 
 const LONGEST_DUMP: u64 = 64 * 1024;
 /// Of one process, the oldest, so that no app can make a look at them take long.

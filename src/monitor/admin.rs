@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::Monitor;
+use crate::child_id::ChildId;
 use crate::control::{self, Outcome};
 use crate::front::{ExchangeId, Request, ResponsePart};
 use crate::http::ResponseHead;
 use crate::status::{self, ProcessMemory, Queue, Status};
-use crate::supervisor::{ChildId, Command, Event, Ticket};
+use crate::supervisor::{Command, Event, Ticket};
 use crate::{inspect, log};
 
 /// Measuring costs milliseconds for each process, so those who ask in quick succession share it.

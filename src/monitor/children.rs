@@ -9,10 +9,11 @@ use nix::unistd::{Pid, setpgid};
 
 use super::Monitor;
 use super::link::{Link, Side};
+use crate::child_id::ChildId;
 use crate::dispatch::Model;
 use crate::log;
 use crate::protocol::{self, Boot, Fault, Fork, Order, Report, Role};
-use crate::supervisor::{ChildId, Event, Exit, Release};
+use crate::supervisor::{Event, Exit, Release};
 use crate::sys::{self, ChildChange};
 
 impl Monitor {

@@ -1,10 +1,11 @@
 //! Gathers what children hold: from their own reports, and from `/proc`.
 
 use super::Monitor;
+use crate::child_id::ChildId;
 use crate::fitness::Depth;
 use crate::inspect;
 use crate::protocol::{Connection, Holding};
-use crate::supervisor::{ChildId, Event};
+use crate::supervisor::Event;
 
 impl Monitor {
     pub(super) fn inspect(&mut self, child: ChildId, depth: Depth) {

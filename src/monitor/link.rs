@@ -8,11 +8,12 @@ use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
 use super::Monitor;
+use crate::child_id::ChildId;
 use crate::dispatch::RequestId;
 use crate::front::TOKEN_LIMIT;
 use crate::log;
 use crate::protocol::{MAX_MESSAGE, Order, Ready};
-use crate::supervisor::{ChildId, Event};
+use crate::supervisor::Event;
 use crate::sys::{Channel, Lifeline};
 
 /// Messages read from one channel before the others get their turn.
@@ -195,7 +196,7 @@ impl Monitor {
                 };
                 let message = &buffer[..received.length];
                 match side {
-                    _ if received.truncated => monitor.misspoke(child, "a message is too long"),
+                    _ if received.truncated => monitor.broke_protocol(child, "a message is too long"),
                     Side::Orders if message.is_empty() => {
                         monitor.tell(Event::HungUp(child));
                         return true;

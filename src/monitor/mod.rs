@@ -30,12 +30,13 @@ use std::time::Instant;
 use mio::{Events, Poll, Token};
 use rustc_hash::FxHashMap;
 
+use crate::child_id::ChildId;
 use crate::config::{self, Source};
 use crate::dispatch::Dispatcher;
 use crate::front::{self, Front};
 use crate::loss::Losses;
 use crate::routes::Routes;
-use crate::supervisor::{Action, ChildId, Event, Supervisor, Survey};
+use crate::supervisor::{Action, Event, Supervisor, Survey};
 use crate::thread_pool::ThreadPool;
 use crate::{launch, log, sys};
 use link::{Link, Side};
@@ -152,7 +153,7 @@ impl Monitor {
         loop {
             self.follow_front();
             // The supervisor goes first, so that a worker which it closes gets no further request.
-            self.supervisor.crowded(self.dispatcher.is_crowded(), self.clock.now);
+            self.supervisor.set_burst(self.dispatcher.is_in_burst(), self.clock.now);
             self.supervisor.advance(self.clock.now);
             let mut acted = false;
             while let Some(action) = self.supervisor.next_action() {
@@ -195,7 +196,7 @@ impl Monitor {
             Action::Open(worker) => self.dispatcher.open(worker),
             Action::Assign(worker, duty) => self.dispatcher.assign(worker, duty),
             Action::Cut(worker) => self.cut(worker),
-            Action::Witness { pool, worker } => self.dispatcher.set_witness(pool, worker),
+            Action::Baseline { pool, worker } => self.dispatcher.set_baseline(pool, worker),
             Action::Configure { pool, release } => self.configure(pool, &release),
             Action::Survey { number, children, full_above } => self.helper.run(
                 "measuring memory",

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use crate::child_id::ChildId;
 use crate::dispatch::RequestId;
 use crate::front::{Body, Delivery, ExchangeId, Record, Request, SpoolFile};
 use crate::protocol::RequestMessage;
 use crate::routes::Route;
-use crate::supervisor::ChildId;
 use crate::sys::Channel;
 
 pub struct Pending {

@@ -7,12 +7,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use rustc_hash::FxHashMap;
 
 use super::{Error, Monitor, preflight};
+use crate::child_id::ChildId;
 use crate::config::{Config, Source};
-use crate::dispatch::Rules;
 use crate::launch::Launch;
 use crate::log;
 use crate::protocol::Order;
-use crate::supervisor::{ChildId, Command, Event, Release, Supervisor, Ticket};
+use crate::supervisor::{Command, Event, Release, Supervisor, Ticket};
 
 /// What a start or a reload has read.
 pub struct Loaded {
@@ -71,20 +71,6 @@ pub fn load(source: &Source, earlier_file: Option<&Path>) -> Result<Loaded, Erro
     let (config, file) = source.reload(earlier_file)?;
     let launch = Launch::resolve(&config)?;
     Ok(Loaded { config, launch, file })
-}
-
-pub fn rules(release: &Release, pool: usize) -> Rules {
-    let pool = &release.pools[pool];
-    Rules {
-        paths: pool.paths.clone(),
-        queue_length: pool.limits.queue_length,
-        queue_age: pool.limits.queue_age,
-        request_timeout: pool.timeouts.request,
-        stream_idle: pool.timeouts.stream_idle,
-        blocked_after: pool.timeouts.blocked,
-        window: release.config.limits.response_buffer,
-        collects: release.config.gc.out_of_band,
-    }
 }
 
 /// Puts back what only a restart can change, and returns the names of those keys.
@@ -150,7 +136,7 @@ impl Monitor {
     }
 
     pub(super) fn configure(&mut self, pool: usize, release: &Release) {
-        self.dispatcher.set_rules(pool, rules(release, pool));
+        self.dispatcher.set_rules(pool, release.rules(pool));
         if pool == 0 {
             self.front.reconfigure(&release.config);
             if let Err(error) = log::init(&release.config.log) {

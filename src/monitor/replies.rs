@@ -7,12 +7,13 @@ use rustc_hash::FxHashMap;
 
 use super::Monitor;
 use super::link::Side;
+use crate::child_id::ChildId;
 use crate::dispatch::{Cost, Flow, Progress};
 use crate::front::{ExchangeId, ResponsePart};
 use crate::http::{BadResponse, ResponseHead};
 use crate::log;
 use crate::protocol::{DONE, END, Frame, Header, Kind, strings};
-use crate::supervisor::{ChildId, Outcome};
+use crate::supervisor::Outcome;
 
 const EVENT_TYPES: [&[u8]; 3] = [b"text/event-stream", b"application/x-ndjson", b"multipart/x-mixed-replace"];
 
@@ -47,7 +48,7 @@ impl Monitor {
     pub(super) fn on_reply(&mut self, worker: ChildId, message: &[u8], descriptor: Option<OwnedFd>) {
         let frame = match Frame::decode(message) {
             Ok(frame) => frame,
-            Err(error) => return self.misspoke(worker, error),
+            Err(error) => return self.broke_protocol(worker, error),
         };
         let Header { kind, request, first, second, .. } = frame.header;
         let now = self.clock.now;

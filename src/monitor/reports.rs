@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::Monitor;
+use crate::child_id::ChildId;
 use crate::dispatch::RequestId;
 use crate::log::{self, Level};
 use crate::loss::Loss;
 use crate::protocol::{Order, Report};
-use crate::supervisor::{ChildId, Event, Outcome};
+use crate::supervisor::{Event, Outcome};
 use crate::sys;
 
 impl Monitor {
@@ -15,7 +16,7 @@ impl Monitor {
         let report = match Report::decode(message) {
             Ok(Some(report)) => report,
             Ok(None) => return,
-            Err(error) => return self.misspoke(child, error),
+            Err(error) => return self.broke_protocol(child, error),
         };
         match report {
             Report::Spawned { pid } => self.on_spawned(child, pid),
@@ -49,10 +50,10 @@ impl Monitor {
         }
     }
 
-    pub(super) fn misspoke(&mut self, child: ChildId, how: impl std::fmt::Display) {
+    pub(super) fn broke_protocol(&mut self, child: ChildId, how: impl std::fmt::Display) {
         let message = format!("{} broke the mold protocol: {how}", self.supervisor.name(child));
         self.about(log::error("protocol", message), child, None).emit();
-        self.tell(Event::Misspoke(child));
+        self.tell(Event::BrokeProtocol(child));
     }
 
     /// Adds which process and request an event is about.

@@ -7,13 +7,14 @@ use std::time::Instant;
 use super::Monitor;
 use super::metrics::Metrics;
 use super::pending::{Dispatched, Pending};
+use crate::child_id::ChildId;
 use crate::dispatch::{Action, Cost, Progress, RequestId};
 use crate::fitness::Depth;
 use crate::front::{self, ExchangeId, Front, Record, Request, Service};
 use crate::inspect;
 use crate::loss::Loss;
 use crate::protocol::{Frame, Order};
-use crate::supervisor::{ChildId, Event, Outcome, Supervisor};
+use crate::supervisor::{Event, Outcome, Supervisor};
 
 impl Monitor {
     pub(super) fn follow_front(&mut self) {

@@ -51,7 +51,7 @@ impl Monitor {
             Front::new(poll.registry().try_clone()?, waker.clone(), &release.config, for_clients)?;
         let admin = listen(&mut front, &release.config, activated)?;
 
-        let rules = (0..release.pools.len()).map(|pool| releases::rules(&release, pool)).collect();
+        let rules = (0..release.pools.len()).map(|pool| release.rules(pool)).collect();
         let pool_names = release.pools.iter().map(|pool| pool.name.clone()).collect();
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {

@@ -15,7 +15,7 @@ pub use frame::{DONE, END, Frame, HEADER_LEN, Header, Kind};
 pub use holding::{Holding, Verdict};
 pub use message::{Error, MAX_MESSAGE, VERSION, strings};
 pub use order::{Boot, Fork, Order, Role};
-pub use report::{Connection, Fault, Leftover, Ready, Report};
+pub use report::{Connection, Fault, HookSyntax, Leftover, Ready, Report, first_line};
 pub use request::{RequestMessage, room_for_body};
 
 /// Set, to [`VERSION`], for a program that is started as a mold.

@@ -3,6 +3,9 @@
 use super::message::{Error, VERSION};
 use super::text::{Reader, Writer};
 
+/// A Rust app may be served by an older monitor, whose `fork` has no `wait`.
+const UNSTATED_WAIT_MS: u64 = 5000;
+
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Role {
     Mold,
@@ -40,6 +43,8 @@ pub struct Fork {
     pub title: String,
     pub threads: u32,
     pub fibers: u32,
+    /// For a mold to get the app's no-fork guard.
+    pub wait_ms: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,7 +84,8 @@ impl Order {
                 .with("pool", &fork.pool)
                 .with("title", &fork.title)
                 .with("threads", fork.threads)
-                .with("fibers", fork.fibers),
+                .with("fibers", fork.fibers)
+                .with("wait", fork.wait_ms),
             Self::Start { sever } => {
                 let descriptors: Vec<_> = sever.iter().map(i32::to_string).collect();
                 Writer::new("start").with("sever", descriptors.join(","))
@@ -127,6 +133,7 @@ impl Order {
                 title: fields.text("title"),
                 threads: fields.parse("threads")?,
                 fibers: fields.parse("fibers")?,
+                wait_ms: fields.parse("wait").unwrap_or(UNSTATED_WAIT_MS),
             }),
             b"start" => Self::Start {
                 sever: fields

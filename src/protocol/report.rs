@@ -13,6 +13,15 @@ pub struct Ready {
     pub separates: bool,
     pub signal: Option<i32>,
     pub dump: Option<i32>,
+    pub hooks: HookSyntax,
+}
+
+/// How the hooks that findings advise are written in the app's language.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HookSyntax {
+    pub before_fork: Option<String>,
+    pub after_mold_fork: Option<String>,
+    pub after_worker_fork: Option<String>,
 }
 
 /// An error in one line, with the app's traceback where there is one.
@@ -42,6 +51,11 @@ impl std::fmt::Display for Fault {
         let mut lines = self.backtrace.iter().flat_map(|backtrace| backtrace.lines());
         lines.try_for_each(|line| write!(out, "\n    {line}"))
     }
+}
+
+/// A text that may end in a [`Fault`], without its traceback.
+pub fn first_line(text: &str) -> String {
+    text.lines().next().unwrap_or_default().to_owned()
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -93,7 +107,10 @@ impl Report {
                 .with_flag("collects", ready.collects)
                 .with_flag("separates", ready.separates)
                 .with_some("signal", ready.signal)
-                .with_some("dump", ready.dump),
+                .with_some("dump", ready.dump)
+                .with_some("before_fork", ready.hooks.before_fork.as_ref())
+                .with_some("after_mold_fork", ready.hooks.after_mold_fork.as_ref())
+                .with_some("after_worker_fork", ready.hooks.after_worker_fork.as_ref()),
             Self::Failed(fault) => fault.write("failed"),
             Self::Tidying => Writer::new("tidying"),
             Self::Forked => Writer::new("forked"),
@@ -145,6 +162,11 @@ impl Report {
                 separates: fields.flag("separates"),
                 signal: fields.parse("signal").ok(),
                 dump: fields.parse("dump").ok(),
+                hooks: HookSyntax {
+                    before_fork: fields.some("before_fork"),
+                    after_mold_fork: fields.some("after_mold_fork"),
+                    after_worker_fork: fields.some("after_worker_fork"),
+                },
             }),
             b"failed" => Self::Failed(Fault::read(&fields)),
             b"tidying" => Self::Tidying,

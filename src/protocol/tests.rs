@@ -32,6 +32,7 @@ fn every_order_reads_back() {
             title,
             threads,
             fibers,
+            wait_ms: 2500,
         }),
         Order::Start { sever: vec![] },
         Order::Start { sever: vec![5, 12] },
@@ -67,6 +68,10 @@ fn every_report_reads_back() {
         Report::Leftover(Leftover::Remove { path: "/tmp/a".into(), inode: 9, tree: true }),
         Report::Ready(Ready {
             separates: true,
+            hooks: HookSyntax {
+                before_fork: Some("def before_fork(server): ...".into()),
+                ..HookSyntax::default()
+            },
             protocol: 1,
             runtime: "ruby".into(),
             service: true,

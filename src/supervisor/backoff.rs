@@ -39,9 +39,3 @@ impl Backoff {
         self.current.map(|(_, end)| end)
     }
 }
-
-impl super::Supervisor {
-    pub(super) fn waited_out(&self, backoff: &Backoff) -> bool {
-        backoff.end().is_none_or(|end| self.reached(end))
-    }
-}

@@ -1,31 +1,18 @@
 //! What goes into the supervisor and what comes out.
 
+use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::roll::Cause;
-use super::{ChildId, Reason};
-use crate::config::{self, Config};
+use super::reason::{Cause, Reason};
+use super::release::Release;
+use crate::child_id::ChildId;
 use crate::dispatch::{Duty, Load, Model};
 use crate::fitness::{Depth, Holdings};
 use crate::log;
 use crate::protocol::{Connection, Fork, Holding, Leftover, Order, Report};
 use crate::routes::Route;
 use crate::status::ProcessMemory;
-
-/// The code and settings as they stood at the start, or at one reload.
-#[derive(Debug)]
-pub struct Release {
-    pub number: usize,
-    pub config: Config,
-    pub pools: Vec<config::Pool>,
-}
-
-impl Release {
-    pub fn new(number: usize, config: Config) -> Rc<Self> {
-        Rc::new(Self { number, pools: config.pools(), config })
-    }
-}
 
 /// Names a command until it is answered. Every ticket gets one answer.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -59,6 +46,19 @@ pub enum Exit {
     Signal(i32),
     /// There is no exit status, for this reason.
     Unknown(String),
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(out, "status {code}"),
+            Self::Signal(number) => match nix::sys::signal::Signal::try_from(*number) {
+                Ok(signal) => write!(out, "{signal}"),
+                Err(_) => write!(out, "signal {number}"),
+            },
+            Self::Unknown(why) => out.write_str(why),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -105,7 +105,7 @@ impl Outcome {
     }
 
     /// As a failure.
-    pub(super) fn weight(self) -> u32 {
+    pub fn weight(self) -> u32 {
         match self {
             Self::Failed => 1,
             Self::Hung => 2,
@@ -127,8 +127,7 @@ pub enum Event {
     Gone(ChildId, Exit),
     /// By `SIGSTOP`, or continued.
     Halted(ChildId, bool),
-    /// It has broken the protocol.
-    Misspoke(ChildId),
+    BrokeProtocol(ChildId),
     TimedOut(ChildId),
     Load(ChildId, Load),
     Surveyed(Survey),
@@ -206,7 +205,8 @@ pub enum Action {
     Assign(ChildId, Duty),
     /// End its streams and hijacked connections.
     Cut(ChildId),
-    Witness {
+    /// An old worker is to get half of the requests, so that new ones can be compared with it.
+    Baseline {
         pool: usize,
         worker: Option<ChildId>,
     },

@@ -1,244 +1,435 @@
 //! Decides which processes exist. Does no I/O: events and the time go in, actions come out.
 //!
-//! Events only record facts. [`Supervisor::advance`] then compares what is with what should be, and
-//! takes the next step. So no order of deaths, deadlines and commands needs a case of its own.
+//! Events only record facts. [`Supervisor::advance`] then has each part compare what is with what should
+//! be, and take its next step. So no order of deaths, deadlines and commands needs a case of its own.
 //!
-//! Each pool forks its workers from one mold. A new mold comes from a [`promotion`] or a [`boot`],
-//! and starts a [`roll`], which [`probation`] may undo. [`staffing`] replaces the workers.
-//! [`courtesy`] fits all that into the gaps between requests. [`heir`], [`roots`] and [`healing`]
-//! keep reforks from breaking the app, and [`safety`] wires them in.
+//! The supervisor itself only hands each event to the part that it concerns. Calls go one way: from here to
+//! the [`Commands`], the [`Pools`] and the [`Service`], and from those to the parts in the [`Context`].
 
 mod backoff;
-mod boot;
-mod candidates;
-mod child;
+mod boots;
+mod bursts;
+mod children;
 mod commands;
-mod courtesy;
-mod healing;
-mod heir;
-mod leaving;
-mod memory;
+mod context;
+mod history;
+mod lifecycle;
 mod messages;
 mod pool;
-mod probation;
-mod promotion;
-mod roll;
+mod pools;
+mod reason;
+mod release;
 mod roots;
-mod safety;
-mod schedule;
 mod service;
-mod shutdown;
-mod spawning;
-mod staffing;
 mod status;
+mod surveys;
+mod tick;
+mod timers;
+mod waits;
 
-use std::cell::Cell;
-use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Instant;
 
-pub use child::{ChildId, Reason};
-pub use messages::{Action, Command, Count, Event, Exit, Outcome, Release, Sample, Survey, Ticket};
+use boots::{Purpose, Question};
+use children::{Child, Departure, Overdue};
+use commands::{Commands, STOPPING};
+use context::Context;
+use lifecycle::Phase;
+pub use messages::{Action, Command, Count, Event, Exit, Outcome, Sample, Survey, Ticket};
+use pool::{Pool, Trouble};
+use pools::Pools;
+pub use reason::Reason;
+pub use release::Release;
+use service::Service;
+use timers::Timers;
 
-use crate::fitness::Findings;
+use crate::child_id::ChildId;
+use crate::dispatch::Lane;
+use crate::fitness::{Concern, Depth, Findings, Holdings, Subject, Weight};
 use crate::log;
-use child::Child;
-use pool::Pool;
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-enum Phase {
-    /// Until every pool has a worker. Only now can a failure end the server.
-    Starting,
-    Running,
-    /// Told to stop, and still taking requests while balancers notice.
-    Delaying {
-        until: Instant,
-    },
-    /// Finishing the requests that it has.
-    Draining {
-        deadline: Instant,
-    },
-    /// Waiting for its children to exit.
-    Stopping {
-        deadline: Instant,
-    },
-    Stopped,
-}
+use crate::protocol::{Order, Ready, Report, Role};
+use crate::routes::Route;
+use crate::status::Status;
 
 pub struct Supervisor {
-    phase: Phase,
-    children: BTreeMap<ChildId, Child>,
-    pools: Vec<Pool>,
-    boots: boot::Boots,
-    service: service::Service,
-    waiting: Vec<commands::Waiting>,
-    gauge: memory::Gauge,
-    bursts: courtesy::Bursts,
-    findings: Findings,
-    roots: roots::Roots,
-    /// Clean-ups after lineages that are under way.
-    cleaning: usize,
-    /// Pids of processes that have ended, until a mold can be told.
-    deaths: VecDeque<i32>,
-    history: roll::History,
-    /// Look harder for what a fork loses, and watch every worker.
-    audit: bool,
-    failure: Option<String>,
-    actions: VecDeque<Action>,
-    last_id: u32,
-    started: Instant,
-    now: Instant,
-    /// Something happened that `advance` has not yet seen.
-    dirty: bool,
-    alarm: Cell<Option<Instant>>,
+    pools: Pools,
+    service: Service,
+    commands: Commands,
+    cx: Context,
+    timers: Timers,
 }
 
 impl Supervisor {
     pub fn new(release: Rc<Release>, audit: bool, now: Instant) -> Self {
-        let mut supervisor = Self {
-            phase: Phase::Starting,
-            children: BTreeMap::new(),
-            pools: Vec::new(),
-            boots: boot::Boots::default(),
-            service: service::Service::default(),
-            waiting: Vec::new(),
-            gauge: memory::Gauge::new(now),
-            bursts: courtesy::Bursts::default(),
-            findings: Findings::default(),
-            roots: roots::Roots::default(),
-            cleaning: 0,
-            deaths: VecDeque::new(),
-            history: roll::History::default(),
-            audit,
-            failure: None,
-            actions: VecDeque::new(),
-            last_id: 0,
-            started: now,
-            now,
-            dirty: true,
-            alarm: Cell::new(None),
-        };
-        supervisor.first_boot(release);
-        supervisor
+        let mut cx = Context::new(audit, now);
+        let pools = Pools::boot(release, &mut cx);
+        Self {
+            pools,
+            service: Service::default(),
+            commands: Commands::default(),
+            cx,
+            timers: Timers::new(now),
+        }
     }
 
     pub fn next_action(&mut self) -> Option<Action> {
-        self.actions.pop_front()
+        self.cx.tick.next_action()
     }
 
     /// When `advance` next has work, if no event comes.
     pub fn deadline(&self) -> Option<Instant> {
-        if self.dirty { Some(self.now) } else { self.alarm.get() }
-    }
-
-    /// Whether a balancer should send requests. A worker that is being replaced is no reason to stop,
-    /// and nor is trouble in a side pool, which every instance is likely to have at once.
-    pub fn is_ready(&self) -> bool {
-        let can_fork = self.pools[0].template.mold.is_some() && self.pools[0].spawn_failures == 0;
-        self.phase == Phase::Running && (can_fork || self.workers(0).any(Child::is_active))
-    }
-
-    pub fn handle(&mut self, event: Event, now: Instant) {
-        self.now = now;
-        self.dirty = true;
-        match event {
-            Event::Spawned { child, pid } => self.on_spawned(child, pid),
-            Event::Report(child, report) => self.on_report(child, report),
-            Event::HungUp(child) => self.on_hung_up(child),
-            Event::Gone(child, exit) => self.on_gone(child, exit),
-            Event::Halted(child, halted) => self.on_halted(child, halted),
-            Event::Misspoke(child) => self.kill(child, Reason::Protocol),
-            Event::TimedOut(child) => self.on_timed_out(child),
-            Event::Load(child, load) => self.alter(child, |child| child.load = Some(load)),
-            Event::Surveyed(survey) => self.on_surveyed(survey),
-            Event::Holding(child, holding, route) => {
-                self.alter(child, |child| child.fitness.note(holding, route))
-            }
-            Event::Connection { child, connection, inherited } => {
-                self.alter(child, |child| child.fitness.connected(connection, inherited));
-            }
-            Event::Inspected(child, depth, holdings) => self.on_inspected(child, depth, holdings.as_ref()),
-            Event::CleanedUp => self.cleaning -= 1,
-            Event::Command(ticket, command) => self.on_command(ticket, command),
-            Event::Drained => self.on_drained(),
-        }
-    }
-
-    /// A worker has finished a request. It is apart from `handle` because it comes so often, and
-    /// seldom gives `advance` anything to do.
-    pub fn completed(&mut self, worker: ChildId, now: Instant) {
-        self.now = now;
-        let Some(child) = self.children.get_mut(&worker) else { return };
-        child.requests += 1;
-        let milestone = Some(child.requests);
-        let pool = &self.pools[child.pool];
-        self.dirty |= [pool.threshold(), pool.warmth(), child.max_requests].contains(&milestone)
-            || pool.schedule.settles_at(child.requests);
-        self.dirty |= self.gauge.count_request();
+        if self.cx.tick.has_news() { Some(self.cx.now()) } else { self.timers.next() }
     }
 
     pub fn advance(&mut self, now: Instant) {
-        self.now = now;
-        self.dirty |= self.alarm.get().is_some_and(|alarm| now >= alarm);
-        while std::mem::take(&mut self.dirty) {
-            self.alarm.set(None);
-            self.bursts.awaited.set(false);
-            self.advance_shutdown();
-            self.advance_children();
-            for pool in 0..self.pools.len() {
-                if self.phase == Phase::Running {
-                    self.advance_roll(pool);
-                    self.advance_recovery(pool);
-                    self.advance_healing(pool);
-                    self.advance_schedule(pool);
-                    self.advance_heir(pool);
-                    self.advance_promotion(pool);
-                }
-                self.advance_staffing(pool);
-                self.advance_duties(pool);
+        self.cx.tick.now = now;
+        if self.deadline().is_none_or(|deadline| now < deadline) {
+            return;
+        }
+        self.cx.tick.look_again(true);
+        while self.cx.tick.take_news() {
+            self.advance_parts();
+        }
+        self.set_timers();
+    }
+
+    fn advance_parts(&mut self) {
+        self.advance_lifecycle();
+        for id in self.cx.children.ids(|_| true) {
+            match self.cx.children.advance(id, &mut self.cx.tick) {
+                Some(Overdue::Inspection) => self.on_inspected(id, Depth::Start, None),
+                Some(Overdue::Death) => self.on_gone(id, Exit::Unknown("SIGKILL still pending".into())),
+                None => {}
             }
-            self.advance_pauses();
-            self.advance_boots();
-            self.advance_service();
-            self.advance_gauge();
-            self.dismiss_unused_molds();
-            self.announce_deaths();
-            self.end_lineages();
-            self.answer_waiting();
+        }
+        let Self { pools, cx, .. } = self;
+        pools.limit_lingering(cx);
+        pools.advance(cx);
+        cx.bursts.advance(&cx.children, cx.lifecycle.is_shutting_down(), &mut cx.tick);
+        let is_running = cx.lifecycle.is_running();
+        if is_running {
+            cx.boots.advance(pools.iter().any(Pool::is_reloading), &mut cx.children, &mut cx.tick);
+        }
+        if is_running && !pools[0].is_rolling() {
+            self.service.advance(pools.main_template(), cx);
+        }
+        cx.surveys.advance(is_running.then(|| pools.survey_demand(cx)), &cx.children, &mut cx.tick);
+        pools.dismiss_unused_molds(cx);
+        cx.children.announce_deaths(pools.main_template().mold, &mut cx.tick);
+        cx.roots.advance(&pools.lineages_in_service(cx), &cx.children, &mut cx.tick);
+        self.commands.advance(pools, cx);
+    }
+
+    fn advance_lifecycle(&mut self) {
+        let (cx, timeouts) = (&mut self.cx, &self.pools.main_template().settings().timeouts);
+        if let Some(outcome) = cx.lifecycle.advance(timeouts, &mut cx.children, &cx.roots, &mut cx.tick) {
+            self.commands.advance(&self.pools, cx);
+            cx.tick.act(Action::Finish(outcome));
         }
     }
 
-    /// Whether that time has come. If not, `advance` runs again when it does.
-    fn reached(&self, time: Instant) -> bool {
-        if time > self.now {
-            self.alarm.set(Some(self.alarm.get().map_or(time, |alarm| alarm.min(time))));
+    fn set_timers(&mut self) {
+        let Self { cx, timers, .. } = self;
+        *timers = Timers::new(cx.now());
+        cx.lifecycle.set_timers(timers);
+        cx.children.set_timers(timers);
+        cx.boots.set_timers(timers);
+        cx.surveys.set_timers(timers);
+        cx.bursts.set_timers(timers);
+        self.pools.iter().for_each(|pool| pool.set_timers(cx, timers));
+        self.service.set_timers(timers);
+    }
+
+    pub fn handle(&mut self, event: Event, now: Instant) {
+        let Context { children, tick, bursts, roots, lifecycle, .. } = &mut self.cx;
+        tick.now = now;
+        tick.look_again(true);
+        match event {
+            Event::Spawned { child, pid } => self.on_spawned(child, pid),
+            Event::Report(child, report) => self.on_report(child, report),
+            Event::HungUp(child) => children.change(child, |child| child.hung_up(tick)),
+            Event::Gone(child, exit) => self.on_gone(child, exit),
+            Event::Halted(id, halted) => {
+                children.change(id, |it| it.halted(halted && !bursts.has_paused(id), tick))
+            }
+            Event::BrokeProtocol(child) => children.kill(child, Reason::Protocol, tick),
+            Event::TimedOut(child) => children.change(child, |child| child.timed_out(tick)),
+            Event::Load(worker, load) => _ = children.worker_mut(worker).map(|worker| worker.set_load(load)),
+            Event::Surveyed(survey) => self.on_surveyed(survey),
+            Event::Holding(child, holding, route) => {
+                children.change(child, |it| it.fitness.note(holding, route))
+            }
+            Event::Connection { child, connection, inherited } => {
+                children.change(child, |child| child.fitness.connected(connection, inherited));
+            }
+            Event::Inspected(child, depth, holdings) => self.on_inspected(child, depth, holdings.as_ref()),
+            Event::CleanedUp => roots.cleaned_up(),
+            Event::Command(ticket, command) => {
+                if let Command::Stop { now: at_once } = command {
+                    self.stop(at_once);
+                }
+                self.commands.take(ticket, command, &mut self.pools, &mut self.cx);
+            }
+            Event::Drained => lifecycle.drained(children, roots, tick),
         }
-        time <= self.now
     }
 
-    fn act(&mut self, action: Action) {
-        self.dirty = true;
-        self.actions.push_back(action);
+    fn on_spawned(&mut self, id: ChildId, pid: i32) {
+        let Some(child) = self.cx.children.get_mut(id) else { return };
+        child.spawned(pid);
+        let (pool, lineage) = (&mut self.pools[child.pool], child.lineage.clone());
+        match child.role() {
+            _ if !child.is_starting() || child.is_booted_mold() => {}
+            Role::Mold => pool.on_promoted_mold_spawned(id, &mut self.cx),
+            Role::Worker | Role::Service => {
+                let mut sever = child.fitness.strays(&lineage.release.config.fork_safety);
+                // Plain preforking shares them.
+                sever.retain(|_| child.generation > 0 || pool.plan().template().reforks());
+                self.cx.tick.act(Action::Order(id, Order::Start { sever }));
+            }
+        }
     }
 
-    fn log(&mut self, record: log::Event) {
-        self.act(Action::Log(record));
+    fn on_report(&mut self, id: ChildId, report: Report) {
+        let cx = &mut self.cx;
+        let Some(child) = cx.children.get_mut(id) else { return };
+        let (pool, now) = (&mut self.pools[child.pool], cx.tick.now);
+        match report {
+            Report::Ready(ready) => child.said_ready(ready, &mut cx.tick),
+            Report::Failed(fault) => child.failed(fault, &mut cx.tick),
+            Report::Prepared => pool.on_candidate_report(id, report, cx),
+            Report::Forked | Report::Refused(_) => match (child.answered_fork(), report) {
+                (_, report) if child.role() == Role::Worker => pool.on_candidate_report(id, report, cx),
+                (Some(unborn), Report::Refused(fault)) => {
+                    cx.children
+                        .change(unborn, |unborn| unborn.kill_for(fault, Reason::SpawnFailed, &mut cx.tick));
+                }
+                _ => {}
+            },
+            Report::Tidying => {
+                child.end_finishing_by(now);
+                cx.bursts.began_tidying(child, pool.allowance_of(child), now);
+            }
+            Report::Finding { kind, name, place } => {
+                if let Some(subject) = Subject::lost_in_fork(&kind, name, place) {
+                    cx.report(id, &Concern::new(subject, Weight::Warning));
+                }
+            }
+            Report::Unforkable { reason } => {
+                if child.mark_unforkable(reason) {
+                    child.as_worker().inspect(|worker| pool.on_marked(worker, now));
+                }
+            }
+            Report::Finishing { work } => child.began_finishing(&work, &mut cx.tick),
+            Report::Leftover(leftover) => cx.roots.defer(child, leftover, &mut cx.tick),
+            // Under a debugger, Ctrl-C reaches every process.
+            Report::Leave if child.lineage.release.config.debug => {}
+            Report::Leave => child.mark_for_replacement(Reason::Signal, &mut cx.tick),
+            Report::Changed { path } => {
+                if let Some(question @ (Question::Renewal(pool) | Question::Healing(pool))) =
+                    cx.boots.answered(id, path.as_deref(), &mut cx.tick)
+                {
+                    self.pools[pool].on_changed(id, question, path.as_deref(), cx);
+                }
+            }
+            _ => {}
+        }
     }
 
-    fn alter(&mut self, id: ChildId, change: impl FnOnce(&mut Child)) {
-        self.children.get_mut(&id).map(change);
+    fn on_inspected(&mut self, id: ChildId, depth: Depth, holdings: Option<&Holdings>) {
+        let cx = &mut self.cx;
+        let Some(child) = cx.children.get_mut(id) else { return };
+        match (child.activate(holdings, &mut cx.tick), child, depth) {
+            (Some(ready), Child::Worker(worker), _) => {
+                self.pools[worker.pool].on_worker_ready(id, &ready, cx);
+                cx.boots.worker_is_ready();
+                if self.pools.iter().all(|pool| pool.serves(cx)) {
+                    cx.lifecycle.every_pool_serves(&mut cx.tick);
+                }
+            }
+            (Some(ready), Child::Mold(_), _) => self.on_mold_ready(id, ready, holdings),
+            (Some(_), Child::Service(service), _) => {
+                cx.tick.log(service.describe(log::info("service_ready", format!("{service} is ready"))));
+            }
+            (None, Child::Worker(worker), Depth::Glance) => worker.glanced(holdings),
+            (None, Child::Worker(worker), Depth::Full) => {
+                self.pools[worker.pool].on_candidate_inspected(id, holdings, cx);
+            }
+            _ => {}
+        }
     }
 
-    fn workers(&self, pool: usize) -> impl Iterator<Item = &Child> {
-        self.children.values().filter(move |child| child.is_worker() && child.pool == pool)
+    fn on_mold_ready(&mut self, id: ChildId, ready: Ready, holdings: Option<&Holdings>) {
+        let cx = &mut self.cx;
+        let Some(mold) = cx.children.get_mut(id) else { return };
+        let took = (cx.tick.now - mold.born).as_secs_f64();
+        let event =
+            log::info("mold_ready", format!("{mold} is ready after {took:.2} s, on {}", ready.runtime));
+        cx.tick.log(mold.describe(event).data("lineage", mold.lineage.number));
+        let Some(purpose) = cx.boots.end(id) else {
+            mold.fitness.molded();
+            return self.pools[mold.pool].on_promoted_mold_ready(id, cx);
+        };
+        mold.lineage.booted.get_or_init(|| ready);
+        match purpose {
+            Purpose::First => {}
+            Purpose::Reload => cx.findings = Findings::default(),
+            _ => cx.boots.ask_changed(mold, Question::Rebooted, &mut cx.tick),
+        }
+        let boot = mold.fitness.booted(holdings);
+        cx.roots.booted(mold.lineage.number, id, boot.must_stay);
+        boot.concerns.iter().for_each(|concern| drop(cx.report(id, concern)));
+        self.pools.iter_mut().for_each(|pool| pool.on_booted(id, purpose, cx));
     }
 
-    fn every_pool_serves(&self) -> bool {
-        (0..self.pools.len()).all(|pool| self.workers(pool).any(Child::is_active))
+    fn on_surveyed(&mut self, survey: Survey) {
+        let cx = &mut self.cx;
+        for (id, sample) in cx.surveys.answered(survey) {
+            let Some(child) = cx.children.get(id) else { continue };
+            let pool = &mut self.pools[child.pool];
+            let mold =
+                child.parent.and_then(|parent| cx.children.get(parent)).or(pool.plan().mold(&cx.children));
+            let is_first_look = cx.surveys.record(child, sample, mold.map(|mold| mold.id), &mut cx.tick);
+            pool.on_measured(id, is_first_look, cx);
+        }
     }
 
-    fn is_shutting_down(&self) -> bool {
-        !matches!(self.phase, Phase::Starting | Phase::Running)
+    fn on_gone(&mut self, id: ChildId, exit: Exit) {
+        let Some(gone) = self.cx.remove(id, exit) else { return };
+        match &gone.child {
+            Child::Worker(worker) => {
+                match self.pools[worker.pool].on_worker_gone(worker, &gone, &mut self.cx) {
+                    Some(Trouble::Fatal(why)) => self.give_up(why),
+                    Some(Trouble::Retrying { .. }) => {
+                        self.commands.fail_scaling(worker.pool, &gone.fault, &mut self.cx.tick)
+                    }
+                    None => {}
+                }
+            }
+            Child::Mold(_) => self.on_mold_gone(&gone),
+            Child::Service(_) => self.service.gone(&gone, &mut self.cx.tick),
+        }
+    }
+
+    fn on_mold_gone(&mut self, Departure { child: mold, fault, .. }: &Departure) {
+        let cx = &mut self.cx;
+        let purpose = cx.boots.end(mold.id);
+        if cx.lifecycle.phase() == Phase::Starting {
+            let what = if mold.was_ready() {
+                "the mold was lost before any worker started"
+            } else {
+                "the app failed to boot"
+            };
+            return self.give_up(format!("{what}: {fault}"));
+        }
+        let Some(purpose) = purpose else { return self.pools[mold.pool].on_mold_gone(mold.id, fault, cx) };
+        cx.boots.failed(purpose, fault, &mut cx.tick);
+        match purpose {
+            Purpose::Recovery => {
+                (0..self.pools.len()).for_each(|pool| self.commands.fail_scaling(pool, fault, &mut cx.tick))
+            }
+            Purpose::Healing(pool) => self.pools[pool].on_healing_boot_failed(cx),
+            _ => {}
+        }
+    }
+
+    /// Ends a server that could not start.
+    fn give_up(&mut self, why: String) {
+        self.cx.lifecycle.fail(why);
+        self.stop(true);
+    }
+
+    fn stop(&mut self, at_once: bool) {
+        let (cx, main) = (&mut self.cx, self.pools[0].plan());
+        // Before any worker has started, nothing can finish the requests that wait.
+        let is_hopeless = cx.lifecycle.phase() == Phase::Starting && main.mold(&cx.children).is_none();
+        if !cx.lifecycle.is_shutting_down() {
+            cx.lifecycle.begin_shutdown(at_once, &main.settings().timeouts, &mut cx.tick);
+            cx.boots.cancel_all(STOPPING, &mut cx.children, &mut cx.tick);
+            self.pools.iter_mut().for_each(|pool| pool.cancel(STOPPING, cx));
+        }
+        if at_once || is_hopeless {
+            cx.lifecycle.stop_at_once(&mut cx.children, &cx.roots, &mut cx.tick);
+        }
+    }
+}
+
+/// These are apart from `handle` because they come so often, and seldom give `advance` anything to do.
+impl Supervisor {
+    pub fn lane(&mut self, pool: usize, route: &Route) -> Lane {
+        self.pools[pool].lane(route)
+    }
+
+    /// A worker has been sent a request. One call of `responded` follows.
+    pub fn dispatched(&mut self, worker: ChildId, route: &Route, now: Instant) {
+        let Some(worker) = self.cx.children.worker_mut(worker) else { return };
+        self.cx.tick.look_again(self.pools[worker.pool].dispatched(worker, route, now));
+    }
+
+    pub fn responded(
+        &mut self,
+        worker: ChildId,
+        route: &Route,
+        outcome: Outcome,
+        sent: Instant,
+        now: Instant,
+    ) {
+        let Some(worker) = self.cx.children.worker_mut(worker) else { return };
+        worker.responded(route, outcome, sent);
+        self.cx.tick.look_again(self.pools[worker.pool].responded(worker, route, outcome, now));
+    }
+
+    /// A worker is through with a request.
+    pub fn completed(&mut self, worker: ChildId, now: Instant) {
+        let Some(worker) = self.cx.children.worker_mut(worker) else { return };
+        let is_milestone = worker.completed() | self.pools[worker.pool].is_milestone(worker.requests());
+        self.cx.tick.now = now;
+        self.cx.tick.look_again(is_milestone | self.cx.surveys.count_request());
+    }
+
+    /// Whether heavy requests need the CPUs.
+    pub fn set_burst(&mut self, in_burst: bool, now: Instant) {
+        if self.cx.bursts.set(in_burst, now) {
+            let is_reforking = self.pools.iter().any(|pool| pool.allowances_in_use().next().is_some());
+            self.cx.tick.look_again(is_reforking || self.cx.bursts.has_tidying());
+        }
+    }
+}
+
+/// Questions, which change nothing.
+impl Supervisor {
+    /// Whether a balancer should send requests. A worker that is being replaced is no reason to stop,
+    /// and nor is trouble in a side pool, which every instance is likely to have at once.
+    pub fn is_ready(&self) -> bool {
+        self.cx.lifecycle.is_running() && (self.pools[0].can_fork(&self.cx) || self.pools[0].serves(&self.cx))
+    }
+
+    /// The number of the release that the main pool runs.
+    pub fn release(&self) -> usize {
+        self.pools.main_template().lineage.release.number
+    }
+
+    /// Every known process, to be measured.
+    pub fn pids(&self) -> Vec<(ChildId, i32)> {
+        surveys::pids(self.cx.children.iter())
+    }
+
+    /// As the log calls a child.
+    pub fn name(&self, id: ChildId) -> String {
+        self.cx.children.get(id).map_or_else(|| "a process that has gone".into(), Child::to_string)
+    }
+
+    /// Adds the fields that say which process a log event is about.
+    pub fn describe(&self, event: log::Event, id: ChildId) -> log::Event {
+        match self.cx.children.get(id) {
+            Some(child) => child.describe(event),
+            None => event,
+        }
+    }
+
+    /// `add_activity` fills in what a worker is doing, which only the dispatcher knows.
+    pub fn status(&self, now: Instant, add_activity: impl Fn(ChildId, &mut crate::status::Worker)) -> Status {
+        status::status(&self.pools, &self.cx, now, add_activity)
     }
 }
 

@@ -6,15 +6,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use super::ChildId;
-use crate::protocol::Leftover;
+use super::children::{Child, Children};
+use super::messages::Action;
+use super::tick::Tick;
+use crate::child_id::ChildId;
+use crate::log;
+use crate::protocol::{Leftover, Role};
 
 /// Of one lineage. Every worker's exit names the boot's files again, so only an app's own excess gets here.
 const MOST_LEFTOVERS: usize = 4096;
 
 struct Root {
-    /// `None` once it has gone.
-    mold: Option<ChildId>,
+    mold: ChildId,
     must_stay: bool,
     /// Each with when it was first named.
     leftovers: BTreeMap<Leftover, Instant>,
@@ -24,43 +27,102 @@ struct Root {
 pub struct Roots {
     /// By lineage.
     roots: BTreeMap<u32, Root>,
+    /// Clean-ups that are under way.
+    cleaning: usize,
+    /// Children for which a clean-up has been turned down, which is logged once for each.
+    refused: BTreeSet<ChildId>,
 }
 
 impl Roots {
     pub fn booted(&mut self, lineage: u32, mold: ChildId, must_stay: bool) {
-        self.roots.insert(lineage, Root { mold: Some(mold), must_stay, leftovers: BTreeMap::new() });
+        self.roots.insert(lineage, Root { mold, must_stay, leftovers: BTreeMap::new() });
     }
 
-    pub fn leaving(&mut self, mold: ChildId) {
-        self.roots.values_mut().for_each(|root| _ = root.mold.take_if(|root| *root == mold));
+    /// The lineage's root, unless it has left.
+    pub fn mold<'a>(&self, lineage: u32, children: &'a Children) -> Option<&'a Child> {
+        children.active(Some(self.roots.get(&lineage)?.mold))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.roots.is_empty()
-    }
-
-    pub fn mold(&self, lineage: u32) -> Option<ChildId> {
-        self.roots.get(&lineage)?.mold
+    /// The same, unless it is to be replaced. It serves in place of a boot, which would start all that it
+    /// runs a second time.
+    pub fn sound_mold(&self, lineage: u32, children: &Children) -> Option<ChildId> {
+        self.mold(lineage, children).filter(|root| root.reason().is_none()).map(|root| root.id)
     }
 
     pub fn must_stay(&self, lineage: u32) -> bool {
         self.roots.get(&lineage).is_some_and(|root| root.must_stay)
     }
 
-    /// Returns false if there is no room for it.
-    pub fn defer(&mut self, lineage: u32, leftover: Leftover, now: Instant) -> bool {
-        let Some(Root { leftovers, .. }) = self.roots.get_mut(&lineage) else { return true };
-        let fits = leftovers.len() < MOST_LEFTOVERS || leftovers.contains_key(&leftover);
-        if fits {
-            leftovers.entry(leftover).or_insert(now);
-        }
-        fits
+    pub fn is_lost(&self, lineage: u32, children: &Children) -> bool {
+        self.must_stay(lineage) && self.sound_mold(lineage, children).is_none()
     }
 
-    /// Forgets every lineage but these, and returns what they have left behind. `None` if none has ended.
-    pub fn end_all_but(&mut self, living: &BTreeSet<u32>) -> Option<Vec<(Leftover, Instant)>> {
-        let ended: Vec<_> = self.roots.keys().copied().filter(|lineage| !living.contains(lineage)).collect();
+    /// Whether the child is a root that has to stay. `in_service` has the lineages that pools fork from.
+    pub fn needs(
+        &self,
+        child: &Child,
+        in_service: &BTreeSet<u32>,
+        children: &Children,
+        now: Instant,
+    ) -> bool {
+        let lineage = child.lineage.number;
+        let depends = |other: &Child| {
+            let stays_long = match other {
+                Child::Worker(worker) => worker.stays_long(now),
+                _ => other.finishing_long_from().is_some_and(|from| now >= from),
+            };
+            other.lineage.number == lineage && other.role() != Role::Mold && !stays_long
+        };
+        self.must_stay(lineage)
+            && self.sound_mold(lineage, children) == Some(child.id)
+            && (in_service.contains(&lineage) || children.iter().any(depends))
+    }
+
+    /// Keeps what the child's exit handler was kept from doing, for the end of its lineage.
+    pub fn defer(&mut self, child: &Child, leftover: Leftover, tick: &mut Tick) {
+        let problem = match self.roots.get_mut(&child.lineage.number) {
+            // The monitor must not lend its rights to an app that has given up its own.
+            _ if !child.runs_as_monitor_user() => "it does not run as the monitor's user",
+            Some(Root { leftovers, .. }) if leftovers.contains_key(&leftover) => return,
+            Some(Root { leftovers, .. }) if leftovers.len() < MOST_LEFTOVERS => {
+                leftovers.insert(leftover, tick.now);
+                return;
+            }
+            Some(_) => "too much is waiting for the lineage's end",
+            None => return,
+        };
+        if self.refused.insert(child.id) {
+            let message = format!("nobody will clean up after {child}: {problem} ({leftover:?})");
+            tick.log(child.describe(log::warn("leftover", message)));
+        }
+    }
+
+    pub fn forget(&mut self, child: ChildId) {
+        self.refused.remove(&child);
+    }
+
+    /// Cleans up after each lineage that is out of service and has no process left.
+    pub fn advance(&mut self, in_service: &BTreeSet<u32>, children: &Children, tick: &mut Tick) {
+        let has_ended = |&lineage: &u32| {
+            !in_service.contains(&lineage) && children.iter().all(|child| child.lineage.number != lineage)
+        };
+        let ended: Vec<_> = self.roots.keys().copied().filter(has_ended).collect();
+        tick.look_again(!ended.is_empty());
         let roots = ended.iter().filter_map(|lineage| self.roots.remove(lineage));
-        (!ended.is_empty()).then(|| roots.flat_map(|root| root.leftovers).collect())
+        let leftovers: Vec<_> =
+            roots.flat_map(|root| root.leftovers).map(|(it, at)| (it, tick.now - at)).collect();
+        if !leftovers.is_empty() {
+            self.cleaning += 1;
+            tick.act(Action::CleanUp(leftovers));
+        }
+    }
+
+    pub fn cleaned_up(&mut self) {
+        self.cleaning -= 1;
+    }
+
+    /// Every lineage has ended, and has been cleaned up after.
+    pub fn is_done(&self) -> bool {
+        self.roots.is_empty() && self.cleaning == 0
     }
 }

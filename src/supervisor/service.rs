@@ -6,13 +6,17 @@
 use std::time::Duration;
 
 use super::backoff::Backoff;
-use super::child::Child;
-use super::{ChildId, Phase, Reason, Supervisor};
+use super::children::{Departure, Offspring};
+use super::context::Context;
+use super::reason::Reason;
+use super::release::Template;
+use super::tick::Tick;
+use super::timers::{Timer, Timers};
+use crate::child_id::ChildId;
 use crate::log;
-use crate::protocol::{Fault, Role};
 
 pub struct Service {
-    pub child: Option<ChildId>,
+    child: Option<ChildId>,
     backoff: Backoff,
 }
 
@@ -22,40 +26,41 @@ impl Default for Service {
     }
 }
 
-impl Supervisor {
-    pub(super) fn advance_service(&mut self) {
-        if self.phase != Phase::Running || self.is_rolling(0) {
-            return;
-        }
-        let template = &self.pools[0].template;
-        let wanted = template.lineage.booted.get().is_some_and(|booted| booted.has_service);
-        match (self.service.child.and_then(|id| self.children.get(&id)), self.idle_mold(template.mold)) {
+impl Service {
+    /// `template` is the main pool's.
+    pub fn advance(&mut self, template: &Template, cx: &mut Context) {
+        let is_wanted = template.lineage.booted.get().is_some_and(|booted| booted.service);
+        match (self.child.and_then(|id| cx.children.get(id)), cx.children.idle_mold(template.mold)) {
             (Some(service), _) if service.is_active() => {
                 let (own, wanted) = (&service.lineage, &template.lineage);
                 // It would keep its own root alive beside the new one.
-                let holds_root = own.number != wanted.number && self.roots.must_stay(own.number);
-                let outdated =
-                    (own.release.number != wanted.release.number || holds_root) && template.mold.is_some();
-                if let Some(reason) = service.reason.or(outdated.then_some(Reason::Roll)) {
-                    self.retire(service.id, reason);
+                let holds_root = own.number != wanted.number && cx.roots.must_stay(own.number);
+                let is_outdated = (own.release.number != wanted.release.number || holds_root)
+                    && cx.children.active(template.mold).is_some();
+                if let Some(reason) = service.reason().or(is_outdated.then_some(Reason::Roll)) {
+                    cx.retire(service.id, reason);
                 }
             }
-            (None, Some(mold)) if wanted && self.waited_out(&self.service.backoff) => {
-                self.service.child = Some(self.fork(mold, Role::Service, 0, 0));
+            (None, Some(mold)) if is_wanted && self.backoff.is_over(cx.now()) => {
+                self.child = Some(cx.children.fork(mold, Offspring::Service, template, &mut cx.tick));
             }
             _ => {}
         }
     }
 
-    pub(super) fn on_service_gone(&mut self, service: &Child, reason: Reason, fault: &Fault) {
-        self.service.child = None;
+    pub fn gone(&mut self, Departure { child, reason, fault, .. }: &Departure, tick: &mut Tick) {
+        self.child = None;
         if !reason.is_abrupt() {
             return;
         }
-        let wait = self.service.backoff.fail(self.now).as_secs_f64();
-        if !service.was_ready {
-            let message = format!("{service} failed to start, next try in {wait:.1} s: {}", fault.error);
-            self.log(log::error("spawn_failed", message).field("backtrace", fault.backtrace.clone()));
+        let wait = self.backoff.fail(tick.now).as_secs_f64();
+        if !child.was_ready() {
+            let message = format!("{child} failed to start, next try in {wait:.1} s: {}", fault.error);
+            tick.log(log::error("spawn_failed", message).field("backtrace", fault.backtrace.clone()));
         }
+    }
+
+    pub fn set_timers(&self, timers: &mut Timers) {
+        timers.set(Timer::ServiceBackoff, self.backoff.end());
     }
 }

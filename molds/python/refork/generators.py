@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary
 
+from refork import instances
 from refork.imports import when_imported
 
 # Instances of `random.Random`, by id.
@@ -33,11 +34,12 @@ def find_numpys(objects: Callable[[], list[object]]) -> None:
     numpy: Any = sys.modules.get("numpy.random")
     if not hasattr(numpy, "BitGenerator"):
         return
-    for each in objects():
-        if issubclass(type(each), numpy.BitGenerator) and _is_unseeded(each):
-            _bit_generators.append(each)
-        elif type(each) is numpy.RandomState:
+    kinds = (numpy.BitGenerator, numpy.RandomState)
+    for each in instances.select(objects(), lambda cls: issubclass(cls, kinds)):
+        if type(each) is numpy.RandomState:
             _random_states.append(each)
+        elif isinstance(each, numpy.BitGenerator) and _is_unseeded(each):
+            _bit_generators.append(each)
 
 
 def reseed() -> None:

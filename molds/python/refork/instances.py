@@ -1,6 +1,8 @@
 """Finds libraries' objects in the heap by class name, so that nothing is imported or patched."""
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -18,14 +20,21 @@ def of(class_name: str) -> list[Any]:
 
 
 def find_among(objects: list[object]) -> None:
-    # `type` rather than `isinstance`, which would wake lazy proxies through `__class__`.
-    classes = {id(cls): cls for cls in map(type, objects)}
-    wanted: dict[int, list[WeakValueDictionary[int, Any]]] = {}
-    for key, cls in classes.items():
-        for base in cls.__mro__:
-            if (name := f"{getattr(base, '__module__', '')}.{base.__name__}") in _found:
-                wanted.setdefault(key, []).append(_found[name])
-    for instance in objects:
-        for found in wanted.get(id(type(instance)), ()):
+    for instance in select(objects, lambda cls: any(_wanted_names(cls))):
+        for name in _wanted_names(type(instance)):
             with suppress(TypeError):  # It takes no weak references.
-                found[id(instance)] = instance
+                _found[name][id(instance)] = instance
+
+
+def select(objects: list[object], is_wanted: Callable[[type], bool]) -> Iterator[object]:
+    """Those of a wanted class. A heap has millions of objects, so no Python code runs for each."""
+    # `type` rather than `isinstance`, which would wake lazy proxies through `__class__`.
+    # By id, since a metaclass may make its classes unhashable.
+    classes = dict(zip(map(id, map(type, objects)), map(type, objects), strict=True))
+    wanted = {key for key, cls in classes.items() if is_wanted(cls)}
+    return compress(objects, map(wanted.__contains__, map(id, map(type, objects))))
+
+
+def _wanted_names(cls: type) -> Iterator[str]:
+    names = (f"{getattr(base, '__module__', '')}.{base.__name__}" for base in cls.__mro__)
+    return filter(_found.__contains__, names)

@@ -13,6 +13,13 @@ from refork.orders import Order
 from refork.process import Process
 from refork.title import set_title
 
+# For the advice in findings.
+_HOOK_SYNTAX = {
+    "before_fork": "def before_fork(server): ...",
+    "after_mold_fork": "def after_mold_fork(server, worker): ...",
+    "after_worker_fork": "def after_worker_fork(server, worker): ...",
+}
+
 
 def boot(process: Process, order: Order) -> None:
     set_title(order.text("title"))
@@ -85,7 +92,8 @@ def _tidy(process: Process) -> None:
 
 def _report_ready(process: Process) -> None:
     service_hooks = ("before_service_worker_ready", "before_service_worker_exit")
-    process.report_ready(service=any(name in process.hooks for name in service_hooks))
+    service = any(name in process.hooks for name in service_hooks)
+    process.report_ready(service=service, **_HOOK_SYNTAX)
 
 
 def _fork(process: Process, order: Order) -> bool:

@@ -35,8 +35,6 @@ from refork.signals import Waiter
 from refork.sockets import Connection
 from refork.title import set_title
 
-_DEFAULT_GUARD_WAIT_MS = 3000
-
 
 class Process:
     """Made once, in the generation-0 mold, and inherited by all its descendants."""
@@ -80,7 +78,7 @@ class Process:
 
     def take_guard(self, order: Order) -> None:
         """The caller releases the guard, also if this fails."""
-        wait = order.number("wait", _DEFAULT_GUARD_WAIT_MS)
+        wait = order.number("wait")
         if not GUARD.take(wait / 1000):
             raise ReforkError(f"a thread stayed inside refork.prevent_fork() for over {wait} ms")
 

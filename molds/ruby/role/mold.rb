@@ -3,8 +3,12 @@
 module Refork
   # Serves nothing, and forks on order.
   class Mold < Role
-    # Seconds that a fork waits for the app's `prevent_fork` blocks.
-    GUARD_WAIT = 5
+    # For the advice in findings.
+    HOOK_SYNTAX = {
+      before_fork: "before_fork { |server| ... }",
+      after_mold_fork: "after_mold_fork { |server, worker| ... }",
+      after_worker_fork: "after_worker_fork { |server, worker| ... }"
+    }.freeze
 
     def start
       Adapters.run(:in_new_mold)
@@ -25,7 +29,7 @@ module Refork
       tidy
       Separation.share(Descriptors.links.keys)
       report_holdings(Descriptors.ios)
-      report_ready(service: service?)
+      report_ready(service: service?, **HOOK_SYNTAX)
     end
 
     def run
@@ -61,7 +65,7 @@ module Refork
     end
 
     def spawn_child(order)
-      Guard.take(GUARD_WAIT)
+      Guard.take(order.number("wait") / 1000.0)
       run_hook(:before_fork)
       Output.flush if server.hooks.include?(:before_fork)
     rescue Exception => e

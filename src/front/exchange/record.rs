@@ -6,9 +6,9 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use crate::child_id::ChildId;
 use crate::http::RequestHead;
 use crate::routes::Route;
-use crate::supervisor::ChildId;
 
 #[derive(Debug)]
 pub struct Record {

@@ -4,94 +4,82 @@ use std::collections::BTreeSet;
 
 use super::world::World;
 use crate::protocol::Role;
-use crate::supervisor::Phase;
-use crate::supervisor::child::Life;
+use crate::supervisor::children::Child;
+use crate::supervisor::lifecycle::Phase;
+use crate::supervisor::pool::{Plan, Pool};
 
 impl World {
     pub fn check_invariants(&self) {
-        let supervisor = &self.supervisor;
+        let (cx, children) = (&self.supervisor.cx, &self.supervisor.cx.children);
         let mut slots = BTreeSet::new();
-        for worker in supervisor.children.values().filter(|child| child.is_worker() && child.is_active()) {
+        for worker in children.iter().filter_map(Child::as_worker).filter(|worker| worker.is_active()) {
             assert!(slots.insert(worker.slot), "two active workers have the id {}", worker.slot);
         }
-        let count = |role| supervisor.children.values().filter(move |child| child.role == role);
-        assert!(count(Role::Service).count() <= 1, "the service worker runs twice");
         assert!(
-            count(Role::Mold).filter(|mold| mold.is_starting() && mold.generation == 0).count() <= 1,
+            children.ids(|child| child.role() == Role::Service).len() <= 1,
+            "the service worker runs twice"
+        );
+        assert!(
+            children.ids(|child| child.is_booted_mold() && child.is_starting()).len() <= 1,
             "two boots at once"
         );
-
         assert!(
-            supervisor
-                .children
-                .values()
-                .all(|child| !child.paused || child.is_leaving() || child.is_starting()),
+            children.iter().all(|child| !(child.is_active() && cx.bursts.has_paused(child.id))),
             "a process that is in service is paused"
         );
+        self.supervisor.pools.iter().for_each(|pool| self.check_pool(pool.plan()));
+    }
 
-        for (index, pool) in supervisor.pools.iter().enumerate() {
-            let (template, workers) = (&pool.template, || supervisor.workers(index));
-            if let Some(mold) = template.mold {
-                assert!(supervisor.children[&mold].is_active(), "a pool forks from a mold that is leaving");
-            }
-            let promoted: Vec<_> = count(Role::Mold)
-                .filter(|mold| mold.pool == index && mold.is_starting() && mold.generation > 0)
-                .collect();
-            assert!(promoted.len() <= 1, "two promotions at once");
-            for mold in promoted {
-                assert_eq!(
-                    mold.epoch, template.epoch,
-                    "a worker of a past generation or release is being promoted"
-                );
-            }
-            let has_predecessor = |slot| workers().any(|other| other.slot == slot && other.is_active());
-            let surging =
-                workers().filter(|worker| worker.is_starting() && has_predecessor(worker.slot)).count();
-            assert!(
-                surging <= pool.settings().refork.max_surge.of(pool.slots.len().max(10)),
-                "the surge is too large"
+    fn check_pool(&self, plan: &Plan) {
+        let children = &self.supervisor.cx.children;
+        let workers = || children.workers(plan.pool());
+        let is_promoted = |it: &&Child| it.role() == Role::Mold && it.generation > 0 && it.is_starting();
+        let promoted: Vec<_> =
+            children.iter().filter(is_promoted).filter(|mold| mold.pool == plan.pool()).collect();
+        assert!(promoted.len() <= 1, "two promotions at once");
+        for mold in promoted {
+            assert_eq!(
+                mold.epoch,
+                plan.template().epoch,
+                "a worker of a past generation or release is being promoted"
             );
-            if self.expects_full_strength {
-                assert!(
-                    workers().filter(|worker| worker.is_active()).count() >= pool.slots.len(),
-                    "capacity dipped"
-                );
-            }
+        }
+        let has_predecessor = |slot| workers().any(|other| other.slot == slot && other.is_active());
+        let surging = workers().filter(|worker| worker.is_starting() && has_predecessor(worker.slot)).count();
+        assert!(
+            surging <= plan.settings().refork.max_surge.of(plan.size().max(10)),
+            "the surge is too large"
+        );
+        if self.expects_full_strength {
+            assert!(workers().filter(|worker| worker.is_active()).count() >= plan.size(), "capacity dipped");
         }
     }
 
     /// Every slot is served by an open worker of the present mold, and nothing else lingers.
     pub fn assert_at_rest(&self) {
-        let supervisor = &self.supervisor;
-        assert_eq!((supervisor.phase, &self.finished), (Phase::Running, &None));
-        assert!(supervisor.children.keys().eq(self.processes.keys()), "a process is unaccounted for");
-        assert!(
-            supervisor.children.values().all(|child| child.life == Life::Active),
-            "{:#?}",
-            supervisor.children
-        );
+        let (cx, plans) = (&self.supervisor.cx, || self.supervisor.pools.iter().map(Pool::plan));
+        assert_eq!((cx.lifecycle.phase(), &self.finished), (Phase::Running, &None));
+        assert!(cx.children.ids(|_| true).iter().eq(self.processes.keys()), "a process is unaccounted for");
+        assert!(cx.children.iter().all(|child| child.is_active()), "{:#?}", cx.children);
         let mut molds: BTreeSet<_> =
-            supervisor.pools.iter().map(|pool| pool.template.mold.expect("a mold")).collect();
-        for lineage in supervisor.pools.iter().map(|pool| pool.template.lineage.number) {
-            molds.extend(
-                supervisor.roots.must_stay(lineage).then(|| supervisor.roots.mold(lineage).expect("a root")),
-            );
+            plans().map(|plan| plan.mold(&cx.children).expect("a mold").id).collect();
+        for lineage in plans().map(|plan| plan.template().lineage.number).filter(|&it| cx.roots.must_stay(it))
+        {
+            molds.insert(cx.roots.mold(lineage, &cx.children).expect("a root").id);
         }
-        let workers: usize = supervisor.pools.iter().map(|pool| pool.slots.len()).sum();
+        let workers: usize = plans().map(Plan::size).sum();
         assert_eq!(self.processes.len(), molds.len() + workers + 1, "molds, workers and the service worker");
-        for (index, pool) in supervisor.pools.iter().enumerate() {
-            assert!(supervisor.is_staffed(index));
-            let open = self
-                .processes
-                .values()
-                .filter(|process| process.pool == index && process.open && !process.prepared);
-            assert_eq!(open.count(), pool.slots.len());
+        for plan in plans() {
+            assert!(plan.is_met(&cx.children));
+            let open = self.processes.values().filter(|it| it.pool == plan.pool() && it.open && !it.prepared);
+            assert_eq!(open.count(), plan.size());
             assert_eq!(
-                pool.template.lineage.release.number,
-                supervisor.release(),
+                plan.template().lineage.release.number,
+                self.supervisor.release(),
                 "pools run different releases"
             );
         }
         assert!(self.answers.values().all(Option::is_some), "a command was never answered");
+        assert!(self.requests.is_empty(), "a request never ended");
     }
 }

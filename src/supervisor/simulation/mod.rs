@@ -1,17 +1,18 @@
-//! Runs the supervisor against simulated processes, from fixed seeds, and checks its invariants at
+//! Runs the supervisor and the dispatcher against simulated processes, from fixed seeds, and checks their invariants at
 //! every step.
 
-mod courtesy;
+mod bursts;
 mod invariants;
 mod safety;
+mod traffic;
 mod world;
 
 use std::time::Duration;
 
+use self::traffic::Kind;
 use self::world::{Export, Habits, MIB, World};
 use super::{Command, Event, Exit, Outcome, Release};
 use crate::config::{After, Config, Pool, Surge};
-use crate::dispatch::Load;
 use crate::protocol::{Report, Role};
 use crate::routes::Route;
 
@@ -47,13 +48,14 @@ fn calm_down(world: &mut World) {
 }
 
 fn generation(world: &World) -> u32 {
-    world.supervisor.pools[0].template.generation
+    world.supervisor.pools.main_template().generation
 }
 
 fn random_config(random: &mut fastrand::Rng) -> Config {
     let after = [After::Off, After::Auto, every(5), every(30)][random.usize(..4)].clone();
     let mut config = config(random.usize(1..6), after);
     config.refork.max_surge = [Surge::Workers(0), Surge::Workers(2), Surge::Percent(10)][random.usize(..3)];
+    config.threads = random.u32(1..=2);
     config.limits.worker_requests = random.bool().then_some(40);
     if random.bool() {
         let main = config.pools().remove(0);
@@ -79,8 +81,8 @@ fn strike(world: &mut World, config: &Config) {
             world.tell(Event::Halted(victim, true));
         }
         3 => world.tell(Event::Report(victim, Report::Leave)),
-        4 => world.tell(Event::Misspoke(victim)),
-        5 if process.open => process.tunnels += 1,
+        4 => world.tell(Event::BrokeProtocol(victim)),
+        5 => world.habits.hijacks ^= true,
         6 => _ = world.command(Command::Promote { pool: None }),
         7 => _ = world.command(Command::Reload(Release::new(world.answers.len() + 1, config.clone()))),
         8 => {
@@ -105,8 +107,8 @@ fn stormy(seed: u64) -> World {
     world.habits.mishaps = 0.03;
     for _ in 0..60 {
         strike(&mut world, &config);
-        let crowded = world.random.bool();
-        world.crowd(crowded);
+        let in_burst = world.random.bool();
+        world.set_burst(in_burst);
         let pause = Duration::from_millis(world.random.u64(..1500));
         world.run_for(pause);
         assert_eq!(world.finished, None, "seed {seed}: the server exited");
@@ -129,7 +131,7 @@ fn it_returns_to_full_strength_after_any_storm() {
     for_seeds(100, |seed| {
         let mut world = stormy(seed);
         world.habits = Habits::default();
-        // One that hangs with no signal is found out by its next request, which is the dispatcher's part.
+        // One that hangs with no signal is found out only by its next request or order, and none will come.
         let hung = world.processes.iter().filter(|(_, process)| process.halted).map(|(&id, _)| id);
         for id in hung.collect::<Vec<_>>() {
             world.tell(Event::Halted(id, true));
@@ -182,9 +184,10 @@ fn a_schedule_ends_at_stop_and_off_never_begins() {
 #[test]
 fn with_reforking_off_a_lost_mold_costs_no_worker() {
     let mut world = started(1, config(3, After::Off), Habits::default());
-    let workers = |world: &World| world.supervisor.workers(0).map(|worker| worker.id).collect::<Vec<_>>();
+    let workers =
+        |world: &World| world.supervisor.cx.children.workers(0).map(|worker| worker.id).collect::<Vec<_>>();
     let before = workers(&world);
-    world.die(world.supervisor.pools[0].template.mold.unwrap(), Exit::Signal(libc::SIGKILL));
+    world.die(world.supervisor.pools.main_template().mold.unwrap(), Exit::Signal(libc::SIGKILL));
     calm_down(&mut world);
     assert_eq!(workers(&world), before);
 }
@@ -195,7 +198,7 @@ fn a_generation_whose_workers_cannot_start_is_undone_and_retried_ever_later() {
         started(1, config(3, every(5)), Habits { workers_fail_from: Some(1), ..Habits::default() });
     world.expects_full_strength = true;
     world.run_for(seconds(600));
-    let reforks = &world.supervisor.history.entries;
+    let reforks = &world.supervisor.cx.history.list();
     assert!((5..=12).contains(&reforks.len()), "{} tries", reforks.len());
     assert!(reforks.iter().all(|refork| refork.outcome == "undone" && refork.detail.contains("boom")));
 }
@@ -209,7 +212,7 @@ fn a_generation_that_alone_fails_requests_is_undone_but_an_outage_undoes_nothing
             world.command(Command::Promote { pool: None });
             world.run_for(seconds(20));
             calm_down(&mut world);
-            assert_eq!(world.supervisor.history.entries[0].outcome, outcome);
+            assert_eq!(world.supervisor.cx.history.list()[0].outcome, outcome);
             assert_eq!(generation(&world), u32::from(outcome == "done"));
         }
     });
@@ -234,7 +237,8 @@ fn a_request_that_crashes_its_worker_delays_no_replacement() {
     let mut world = started(1, config(1, After::Off), Habits::default());
     world.traffic = false;
     for _ in 0..20 {
-        let worker = world.supervisor.workers(0).find(|worker| worker.is_active()).expect("a worker").id;
+        let worker =
+            world.supervisor.cx.children.workers(0).find(|worker| worker.is_active()).expect("a worker").id;
         world.supervisor.responded(worker, &Route::other(), Outcome::Failed, world.now, world.now);
         world.die(worker, Exit::Signal(libc::SIGSEGV));
         assert!(world.supervisor.is_ready());
@@ -246,23 +250,24 @@ fn a_request_that_crashes_its_worker_delays_no_replacement() {
 fn retired_workers_that_hold_streams_cannot_pile_up() {
     let mut config = config(2, After::Off);
     (config.limits.worker_age, config.timeouts.stream_drain) = (Some(seconds(5)), seconds(3600));
-    let mut world = World::new(1, config, Habits::default());
-    for _ in 0..100 {
-        world.processes.values_mut().filter(|process| process.open).for_each(|process| process.tunnels = 1);
-        world.run_for(seconds(1));
-    }
-    assert_eq!(world.supervisor.workers(0).filter(|worker| worker.only_holds_streams()).count(), 4 + 2);
+    let mut world = World::new(1, config, Habits { hijacks: true, ..Habits::default() });
+    world.run_for(seconds(100));
+    assert_eq!(
+        world.supervisor.cx.children.workers(0).filter(|worker| worker.only_holds_streams()).count(),
+        4 + 2
+    );
 }
 
 #[test]
 fn a_stuck_worker_is_killed_only_once_a_streaming_neighbour_has_had_its_time() {
-    let mut world = started(1, config(1, After::Off), Habits::default());
+    let mut config = Config { threads: 2, ..config(1, After::Off) };
+    (config.timeouts.request, config.timeouts.stream_idle) = (Some(seconds(30)), None);
+    let mut world = started(1, config, Habits::default());
     world.traffic = false;
-    let worker = world.supervisor.workers(0).next().unwrap().id;
-    world.processes.get_mut(&worker).unwrap().busy = true;
-    world.tell(Event::TimedOut(worker));
-    world.run_for(Duration::ZERO);
-    world.tell(Event::Load(worker, Load { stuck: 1, streams: 1, ..Load::default() }));
+    let worker = world.supervisor.cx.children.workers(0).next().unwrap().id;
+    world.submit(0, Kind::Stream);
+    world.submit(0, Kind::Hang);
+    world.run_for(seconds(30));
     world.run_for(seconds(29));
     assert!(world.processes.contains_key(&worker));
     world.run_for(seconds(2));
@@ -307,7 +312,7 @@ fn auto_leaves_an_only_worker_alone() {
 fn auto_cannot_thrash() {
     let mut world = started(1, config(2, After::Auto), Habits::default());
     world.run_for(seconds(600));
-    let times: Vec<_> = world.supervisor.history.entries.iter().map(|refork| refork.at_seconds).collect();
+    let times: Vec<_> = world.supervisor.cx.history.list().iter().map(|refork| refork.at_seconds).collect();
     let gaps: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
     assert!(gaps.len() >= 2 && gaps.iter().all(|&gap| gap >= 10.0), "{gaps:?}");
     assert!(gaps.last() > gaps.first(), "reforks that win nothing come ever more seldom: {gaps:?}");
@@ -335,5 +340,5 @@ fn failing_starts_back_off_and_keep_the_live_workers() {
     world.run_for(seconds(100));
     assert!(matches!(world.answers[&scale], Some(Err(_))));
     assert!(world.forks - before < 20, "{} forks", world.forks - before);
-    assert_eq!(world.supervisor.workers(0).filter(|worker| worker.is_active()).count(), 2);
+    assert_eq!(world.supervisor.cx.children.workers(0).filter(|worker| worker.is_active()).count(), 2);
 }

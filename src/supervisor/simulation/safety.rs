@@ -1,6 +1,7 @@
 //! The heir, the root and healing.
 
 use super::*;
+use crate::child_id::ChildId;
 use crate::protocol::Leftover;
 
 fn exporting(seed: u64, config: Config, export: Export) -> World {
@@ -10,11 +11,15 @@ fn exporting(seed: u64, config: Config, export: Export) -> World {
 }
 
 fn kept_routes(world: &World) -> Vec<String> {
-    world.supervisor.pools[0].heir.kept_routes().map(Route::to_string).collect()
+    world.supervisor.pools[0].status(&world.supervisor.cx).kept_routes
 }
 
-fn causes(world: &World) -> Vec<&str> {
-    world.supervisor.history.entries.iter().map(|refork| refork.cause.as_str()).collect()
+fn service_worker(world: &World) -> Vec<ChildId> {
+    world.supervisor.cx.children.ids(|child| child.role() == Role::Service)
+}
+
+fn causes(world: &World) -> Vec<String> {
+    world.supervisor.cx.history.list().into_iter().map(|refork| refork.cause).collect()
 }
 
 #[test]
@@ -57,8 +62,8 @@ fn reforks_stop_after_a_second_healing_until_a_reload() {
         world.processes.values_mut().filter(|process| process.open).for_each(|it| it.exported.0 = true);
         world.run_for(Duration::from_millis(100));
     }
-    assert_eq!(causes(&world).iter().filter(|&&cause| cause == "healing").count(), 2);
-    assert_eq!((causes(&world).last(), generation(&world)), (Some(&"healing"), 0));
+    assert_eq!(causes(&world).iter().filter(|&cause| cause == "healing").count(), 2);
+    assert_eq!((causes(&world).last(), generation(&world)), (Some(&"healing".into()), 0));
     world.habits.export = Export::Harmless;
     world.command(Command::Reload(Release::new(1, config)));
     world.run_for(seconds(30));
@@ -69,7 +74,7 @@ fn reforks_stop_after_a_second_healing_until_a_reload() {
 fn a_route_that_fails_everywhere_changes_nothing_and_costs_few_boots() {
     let mut world = exporting(1, config(2, After::Auto), Export::Fails);
     world.run_for(seconds(1000));
-    assert!(causes(&world).iter().all(|&cause| cause == "auto") && kept_routes(&world).is_empty());
+    assert!(causes(&world).iter().all(|cause| cause == "auto") && kept_routes(&world).is_empty());
     assert!((2..=6).contains(&world.boots), "{} boots", world.boots);
     calm_down(&mut world);
 }
@@ -79,7 +84,7 @@ fn the_root_stays_only_if_it_has_a_thread_and_is_replaced_if_it_dies() {
     for stays in [false, true] {
         let mut world =
             started(1, config(2, every(50)), Habits { boot_starts_thread: stays, ..Habits::default() });
-        let root = world.supervisor.pools[0].template.mold.unwrap();
+        let root = world.supervisor.pools.main_template().mold.unwrap();
         world.run_for(seconds(30));
         calm_down(&mut world);
         assert!(generation(&world) > 1 && world.processes.contains_key(&root) == stays);
@@ -94,16 +99,16 @@ fn leftovers_wait_for_the_end_of_their_lineage_and_the_service_for_a_reload() {
     let config = config(2, every(50));
     let mut world = started(1, config.clone(), Habits::default());
     let leave_behind = |world: &mut World, pid| {
-        let worker = world.supervisor.workers(0).find(|worker| worker.is_active()).unwrap().id;
+        let worker = world.supervisor.cx.children.workers(0).find(|worker| worker.is_active()).unwrap().id;
         world.tell(Event::Report(worker, Report::Leftover(Leftover::Kill { pid, signal: 15 })));
     };
-    let service = world.supervisor.service.child;
+    let service = service_worker(&world);
     leave_behind(&mut world, 7);
     world.run_for(seconds(30));
-    assert!(generation(&world) > 1 && world.cleaned.is_empty() && world.supervisor.service.child == service);
+    assert!(generation(&world) > 1 && world.cleaned.is_empty() && service_worker(&world) == service);
     world.command(Command::Reload(Release::new(1, config)));
     world.run_for(seconds(30));
-    assert!(world.cleaned.len() == 1 && world.supervisor.service.child != service);
+    assert!(world.cleaned.len() == 1 && service_worker(&world) != service);
     leave_behind(&mut world, 8);
     world.command(Command::Stop { now: false });
     world.run_for(seconds(60));
@@ -118,5 +123,5 @@ fn a_roll_that_is_cut_short_is_not_done() {
         world.run_for(Duration::from_millis(1));
     }
     world.command(Command::Stop { now: false });
-    assert_eq!(world.supervisor.history.entries[0].outcome, "aborted");
+    assert_eq!(world.supervisor.cx.history.list()[0].outcome, "aborted");
 }

@@ -1,43 +1,46 @@
-//! Processes on a virtual clock, which obey the supervisor as molds do, or fail to.
+//! Processes on a virtual clock, which obey the supervisor as molds do, or fail to. The world stands where the
+//! monitor does: between them, the supervisor and the dispatcher.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::traffic::{Inbox, Request};
+use crate::child_id::ChildId;
 use crate::config::Config;
-use crate::dispatch::{Duty, Load, Takes};
+use crate::dispatch::{Dispatcher, RequestId};
 use crate::fitness::{Depth, Holdings, Thread};
 use crate::protocol::{Fault, Fork, Leftover, Order, Ready, Report, Role, VERSION};
-use crate::routes::Route;
 use crate::status::ProcessMemory;
 use crate::supervisor::*;
 
 pub const MIB: u64 = 1 << 20;
+pub const CPUS: usize = 2;
 
 pub struct Process {
     pub role: Role,
     pub pool: usize,
     pub known: bool,
     pub open: bool,
-    pub busy: bool,
+    pub inbox: Inbox,
     pub prepared: bool,
     pub halted: bool,
     pub paused: bool,
-    pub tunnels: usize,
     pub resident: u64,
     pub generation: u32,
     /// It has a thread that no fork inherits.
     pub has_thread: bool,
     /// Whether it has served `/export` or descends from a worker that had, and whether the latter.
     pub exported: (bool, bool),
-    exports: bool,
-    duty: Duty,
     born: Instant,
 }
 
-enum Step {
+pub enum Step {
     Spawn,
     Say(Report),
-    Finish,
+    /// Start on the requests that wait for it.
+    Read,
+    Finish(RequestId),
+    Glanced(ChildId, Option<Holdings>),
     Exit(Exit),
     Tell(Event),
 }
@@ -54,10 +57,6 @@ pub enum Export {
     Fails,
 }
 
-fn route(exports: bool) -> Route {
-    Route::new(if exports { "GET /export" } else { "GET /" })
-}
-
 /// How the app behaves.
 #[derive(Default)]
 pub struct Habits {
@@ -68,6 +67,8 @@ pub struct Habits {
     pub requests_fail_from: Option<u32>,
     pub leak: u64,
     pub unkillable: bool,
+    /// Each worker's first request is a websocket that never closes.
+    pub hijacks: bool,
     pub boot_starts_thread: bool,
     pub export: Export,
     /// How long a promoted mold computes before it is ready.
@@ -76,10 +77,14 @@ pub struct Habits {
 
 pub struct World {
     pub supervisor: Supervisor,
+    pub dispatcher: Dispatcher,
     pub random: fastrand::Rng,
     pub now: Instant,
     pub habits: Habits,
     pub traffic: bool,
+    /// Those that have not ended.
+    pub requests: BTreeMap<RequestId, Request>,
+    pub submitted: RequestId,
     pub processes: BTreeMap<ChildId, Process>,
     pub answers: BTreeMap<Ticket, Option<Result<String, String>>>,
     pub finished: Option<Result<(), String>>,
@@ -91,23 +96,28 @@ pub struct World {
     pub expects_full_strength: bool,
     agenda: BTreeMap<(Instant, u64), (ChildId, Step)>,
     scheduled: u64,
-    /// A bit for each pool that has a witness.
-    witnessed: u32,
+    /// Whatever the simulated requests take.
+    in_burst: bool,
     next_request: Instant,
 }
 
 /// Stands for the monitor itself in the agenda.
-const MONITOR: ChildId = ChildId(0);
+pub const MONITOR: ChildId = ChildId(0);
 
 impl World {
     pub fn new(seed: u64, config: Config, habits: Habits) -> Self {
         let now = Instant::now();
+        let release = Release::new(0, config);
+        let rules = (0..release.pools.len()).map(|pool| release.rules(pool)).collect();
         Self {
-            supervisor: Supervisor::new(Release::new(0, config), false, now),
+            supervisor: Supervisor::new(release, false, now),
+            dispatcher: Dispatcher::new(rules, CPUS, seed, now),
             random: fastrand::Rng::with_seed(seed),
             now,
             habits,
             traffic: true,
+            requests: BTreeMap::new(),
+            submitted: 0,
             processes: BTreeMap::new(),
             answers: BTreeMap::new(),
             finished: None,
@@ -118,7 +128,7 @@ impl World {
             expects_full_strength: false,
             agenda: BTreeMap::new(),
             scheduled: 0,
-            witnessed: 0,
+            in_burst: false,
             next_request: now,
         }
     }
@@ -129,15 +139,17 @@ impl World {
         while self.now < end && self.finished.is_none() {
             let due = self.agenda.first_key_value().map(|(&(at, _), _)| at);
             let request = self.traffic.then_some(self.next_request);
-            let next =
-                [due, request, self.supervisor.deadline()].into_iter().flatten().fold(end, Instant::min);
+            let next = [due, request, self.supervisor.deadline(), self.dispatcher.deadline()]
+                .into_iter()
+                .flatten()
+                .fold(end, Instant::min);
             self.now = self.now.max(next);
             if due.is_some_and(|due| due <= self.now) {
                 let (_, (id, step)) = self.agenda.pop_first().unwrap();
                 self.take(id, step);
             } else if request.is_some_and(|request| request <= self.now) {
                 self.next_request = self.now + self.soon(40);
-                self.send_request();
+                self.submit_any();
             }
             self.settle();
         }
@@ -152,6 +164,9 @@ impl World {
     }
 
     pub fn die(&mut self, id: ChildId, exit: Exit) {
+        self.recall(id);
+        self.dispatcher.remove(id);
+        self.follow_dispatcher();
         match self.processes.remove(&id) {
             Some(process) if process.known => self.tell(Event::Gone(id, exit)),
             Some(_) => self.tell(Event::HungUp(id)),
@@ -163,36 +178,37 @@ impl World {
         self.supervisor.handle(event, self.now);
     }
 
-    pub fn crowd(&mut self, crowded: bool) {
-        self.supervisor.crowded(crowded, self.now);
+    pub fn set_burst(&mut self, in_burst: bool) {
+        self.in_burst = in_burst;
         self.settle();
     }
 
-    pub fn report_load(&mut self, id: ChildId) {
-        if let Some(process) = self.processes.get(&id).filter(|process| !process.open) {
-            let load = Load { requests: process.busy.into(), tunnels: process.tunnels, ..Load::default() };
-            self.tell(Event::Load(id, load));
-        }
-    }
-
-    fn settle(&mut self) {
+    pub fn settle(&mut self) {
         for _ in 0..1000 {
+            self.supervisor.set_burst(self.in_burst || self.dispatcher.is_in_burst(), self.now);
             self.supervisor.advance(self.now);
             self.check_invariants();
-            let actions: Vec<_> = std::iter::from_fn(|| self.supervisor.next_action()).collect();
-            if actions.is_empty() {
-                return;
+            let mut acted = false;
+            while let Some(action) = self.supervisor.next_action() {
+                self.perform(action);
+                self.follow_dispatcher();
+                acted = true;
             }
-            actions.into_iter().for_each(|action| self.perform(action));
+            if !acted {
+                self.dispatcher.advance(self.now);
+                if !self.follow_dispatcher() {
+                    return;
+                }
+            }
         }
-        panic!("the supervisor spins");
+        panic!("the supervisor or the dispatcher spins");
     }
 
     fn soon(&mut self, most_ms: u64) -> Duration {
         Duration::from_millis(self.random.u64(1..=most_ms))
     }
 
-    fn plan(&mut self, id: ChildId, most_ms: u64, step: Step) {
+    pub fn plan(&mut self, id: ChildId, most_ms: u64, step: Step) {
         let at = self.now + self.soon(most_ms);
         self.scheduled += 1;
         self.agenda.insert((at, self.scheduled), (id, step));
@@ -211,6 +227,10 @@ impl World {
     fn take(&mut self, id: ChildId, step: Step) {
         match (self.processes.get_mut(&id), step) {
             (_, Step::Tell(event)) => self.tell(event),
+            (_, Step::Glanced(worker, holdings)) => {
+                self.tell(Event::Inspected(worker, Depth::Glance, holdings));
+                self.dispatcher.glanced(worker);
+            }
             (None, _) => {}
             (Some(process), step) if process.paused && !matches!(step, Step::Exit(Exit::Signal(_))) => {
                 self.plan(id, 50, step)
@@ -236,46 +256,13 @@ impl World {
                     self.plan(id, 20, Step::Exit(Exit::Code(1)));
                 }
             }
-            (Some(process), _) => {
-                process.busy = false;
-                process.resident += self.habits.leak;
-                let (exports, export, watched) = (process.exports, self.habits.export, process.duty.watched);
-                process.exported.0 |= exports;
-                process.has_thread |= exports && export == Export::StartsThread;
-                let failed = self.habits.requests_fail_from.is_some_and(|first| process.generation >= first)
-                    || exports
-                        && (export == Export::Fails || export != Export::Harmless && process.exported.1);
-                self.failures += usize::from(failed);
-                let outcome = if failed { Outcome::Failed } else { Outcome::Answered };
-                self.supervisor.responded(id, &route(exports), outcome, self.now, self.now);
-                self.supervisor.completed(id, self.now);
-                if watched {
-                    self.tell(Event::Inspected(id, Depth::Glance, self.holdings(id)));
-                }
-                self.report_load(id);
-            }
+            (Some(_), Step::Read) => self.read(id),
+            (Some(_), Step::Finish(request)) => self.finish(id, request),
+            (Some(_), Step::Exit(_)) => unreachable!("a process that does not exit is halted"),
         }
     }
 
-    fn send_request(&mut self) {
-        let (exports, pool) = (self.random.u8(..10) == 0, self.random.usize(..self.supervisor.pools.len()));
-        let lane = self.supervisor.lane(pool, &route(exports));
-        let rank = |process: &Process| match process.duty.takes {
-            _ if !process.open || process.busy || process.pool != pool => None,
-            Takes::Clean => lane.clean.then_some(2),
-            Takes::Unkept { .. } => (!lane.kept).then_some(u8::from(self.witnessed == 0)),
-            Takes::All => Some(0),
-        };
-        let best = self.processes.values().filter_map(rank).max();
-        let idle = self.processes.iter().filter(|(_, process)| best.is_some() && rank(process) == best);
-        if let Some(id) = self.random.choice(idle.map(|(&id, _)| id).collect::<Vec<_>>()) {
-            self.processes.entry(id).and_modify(|process| (process.busy, process.exports) = (true, exports));
-            self.supervisor.dispatched(id, &route(exports), self.now);
-            self.plan(id, 60, Step::Finish);
-        }
-    }
-
-    fn holdings(&self, id: ChildId) -> Option<Holdings> {
+    pub fn holdings(&self, id: ChildId) -> Option<Holdings> {
         let thread = self.processes.get(&id)?.has_thread.then(|| Thread {
             id: 1,
             name: "helper".into(),
@@ -295,8 +282,8 @@ impl World {
     }
 
     fn add(&mut self, id: ChildId, role: Role, generation: u32, resident: u64, exported: bool) {
-        let pool = self.supervisor.children.get(&id).map_or(0, |child| child.pool);
-        let (open, busy, prepared, halted, paused, known) = Default::default();
+        let pool = self.supervisor.cx.children.get(id).map_or(0, |child| child.pool);
+        let (open, inbox, prepared, halted, paused, known) = Default::default();
         self.processes.insert(
             id,
             Process {
@@ -304,17 +291,14 @@ impl World {
                 pool,
                 known,
                 open,
-                busy,
+                inbox,
                 prepared,
                 halted,
                 paused,
-                tunnels: 0,
                 resident,
                 generation,
                 has_thread: role == Role::Mold && generation == 0 && self.habits.boot_starts_thread,
                 exported: (exported, exported),
-                exports: false,
-                duty: Duty::default(),
                 born: self.now,
             },
         );
@@ -337,7 +321,10 @@ impl World {
     fn obey(&mut self, id: ChildId, order: &Order) {
         let Some(process) = self.processes.get_mut(&id) else { return };
         if matches!(order, Order::Prepare { .. } | Order::Exit { .. }) {
-            assert!(!process.open && !process.busy, "{order:?} is only for a worker that is closed and idle");
+            assert!(
+                !process.open && process.inbox.is_empty(),
+                "{order:?} is only for a worker that is closed and idle"
+            );
         }
         match order {
             Order::Start { .. } => {
@@ -364,7 +351,7 @@ impl World {
 
     fn set_open(&mut self, id: ChildId, open: bool) {
         self.processes.entry(id).and_modify(|process| process.open = open);
-        self.report_load(id);
+        if open { self.dispatcher.open(id) } else { self.dispatcher.close(id) }
     }
 
     fn perform(&mut self, action: Action) {
@@ -386,9 +373,17 @@ impl World {
                 self.processes.remove(&id);
                 self.tell(Event::Gone(id, Exit::Unknown("never heard from".into())));
             }
-            Action::Enlist { worker, .. } | Action::Open(worker) => self.set_open(worker, true),
+            Action::Enlist { worker, pool, model } => {
+                let Some(process) = self.processes.get_mut(&worker) else { return };
+                process.inbox = Inbox::new(model.capacity);
+                self.dispatcher.add(worker, pool, model);
+                self.set_open(worker, true);
+            }
+            Action::Open(worker) => self.set_open(worker, true),
             Action::Close(worker) => self.set_open(worker, false),
-            Action::Cut(worker) => _ = self.processes.entry(worker).and_modify(|process| process.tunnels = 0),
+            Action::Cut(worker) => self.cut(worker),
+            Action::Configure { pool, release } => self.dispatcher.set_rules(pool, release.rules(pool)),
+            Action::RejectQueued => self.dispatcher.reject_queued(),
             Action::Survey { number, children, .. } => {
                 let sample = |&(id, _): &(ChildId, i32)| {
                     let process = self.processes.get(&id)?;
@@ -410,16 +405,12 @@ impl World {
                 self.plan(MONITOR, 20, Step::Tell(Event::Surveyed(survey)));
             }
             Action::Inspect(id, depth) => self.inspect(id, depth),
-            Action::Assign(id, duty) => {
-                _ = self.processes.entry(id).and_modify(|process| process.duty = duty)
-            }
+            Action::Assign(id, duty) => self.dispatcher.assign(id, duty),
             Action::CleanUp(leftovers) => {
                 self.cleaned.extend(leftovers.into_iter().map(|(leftover, _)| leftover));
                 self.plan(MONITOR, 20, Step::Tell(Event::CleanedUp));
             }
-            Action::Witness { pool, worker } => {
-                self.witnessed = self.witnessed & !(1 << pool) | u32::from(worker.is_some()) << pool;
-            }
+            Action::Baseline { pool, worker } => self.dispatcher.set_baseline(pool, worker),
             Action::Pause(id, pause) => {
                 self.processes.entry(id).and_modify(|process| process.paused = pause);
                 self.tell(Event::Halted(id, pause));

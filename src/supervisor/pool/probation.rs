@@ -1,15 +1,15 @@
 //! Judges a new generation.
 //!
 //! Workers that crash or never start condemn it at once. Errors alone do not, because an outage or a
-//! broken URL causes them too. They start a trial, in which old and new workers get requests at random
+//! broken URL causes them too. They start a comparison, in which old and new workers get requests at random
 //! over the same stretch of time, and only a clear excess on the new ones counts.
 //!
 //! New workers that have only failed, or are all stuck, are in doubt when the probation's term is up.
-//! That starts a trial too, which they pass only by answering, or by the old ones failing as well.
+//! That starts a comparison too, which they pass only by answering, or by the old ones failing as well.
 
 use std::time::{Duration, Instant};
 
-use super::Outcome;
+use crate::supervisor::messages::Outcome;
 
 /// Crashes and failed starts that condemn a generation.
 const STRIKES: u32 = 2;
@@ -19,16 +19,16 @@ const CLEAR_EXCESS: f64 = 0.2;
 /// Standard errors by which the new workers must be worse. High, because the test is repeated after
 /// every response.
 const CERTAINTY: f64 = 4.0;
-/// Responses from each side after which a trial without a clear excess ends.
-const FULL_TRIAL: u64 = 100;
-/// The same for a trial in which the two sides fail alike.
-const SHORT_TRIAL: u64 = 20;
-const LONGEST_TRIAL: Duration = Duration::from_secs(30);
+/// Responses from each side after which a comparison without a clear excess ends.
+const FULL_COMPARISON: u64 = 100;
+/// The same for a comparison in which the two sides fail alike.
+const SHORT_COMPARISON: u64 = 20;
+const LONGEST_COMPARISON: Duration = Duration::from_secs(30);
 /// Responses after which a generation under no suspicion has served its probation.
 const SERVED: u64 = 100;
 /// For how long after the term new workers may all be busy, before they count as stuck.
 const STUCK: Duration = Duration::from_secs(2);
-/// A trial waits for requests that hang to time out, but for no longer than this past its end.
+/// A comparison waits for requests that hang to time out, but for no longer than this past its end.
 const LONGEST_WAIT: Duration = Duration::from_secs(90);
 /// Either condemns workers that have answered nothing, while old ones only answer.
 const HOPELESS_FAILURES: u32 = 7;
@@ -55,7 +55,7 @@ impl Tally {
 enum Standing {
     #[default]
     Watched,
-    OnTrial {
+    Comparing {
         until: Instant,
         /// It began with no excess of errors, so one answer ends it.
         for_doubt: bool,
@@ -70,7 +70,7 @@ pub enum Verdict {
     InDoubt {
         until: Instant,
     },
-    OnTrial {
+    Comparing {
         until: Instant,
     },
     Bad(String),
@@ -86,7 +86,7 @@ pub struct Facts {
     pub all_busy: bool,
     /// There is an old worker, or a mold to fork one from.
     pub has_fallback: bool,
-    pub witness_busy: bool,
+    pub baseline_busy: bool,
 }
 
 #[derive(Debug, Default)]
@@ -121,8 +121,8 @@ impl Probation {
             Outcome::Failed => self.early_failures += 1,
             Outcome::Hung => self.early_hangs += 1,
         }
-        // In a trial the two sides must cover the same time, so it counts from the witness's first response.
-        if self.is_on_trial() && by_new_worker && self.old.responses == 0 {
+        // In a comparison the two sides must cover the same time, so it counts from the baseline's first response.
+        if self.is_comparing() && by_new_worker && self.old.responses == 0 {
             return true;
         }
         let tally = if by_new_worker { &mut self.new } else { &mut self.old };
@@ -130,18 +130,19 @@ impl Probation {
         tally.failures += u64::from(outcome.weight() > 0);
         match self.standing {
             Standing::Watched => self.in_doubt || self.is_suspect() || self.new.responses == SERVED,
-            Standing::OnTrial { .. } => true,
+            Standing::Comparing { .. } => true,
             Standing::Cleared => false,
         }
     }
 
-    pub fn is_on_trial(&self) -> bool {
-        matches!(self.standing, Standing::OnTrial { .. })
+    pub fn is_comparing(&self) -> bool {
+        matches!(self.standing, Standing::Comparing { .. })
     }
 
     /// Whether nothing speaks against ending it, as of the last verdict.
     pub fn may_end(&self) -> bool {
-        self.standing == Standing::Cleared || !(self.is_on_trial() || self.in_doubt || self.has_only_failed())
+        self.standing == Standing::Cleared
+            || !(self.is_comparing() || self.in_doubt || self.has_only_failed())
     }
 
     pub fn is_served(&self) -> bool {
@@ -159,28 +160,28 @@ impl Probation {
             Some(answered) => facts.all_busy && answered < term,
         });
         match (self.standing, term.filter(|_| self.in_doubt)) {
-            (Standing::Watched, _) if self.is_suspect() => self.open_trial(false, now),
+            (Standing::Watched, _) if self.is_suspect() => self.begin_comparison(false, now),
             (Standing::Watched, Some(term)) if now < term + STUCK => {
                 return Verdict::InDoubt { until: term + STUCK };
             }
-            (Standing::Watched, Some(_)) => self.open_trial(true, now),
-            (Standing::OnTrial { for_doubt: true, .. }, None) if self.new.failures == 0 => {
+            (Standing::Watched, Some(_)) => self.begin_comparison(true, now),
+            (Standing::Comparing { for_doubt: true, .. }, None) if self.new.failures == 0 => {
                 self.standing = Standing::Watched;
             }
             _ => {}
         }
         match self.standing {
-            Standing::OnTrial { until, .. } => self.try_case(facts, until, now),
+            Standing::Comparing { until, .. } => self.compare(facts, until, now),
             _ => Verdict::Fine,
         }
     }
 
-    fn open_trial(&mut self, for_doubt: bool, now: Instant) {
-        self.standing = Standing::OnTrial { until: now + LONGEST_TRIAL, for_doubt };
+    fn begin_comparison(&mut self, for_doubt: bool, now: Instant) {
+        self.standing = Standing::Comparing { until: now + LONGEST_COMPARISON, for_doubt };
         (self.new, self.old) = Default::default();
     }
 
-    fn try_case(&mut self, facts: Facts, until: Instant, now: Instant) -> Verdict {
+    fn compare(&mut self, facts: Facts, until: Instant, now: Instant) -> Verdict {
         let (new, old) = (self.new, self.old);
         let excess = new.rate() - old.rate();
         if excess >= CLEAR_EXCESS && old.responses > 0 && excess >= CERTAINTY * self.standard_error() {
@@ -194,20 +195,20 @@ impl Probation {
         if only_failed && is_hopeless && old.failures == 0 && old.responses >= SOUND_ANSWERS {
             return self.condemn();
         }
-        let enough = if excess < CLEAR_EXCESS / 2.0 { SHORT_TRIAL } else { FULL_TRIAL };
+        let enough = if excess < CLEAR_EXCESS / 2.0 { SHORT_COMPARISON } else { FULL_COMPARISON };
         if now < until && new.responses.min(old.responses) < enough {
-            return Verdict::OnTrial { until };
+            return Verdict::Comparing { until };
         }
         // If old workers only fail too, going back to them would help nobody.
         let is_outage = old.failures > 0 && old.answers() == 0 || !facts.has_fallback;
-        let is_pending = if only_failed { old.responses == 0 && facts.witness_busy } else { self.in_doubt };
+        let is_pending = if only_failed { old.responses == 0 && facts.baseline_busy } else { self.in_doubt };
         match () {
             () if is_outage || !(only_failed || self.in_doubt) => {
                 (self.standing, self.in_doubt) = (Standing::Cleared, false);
                 Verdict::Fine
             }
             () if is_pending && now < until + LONGEST_WAIT => {
-                Verdict::OnTrial { until: until + LONGEST_WAIT }
+                Verdict::Comparing { until: until + LONGEST_WAIT }
             }
             () => self.condemn(),
         }
@@ -254,7 +255,7 @@ mod tests {
         let is_undone = |&seed: &u64| {
             let (mut random, mut probation) = (fastrand::Rng::with_seed(seed), Probation::default());
             while !probation.is_served() {
-                let new = !probation.is_on_trial() || random.bool();
+                let new = !probation.is_comparing() || random.bool();
                 let fails = random.f64() < if new { new_rate } else { old_rate };
                 probation.record(new, if fails { Outcome::Failed } else { Outcome::Answered }, now);
                 if matches!(probation.judge(idle(None), now), Verdict::Bad(_)) {
@@ -284,13 +285,16 @@ mod tests {
     }
 
     #[test]
-    fn a_trial_with_no_traffic_ends_against_workers_that_have_only_failed() {
+    fn a_comparison_with_no_traffic_ends_against_workers_that_have_only_failed() {
         for answered in [true, false] {
             let (now, mut probation) = (Instant::now(), Probation::default());
             probation.record(true, if answered { Outcome::Answered } else { Outcome::Failed }, now);
             (0..SUSPICIOUS_FAILURES).for_each(|_| _ = probation.record(true, Outcome::Failed, now));
-            assert_eq!(probation.judge(idle(None), now), Verdict::OnTrial { until: now + LONGEST_TRIAL });
-            assert_eq!(probation.judge(idle(None), now + LONGEST_TRIAL) == Verdict::Fine, answered);
+            assert_eq!(
+                probation.judge(idle(None), now),
+                Verdict::Comparing { until: now + LONGEST_COMPARISON }
+            );
+            assert_eq!(probation.judge(idle(None), now + LONGEST_COMPARISON) == Verdict::Fine, answered);
         }
     }
 
@@ -302,7 +306,7 @@ mod tests {
         assert!(
             matches!(probation.judge(busy, now + STUCK), Verdict::InDoubt { .. }) && !probation.may_end()
         );
-        assert!(matches!(probation.judge(busy, now + STUCK * 2), Verdict::OnTrial { .. }));
+        assert!(matches!(probation.judge(busy, now + STUCK * 2), Verdict::Comparing { .. }));
         assert!(probation.record(true, Outcome::Answered, now + STUCK * 3));
         assert!(probation.judge(busy, now + STUCK * 3) == Verdict::Fine && probation.may_end());
     }
@@ -313,7 +317,7 @@ mod tests {
         let stuck = Facts { some_busy: true, all_busy: true, ..idle(Some(now)) };
         let mut verdict = probation.judge(stuck, now);
         probation.record(false, Outcome::Answered, now);
-        while let Verdict::InDoubt { until } | Verdict::OnTrial { until } = verdict {
+        while let Verdict::InDoubt { until } | Verdict::Comparing { until } = verdict {
             verdict = probation.judge(stuck, until);
         }
         assert!(matches!(verdict, Verdict::Bad(_)));

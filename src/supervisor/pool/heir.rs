@@ -7,9 +7,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::ChildId;
-use super::backoff::Backoff;
+use crate::child_id::ChildId;
 use crate::routes::Route;
+use crate::supervisor::backoff::Backoff;
+use crate::supervisor::children::Taint;
 
 const MOST_KEPT: usize = 128;
 /// A route may have been blamed for something rare, so it is tried again after this.
@@ -22,17 +23,6 @@ const WARMING: Duration = Duration::from_secs(10);
 const IDLE: Duration = Duration::from_secs(60);
 /// A response that streams for longer may never end, and a worker cannot fork until it has.
 const LONG_STREAM: Duration = Duration::from_secs(2);
-
-/// What a route does to the worker that serves it.
-#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Taint {
-    #[default]
-    None,
-    /// It has made a worker unfit, which a look at this one would show too.
-    Suspect,
-    /// It has broken a generation with no trace beforehand.
-    Barred,
-}
 
 struct Kept {
     route: Route,
@@ -93,7 +83,7 @@ pub struct Heir {
     /// Since it was wanted, there has been a request that an heir could have had.
     has_traffic: bool,
     /// The pool could not spare one of its own workers.
-    crowded: bool,
+    needs_extra: bool,
     backoff: Backoff,
 }
 
@@ -105,7 +95,7 @@ impl Default for Heir {
             state: State::Unneeded,
             awaited: false,
             has_traffic: false,
-            crowded: false,
+            needs_extra: false,
             backoff,
         }
     }
@@ -146,7 +136,7 @@ impl Heir {
                 false
             }
             State::Appointed(heir) if heir.worker == worker => {
-                self.crowded = true;
+                self.needs_extra = true;
                 self.vacate(false, now);
                 true
             }
@@ -224,7 +214,7 @@ impl Heir {
         match self.state {
             _ if !facts.reforks => self.state = State::Unneeded,
             State::Unneeded if self.kept_routes().next().is_some() => {
-                self.want(self.crowded);
+                self.want(self.needs_extra);
                 return self.advance(facts, now);
             }
             State::Wanted { fresh: false } if facts.unused.is_some() => {

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::backoff::Backoff;
-use super::{ChildId, Outcome};
+use crate::child_id::ChildId;
 use crate::routes::Route;
+use crate::supervisor::backoff::Backoff;
+use crate::supervisor::messages::Outcome;
 
 const MOST_ROUTES: usize = 4096;
 /// Failures that make a route suspect. A hang counts as two.

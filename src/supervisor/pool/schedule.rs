@@ -5,9 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::Supervisor;
+use super::plan::Plan;
+use crate::child_id::ChildId;
 use crate::config::{After, Refork};
 use crate::log;
+use crate::supervisor::context::Context;
 
 /// `auto`'s first and lowest threshold: enough to load most of what an app loads lazily.
 const FIRST: u64 = 50;
@@ -24,7 +26,7 @@ const SPACING_AFTER_FIRST: f64 = 2.0;
 
 /// A refork whose gain is not yet known.
 #[derive(Clone, Copy)]
-struct Trial {
+struct Unmeasured {
     pss_before: u64,
     is_first: bool,
     survey: Option<u64>,
@@ -36,12 +38,12 @@ pub struct Schedule {
     last: Option<(Instant, Duration)>,
     /// Of the refork under way.
     spent: Duration,
-    trial: Option<Trial>,
+    unmeasured: Option<Unmeasured>,
 }
 
 impl Default for Schedule {
     fn default() -> Self {
-        Self { threshold: FIRST, last: None, spent: Duration::ZERO, trial: None }
+        Self { threshold: FIRST, last: None, spent: Duration::ZERO, unmeasured: None }
     }
 }
 
@@ -58,7 +60,7 @@ impl Schedule {
 
     /// Whether a worker that has served this many requests shows what the last refork won.
     pub fn settles_at(&self, requests: u64) -> bool {
-        self.trial.is_some() && requests == SETTLED
+        self.unmeasured.is_some() && requests == SETTLED
     }
 
     /// The two bounds that keep `auto` from thrashing, whatever the app does.
@@ -81,47 +83,44 @@ impl Schedule {
         let (is_first, spent) = (self.last.is_none(), std::mem::take(&mut self.spent));
         // The first counts as part of the boot: waiting out its cost would leave the rest of the warm-up unshared.
         self.last = Some((now, if is_first { Duration::ZERO } else { spent }));
-        self.trial = pss_before.map(|pss_before| Trial { pss_before, is_first, survey: None });
+        self.unmeasured = pss_before.map(|pss_before| Unmeasured { pss_before, is_first, survey: None });
     }
 
     fn learn(&mut self, gain: f64) {
         let factor = SPACING.iter().find(|&&(least, _)| gain >= least).map_or(1.0, |&(_, factor)| factor);
-        let was_first = self.trial.take().is_some_and(|trial| trial.is_first);
+        let was_first = self.unmeasured.take().is_some_and(|refork| refork.is_first);
         let factor = if was_first { factor.min(SPACING_AFTER_FIRST) } else { factor };
         self.threshold = ((self.threshold as f64 * factor) as u64).clamp(FIRST, LARGEST);
     }
-}
 
-impl Supervisor {
-    pub(super) fn advance_schedule(&mut self, index: usize) {
-        let Some(trial @ Trial { pss_before, survey, .. }) = self.pools[index].schedule.trial else { return };
-        match survey {
-            None if self.current_workers(index).any(|worker| worker.requests >= SETTLED) => {
-                let survey = Some(self.survey_in_full());
-                self.pools[index].schedule.trial = Some(Trial { survey, ..trial });
+    /// Measures what the last refork won, once its workers have settled. `old_mold` may still be there.
+    pub fn advance(&mut self, plan: &Plan, old_mold: Option<ChildId>, cx: &mut Context) {
+        let Some(Unmeasured { pss_before, survey, .. }) = &mut self.unmeasured else { return };
+        match *survey {
+            None if cx.children.workers_from(plan.template()).any(|worker| worker.requests() >= SETTLED) => {
+                *survey = Some(cx.survey_in_full());
             }
-            Some(survey) if self.is_surveyed(survey) => {
-                let gain = 1.0 - self.pool_pss(index).unwrap_or(pss_before) as f64 / pss_before as f64;
-                self.pools[index].schedule.learn(gain);
-                self.log_schedule(index, gain);
+            Some(survey) if cx.surveys.is_over(survey, cx.now()) => {
+                let pss = cx.surveys.pool_pss(plan.template(), old_mold, &cx.children).unwrap_or(*pss_before);
+                let gain = 1.0 - pss as f64 / *pss_before as f64;
+                self.learn(gain);
+                cx.tick.log(self.event(gain, plan, cx.now()));
             }
             _ => {}
         }
     }
 
-    fn log_schedule(&mut self, index: usize, gain: f64) {
-        let pool = &self.pools[index];
-        let threshold = pool.schedule.threshold;
-        let earliest = pool.schedule.not_before(&pool.settings().refork).unwrap_or(self.now);
-        let wait = earliest.saturating_duration_since(self.now).as_secs_f64();
+    fn event(&self, gain: f64, plan: &Plan, now: Instant) -> log::Event {
+        let (threshold, earliest) = (self.threshold, self.not_before(&plan.settings().refork).unwrap_or(now));
+        let wait = earliest.saturating_duration_since(now).as_secs_f64();
         let message = format!(
             "{}the last refork won back {:.0}% of memory; the next comes after {threshold} requests by one \
              worker, in {wait:.0} s at the earliest",
-            pool.prefix(),
+            plan.template().prefix(),
             gain.max(0.0) * 100.0,
         );
-        let record = log::info("schedule", message).data("pool", &pool.settings().name);
-        self.log(record.data("threshold", threshold).data("gain", gain).data("wait_seconds", wait));
+        let event = log::info("schedule", message).data("pool", &plan.settings().name);
+        event.data("threshold", threshold).data("gain", gain).data("wait_seconds", wait)
     }
 }
 

@@ -29,16 +29,21 @@ fn has_succeeded(world: &World, ticket: Ticket) -> bool {
 fn each_step_of_a_refork_waits_for_the_end_of_a_burst() {
     let mut world = quiet();
     let stands_still = |world: &mut World, pauses: bool| {
-        world.crowd(true);
+        world.set_burst(true);
         let forks = world.forks;
         world.run_for(millis(1000));
         assert_eq!((world.forks, world.processes.values().any(|process| process.paused)), (forks, pauses));
-        world.crowd(false);
+        world.set_burst(false);
         assert!(world.processes.values().all(|process| !process.paused));
     };
     let is_tidying = |role| {
         move |world: &World| {
-            world.supervisor.children.values().any(|child| child.role == role && child.tidying.is_some())
+            world
+                .supervisor
+                .cx
+                .children
+                .iter()
+                .any(|child| child.role() == role && world.supervisor.cx.bursts.is_tidying(child.id))
         }
     };
     let promote = world.command(Command::Promote { pool: None });
@@ -57,7 +62,7 @@ fn no_load_holds_a_refork_up_for_long() {
     // Saturated, and then bursts with hardly a gap between them.
     for (burst, most) in [(seconds(60), seconds(7)), (millis(2900), seconds(15))] {
         let mut world = quiet();
-        world.crowd(true);
+        world.set_burst(true);
         let (promote, began) = (world.command(Command::Promote { pool: None }), world.now);
         let mut next_gap = began + burst;
         while !has_succeeded(&world, promote) {
@@ -65,8 +70,8 @@ fn no_load_holds_a_refork_up_for_long() {
             world.run_for(millis(10));
             if world.now >= next_gap {
                 next_gap += burst;
-                world.crowd(false);
-                world.crowd(true);
+                world.set_burst(false);
+                world.set_burst(true);
             }
         }
     }
@@ -76,8 +81,8 @@ fn no_load_holds_a_refork_up_for_long() {
 fn a_recovery_gives_way_to_nothing() {
     let mut world = started(1, config(2, every(1_000_000)), Habits::default());
     world.run_for(seconds(1));
-    world.crowd(true);
-    world.die(world.supervisor.pools[0].template.mold.unwrap(), Exit::Signal(libc::SIGKILL));
+    world.set_burst(true);
+    world.die(world.supervisor.pools.main_template().mold.unwrap(), Exit::Signal(libc::SIGKILL));
     world.run_for(millis(1000));
     assert_eq!(generation(&world), 1);
 }

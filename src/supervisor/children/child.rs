@@ -1,0 +1,376 @@
+//! One child's life: started, active, retired, told to exit, killed, gone. Each step has a deadline.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::time::{Duration, Instant};
+
+use super::process::{GRACE, Life, Process};
+use super::worker::Worker;
+use crate::child_id::ChildId;
+use crate::fitness::{Depth, Holdings};
+use crate::log;
+use crate::protocol::{self, Fault, Order, Ready, Role};
+use crate::supervisor::messages::{Action, Exit};
+use crate::supervisor::reason::Reason;
+use crate::supervisor::tick::Tick;
+use crate::supervisor::timers::{Timer, Timers};
+use crate::supervisor::waits::Waits;
+
+/// A child that cannot be looked at in this time starts all the same, and is never promoted.
+const INSPECTION: Duration = Duration::from_secs(5);
+/// For a process that is already on its way out, so that its own exit status is the one reported.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub enum Child {
+    Mold(Process),
+    Worker(Worker),
+    Service(Process),
+}
+
+/// An event that the supervisor waits for no longer.
+pub enum Overdue {
+    Inspection,
+    /// Stuck in the kernel, on a dead disk perhaps. It will run no more code.
+    Death,
+}
+
+/// A child that has gone.
+pub struct Departure {
+    pub child: Child,
+    pub reason: Reason,
+    pub exit: Exit,
+    pub fault: Fault,
+}
+
+impl Child {
+    pub fn role(&self) -> Role {
+        match self {
+            Self::Mold(_) => Role::Mold,
+            Self::Worker(_) => Role::Worker,
+            Self::Service(_) => Role::Service,
+        }
+    }
+
+    pub fn as_worker(&self) -> Option<&Worker> {
+        if let Self::Worker(worker) = self { Some(worker) } else { None }
+    }
+
+    pub fn is_booted_mold(&self) -> bool {
+        self.role() == Role::Mold && self.generation == 0
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.as_worker().map_or(0, Worker::requests)
+    }
+
+    /// Adds the fields that say which process an event is about.
+    pub fn describe(&self, event: log::Event) -> log::Event {
+        match self {
+            Self::Worker(worker) => worker.describe(event),
+            Self::Mold(process) | Self::Service(process) => process.describe(event),
+        }
+    }
+
+    pub fn spawned(&mut self, pid: i32) {
+        self.pid = Some(pid);
+    }
+
+    /// It becomes active once the monitor has looked at what it holds.
+    pub fn said_ready(&mut self, ready: Ready, tick: &mut Tick) {
+        if self.is_loading() && self.pid.is_some() {
+            (self.ready, self.life) = (Some(ready), Life::Starting { deadline: tick.now + INSPECTION });
+            let depth = if self.is_booted_mold() { Depth::Full } else { Depth::Start };
+            tick.act(Action::Inspect(self.id, depth));
+        }
+    }
+
+    /// Returns its `ready`, if that has made it active.
+    pub fn activate(&mut self, holdings: Option<&Holdings>, tick: &mut Tick) -> Option<Ready> {
+        let ready = self.ready.take().filter(|_| self.is_starting())?;
+        if ready.protocol != protocol::VERSION {
+            let error = format!("it speaks protocol {}, not {}", ready.protocol, protocol::VERSION);
+            self.kill_for(Fault::new(error), Reason::Protocol, tick);
+            return None;
+        }
+        (self.life, self.was_ready) = (Life::Active, true);
+        self.same_user = holdings.is_some_and(|holdings| holdings.same_user);
+        if let Self::Worker(worker) = self {
+            worker.process.fitness.started(holdings, ready.separates);
+            worker.start_limits(tick.now);
+        }
+        Some(ready)
+    }
+
+    /// Returns the child that it had been ordered to fork.
+    pub fn answered_fork(&mut self) -> Option<ChildId> {
+        self.forking.take().map(|(child, _)| child)
+    }
+
+    /// Returns whether it is a worker, and a request of a route that was not yet suspect led to that.
+    pub fn mark_unforkable(&mut self, reason: String) -> bool {
+        let is_new = self.unforkable.replace(reason).is_none();
+        if let Self::Worker(worker) = self { is_new && worker.blame_mark() } else { false }
+    }
+
+    pub fn failed(&mut self, fault: Fault, tick: &mut Tick) {
+        self.fault.get_or_insert(fault);
+        self.hung_up(tick);
+    }
+
+    pub fn hung_up(&mut self, tick: &mut Tick) {
+        match self.life {
+            Life::Starting { .. } | Life::Active => self.reason = None,
+            Life::Draining { .. } => {}
+            Life::Exiting { .. } | Life::Killed { .. } => return,
+        }
+        let deadline = tick.now + LAST_WORDS;
+        self.leave(Life::Exiting { deadline, may_finish: Duration::ZERO, finishing: None }, tick);
+    }
+
+    pub fn halted(&mut self, halted: bool, tick: &mut Tick) {
+        if self.lineage.release.config.debug {
+            return;
+        }
+        self.halted_since = halted.then(|| self.halted_since.unwrap_or(tick.now));
+        if halted && self.role() == Role::Worker && self.is_active() {
+            self.retire(Reason::Stopped, None, tick);
+        }
+    }
+
+    pub fn timed_out(&mut self, tick: &mut Tick) {
+        self.retire(Reason::Timeout, None, tick);
+        if let Self::Worker(worker) = self {
+            (worker.timed_out_at, worker.process.reason) = (Some(tick.now), Some(Reason::Timeout));
+        }
+    }
+
+    /// It serves on until its replacement is ready.
+    pub fn mark_for_replacement(&mut self, reason: Reason, tick: &mut Tick) {
+        tick.look_again(self.reason.is_none());
+        self.reason.get_or_insert(reason);
+    }
+
+    /// Gives it no more work, and lets it finish what it has. `stop_by` is the end of a shutdown under way.
+    pub(super) fn retire(&mut self, reason: Reason, stop_by: Option<Instant>, tick: &mut Tick) {
+        match self.life {
+            Life::Starting { .. } => self.kill(reason, tick),
+            Life::Active => {
+                self.reason = Some(reason);
+                match self {
+                    Self::Worker(_) => self.leave(Life::Draining { since: tick.now }, tick),
+                    Self::Mold(_) | Self::Service(_) => self.order_exit(stop_by, tick),
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn cut_and_exit(&mut self, stop_by: Option<Instant>, tick: &mut Tick) {
+        tick.act(Action::Cut(self.id));
+        self.order_exit(stop_by, tick);
+    }
+
+    fn order_exit(&mut self, stop_by: Option<Instant>, tick: &mut Tick) {
+        let (timeouts, now) = (&self.settings().timeouts, tick.now);
+        let (finish, grace) = match (stop_by, self.life) {
+            _ if self.role() == Role::Mold => (Duration::ZERO, Duration::ZERO),
+            (Some(deadline), _) => (deadline.saturating_duration_since(now), Duration::ZERO),
+            (None, Life::Draining { since }) => {
+                ((since + timeouts.stream_drain).saturating_duration_since(now).max(GRACE), GRACE)
+            }
+            // The next service worker waits for this one.
+            (None, _) => (GRACE, GRACE),
+        };
+        self.leave(
+            Life::Exiting { deadline: now + timeouts.exit, may_finish: finish, finishing: None },
+            tick,
+        );
+        let (finish_ms, grace_ms) = (finish.as_millis() as u64, grace.as_millis() as u64);
+        tick.act(Action::Order(self.id, Order::Exit { finish_ms, grace_ms }));
+    }
+
+    pub fn began_finishing(&mut self, work: &str, tick: &mut Tick) {
+        let Life::Exiting { deadline, may_finish, finishing: None } = self.life else { return };
+        self.life = Life::Exiting { deadline: deadline + may_finish, may_finish, finishing: Some(tick.now) };
+        tick.log(self.describe(log::info("finishing", format!("{self} exits once it has finished {work}"))));
+    }
+
+    /// Its background work ends by then, which leaves it `timeouts.exit` for the rest.
+    pub fn end_finishing_by(&mut self, time: Instant) {
+        let latest = time + self.settings().timeouts.exit;
+        if let Life::Exiting { deadline, finishing: Some(_), .. } = &mut self.life {
+            *deadline = latest.min(*deadline);
+        }
+    }
+
+    pub(super) fn kill(&mut self, reason: Reason, tick: &mut Tick) {
+        if !matches!(self.life, Life::Killed { .. }) {
+            self.reason = Some(reason);
+            self.leave(Life::Killed { deadline: tick.now + self.settings().timeouts.exit }, tick);
+            tick.act(Action::Kill(self.id));
+        }
+    }
+
+    pub fn kill_for(&mut self, fault: Fault, reason: Reason, tick: &mut Tick) {
+        self.fault = Some(fault);
+        self.kill(reason, tick);
+    }
+
+    fn leave(&mut self, life: Life, tick: &mut Tick) {
+        let was_active = std::mem::replace(&mut self.life, life) == Life::Active;
+        tick.look_again(true);
+        if let (true, Self::Worker(worker)) = (was_active, self) {
+            worker.load = None;
+            tick.act(Action::Close(worker.id));
+        }
+    }
+
+    /// `is_awaited` is `None` if its parent has gone, and else whether that has yet to answer the `fork`.
+    pub(super) fn advance(
+        &mut self,
+        is_awaited: Option<bool>,
+        stop_by: Option<Instant>,
+        tick: &mut Tick,
+    ) -> Option<Overdue> {
+        let (now, halt_limit) = (tick.now, self.settings().timeouts.stopped);
+        match self.life {
+            Life::Killed { deadline } => return (now >= deadline).then_some(Overdue::Death),
+            _ if self.halted_since.is_some_and(|since| now >= since + halt_limit) => {
+                self.kill(Reason::Stopped, tick)
+            }
+            _ if self.forking.is_some_and(|(_, deadline)| now >= deadline) => {
+                self.kill(Reason::Timeout, tick)
+            }
+            Life::Starting { deadline } if now < deadline => {}
+            Life::Starting { .. } if self.ready.is_some() => return Some(Overdue::Inspection),
+            Life::Starting { .. } => self.kill_for(self.late_start(), Reason::SpawnFailed, tick),
+            Life::Active => self.enforce_limits(tick),
+            Life::Draining { since } => self.drain(since, stop_by, tick),
+            // It hung up unheard of. Its parent may still say why, and if that died, the fault is not the app's.
+            Life::Exiting { .. } if self.pid.is_none() => match is_awaited {
+                Some(true) => {}
+                Some(false) => self.kill(Reason::SpawnFailed, tick),
+                None => self.kill(Reason::Undo, tick),
+            },
+            Life::Exiting { deadline, .. } if now >= deadline => self.kill(self.reason_for_leaving(), tick),
+            Life::Exiting { .. } => {}
+        }
+        None
+    }
+
+    fn late_start(&self) -> Fault {
+        let timeouts = &self.settings().timeouts;
+        let (key, limit) = match self {
+            Self::Mold(_) => ("boot", timeouts.boot),
+            Self::Worker(_) | Self::Service(_) => ("spawn", Waits::new(timeouts).fork),
+        };
+        Fault::new(format!("it was not ready within timeouts.{key} ({})", humantime::format_duration(limit)))
+    }
+
+    fn enforce_limits(&mut self, tick: &mut Tick) {
+        let Self::Worker(worker) = self else { return };
+        if worker.has_reached_request_limit() {
+            self.mark_for_replacement(Reason::Requests, tick);
+        } else if worker.expires.is_some_and(|expiry| tick.now >= expiry) {
+            self.mark_for_replacement(Reason::Age, tick);
+        }
+    }
+
+    fn drain(&mut self, since: Instant, stop_by: Option<Instant>, tick: &mut Tick) {
+        let Self::Worker(worker) = self else { return };
+        let Some(load) = worker.load.filter(|load| load.requests == 0) else { return };
+        let timeouts = &worker.settings().timeouts;
+        let streams_had_their_time = tick.now >= since + timeouts.stream_drain;
+        let has_cleaned_up = worker.timed_out_at.is_some_and(|at| tick.now >= at + timeouts.cleanup);
+        match () {
+            // A neighbour's response runs by its own deadline, as in any retired worker.
+            () if load.stuck > 0 && has_cleaned_up && (load.streams == 0 || streams_had_their_time) => {
+                self.kill(Reason::Timeout, tick)
+            }
+            () if load.stuck > 0 || worker.is_held() => {}
+            () if load.streams + load.tunnels == 0 => self.order_exit(stop_by, tick),
+            () if streams_had_their_time => self.cut_and_exit(stop_by, tick),
+            () => {}
+        }
+    }
+
+    pub(super) fn set_timers(&self, timers: &mut Timers) {
+        let timeouts = &self.settings().timeouts;
+        let step = match self.life {
+            Life::Starting { deadline } | Life::Exiting { deadline, .. } | Life::Killed { deadline } => {
+                Some(deadline)
+            }
+            Life::Draining { since } => Some(since + timeouts.stream_drain),
+            Life::Active => None,
+        };
+        let halt = self.halted_since.map(|since| since + timeouts.stopped);
+        let fork = self.forking.map(|(_, deadline)| deadline);
+        timers.set(Timer::Child, [step, halt, fork, self.finishing_long_from()].into_iter().flatten());
+        if let Self::Worker(worker) = self {
+            let cleanup = worker.timed_out_at.map(|at| at + timeouts.cleanup);
+            timers.set(Timer::Child, [cleanup, worker.slow_to_leave_from()].into_iter().flatten());
+            timers.set(Timer::WorkerAge, worker.expires);
+        }
+    }
+
+    fn reason_for_leaving(&self) -> Reason {
+        let unasked = if self.was_ready { Reason::Crash } else { Reason::SpawnFailed };
+        self.reason.filter(|_| self.is_leaving()).unwrap_or(unasked)
+    }
+
+    pub(super) fn depart(self, exit: Exit, tick: &mut Tick) -> Departure {
+        let reason = self.reason_for_leaving();
+        // What the app started while it booted serves every generation, and outlives its mold.
+        let with_subprocesses = reason.is_abrupt() && !(self.role() == Role::Mold && self.was_ready);
+        tick.act(Action::Release { child: self.id, with_subprocesses });
+        // A boot that fails is told once, with its cause.
+        if self.pid.is_some() && (self.was_ready || !self.is_booted_mold()) {
+            tick.log(self.exit_event(reason, &exit));
+        }
+        let fault = self.fault.clone().unwrap_or_else(|| match &exit {
+            Exit::Unknown(why) => Fault::new(why),
+            _ => Fault::new(format!("it exited with {exit}")),
+        });
+        Departure { child: self, reason, exit, fault }
+    }
+
+    fn exit_event(&self, reason: Reason, exit: &Exit) -> log::Event {
+        let name = match self {
+            Self::Worker(_) => "worker_exit",
+            Self::Mold(_) => "mold_exit",
+            Self::Service(_) => "service_exit",
+        };
+        let how = if *exit == Exit::Code(0) { String::new() } else { format!(" with {exit}") };
+        let message = format!("{self} has exited{how}: {}", reason.explanation());
+        let event = if reason.is_abrupt() { log::warn(name, message) } else { log::info(name, message) };
+        let event = self.describe(event).data("reason", reason.name()).data("status", exit.to_string());
+        event.data("requests", self.requests())
+    }
+}
+
+impl Deref for Child {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        match self {
+            Self::Mold(process) | Self::Service(process) => process,
+            Self::Worker(worker) => &worker.process,
+        }
+    }
+}
+
+impl DerefMut for Child {
+    fn deref_mut(&mut self) -> &mut Process {
+        match self {
+            Self::Mold(process) | Self::Service(process) => process,
+            Self::Worker(worker) => &mut worker.process,
+        }
+    }
+}
+
+impl fmt::Display for Child {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Process::fmt(self, out)
+    }
+}

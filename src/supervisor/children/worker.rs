@@ -1,0 +1,241 @@
+//! What only a worker has: a slot, requests and a duty.
+
+use std::fmt;
+use std::ops::Deref;
+use std::time::{Duration, Instant};
+
+use super::process::{Life, Process};
+use crate::dispatch::{Duty, Load};
+use crate::fitness::{Concern, Holdings, Subject, Weight};
+use crate::log;
+use crate::routes::Route;
+use crate::supervisor::messages::{Action, Outcome};
+use crate::supervisor::tick::Tick;
+
+/// A worker that takes longer to leave holds up no other that is past a limit.
+const PROMPT_LEAVING: Duration = Duration::from_secs(1);
+
+/// What a route does to the worker that serves it.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Taint {
+    #[default]
+    None,
+    /// It has made a worker unfit, which a look at this one would show too.
+    Suspect,
+    /// It has broken a generation with no trace beforehand.
+    Barred,
+}
+
+#[derive(Debug)]
+pub struct Worker {
+    pub process: Process,
+    /// Its public id. A baseline or an extra worker has its own, outside the pool's slots.
+    pub slot: u32,
+    /// It was forked to be the heir or the clean worker.
+    pub extra: bool,
+    /// As the dispatcher has been told.
+    duty: Duty,
+    requests: u64,
+    /// Requests that it has been sent, and that have no status yet.
+    owed: u32,
+    has_served: bool,
+    last_route: Option<Route>,
+    taint: Taint,
+    /// The route that it was serving when the app marked it.
+    marked_on: Option<Route>,
+    failed_promotions: u32,
+    max_requests: Option<u64>,
+    pub(super) expires: Option<Instant>,
+    /// Known only while it is closed to requests.
+    pub(super) load: Option<Load>,
+    pub(super) timed_out_at: Option<Instant>,
+    /// A promotion keeps it from requests, and it reads no `exit` until it has been let go.
+    held: bool,
+}
+
+impl Worker {
+    pub(super) fn new(process: Process, slot: u32, extra: bool) -> Self {
+        Self {
+            process,
+            slot,
+            extra,
+            duty: Duty::default(),
+            requests: 0,
+            owed: 0,
+            has_served: false,
+            last_route: None,
+            taint: Taint::None,
+            marked_on: None,
+            failed_promotions: 0,
+            max_requests: None,
+            expires: None,
+            load: None,
+            timed_out_at: None,
+            held: false,
+        }
+    }
+
+    pub(super) fn start_limits(&mut self, now: Instant) {
+        // Up to a tenth more, so that workers which started together do not all leave together.
+        let stagger = 1.0 + f64::from(self.slot * 7 % 11) / 100.0;
+        let limits = &self.process.settings().limits;
+        self.max_requests = limits.worker_requests.map(|most| (most as f64 * stagger) as u64);
+        self.expires = limits.worker_age.map(|age| now + age.mul_f64(stagger));
+    }
+
+    pub fn dispatched(&mut self, route: &Route, taint: Taint) {
+        (self.owed, self.taint, self.last_route) =
+            (self.owed + 1, self.taint.max(taint), Some(route.clone()));
+    }
+
+    pub fn responded(&mut self, route: &Route, outcome: Outcome, sent: Instant) {
+        self.owed = self.owed.saturating_sub(1);
+        self.has_served |= outcome != Outcome::Unknown;
+        if outcome == Outcome::Answered {
+            self.process.fitness.answered(sent, route);
+        }
+    }
+
+    /// Returns whether that request was the last that `limits.worker_requests` allows.
+    pub fn completed(&mut self) -> bool {
+        self.requests += 1;
+        self.max_requests == Some(self.requests)
+    }
+
+    /// It has been looked at after its last request.
+    pub fn glanced(&mut self, holdings: Option<&Holdings>) {
+        if let Some((holdings, route)) = holdings.zip(self.last_route.as_ref()) {
+            self.process.fitness.glanced(holdings, route);
+        }
+    }
+
+    pub fn set_load(&mut self, load: Load) {
+        self.load = Some(load);
+    }
+
+    pub fn assign(&mut self, duty: Duty, tick: &mut Tick) {
+        self.duty = duty;
+        tick.act(Action::Assign(self.id, duty));
+    }
+
+    /// Keeps it from requests for a promotion.
+    pub fn hold(&mut self, tick: &mut Tick) {
+        (self.held, self.load) = (true, None);
+        tick.act(Action::Close(self.id));
+    }
+
+    pub fn let_go(&mut self, tick: &mut Tick) {
+        self.held = false;
+        if self.is_active() {
+            self.load = None;
+            tick.act(Action::Open(self.id));
+        }
+    }
+
+    pub fn count_failed_promotion(&mut self) {
+        self.failed_promotions += 1;
+    }
+
+    /// The app has just marked it. Returns whether a request of a route that was not yet suspect led to that.
+    pub(super) fn blame_mark(&mut self) -> bool {
+        if !self.is_active() || self.last_route.is_none() {
+            return false;
+        }
+        let runs_one = self.settings().threads.max(self.settings().fibers) <= 1 && self.owed <= 1;
+        self.marked_on = self.last_route.clone().filter(|_| runs_one || self.duty.watched);
+        self.taint == Taint::None
+    }
+
+    /// If the app has marked it as never to be promoted.
+    pub fn mark(&self) -> Option<Concern> {
+        let concern = Concern::new(Subject::Marked { reason: self.unforkable()?.into() }, Weight::Obstacle);
+        Some(Concern { route: self.marked_on.clone(), ..concern })
+    }
+
+    pub fn duty(&self) -> Duty {
+        self.duty
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.requests
+    }
+
+    pub fn has_reached_request_limit(&self) -> bool {
+        self.max_requests.is_some_and(|most| self.requests >= most)
+    }
+
+    /// It has run a request, whether to its end or not.
+    pub fn has_served(&self) -> bool {
+        self.has_served
+    }
+
+    /// It has never been sent a request.
+    pub fn is_unused(&self) -> bool {
+        self.last_route.is_none()
+    }
+
+    pub fn owes_response(&self) -> bool {
+        self.owed > 0
+    }
+
+    pub fn taint(&self) -> Taint {
+        self.taint
+    }
+
+    pub fn failed_promotions(&self) -> u32 {
+        self.failed_promotions
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.held
+    }
+
+    pub fn load(&self) -> Option<Load> {
+        self.load
+    }
+
+    pub fn only_holds_streams(&self) -> bool {
+        let holds =
+            |load: Load| load.requests == 0 && (load.streams > 0 || load.stuck == 0 && load.tunnels > 0);
+        matches!(self.life, Life::Draining { .. }) && self.load.is_some_and(holds)
+    }
+
+    /// Retired, and kept only for streams or background work, so that nothing should wait for it.
+    pub fn lingers(&self) -> bool {
+        self.only_holds_streams() || self.finishing().is_some()
+    }
+
+    /// It lingers, and may do so for an hour.
+    pub fn stays_long(&self, now: Instant) -> bool {
+        self.only_holds_streams() || self.finishing_long_from().is_some_and(|from| now >= from)
+    }
+
+    /// From when it counts as slow to leave.
+    pub fn slow_to_leave_from(&self) -> Option<Instant> {
+        match self.life {
+            Life::Draining { since } => Some(since + PROMPT_LEAVING),
+            Life::Exiting { deadline, .. } | Life::Killed { deadline } => {
+                Some(deadline + PROMPT_LEAVING - self.settings().timeouts.exit)
+            }
+            Life::Starting { .. } | Life::Active => None,
+        }
+    }
+
+    pub fn describe(&self, event: log::Event) -> log::Event {
+        self.process.describe(event.data("id", self.slot))
+    }
+}
+
+impl Deref for Worker {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl fmt::Display for Worker {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.process.fmt(out)
+    }
+}

@@ -1,0 +1,97 @@
+//! What a pool should consist of: a worker in each slot, forked from one template.
+
+use crate::config;
+use crate::supervisor::children::{Child, Children, Worker};
+use crate::supervisor::reason::Reason;
+use crate::supervisor::release::Template;
+use crate::supervisor::waits::Waits;
+
+pub struct Plan {
+    template: Template,
+    /// The ids of the workers that it should have.
+    slots: Vec<u32>,
+    /// Its size was set by command, so a reload keeps it.
+    scaled: bool,
+    /// The last roll was undone, which is why workers of other epochs are leaving.
+    undone: bool,
+}
+
+impl Plan {
+    pub fn new(template: Template, children: &mut Children) -> Self {
+        let mut plan = Self { template, slots: Vec::new(), scaled: false, undone: false };
+        plan.follow_settings(children);
+        plan
+    }
+
+    pub fn template(&self) -> &Template {
+        &self.template
+    }
+
+    pub fn pool(&self) -> usize {
+        self.template.pool
+    }
+
+    pub fn settings(&self) -> &config::Pool {
+        self.template.settings()
+    }
+
+    pub fn waits(&self) -> Waits {
+        Waits::new(&self.settings().timeouts)
+    }
+
+    pub fn slots(&self) -> &[u32] {
+        &self.slots
+    }
+
+    pub fn size(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// `None` while it boots, or is lost.
+    pub fn mold<'a>(&self, children: &'a Children) -> Option<&'a Child> {
+        children.active(self.template.mold)
+    }
+
+    /// Why a process of another template leaves.
+    pub fn reason_to_move(&self) -> Reason {
+        if self.undone { Reason::Undo } else { Reason::Roll }
+    }
+
+    pub fn outdated(&self, worker: &Worker) -> Option<Reason> {
+        (worker.epoch != self.template.epoch).then(|| self.reason_to_move())
+    }
+
+    /// Whether every slot has an active worker of the template.
+    pub fn is_met(&self, children: &Children) -> bool {
+        let mut filled: Vec<_> = children.workers_from(&self.template).map(|worker| worker.slot).collect();
+        filled.sort_unstable();
+        self.slots.iter().all(|slot| filled.binary_search(slot).is_ok())
+    }
+
+    /// Returns the last template.
+    pub fn move_onto(&mut self, template: Template, is_undo: bool) -> Template {
+        self.undone = is_undo;
+        std::mem::replace(&mut self.template, template)
+    }
+
+    /// Takes another mold and keeps the workers, as plain preforking does.
+    pub fn replace_mold(&mut self, mold: &Child) {
+        self.template = Template { epoch: self.template.epoch, ..mold.as_template(self.pool()) };
+    }
+
+    pub fn scale(&mut self, workers: usize, children: &mut Children) {
+        self.scaled = true;
+        self.resize(workers, children);
+    }
+
+    pub fn follow_settings(&mut self, children: &mut Children) {
+        if !self.scaled {
+            self.resize(self.settings().workers, children);
+        }
+    }
+
+    fn resize(&mut self, workers: usize, children: &mut Children) {
+        self.slots.drain(workers.min(self.size())..).for_each(|slot| children.free_slot(slot));
+        self.slots.resize_with(workers, || children.reserve_slot());
+    }
+}

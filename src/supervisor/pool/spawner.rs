@@ -1,0 +1,211 @@
+//! Keeps each slot of a pool filled with an up-to-date worker, and slows down when workers fail to start.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::plan::Plan;
+use crate::child_id::ChildId;
+use crate::log;
+use crate::protocol::Fault;
+use crate::supervisor::backoff::Backoff;
+use crate::supervisor::bursts::Allowance;
+use crate::supervisor::children::{Children, Offspring, Worker};
+use crate::supervisor::context::Context;
+use crate::supervisor::lifecycle::Phase;
+use crate::supervisor::reason::Reason;
+use crate::supervisor::release::Template;
+use crate::supervisor::timers::{Timer, Timers};
+
+/// Failed starts in a row that end a server which has not yet served.
+const FATAL_FAILURES: u32 = 3;
+/// Failed starts in a row after which a promoted mold is given up for a fresh boot.
+const BAD_MOLD_FAILURES: u32 = 5;
+/// A worker that crashes this soon, with no request to blame, has failed to start.
+const INFANCY: Duration = Duration::from_secs(2);
+
+/// What the pool's other parts ask of it.
+pub struct Wishes {
+    /// Workers that stay although they have no slot: the baseline, the heir and the clean worker.
+    pub kept: [Option<ChildId>; 3],
+    /// Old workers stay while new ones are compared with them.
+    pub holds_roll: bool,
+    /// Of the roll under way.
+    pub allowance: Option<Allowance>,
+}
+
+/// What a failed start means for more than its slot.
+pub enum Trouble {
+    /// The server cannot start, for this reason.
+    Fatal(String),
+    /// It is logged, and will be tried again.
+    Retrying { gave_up_mold: bool },
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slot<'a> {
+    active: Option<&'a Worker>,
+    starting: bool,
+    /// It has a retired worker that will soon be gone.
+    leaving: bool,
+}
+
+pub struct Spawner {
+    /// Workers that failed to start since the last that did.
+    failures: u32,
+    backoff: Backoff,
+}
+
+impl Default for Spawner {
+    fn default() -> Self {
+        Self { failures: 0, backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(10)) }
+    }
+}
+
+impl Spawner {
+    pub fn is_failing(&self) -> bool {
+        self.failures > 0
+    }
+
+    /// Takes at most one step: a fork, or the retirement that makes room for one.
+    pub fn advance(&self, plan: &Plan, wishes: &Wishes, cx: &mut Context) {
+        retire_strays(plan, wishes, cx);
+        let Some(mold) = cx.children.idle_mold(plan.template().mold) else { return };
+        let (slots, surge, now) = (slots(plan, &cx.children), surge(plan, cx), cx.now());
+        let is_vacant =
+            |slot: &Slot| slot.active.is_none() && !slot.starting && !(surge == 0 && slot.leaving);
+        let next = match slots.iter().find(|(_, slot)| is_vacant(slot)) {
+            Some((&number, _)) => Some((number, None)),
+            None => next_to_replace(plan, &slots, surge, wishes, cx)
+                .map(|(worker, why)| (worker.slot, Some((worker.id, why)))),
+        };
+        let Some((slot, predecessor)) = next.filter(|_| self.backoff.is_over(now)) else { return };
+        match predecessor {
+            Some((_, Reason::Roll)) if wishes.allowance.is_some_and(|it| cx.bursts.holds_up(it, now)) => {}
+            Some((worker, why)) if surge == 0 => cx.retire(worker, why),
+            _ => _ = cx.children.fork(mold, Offspring::Worker { slot }, plan.template(), &mut cx.tick),
+        }
+    }
+
+    /// Forks a worker of the template that a roll may go back to, outside the slots.
+    pub fn fork_baseline(&mut self, old: &Template, cx: &mut Context) -> Option<ChildId> {
+        let mold = cx.children.idle_mold(old.mold).filter(|_| self.backoff.is_over(cx.now()))?;
+        self.backoff.fail(cx.now());
+        let slot = cx.children.unused_slot();
+        Some(cx.children.fork(mold, Offspring::Worker { slot }, old, &mut cx.tick))
+    }
+
+    /// Retires the worker whose slot the new one takes.
+    pub fn worker_is_ready(&mut self, id: ChildId, slot: u32, plan: &Plan, cx: &mut Context) {
+        self.failures = 0;
+        let is_predecessor = |other: &&Worker| other.slot == slot && other.is_active() && other.id != id;
+        let predecessor = cx.children.workers(plan.pool()).find(is_predecessor);
+        if let Some(old) = predecessor {
+            cx.retire(old.id, old.reason().or(plan.outdated(old)).unwrap_or(Reason::Roll));
+        }
+    }
+
+    pub fn worker_crashed(&mut self, worker: &Worker, cx: &Context) {
+        if !worker.has_served() && cx.now() < worker.born + INFANCY {
+            self.backoff.fail(cx.now());
+        }
+    }
+
+    pub fn start_failed(
+        &mut self,
+        worker: &Worker,
+        fault: &Fault,
+        plan: &Plan,
+        cx: &mut Context,
+    ) -> Option<Trouble> {
+        let wait = self.backoff.fail(cx.now()).as_secs_f64();
+        self.failures += 1;
+        if cx.lifecycle.phase() == Phase::Starting
+            && !cx.children.workers(plan.pool()).any(|it| it.is_active())
+        {
+            // The cause is told once, by whichever of this and the next worker's start ends the wait.
+            let why = || format!("{}no worker could start: {fault}", plan.template().prefix());
+            return (self.failures >= FATAL_FAILURES).then(|| Trouble::Fatal(why()));
+        }
+        let message = format!("{worker} failed to start, next try in {wait:.1} s: {}", fault.error);
+        cx.tick.log(
+            worker.describe(log::error("spawn_failed", message)).field("backtrace", fault.backtrace.clone()),
+        );
+        let is_bad = worker.generation > 0 && self.failures >= BAD_MOLD_FAILURES;
+        let bad_mold = plan.mold(&cx.children).filter(|_| is_bad).map(|mold| mold.id);
+        if let Some(mold) = bad_mold {
+            cx.mark_for_replacement(mold, Reason::Undo);
+        }
+        Some(Trouble::Retrying { gave_up_mold: bad_mold.is_some() })
+    }
+
+    pub fn set_timers(&self, timers: &mut Timers) {
+        timers.set(Timer::SpawnBackoff, self.backoff.end());
+    }
+}
+
+/// How many workers may exist beside those in the slots. With none, a worker leaves before its replacement comes.
+pub fn surge(plan: &Plan, cx: &Context) -> usize {
+    let sizes = cx.children.workers(plan.pool()).map(|worker| cx.surveys.memory(worker.id).private_bytes);
+    if cx.surveys.has_room_for(sizes.max().unwrap_or(0)) {
+        plan.settings().refork.max_surge.of(plan.size())
+    } else {
+        0
+    }
+}
+
+fn slots<'a>(plan: &Plan, children: &'a Children) -> BTreeMap<u32, Slot<'a>> {
+    let mut slots: BTreeMap<_, _> = plan.slots().iter().map(|&slot| (slot, Slot::default())).collect();
+    for worker in children.workers(plan.pool()) {
+        let Some(slot) = slots.get_mut(&worker.slot) else { continue };
+        if worker.is_active() {
+            slot.active = Some(worker);
+        }
+        // One that has failed keeps its place until it has gone, which is when the back-off begins.
+        slot.starting |= !worker.was_ready();
+        slot.leaving |= worker.is_leaving() && !worker.lingers();
+    }
+    slots
+}
+
+/// Retires workers that have no slot, and those still starting from a template that is past.
+fn retire_strays(plan: &Plan, wishes: &Wishes, cx: &mut Context) {
+    let mut slots = plan.slots().to_vec();
+    slots.sort_unstable();
+    let reason_to_go = |worker: &Worker| match (slots.binary_search(&worker.slot), plan.outdated(worker)) {
+        _ if worker.is_leaving() || wishes.kept.contains(&Some(worker.id)) => None,
+        _ if worker.extra => worker.reason().or(Some(Reason::Extra)),
+        (Err(_), outdated) => outdated.or(Some(Reason::Scale)),
+        (Ok(_), outdated) => outdated.filter(|_| worker.is_starting()),
+    };
+    let strays =
+        cx.children.workers(plan.pool()).filter_map(|worker| Some((worker.id, reason_to_go(worker)?)));
+    for (worker, reason) in strays.collect::<Vec<_>>() {
+        cx.retire(worker, reason);
+    }
+}
+
+fn next_to_replace<'a>(
+    plan: &Plan,
+    slots: &BTreeMap<u32, Slot<'a>>,
+    surge: usize,
+    wishes: &Wishes,
+    cx: &Context,
+) -> Option<(&'a Worker, Reason)> {
+    let serving = slots.values().filter(|slot| !slot.starting).filter_map(|slot| slot.active);
+    let due = serving.filter_map(|worker| {
+        Some((worker, worker.reason().or(plan.outdated(worker).filter(|_| !wishes.holds_roll))?))
+    });
+    // The coldest go first, so that the warm ones serve for longest.
+    let (next, why) = due.min_by_key(|(worker, _)| (worker.reason().is_none(), worker.requests()))?;
+    let leaves_promptly = |number: u32| {
+        let is_prompt = |worker: &Worker| worker.slow_to_leave_from().is_some_and(|from| cx.now() < from);
+        cx.children.workers(plan.pool()).any(|worker| worker.slot == number && is_prompt(worker))
+    };
+    // A limit does not wait for another worker's long request, though a roll does.
+    let in_transit = |&(&number, slot): &(&u32, &Slot)| {
+        slot.leaving && (next.reason().is_none() || leaves_promptly(number))
+            || slot.starting && (surge == 0 || slot.active.is_some())
+    };
+    (cx.lifecycle.is_running() && slots.iter().filter(in_transit).count() < surge.max(1))
+        .then_some((next, why))
+}

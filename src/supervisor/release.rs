@@ -1,0 +1,82 @@
+//! What a process descends from: a release, one boot of it, and one mold of that boot.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use crate::child_id::ChildId;
+use crate::config::{self, After, Config};
+use crate::dispatch::Rules;
+use crate::protocol::Ready;
+
+/// The code and settings as they stood at the start, or at one reload.
+#[derive(Debug)]
+pub struct Release {
+    pub number: usize,
+    pub config: Config,
+    pub pools: Vec<config::Pool>,
+}
+
+impl Release {
+    pub fn new(number: usize, config: Config) -> Rc<Self> {
+        Rc::new(Self { number, pools: config.pools(), config })
+    }
+
+    /// What the dispatcher needs of a pool's settings.
+    pub fn rules(&self, pool: usize) -> Rules {
+        let pool = &self.pools[pool];
+        Rules {
+            paths: pool.paths.clone(),
+            queue_length: pool.limits.queue_length,
+            queue_age: pool.limits.queue_age,
+            request_timeout: pool.timeouts.request,
+            stream_idle: pool.timeouts.stream_idle,
+            blocked_after: pool.timeouts.blocked,
+            window: self.config.limits.response_buffer,
+            collects: self.config.gc.out_of_band,
+        }
+    }
+}
+
+/// A generation-0 mold and all that descends from it.
+#[derive(Debug)]
+pub struct Lineage {
+    pub number: u32,
+    pub release: Rc<Release>,
+    /// What the generation-0 mold said at the end of its boot.
+    pub booted: OnceCell<Ready>,
+    /// Of the generation-0 mold.
+    pub resident: OnceCell<u64>,
+}
+
+impl Lineage {
+    pub fn new(number: u32, release: Rc<Release>) -> Rc<Self> {
+        Rc::new(Self { number, release, booted: OnceCell::new(), resident: OnceCell::new() })
+    }
+}
+
+/// What a pool's workers should be forks of.
+#[derive(Clone, Debug)]
+pub struct Template {
+    pub pool: usize,
+    /// `None` during the first boot. It may have left since, which `Children::active` tells.
+    pub mold: Option<ChildId>,
+    pub lineage: Rc<Lineage>,
+    pub generation: u32,
+    /// Workers of any other epoch are to be replaced.
+    pub epoch: u32,
+}
+
+impl Template {
+    pub fn settings(&self) -> &config::Pool {
+        &self.lineage.release.pools[self.pool]
+    }
+
+    pub fn reforks(&self) -> bool {
+        self.settings().refork.after != After::Off
+    }
+
+    /// To begin a message with. The main pool goes without saying.
+    pub fn prefix(&self) -> String {
+        if self.pool == 0 { String::new() } else { format!("pool {}: ", self.settings().name) }
+    }
+}

@@ -1,0 +1,189 @@
+//! Simulated requests, from the real dispatcher's queue to their end in a simulated worker.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::world::{Export, MONITOR, Step, World};
+use crate::child_id::ChildId;
+use crate::dispatch::{Action, Cost, Flow, Progress, RequestId};
+use crate::routes::Route;
+use crate::supervisor::{Event, Outcome};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Page,
+    Export,
+    /// It sends a head and a first chunk, and never ends.
+    Stream,
+    Hang,
+}
+
+pub struct Request {
+    kind: Kind,
+    /// Where and when it was sent, until the supervisor has been told how it went.
+    owed: Option<(ChildId, Instant)>,
+    read: Option<Instant>,
+}
+
+impl Kind {
+    fn route(self) -> Route {
+        Route::new(if self == Self::Export { "GET /export" } else { "GET /" })
+    }
+}
+
+/// What one worker has been sent.
+#[derive(Default)]
+pub struct Inbox {
+    capacity: usize,
+    unread: VecDeque<RequestId>,
+    running: Vec<RequestId>,
+    tunnels: usize,
+}
+
+impl Inbox {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unread.is_empty() && self.running.is_empty()
+    }
+
+    fn read(&mut self) -> Option<RequestId> {
+        let request = (self.running.len() < self.capacity).then(|| self.unread.pop_front())??;
+        self.running.push(request);
+        Some(request)
+    }
+}
+
+impl World {
+    pub fn submit_any(&mut self) {
+        let kind = if self.random.u8(..10) == 0 { Kind::Export } else { Kind::Page };
+        let pool = self.random.usize(..self.supervisor.pools.len());
+        // Clients wait for their answers, so only so many requests are open at once.
+        if self.dispatcher.queue(pool).0 < 8 {
+            self.submit(pool, kind);
+        }
+    }
+
+    pub fn submit(&mut self, pool: usize, kind: Kind) {
+        self.submitted += 1;
+        self.requests.insert(self.submitted, Request { kind, owed: None, read: None });
+        let lane = self.supervisor.lane(pool, &kind.route());
+        self.dispatcher.submit(pool, self.submitted, lane, self.now);
+    }
+
+    /// Returns whether the dispatcher had decided anything.
+    pub fn follow_dispatcher(&mut self) -> bool {
+        let mut acted = false;
+        while let Some(action) = self.dispatcher.next_action() {
+            acted = true;
+            match action {
+                Action::Send { worker, request, .. } => self.send(worker, request),
+                Action::Recall(worker) => self.recall(worker),
+                Action::Reject(request, _) => {
+                    self.judge(request, Outcome::Failed);
+                    self.requests.remove(&request).expect("a request ends once");
+                }
+                Action::TimedOut { worker, request } => {
+                    self.judge(request, Outcome::Hung);
+                    self.tell(Event::TimedOut(worker));
+                }
+                Action::Hung(worker) => self.tell(Event::TimedOut(worker)),
+                Action::Sense { pool, cpus } => {
+                    let running = self.processes.values().filter(|process| !process.inbox.is_empty());
+                    self.dispatcher.sensed(pool, running.count() >= cpus, self.now);
+                }
+                Action::Glance(worker) => self.plan(MONITOR, 5, Step::Glanced(worker, self.holdings(worker))),
+                Action::Load(worker, load) => self.tell(Event::Load(worker, load)),
+                Action::Collect(_) | Action::Ping(_) | Action::Blocked(_) => {
+                    panic!("{action:?} is only for workers that collect or run fibers")
+                }
+            }
+        }
+        acted
+    }
+
+    fn inbox(&mut self, worker: ChildId) -> &mut Inbox {
+        &mut self.processes.get_mut(&worker).expect("a worker that lives").inbox
+    }
+
+    fn send(&mut self, worker: ChildId, id: RequestId) {
+        let process = &self.processes[&worker];
+        assert!(process.open, "a request went to a worker that is closed");
+        let request = self.requests.get_mut(&id).expect("a request that has not ended");
+        request.owed = Some((worker, self.now));
+        self.supervisor.dispatched(worker, &request.kind.route(), self.now);
+        self.inbox(worker).unread.push_back(id);
+        self.plan(worker, 1, Step::Read);
+    }
+
+    pub fn recall(&mut self, worker: ChildId) {
+        let Some(process) = self.processes.get_mut(&worker) else { return };
+        let unread = Vec::from(std::mem::take(&mut process.inbox.unread));
+        unread.iter().for_each(|&request| self.judge(request, Outcome::Unknown));
+        self.dispatcher.recalled(worker, &unread, self.now);
+    }
+
+    pub fn read(&mut self, worker: ChildId) {
+        while let Some(id) = self.inbox(worker).read() {
+            let request = self.requests.get_mut(&id).expect("a request that has not ended");
+            assert_eq!(request.read.replace(self.now), None, "a request ran twice");
+            match request.kind {
+                Kind::Page | Kind::Export => self.plan(worker, 60, Step::Finish(id)),
+                Kind::Stream => {
+                    self.judge(id, Outcome::Answered);
+                    for progress in [Progress::Began(Flow::Unsized), Progress::Wrote(1), Progress::Drained(1)]
+                    {
+                        self.dispatcher.progress(worker, id, progress, self.now);
+                    }
+                }
+                Kind::Hang => {}
+            }
+        }
+    }
+
+    pub fn finish(&mut self, worker: ChildId, id: RequestId) {
+        let (process, habits) = (self.processes.get_mut(&worker).expect("a worker that lives"), &self.habits);
+        let Request { kind, read, .. } = self.requests[&id];
+        let exports = kind == Kind::Export;
+        process.inbox.running.retain(|&other| other != id);
+        process.resident += habits.leak;
+        process.exported.0 |= exports;
+        process.has_thread |= exports && habits.export == Export::StartsThread;
+        let failed = habits.requests_fail_from.is_some_and(|first| process.generation >= first)
+            || exports
+                && (habits.export == Export::Fails
+                    || habits.export != Export::Harmless && process.exported.1);
+        if habits.hijacks && process.inbox.tunnels == 0 {
+            process.inbox.tunnels = 1;
+            self.dispatcher.progress(worker, id, Progress::Hijacked, self.now);
+        }
+        self.failures += usize::from(failed);
+        self.judge(id, if failed { Outcome::Failed } else { Outcome::Answered });
+        self.requests.remove(&id);
+        let wall = read.map_or(Duration::ZERO, |read| self.now - read);
+        self.dispatcher.done(worker, id, Cost { cpu: wall / 2, wall }, self.now);
+        self.supervisor.completed(worker, self.now);
+        self.read(worker);
+    }
+
+    /// Ends its tunnels. A stream learns of it at its next write, which never comes.
+    pub fn cut(&mut self, worker: ChildId) {
+        let Some(process) = self.processes.get_mut(&worker) else { return };
+        for _ in 0..std::mem::take(&mut process.inbox.tunnels) {
+            self.dispatcher.tunnel_closed(worker);
+        }
+        for &request in &process.inbox.running {
+            self.dispatcher.progress(worker, request, Progress::Abandoned, self.now);
+        }
+    }
+
+    /// Counts a request, once, for or against the worker that it was sent to.
+    fn judge(&mut self, id: RequestId, outcome: Outcome) {
+        let request = self.requests.get_mut(&id).expect("a request that has not ended");
+        if let Some((worker, sent)) = request.owed.take() {
+            self.supervisor.responded(worker, &request.kind.route(), outcome, sent, self.now);
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Has processes measured, and keeps what was last read of each.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::children::{Child, Children};
+use super::messages::{Action, Sample, Survey};
+use super::release::Template;
+use super::tick::Tick;
+use super::timers::{Timer, Timers};
+use crate::child_id::ChildId;
+use crate::log;
+use crate::protocol::Role;
+use crate::status::{self, ProcessMemory};
+
+/// Reading a process's memory can hang with the process, and nothing waits for longer than this.
+const PATIENCE: Duration = Duration::from_secs(5);
+const CALM_INTERVAL: Duration = Duration::from_secs(1);
+/// Once this many requests have been served, so that a fast leak is seen in time.
+const BUSY_REQUESTS: u64 = 32;
+const BUSY_INTERVAL: Duration = Duration::from_millis(100);
+const LEAST_ROOM: u64 = 16 << 20;
+
+/// What the pools want regular surveys for.
+pub struct Demand {
+    /// The lowest `limits.worker_memory`.
+    pub limit: Option<u64>,
+    pub reforks: bool,
+    /// A worker is past a limit and spared for now, and must soon show whether it leaks.
+    pub has_suspect: bool,
+}
+
+#[derive(Default)]
+struct Reading {
+    memory: ProcessMemory,
+    /// As of the last full survey.
+    cpu: Duration,
+    /// Requests served when it was last measured while active.
+    requests: Option<u64>,
+    /// The resident size of its mold, if its private memory has to be estimated.
+    inherited: Option<u64>,
+}
+
+pub struct Surveys {
+    asked: u64,
+    answered: u64,
+    last: Instant,
+    /// The last survey of every worker, busy or not.
+    last_of_all: Instant,
+    next: Option<Instant>,
+    requests_since: u64,
+    has_estimated: bool,
+    readings: BTreeMap<ChildId, Reading>,
+    room: Option<u64>,
+    streaming: Vec<ChildId>,
+}
+
+impl Surveys {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            asked: 0,
+            answered: 0,
+            last: now,
+            last_of_all: now,
+            next: None,
+            requests_since: 0,
+            has_estimated: false,
+            readings: BTreeMap::new(),
+            room: None,
+            streaming: Vec::new(),
+        }
+    }
+
+    pub fn memory(&self, child: ChildId) -> ProcessMemory {
+        self.readings.get(&child).map(|reading| reading.memory).unwrap_or_default()
+    }
+
+    pub fn cpu(&self, child: ChildId) -> Duration {
+        self.readings.get(&child).map(|reading| reading.cpu).unwrap_or_default()
+    }
+
+    pub fn status_of(&self, child: &Child) -> Option<status::Process> {
+        let (lineage, generation) = (child.lineage.number, child.generation);
+        Some(status::Process { pid: child.pid()?, lineage, generation, memory: self.memory(child.id) })
+    }
+
+    pub fn is_streaming(&self, worker: ChildId) -> bool {
+        self.streaming.contains(&worker)
+    }
+
+    /// Under the cgroup's memory limit.
+    pub fn has_room_for(&self, worker_bytes: u64) -> bool {
+        self.room.is_none_or(|room| room > worker_bytes.max(LEAST_ROOM))
+    }
+
+    /// Of a pool's workers and its mold, as last measured in full. A mold on its way out adds only what
+    /// it shares with them.
+    pub fn pool_pss(
+        &self,
+        template: &Template,
+        old_mold: Option<ChildId>,
+        children: &Children,
+    ) -> Option<u64> {
+        let of_mold = |mold| children.active(mold).map(|mold| self.memory(mold.id)).unwrap_or_default();
+        let workers = children.workers(template.pool).filter(|worker| worker.finishing().is_none());
+        let workers: u64 = workers.map(|worker| self.memory(worker.id).pss_bytes).sum();
+        let old = of_mold(old_mold);
+        let molds = of_mold(template.mold).pss_bytes + old.pss_bytes.saturating_sub(old.private_bytes);
+        (workers > 0).then_some(workers + molds)
+    }
+
+    /// Returns whether that brings the next survey nearer.
+    pub fn count_request(&mut self) -> bool {
+        self.requests_since += 1;
+        self.requests_since == 1 || self.requests_since == BUSY_REQUESTS
+    }
+
+    /// Returns the survey's number.
+    pub fn ask_in_full(&mut self, children: &Children, tick: &mut Tick) -> u64 {
+        self.ask(pids(children.iter()), 0, tick)
+    }
+
+    /// Whether there is no more point in waiting for the survey of that number.
+    pub fn is_over(&self, survey: u64, now: Instant) -> bool {
+        self.answered >= survey || now >= self.last + PATIENCE
+    }
+
+    fn ask(&mut self, children: Vec<(ChildId, i32)>, full_above: u64, tick: &mut Tick) -> u64 {
+        self.asked += 1;
+        (self.last, self.requests_since) = (tick.now, 0);
+        tick.act(Action::Survey { number: self.asked, children, full_above });
+        self.asked
+    }
+
+    /// Orders the next regular survey when it is due. There is no `demand` unless the server is running.
+    pub fn advance(&mut self, demand: Option<Demand>, children: &Children, tick: &mut Tick) {
+        self.next = None;
+        let Some(Demand { limit, reforks, has_suspect }) = demand else { return };
+        let has_served = self.requests_since > 0;
+        if !(limit.is_some() || reforks && has_served) || self.asked > self.answered {
+            return;
+        }
+        let is_busy = limit.is_some() && has_served && has_suspect || self.requests_since >= BUSY_REQUESTS;
+        let due = self.last + if is_busy { BUSY_INTERVAL } else { CALM_INTERVAL };
+        if tick.now < due {
+            self.next = Some(due);
+            return;
+        }
+        // A worker also grows in a long request or in threads of its own, which only an explicit limit watches.
+        let watches_idle = limit.is_some() && tick.now >= self.last_of_all + CALM_INTERVAL;
+        if watches_idle {
+            self.last_of_all = tick.now;
+        }
+        let may_have_changed = |child: &&Child| {
+            self.readings.get(&child.id).and_then(|reading| reading.requests) != Some(child.requests())
+                || watches_idle && child.role() == Role::Worker
+        };
+        let wanted = pids(children.iter().filter(|child| child.is_active()).filter(may_have_changed));
+        // Private memory is costly to read, and never more than the resident size.
+        self.ask(wanted, limit.unwrap_or(u64::MAX), tick);
+    }
+
+    /// Returns its samples, each to be recorded.
+    pub fn answered(&mut self, survey: Survey) -> Vec<(ChildId, Sample)> {
+        self.answered = self.answered.max(survey.number.unwrap_or(0));
+        (self.room, self.streaming) = (survey.room, survey.streaming);
+        survey.samples
+    }
+
+    /// `mold` is the one to compare the child with. Returns whether it is the first look at the child in service.
+    pub fn record(&mut self, child: &Child, sample: Sample, mold: Option<ChildId>, tick: &mut Tick) -> bool {
+        let mold_size = mold.map(|mold| self.memory(mold).rss_bytes).filter(|&size| size > 0);
+        let reading = self.readings.entry(child.id).or_default();
+        match sample {
+            Sample::Full(memory, cpu) => (reading.memory, reading.cpu) = (memory, cpu),
+            Sample::Resident(bytes) => {
+                reading.memory.rss_bytes = bytes;
+                reading.memory.private_bytes = reading.memory.private_bytes.min(bytes);
+            }
+            Sample::Unreadable(resident, cpu) => {
+                reading.inherited = reading.inherited.or(mold_size.filter(|_| child.role() != Role::Mold));
+                reading.memory = estimate(child.role(), resident, reading.inherited);
+                reading.cpu = cpu.unwrap_or(reading.cpu);
+                if !std::mem::replace(&mut self.has_estimated, true) {
+                    let message = format!(
+                        "cannot read smaps_rollup of {child}, so the status and limits.worker_memory take what a \
+                         worker has grown beyond its mold's resident size for its private memory"
+                    );
+                    tick.log(child.describe(log::warn("memory_estimated", message)));
+                }
+            }
+        }
+        if child.is_active() && child.is_booted_mold() {
+            child.lineage.resident.get_or_init(|| reading.memory.rss_bytes);
+        }
+        child.is_active() && reading.requests.replace(child.requests()).is_none()
+    }
+
+    pub fn forget(&mut self, child: ChildId) {
+        self.readings.remove(&child);
+    }
+
+    pub fn set_timers(&self, timers: &mut Timers) {
+        timers.set(Timer::Survey, self.next);
+        timers.set(Timer::Survey, (self.asked > self.answered).then_some(self.last + PATIENCE));
+    }
+}
+
+pub fn pids<'a>(children: impl Iterator<Item = &'a Child>) -> Vec<(ChildId, i32)> {
+    children.filter_map(|child| Some((child.id, child.pid()?))).collect()
+}
+
+/// Takes what a worker has beyond the size of its mold for private, which misses the pages that it has copied.
+fn estimate(role: Role, resident: u64, inherited: Option<u64>) -> ProcessMemory {
+    let private = resident.saturating_sub(inherited.unwrap_or(resident));
+    ProcessMemory {
+        rss_bytes: resident,
+        private_bytes: private,
+        shared_bytes: resident - private,
+        pss_bytes: if role == Role::Mold { resident } else { private },
+    }
+}
