@@ -7,6 +7,9 @@ import threading
 from support import is_alive, wait_until
 from support.http_app import MIB, assert_echoes, request, start_stream, start_tunnel
 
+# The thread that relays a tunnel would keep its worker from being promoted.
+RELAY_ALLOWED = {"fork_safety": {"allow_threads": ["http/app.rb"]}}
+
 
 def draining(status):
     return [worker for worker in status["other_workers"] if worker["state"] == "draining"]
@@ -62,7 +65,7 @@ def test_streams_tunnels_and_idle_connections_outlive_rolls(start, keep):
 
 
 def test_when_a_worker_dies_its_clients_see_the_close_though_it_forked_the_mold(start, keep):
-    server = start()
+    server = start(RELAY_ALLOWED)
     [worker] = server.worker_pids()
     tunnel = start_tunnel(keep(server.ask("/tunnel")))
     server.command("promote")
@@ -76,7 +79,7 @@ def test_when_a_worker_dies_its_clients_see_the_close_though_it_forked_the_mold(
 
 
 def test_a_retired_workers_tunnel_is_closed_after_the_drain(start, keep):
-    server = start({"timeouts": {"stream_drain": "1s"}})
+    server = start({**RELAY_ALLOWED, "timeouts": {"stream_drain": "1s"}})
     [worker] = server.worker_pids()
     tunnel = start_tunnel(keep(server.ask("/tunnel")))
     server.command("promote")
