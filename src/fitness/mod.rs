@@ -4,6 +4,7 @@
 //! the [`rules`] do not know to be safe is an obstacle. The mold adds notes: where a holding came
 //! from, and whether an adapter deals with it. So a mold that says nothing is safe too.
 
+mod blame;
 mod concern;
 mod findings;
 mod holdings;
@@ -13,8 +14,9 @@ mod writing;
 use std::rc::Rc;
 use std::time::Instant;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
+use blame::Blame;
 pub use concern::{Concern, Subject, Weight};
 pub use findings::Findings;
 use holdings::Key;
@@ -58,8 +60,7 @@ pub struct Fitness {
     connections: Vec<(Connection, bool)>,
     /// Inodes of connections that an adapter can do without.
     severable: FxHashSet<u64>,
-    /// After which route's request each holding was first seen.
-    first_seen: FxHashMap<Key, Route>,
+    blame: Blame,
     requests: writing::RecentRequests,
 }
 
@@ -155,8 +156,7 @@ impl Fitness {
     /// The worker has run one request of this route, and no other since the last glance.
     pub fn glanced(&mut self, holdings: &Holdings, route: &Route) {
         let is_new = |key: &Key| self.at_start.as_ref().is_some_and(|at_start| !at_start.contains(key));
-        let seen = |key| (key, self.first_seen.get(&key).unwrap_or(route).clone());
-        self.first_seen = holdings.keys().filter(is_new).take(MOST_FACTS).map(seen).collect();
+        self.blame.glanced(holdings.keys().filter(is_new).take(MOST_FACTS), route);
     }
 
     /// All that is worth telling about a worker that is prepared to fork.

@@ -25,8 +25,12 @@ pub fn judge_boot(fitness: &Fitness, holdings: Option<&Holdings>) -> Boot {
     let mut concerns: Vec<_> =
         connections.map(|peer| Concern::new(Subject::BootConnection { peer }, Weight::Warning)).collect();
     let Some(holdings) = holdings else { return Boot { concerns, must_stay: true } };
+    let holds_lock = |descriptor: &Descriptor| match &descriptor.target {
+        Target::File(file) if fitness.verdict_on("file", &file.path) == Some(Verdict::Safe) => false,
+        _ => descriptor.lock().is_some(),
+    };
     let mut must_stay = holdings.children.iter().any(|child| !is_safe("child", child.pid))
-        || holdings.descriptors.iter().any(|descriptor| descriptor.lock().is_some());
+        || holdings.descriptors.iter().any(holds_lock);
     for thread in
         holdings.threads.iter().filter(|each| each.name != ALLOCATOR_THREAD && !is_safe("thread", each.id))
     {
@@ -166,7 +170,7 @@ impl Judge<'_> {
     }
 
     fn route<'a>(&'a self, key: Key, note: Option<&'a Note>) -> Option<&'a Route> {
-        note.and_then(|note| note.route.as_ref()).or(self.fitness.first_seen.get(&key))
+        note.and_then(|note| note.route.as_ref()).or(self.fitness.blame.of(key))
     }
 }
 

@@ -75,6 +75,15 @@ fn a_worker_that_cannot_be_seen_is_unfit() {
 }
 
 #[test]
+fn the_root_stays_for_a_lock_unless_its_mold_vouches_for_the_file() {
+    let locked = open(Target::File(File { locked: true, path: "/run/metrics.db".into(), ..File::default() }));
+    let mut mold = Fitness::default();
+    assert!(mold.booted(Some(&locked)).must_stay);
+    mold.note(Holding { id: "/run/metrics.db".into(), ..note("file", 0, Some(Verdict::Safe)) }, None);
+    assert!(!mold.booted(Some(&locked)).must_stay);
+}
+
+#[test]
 fn a_thread_comes_back_if_one_from_the_same_place_ran_in_the_mold() {
     let mut mold = Fitness::default();
     mold.note(note("thread", 4, None), None);
