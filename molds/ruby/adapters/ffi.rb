@@ -14,7 +14,9 @@ module Refork
     # From 1.17.1 it comes back in a fork. It serves only its own process, so no mold need stay for it.
     def judge
       returns = ::FFI.respond_to?(:_async_cb_dispatcher_atfork_child)
-      mark(threads("FFI Callback Dispatcher"), (:safe if returns || !@forked), advice: ADVICE)
+      mark(idle_threads, (:safe if returns || !@forked), advice: ADVICE)
     end
+
+    def idle_threads = threads("FFI Callback Dispatcher")
   end
 end

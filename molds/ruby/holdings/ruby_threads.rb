@@ -18,7 +18,7 @@ module Refork
         return threads if threads.empty?
 
         verdicts = Adapters.judge
-        threads.reject { |thread| verdicts.safe?(thread) }
+        threads.reject { |thread| verdicts.safe?(thread) } - Adapters.run(:idle_threads).flatten
       end
 
       private
