@@ -12,6 +12,8 @@ use crate::child_id::ChildId;
 
 /// The longest that the oldest request waits for the heir's sake.
 const HEIR_PATIENCE: Duration = Duration::from_millis(250);
+/// How far into the queue the heir looks for a route that is new to it.
+const LOOK_AHEAD: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub struct Duty {
@@ -36,6 +38,8 @@ pub enum Takes {
 pub struct Lane {
     /// From the heir.
     pub kept: bool,
+    /// The heir has not served this route, and so lacks what the route loads at its first use.
+    pub new_to_heir: bool,
     pub clean: bool,
 }
 
@@ -95,7 +99,10 @@ impl Specialists {
             Some((request, since)) if request == oldest.request && now >= since + HEIR_PATIENCE => {
                 Some((0, heir))
             }
-            _ => Some((queue.iter().position(|arrival| !arrival.lane.kept)?, heir)),
+            _ => {
+                let new = queue.iter().take(LOOK_AHEAD).position(|it| it.lane.new_to_heir && !it.lane.kept);
+                Some((new.or_else(|| queue.iter().position(|arrival| !arrival.lane.kept))?, heir))
+            }
         }
     }
 }

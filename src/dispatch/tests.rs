@@ -443,7 +443,7 @@ fn every_request_ends_once_and_none_runs_twice() {
     }
 }
 
-const KEPT: Lane = Lane { kept: true, clean: false };
+const KEPT: Lane = Lane { kept: true, new_to_heir: false, clean: false };
 
 fn submit_in(bench: &mut Bench, lane: Lane) -> Vec<(u32, RequestId)> {
     bench.last += 1;
@@ -475,6 +475,18 @@ fn a_kept_request_waits_for_the_heirs_sake_only_briefly_and_holds_up_no_other() 
 }
 
 #[test]
+fn the_heir_takes_a_route_that_is_new_to_it_out_of_turn() {
+    let mut bench = Bench::new(1, SINGLE);
+    bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Unkept { extra: true }, watched: false });
+    let new = Lane { new_to_heir: true, ..Lane::default() };
+    for lane in [Lane::default(), Lane::default(), Lane { kept: true, ..new }, new] {
+        submit_in(&mut bench, lane);
+    }
+    assert_eq!(sent(&bench.done(1, 1, HEAVY)), [(1, 4)]);
+    assert_eq!(sent(&bench.done(1, 4, HEAVY)), [(1, 2)]);
+}
+
+#[test]
 fn no_request_is_refused_for_the_heirs_sake() {
     let mut bench = Bench::new(1, SINGLE);
     bench.dispatcher.set_rules(0, Rules { queue_length: 0, ..rules(&[]) });
@@ -497,5 +509,5 @@ fn a_clean_worker_gets_only_its_own_requests() {
     let mut bench = Bench::new(2, SINGLE);
     bench.dispatcher.assign(ChildId(2), Duty { takes: Takes::Clean, watched: false });
     assert_eq!([bench.submit(), bench.submit()], [Some(1), None]);
-    assert_eq!(submit_in(&mut bench, Lane { kept: false, clean: true }), [(2, 3)]);
+    assert_eq!(submit_in(&mut bench, Lane { clean: true, ..Lane::default() }), [(2, 3)]);
 }

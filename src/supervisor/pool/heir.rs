@@ -5,6 +5,7 @@
 //! the heir is a fresh fork, which is watched: it runs one request at a time and is looked at after
 //! each, so that whatever it gains has a route. Each heir that fails thus teaches the next.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use crate::child_id::ChildId;
@@ -13,6 +14,7 @@ use crate::supervisor::backoff::Backoff;
 use crate::supervisor::children::Taint;
 
 const MOST_KEPT: usize = 128;
+const MOST_SERVED: usize = 1024;
 /// A route may have been blamed for something rare, so it is tried again after this.
 const BLAME: Duration = Duration::from_secs(300);
 const BLAME_GROWTH: u32 = 8;
@@ -39,6 +41,7 @@ pub struct Appointment {
     pub extra: bool,
     pub watched: bool,
     last_request: (Option<Route>, Instant),
+    served: BTreeSet<Route>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -110,6 +113,11 @@ impl Heir {
         self.appointment().is_some_and(|heir| heir.worker == worker)
     }
 
+    /// Whether there is an heir, and it has yet to serve this route.
+    pub fn lacks(&self, route: &Route) -> bool {
+        self.appointment().is_some_and(|heir| heir.served.len() < MOST_SERVED && !heir.served.contains(route))
+    }
+
     pub fn kept_routes(&self) -> impl Iterator<Item = &Route> {
         self.kept.iter().filter(|kept| kept.taint != Taint::None).map(|kept| &kept.route)
     }
@@ -133,6 +141,9 @@ impl Heir {
         match &mut self.state {
             State::Appointed(heir) if heir.worker == worker && taint == Taint::None => {
                 heir.last_request = (Some(route.clone()), now);
+                if heir.served.len() < MOST_SERVED {
+                    heir.served.insert(route.clone());
+                }
                 false
             }
             State::Appointed(heir) if heir.worker == worker => {
@@ -247,7 +258,8 @@ impl Heir {
     }
 
     fn appoint(&mut self, worker: ChildId, extra: bool, watched: bool, now: Instant) {
-        self.state = State::Appointed(Appointment { worker, extra, watched, last_request: (None, now) });
+        let (last_request, served) = ((None, now), BTreeSet::new());
+        self.state = State::Appointed(Appointment { worker, extra, watched, last_request, served });
     }
 
     fn want(&mut self, fresh: bool) {

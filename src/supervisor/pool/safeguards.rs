@@ -33,7 +33,11 @@ impl Safeguards {
     }
 
     pub fn lane(&mut self, route: &Route) -> Lane {
-        Lane { kept: self.heir.taint(route) != Taint::None, clean: self.healing.take_turn(route) }
+        Lane {
+            kept: self.heir.taint(route) != Taint::None,
+            new_to_heir: self.heir.lacks(route),
+            clean: self.healing.take_turn(route),
+        }
     }
 
     /// Returns whether there may be a next step.

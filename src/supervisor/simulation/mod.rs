@@ -104,7 +104,7 @@ fn stormy(seed: u64) -> World {
         [Export::Harmless, Export::StartsThread, Export::BreaksForks, Export::Fails][seed as usize % 4];
     let habits = Habits { export, boot_starts_thread: seed.is_multiple_of(3), ..Habits::default() };
     let mut world = started(seed, config.clone(), habits);
-    world.habits.mishaps = 0.03;
+    (world.habits.mishaps, world.habits.computes) = (0.03, seed.is_multiple_of(5));
     for _ in 0..60 {
         strike(&mut world, &config);
         let in_burst = world.random.bool();

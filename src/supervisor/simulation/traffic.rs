@@ -163,7 +163,8 @@ impl World {
         self.judge(id, if failed { Outcome::Failed } else { Outcome::Answered });
         self.requests.remove(&id);
         let wall = read.map_or(Duration::ZERO, |read| self.now - read);
-        self.dispatcher.done(worker, id, Cost { cpu: wall / 2, wall }, self.now);
+        let cpu = if self.habits.computes { wall } else { wall / 50 };
+        self.dispatcher.done(worker, id, Cost { cpu, wall }, self.now);
         self.supervisor.completed(worker, self.now);
         self.read(worker);
     }

@@ -67,6 +67,8 @@ pub struct Habits {
     pub requests_fail_from: Option<u32>,
     pub leak: u64,
     pub unkillable: bool,
+    /// Requests take the CPU for all of their time, and otherwise for hardly any.
+    pub computes: bool,
     /// Each worker's first request is a websocket that never closes.
     pub hijacks: bool,
     pub boot_starts_thread: bool,
