@@ -2,8 +2,13 @@
 rails_7() {
   local root=$CACHE/rails-7.2 gems
   update_release trixie
-  mapfile -t gems < <(gems_for rails "$@")
+  mapfile -t gems < <(gems_for rails "$@" | grep -vx ruby-ffi)
   debian_13_ruby "$root" puma libpq5 libldap2 "${gems[@]}"
+
+  # A new app resolves the current ffi, which is Debian 14's. Debian 13's loses its callback thread in a fork.
+  update_release forky
+  unpack forky "$CACHE/unpacked" ruby-ffi
+  cp -a "$CACHE/unpacked/." "$root"
 
   # Debian 13 has dropped image_processing and ruby-vips. Debian 12's have no native code.
   update_release bookworm
