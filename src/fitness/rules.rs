@@ -97,8 +97,8 @@ impl Judge<'_> {
             || thread.name == ALLOCATOR_THREAD
             || place.as_ref().is_some_and(|place| self.fitness.heritage.places.contains(place));
         let is_doubted = note.is_some_and(|note| note.holding.verdict.is_some());
-        // A native thread often has only the interpreter's name.
-        let alias = thread.library.as_ref().filter(|_| note.is_none());
+        // A native thread often has only the interpreter's name, and a mold knows no place for it.
+        let alias = thread.library.as_ref().filter(|_| place.is_none());
         let library = note.and_then(|note| note.holding.library.as_ref()).or(alias);
         let allowed = self.safety.allows_thread(&name, place.as_ref().or(library).map(String::as_str));
         if comes_back && !is_doubted || allowed {
@@ -192,7 +192,7 @@ fn with_origin(concern: Concern, note: Option<&Note>, native_library: Option<&St
         return Concern { library: native_library.cloned(), ..concern };
     };
     Concern {
-        library: holding.library.clone(),
+        library: holding.library.as_ref().or(native_library).cloned(),
         line: holding.line.clone(),
         advice: holding.advice.clone(),
         route: route.clone().or(concern.route),

@@ -53,6 +53,17 @@ fn what_a_worker_has_gained_is_an_obstacle_and_what_it_started_with_is_not() {
 }
 
 #[test]
+fn a_native_thread_is_named_and_allowed_by_its_library_though_its_mold_lists_it() {
+    let (mut worker, mut holdings) = (worker(), thread(5));
+    holdings.threads[0].library = Some("libarrow".into());
+    worker.note(Holding { place: None, ..note("thread", 5, None) }, None);
+    let concerns = worker.judge(Some(&holdings), occasion(), &ForkSafety::default());
+    assert_eq!(concerns[0].library.as_deref(), Some("libarrow"));
+    let safety = ForkSafety { allow_threads: vec!["libarrow".into()], ..ForkSafety::default() };
+    assert_eq!(worst(&mut worker, &holdings, &safety), None);
+}
+
+#[test]
 fn a_hook_does_not_excuse_a_connection_a_lock_or_a_child() {
     let child = Holdings { children: vec![Subprocess { pid: 5, name: "sh".into() }], ..Holdings::default() };
     let locked = open(Target::File(File { locked: true, ..File::default() }));

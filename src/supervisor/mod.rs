@@ -216,9 +216,8 @@ impl Supervisor {
                 }
             }
             Report::Unforkable { reason } => {
-                if child.mark_unforkable(reason) {
-                    child.as_worker().inspect(|worker| pool.on_marked(worker, now));
-                }
+                let is_by_request = child.mark_unforkable(reason);
+                child.as_worker().filter(|_| is_by_request).inspect(|worker| pool.on_marked(worker, now));
             }
             Report::Finishing { work } => child.began_finishing(&work, &mut cx.tick),
             Report::Leftover(leftover) => cx.roots.defer(child, leftover, &mut cx.tick),
