@@ -87,6 +87,9 @@ module Refork
     # The threads that have nothing to finish, though a fork may lose them. An exit gives them no grace.
     def idle_threads = []
 
+    # The objects whose locks another thread may hold, since the new mold forgets them.
+    def forgotten_lockers = []
+
     private
 
     def loaded(constant) = Adapters.loaded(constant)

@@ -1,6 +1,7 @@
 """Action Cable across reforks, with each of its subscription adapters."""
 
 import json
+import subprocess
 
 import pytest
 from websockets.sync.client import connect
@@ -51,3 +52,11 @@ def test_old_and_new_websockets_get_pings_and_broadcasts(serve, postgres, redis,
             say(old, "old", *([] if adapter == "async" else [new]))
             expect(new, type="ping")
     assert promote(server)["findings"] == []
+
+
+def test_check_finds_nothing_in_a_websocket(serve):
+    config = {"env": {"RAILS_ENV": "production", "CABLE": "async"}}
+    server = serve(RUBY_APPS / "cable.ru", config, runtime=RAILS_7)
+    command = [server.binary, "check", "--json", "-c", server.config_path, "--websocket", "/cable"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (json.loads(result.stdout)["findings"], result.returncode) == ([], 0)

@@ -52,6 +52,8 @@ module Refork
       mark(pollers.map { |listener| part(listener, :@thread) }, :safe)
     end
 
+    def forgotten_lockers = Adapters.instances(SERVER).filter_map { part(_1, :@event_loop, :@nio) }
+
     private
 
     def part(object, *names) = names.reduce(object) { |whole, name| whole&.instance_variable_get(name) }

@@ -7,6 +7,7 @@ module Refork
       # A Monitor is found by the Mutex inside it.
       def report
         held = ObjectSpace.each_object(Mutex).select { |mutex| mutex.locked? && !mutex.owned? }
+        held -= forgotten unless held.empty?
         return if held.empty?
 
         named = held_constants
@@ -15,6 +16,13 @@ module Refork
       end
 
       private
+
+      # An extension keeps its lock where only objspace can see it.
+      def forgotten
+        require "objspace"
+        lockers = Adapters.run(:forgotten_lockers).flatten
+        lockers.flat_map { |locker| ObjectSpace.reachable_objects_from(locker).grep(Mutex) }
+      end
 
       # A lock does not know where it was made, but a constant does.
       def held_constants
