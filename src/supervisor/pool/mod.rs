@@ -275,6 +275,10 @@ impl Pool {
             Some(format!(
                 "{lingering} retired workers still hold streams or have work to finish (limits.draining_workers)"
             ))
+        } else if lingering > 0 && self.schedule.won_nothing() {
+            Some(format!(
+                "{lingering} retired workers still hold streams or work, and cost what the last refork won"
+            ))
         } else if cx.boots.is_busy() {
             Some("a new lineage is on its way".into())
         } else {

@@ -170,6 +170,17 @@ fn capacity_never_dips_through_rolls_reloads_and_limits() {
 }
 
 #[test]
+fn auto_waits_for_the_websockets_of_a_refork_that_won_nothing() {
+    let mut config = config(4, After::Auto);
+    config.timeouts.stream_drain = seconds(300);
+    let mut world = started(1, config, Habits { hijacks: true, ..Habits::default() });
+    world.run_for(seconds(290));
+    assert_eq!(generation(&world), 1);
+    world.run_for(seconds(60));
+    assert_eq!(generation(&world), 2);
+}
+
+#[test]
 fn a_schedule_ends_at_stop_and_off_never_begins() {
     for (after, generations) in
         [(After::Fixed { thresholds: vec![5, 20], repeat: false }, 2), (After::Off, 0)]
