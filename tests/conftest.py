@@ -6,6 +6,8 @@ import pytest
 
 from support import MongoDB, Postgres, Redis, Server
 
+LONGEST_FILES = ("test_real_stacks.py", "test_packages.py", "test_real_apps.py")
+
 
 @pytest.fixture
 def serve():
@@ -30,6 +32,11 @@ def redis():
 def mongodb():
     with MongoDB() as service:
         yield service
+
+
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that the others run beside them."""
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
 
 
 @pytest.hookimpl(wrapper=True)
