@@ -275,7 +275,7 @@ impl Pool {
             Some(format!(
                 "{lingering} retired workers still hold streams or have work to finish (limits.draining_workers)"
             ))
-        } else if lingering > 0 && self.schedule.won_nothing() {
+        } else if 2 * lingering > self.plan.size() && self.schedule.won_nothing() {
             Some(format!(
                 "{lingering} retired workers still hold streams or work, and cost what the last refork won"
             ))
