@@ -9,7 +9,7 @@ from importlib import import_module
 from threading import get_ident
 from types import FrameType
 
-from refork import errors, signals
+from refork import errors, signal_stack, signals
 from refork.handler import Handler
 from refork.hooks import TimeoutInfo
 from refork.process import Process
@@ -36,6 +36,7 @@ class Timeouts:
         if not _memfd_create or (dump := _memfd_create(b"refork-stack", _MFD_CLOEXEC)) < 0:
             return None
         faulthandler.register(signals.TIMEOUT, dump, len(self._handlers) > 1, chain=True)
+        signal_stack.widen()
         self._process.private.callback(os.close, dump)
         self._process.private.callback(faulthandler.unregister, signals.TIMEOUT)
         return dump
