@@ -1,5 +1,7 @@
 """One `refork serve`, in a directory of its own."""
 
+import contextlib
+import http.client
 import json
 import shutil
 import signal
@@ -106,15 +108,17 @@ class Server(Daemon):
         return result
 
     def status(self) -> Json:
-        """`refork status --json`, once the control socket answers."""
+        """As `refork status --json`, once the control socket answers, but with no process."""
 
-        def ask() -> str:
+        def ask() -> Json | None:
             self.require_running()
-            result = self.command("status", "--json", check=False)
-            return result.stdout if result.returncode == 0 else ""
+            unanswered = contextlib.suppress(OSError, http.client.HTTPException)
+            with unanswered, Client(f"unix:{self.control}") as client:
+                status: Json = client.post("/", b'{"command": "status"}').json()
+                return status
+            return None
 
-        status: Json = json.loads(wait_until(ask, "the control socket to answer"))
-        return status
+        return wait_until(ask, "the control socket to answer")
 
     def worker_pids(self) -> list[int]:
         return [worker["pid"] for worker in self.status()["workers"]]
