@@ -114,8 +114,8 @@ class Server(Daemon):
             self.require_running()
             unanswered = contextlib.suppress(OSError, http.client.HTTPException)
             with unanswered, Client(f"unix:{self.control}") as client:
-                status: Json = client.post("/", b'{"command": "status"}').json()
-                return status
+                answer = client.post("/", b'{"command": "status"}')
+                return dict(answer.json()) if answer.status == 200 else None
             return None
 
         return wait_until(ask, "the control socket to answer")

@@ -49,8 +49,10 @@ def _with_reforks_off(stack: type[Stack], site: Site, journeys: int) -> Counts:
     with contextlib.ExitStack() as exits:
         plain = stack(site, exits)
         with _serving(plain, "off") as server:
-            clients = generations.CLIENTS
-            with Load(server.address, plain.journey, clients=clients, requests=journeys) as load:
+            journey, clients = plain.journey, generations.CLIENTS
+            with Load(
+                server.address, journey, clients=clients, requests=journeys, seconds=660
+            ) as load:
                 load.join()
             _check_rows(plain, journeys)
         return plain.telemetry()

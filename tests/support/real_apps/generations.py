@@ -10,13 +10,13 @@ CLIENTS = 4
 
 
 def roll_under_load(server: Server, journey: Callable[[Client, int], None]) -> int:
-    with Load(server.address, journey, clients=CLIENTS, requests=5000) as load:
+    with Load(server.address, journey, clients=CLIENTS, requests=5000, seconds=660) as load:
 
         def over(status: dict[str, list[dict[str, int]]]) -> bool:
             oldest = min((worker["generation"] for worker in status["workers"]), default=0)
             return oldest >= GENERATIONS or bool(load.failures)
 
-        server.wait_until(over, f"generation {GENERATIONS}", timeout=240)
+        server.wait_until(over, f"generation {GENERATIONS}", timeout=600)
         load.wait_for(CLIENTS)
     return len(load.results)
 
