@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from html import escape
 
-from .results import Result, Results, median, number
+from .results import Result, Results, number, typical
 from .workloads import APPS
 
 _SECTIONS = (
@@ -39,11 +39,11 @@ def _panel(
     left: int, top: int, title: str, servers: dict[str, list[Result]], figure: str
 ) -> Iterator[str]:
     yield _text(left, top, title, 'fill="#64748b"')
-    longest = max(run.figures[figure] for runs in servers.values() for run in runs) or 1
+    longest = max(run.value(figure) for runs in servers.values() for run in runs) or 1
     start = left + _LABEL
     for row, (server, runs) in enumerate(servers.items()):
-        y, value = top + 8 + row * _ROW, median(runs, figure)
-        ends = [start + _BAR * run.figures[figure] / longest for run in runs]
+        y, value = top + 8 + row * _ROW, typical(runs, figure)
+        ends = [start + _BAR * run.value(figure) / longest for run in runs]
         colour, width = _OURS if runs[0].is_refork else _PEER, _BAR * value / longest
         yield _text(start - 6, y + 12, server, 'text-anchor="end"')
         yield f'<rect x="{start}" y="{y}" width="{width:.1f}" height="16" fill="{colour}"/>'

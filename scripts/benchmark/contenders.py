@@ -103,7 +103,9 @@ def running(contender: Contender, site: Site, records: Path) -> Iterator[tuple[D
         wait_until(lambda: _answers(server, port), "the first answer", _BOOT_SECONDS)
         if isinstance(server, Server):
             server.wait_for_full_strength(timeout=_BOOT_SECONDS)
-        wait_until(lambda: usage.is_idle(server), "every worker to boot", _BOOT_SECONDS)
+        # After a warm-up, the time counts from readiness.
+        if "warmup" not in contender.config:
+            wait_until(lambda: usage.is_idle(server), "every worker to boot", _BOOT_SECONDS)
         yield server, port
         server.require_running()
         if isinstance(server, Server):

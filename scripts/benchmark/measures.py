@@ -16,10 +16,9 @@ from pathlib import Path
 from support import Daemon, Load, Server
 
 from . import traffic, usage
+from .results import Figures
 from .traffic import Page, Sample, percentile
 from .workloads import Workload
-
-Figures = dict[str, float]
 
 _BUSY_CLIENTS = 16
 _WRITING_USERS = 2
@@ -86,7 +85,7 @@ async def busy(run: Run) -> Figures:
     def throughput(since: float) -> float:
         return sum(since <= end < run.seconds for end in ends) / (run.seconds - since)
 
-    speeds = {"throughput": throughput(0), "throughput_late": throughput(run.seconds / 2)}
+    speeds: Figures = {"throughput": throughput(0), "throughput_late": throughput(run.seconds / 2)}
     return run.memory() | speeds | run.failures()
 
 
@@ -99,7 +98,8 @@ async def stack(run: Run) -> Figures:
         figures, in_use = await asyncio.gather(busy(run), _workers_in_use(run, server))
     for failure in users.failures:
         print(f"journey {failure.number} failed: {failure.cause!r}", file=sys.stderr)
-    failed = figures.pop("failed") + len(users.failures)
+    figures.pop("failed")
+    failed = sum(sample.status != 200 for sample in run.requests) + len(users.failures)
     return figures | {
         "in_use": in_use,
         "generation": server.status()["generation"],
@@ -127,10 +127,10 @@ async def latency(run: Run) -> Figures:
     with run.sampling_memory():
         pages = run.workload.pages(run.seed)
         run.requests = await traffic.open_loop(run.port, pages, run.rate, run.seconds, run.seed)
-    ranks = {f"p{rank}": percentile(run.requests, rank) for rank in (50, 90, 99)}
+    ranks: Figures = {f"p{rank}": percentile(run.requests, rank) for rank in (50, 90, 99)}
     late = (sample for sample in run.requests if sample.due > run.started + run.seconds / 2)
     ranks["p99_late"] = percentile(late, 99)
-    counts = {"rate": run.rate, "requests": len(run.requests)}
+    counts: Figures = {"rate": run.rate, "requests": len(run.requests)}
     return ranks | run.memory() | counts | run.failures()
 
 

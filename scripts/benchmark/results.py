@@ -1,6 +1,7 @@
 """The results file, and the medians drawn from it."""
 
 import json
+import math
 import os
 import platform
 import re
@@ -8,6 +9,9 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+
+# A list holds latencies, and stands for their p99.
+Figures = dict[str, float | list[float]]
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,10 @@ class Result:
     is_refork: bool
     round: int
     seconds: float
-    figures: dict[str, float]
+    figures: Figures
+
+    def value(self, figure: str) -> float:
+        return typical([self], figure)
 
 
 def describe_machine() -> str:
@@ -42,7 +49,7 @@ class Results:
         return cls(machines, [Result(**run) for file in files for run in file["runs"]])
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps(asdict(self), indent=1) + "\n")
+        path.write_text(json.dumps(asdict(self)) + "\n")
 
     def by_server(self, scenario: str, app: str) -> dict[str, list[Result]]:
         """refork first, and otherwise in the order in which they first ran."""
@@ -53,8 +60,18 @@ class Results:
         return servers
 
 
-def median(runs: Iterable[Result], figure: str) -> float:
-    return statistics.median(run.figures[figure] for run in runs)
+def pooled(runs: Iterable[Result], figure: str) -> list[float]:
+    """The latencies of all rounds, if the figure has any."""
+    lists = (run.figures[figure] for run in runs)
+    return sorted(each for times in lists if isinstance(times, list) for each in times)
+
+
+def typical(runs: Sequence[Result], figure: str) -> float:
+    """The median of the rounds or, of latencies, the p99 of all rounds together."""
+    if times := pooled(runs, figure):
+        return times[math.ceil(len(times) * 0.99) - 1]
+    values = (run.figures[figure] for run in runs)
+    return statistics.median(value for value in values if not isinstance(value, list))
 
 
 def number(value: float) -> str:

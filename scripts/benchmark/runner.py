@@ -10,10 +10,13 @@ from pathlib import Path
 
 from . import contenders
 from .contenders import PEERS, Contender
-from .measures import Figures, Run
-from .results import Result, Results, median, number
+from .measures import Run
+from .results import Figures, Result, Results, number, typical
 from .scenarios import SCENARIOS, Scenario
 from .workloads import workload
+
+# Long enough for eight workers to be warm in the second half, on a slow machine too.
+_CALIBRATION_SECONDS = 100
 
 
 @dataclass(frozen=True)
@@ -63,21 +66,25 @@ class Runner:
                 sound = False
                 continue
             sound &= not figures["failed"]
-            shown = ", ".join(f"{key} {number(value)}" for key, value in figures.items())
-            print(f"[{count}/{len(cases)}] {case}: {shown}", file=sys.stderr)
             who = (case.scenario, case.app, case.server.label, case.server.is_refork)
-            self.results.runs.append(Result(*who, case.round, case.seconds, figures))
+            result = Result(*who, case.round, case.seconds, figures)
+            shown = ", ".join(f"{key} {number(result.value(key))}" for key in figures)
+            print(f"[{count}/{len(cases)}] {case}: {shown}", file=sys.stderr)
+            self.results.runs.append(result)
             self.results.save(self.directory / "results.json")
         return sound
 
     def _run(self, case: Case) -> Figures:
         scenario = SCENARIOS[case.scenario]
-        rate = self._half_load(case) if scenario.at_half_load else 0
+        rate = round(self._half_load(case) * 2 * scenario.load, 1) if scenario.load else 0
         records = self.directory / re.sub(r"[^\w.]+", "-", str(case))
         records.mkdir(parents=True, exist_ok=True)
         with (
             workload(case.app).started() as load,
-            contenders.running(case.server, load.site, records) as (server, port),
+            contenders.running(scenario.prepare(case.server, load), load.site, records) as (
+                server,
+                port,
+            ),
         ):
             run = Run(server, port, load, case.seconds, case.round, rate, self.sample_seconds)
             figures = asyncio.run(scenario.measure(run))
@@ -89,10 +96,11 @@ class Runner:
         if case.app not in self.rates:
             peer = next(peer for peer in PEERS if peer.serves(workload(case.app).site))
             if runs := self.results.by_server("busy", case.app).get(peer.name):
-                capacity = median(runs, "throughput_late")
+                capacity = typical(runs, "throughput_late")
             else:
-                calibration = Case("busy", case.app, peer, 0, SCENARIOS["busy"].seconds)
-                capacity = self._run(calibration)["throughput_late"]
+                calibration = Case("busy", case.app, peer, 0, _CALIBRATION_SECONDS)
+                run = Result("busy", case.app, peer.name, False, 0, 0, self._run(calibration))
+                capacity = run.value("throughput_late")
             self.rates[case.app] = rate = round(capacity / 2, 1)
             print(f"half load is --rate {case.app}={rate}", file=sys.stderr)
         return self.rates[case.app]

@@ -1,14 +1,18 @@
 """The scenarios: for each, the apps, the line-up of servers and the measure."""
 
+import itertools
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
 
 from support.server import merge
 
-from . import measures
+from . import measures, tails
 from .contenders import Contender
+from .results import Figures
+from .workloads import Workload
 
 REDMINES = ("redmine5", "redmine6")
+_SMALL = ("mixed", "mixed-wsgi")
 _NEVER = 10**9
 _SLOW_POOL = {"paths": ["/slow"], "workers": 2, "threads": 4, "limits": {"queue_length": 8}}
 
@@ -19,11 +23,14 @@ class Scenario:
     apps: tuple[str, ...]
     # The set-ups in which a server takes part, if any.
     lineup: Callable[[Contender], list[Contender]]
-    measure: Callable[[measures.Run], Coroutine[None, None, measures.Figures]]
+    measure: Callable[[measures.Run], Coroutine[None, None, Figures]]
     # In the quick preset.
     seconds: float
     rounds: int = 1
-    at_half_load: bool = False
+    # Of an open loop, as a share of the first peer's capacity.
+    load: float = 0
+    # For settings that depend on the app.
+    prepare: Callable[[Contender, Workload], Contender] = lambda server, _: server
 
 
 def _shaped(server: Contender, workers: int, threads: int) -> Contender:
@@ -40,6 +47,8 @@ def _on_command(server: Contender) -> list[Contender]:
 
 
 def _off_and_on(server: Contender) -> list[Contender]:
+    """In their order of arrival, so that requests use every worker."""
+    server = server.configured({"scheduling": "fifo"}) if server.binary is None else server
     off = replace(server, config=merge(server.config, {"refork": {"after": "off"}}))
     return [replace(off, setup="reforks off"), server] if server.is_refork else []
 
@@ -72,6 +81,35 @@ def _with_slow_pool(server: Contender) -> list[Contender]:
     return _on_command(replace(server, workers=2).configured({"pools": {"slow": _SLOW_POOL}}))
 
 
+def _ours(server: Contender) -> list[Contender]:
+    return [server] if server.is_refork else []
+
+
+def _fifo(server: Contender) -> Contender:
+    return replace(server.configured({"scheduling": "fifo"}), setup="fifo")
+
+
+def _and_fifo(server: Contender) -> list[Contender]:
+    return [server, _fifo(server)] if server.is_refork else _single_request(server)
+
+
+def _and_two_workers(server: Contender) -> list[Contender]:
+    return [server, _shaped(server, 2, 1)] if server.is_refork else _single_request(server)
+
+
+def _fixed_and_elastic(server: Contender) -> list[Contender]:
+    fixed = _shaped(server, 32, 1)
+    elastic = replace(server.configured({"workers": "2..32"}), setup="2..32 workers")
+    return [fixed, elastic] if server.is_refork else _single_request(fixed)
+
+
+def _with_warm_up_urls(server: Contender, load: Workload) -> Contender:
+    """One URL of each kind in the mix, from other requests than any that are measured."""
+    kinds = (replace(load, mix={template: 1}).pages(seed=0) for template in load.mix)
+    urls = [page.path for pages in kinds for page in itertools.islice(pages, 1)]
+    return server.configured({"warmup": {"urls": urls}})
+
+
 SCENARIOS = {
     "busy": Scenario(
         "Memory and throughput with every worker busy",
@@ -93,10 +131,10 @@ SCENARIOS = {
         _single_request,
         measures.latency,
         seconds=30,
-        at_half_load=True,
+        load=0.5,
     ),
     "roll": Scenario(
-        "Latency during a roll", REDMINES, _on_command, measures.roll, seconds=30, at_half_load=True
+        "Latency during a roll", REDMINES, _on_command, measures.roll, seconds=30, load=0.5
     ),
     "hello": Scenario(
         "Hello world on 2 workers, with keep-alive",
@@ -122,7 +160,7 @@ SCENARIOS = {
         _threaded,
         measures.latency,
         seconds=30,
-        at_half_load=True,
+        load=0.5,
     ),
     "fibers": Scenario(
         "1,000 one-second waits in one fiber worker",
@@ -138,5 +176,40 @@ SCENARIOS = {
         _with_slow_pool,
         measures.pools,
         seconds=16,
+    ),
+    "reload": Scenario(
+        "The 30 s from a reload, at half load", ("redmine6",), _ours, tails.reload, 30, load=0.5
+    ),
+    "boot": Scenario(
+        "The 30 s from readiness with `warmup.urls`, at half load",
+        ("redmine6",),
+        _ours,
+        tails.boot,
+        seconds=30,
+        load=0.5,
+        prepare=_with_warm_up_urls,
+    ),
+    "warm": Scenario(
+        "Warm, at 70% load", ("redmine6",), _and_two_workers, tails.warm, 20, load=0.7
+    ),
+    "flood": Scenario(
+        "Quick requests beside a flood of a 2 s route", _SMALL, _and_fifo, tails.flood, seconds=7
+    ),
+    "overload": Scenario(
+        "Twice the capacity, from clients that give up after 2 s",
+        _SMALL,
+        _and_fifo,
+        tails.overload,
+        seconds=10,
+    ),
+    "slowdown": Scenario(
+        "A database that slows from 5 to 250 ms", _SMALL, _fixed_and_elastic, tails.slowdown, 9
+    ),
+    "waiting": Scenario(
+        "Throughput with a database that is further away",
+        ("redmine6-delayed",),
+        _and_fifo,
+        tails.waiting,
+        seconds=15,
     ),
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .results import Result, Results, median, number
+from .results import Result, Results, number, pooled, typical
 from .scenarios import SCENARIOS
 from .workloads import APPS
 
@@ -21,6 +21,9 @@ COMPARED = {
     "p99_roll": "Rolling p99, ms",
     "p99_quiet": "Quiet p99, ms",
     "p99_flooded": "Flooded p99, ms",
+    "p99_warm": "Warm p99, ms",
+    "p99_deploy": "p99 in the first 30 s",
+    "pss_before": "PSS before, MiB",
     "monitor_pss": "PSS, MiB",
     "cpu_8": "CPU a request with 8 clients, µs",
     "cpu_256": "With 256 clients, µs",
@@ -40,6 +43,11 @@ HEADINGS = COMPARED | {
     "generation": "Last generation",
     "journeys": "Journeys",
     "shed": "Flood refused with 503",
+    "reload_seconds": "Longest reload, s",
+    "ready_seconds": "Ready after, s",
+    "capacity": "Capacity, requests/s",
+    "in_time": "Share of it answered in time",
+    "waits": "Share that a lone request waits",
     "failed": "Failed",
 }
 
@@ -65,13 +73,22 @@ def _extent(servers: dict[str, list[Result]]) -> str:
 
 def _table(servers: dict[str, list[Result]]) -> Iterator[str]:
     figures = list(next(iter(servers.values()))[0].figures)
-    yield _row("", *(HEADINGS[figure] for figure in figures))
-    yield "|---" + "|--:" * len(figures) + "|"
+    tails = [figure for figure in figures if pooled(next(iter(servers.values())), figure)]
+    extra = ["Ratio"] * (len(tails) == 2) + ["Requests in each p99"] * bool(tails)
+    yield _row("", *(HEADINGS[figure] for figure in figures), *extra)
+    yield "|---" + "|--:" * (len(figures) + len(extra)) + "|"
     for server, runs in servers.items():
-        yield _row(server, *(_cell(runs, figure) for figure in figures))
+        yield _row(server, *(_cell(runs, figure) for figure in figures), *_of_tails(runs, tails))
     for above, below in _pairs(servers):
         ratios = (_ratio(servers[above], servers[below], figure) for figure in figures)
-        yield _row(f"*{above} ÷ {below}*", *ratios)
+        yield _row(f"*{above} ÷ {below}*", *ratios, *[""] * len(extra))
+
+
+def _of_tails(runs: list[Result], tails: list[str]) -> Iterator[str]:
+    if len(tails) == 2:
+        yield f"*{typical(runs, tails[1]) / typical(runs, tails[0]):.2f}*"
+    if tails:
+        yield number(len(pooled(runs, tails[0])))
 
 
 def _pairs(servers: dict[str, list[Result]]) -> list[tuple[str, str]]:
@@ -83,17 +100,17 @@ def _pairs(servers: dict[str, list[Result]]) -> list[tuple[str, str]]:
 
 
 def _cell(runs: list[Result], figure: str) -> str:
-    values = [run.figures[figure] for run in runs]
+    values = [run.value(figure) for run in runs]
     if figure == "failed":
         return number(sum(values))
     spread = f" ({number(min(values))} to {number(max(values))})" if len(set(values)) > 1 else ""
-    return number(median(runs, figure)) + spread
+    return number(typical(runs, figure)) + spread
 
 
 def _ratio(above: list[Result], below: list[Result], figure: str) -> str:
-    if figure not in COMPARED or not median(below, figure):
+    if figure not in COMPARED or not typical(below, figure):
         return ""
-    return f"*{median(above, figure) / median(below, figure):.2f}*"
+    return f"*{typical(above, figure) / typical(below, figure):.2f}*"
 
 
 def _row(*cells: str) -> str:

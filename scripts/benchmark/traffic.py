@@ -20,6 +20,8 @@ _CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)")
 class Page(NamedTuple):
     path: str
     cookie: str = ""
+    # Seconds after which the client gives up.
+    patience: float = _GIVE_UP_SECONDS
 
 
 class Sample(NamedTuple):
@@ -42,7 +44,7 @@ def percentile(samples: Iterable[Sample], rank: float) -> float:
 async def fetch(port: int, page: Page, due: float | None = None) -> Sample:
     due = due or time.monotonic()
     try:
-        status = await asyncio.wait_for(_exchange(port, page), _GIVE_UP_SECONDS)
+        status = await asyncio.wait_for(_exchange(port, page), page.patience)
     except (OSError, EOFError, ValueError, asyncio.TimeoutError):
         status = 0
     return Sample(due, page.path, (time.monotonic() - due) * 1000, status)

@@ -1,5 +1,6 @@
 """The apps that are measured, and the mix of pages that each is sent."""
 
+import atexit
 import contextlib
 import functools
 import random
@@ -10,15 +11,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 
-from support import CACHE, Client, Runtime, runtimes
+from support import CACHE, Client, Postgres, Runtime, runtimes
 from support.real_apps import blog, redmine, shop, wagtail
 from support.real_apps.site import Site
 from support.real_apps.stack import Stack
 
+from .delay import delayed
 from .traffic import Page
 
 _SMALL_APPS = Path(__file__).with_name("apps")
 _SIZE = 500
+# For each of PostgreSQL's answers. It makes a request wait for about half of its time.
+_DELAY_SECONDS = 0.001
 
 # Shares of 100. The fields are filled in at random for each request.
 _REDMINE = {
@@ -133,6 +137,22 @@ def _redmine(name: str, runtime: Runtime) -> Workload:
     return Workload(site, _REDMINE)
 
 
+def _delayed_redmine() -> Workload:
+    """Its database lasts as long as the benchmark, so it is installed anew each time."""
+    exits = contextlib.ExitStack()
+    atexit.register(exits.close)
+    postgres = exits.enter_context(Postgres())
+    site = redmine.site(CACHE / "sites/redmine6-delayed", redmine.RUBY_YJIT)
+    print("installing and seeding Redmine on PostgreSQL, which takes a minute", file=sys.stderr)
+    shutil.rmtree(site.directory, ignore_errors=True)
+    redmine.install(site, postgres.port, _SIZE)
+    postgres.query("analyze")
+    port = exits.enter_context(delayed(postgres.port, _DELAY_SECONDS))
+    settings = site.directory / "instances/default/config/database.yml"
+    settings.write_text(settings.read_text().replace(f": {postgres.port},", f": {port},"))
+    return Workload(site, _REDMINE)
+
+
 def _wagtail() -> Workload:
     site = _installed("wagtail", wagtail, finish=_EDITOR_SESSION)
     return Workload(site, _WAGTAIL, f"sessionid={(site.directory / 'session').read_text()}")
@@ -152,12 +172,14 @@ def _small(app: str, runtime: Runtime) -> Workload:
 APPS: dict[str, tuple[str, Callable[[], Workload]]] = {
     "redmine5": ("Redmine 5, Ruby 3.1", lambda: _redmine("redmine5", runtimes.RUBY)),
     "redmine6": ("Redmine 6, Ruby 3.3 with YJIT", lambda: _redmine("redmine6", redmine.RUBY_YJIT)),
+    "redmine6-delayed": ("Redmine 6 on a delayed PostgreSQL", _delayed_redmine),
     "wagtail": ("Wagtail", _wagtail),
     "blog": ("The Rails 7.2 blog", lambda: _generated("blog", blog, blog.Blog, _BLOG)),
     "shop": ("The Django shop", lambda: _generated("shop", shop, shop.Shop, _SHOP)),
     "hello-rack": ("Rack", lambda: _small("hello.ru", runtimes.RUBY)),
     "hello-wsgi": ("WSGI", lambda: _small("hello:app", runtimes.PYTHON)),
     "mixed": ("Ruby 3.1", lambda: _small("mixed.ru", runtimes.RUBY)),
+    "mixed-wsgi": ("Python", lambda: _small("mixed:app", runtimes.PYTHON)),
     "mixed-ruby4": ("Ruby 4.0", lambda: _small("mixed.ru", runtimes.RUBY_4)),
 }
 

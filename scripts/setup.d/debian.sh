@@ -92,6 +92,6 @@ EOF
 redmine_6() {
   local gems
   update_release trixie
-  mapfile -t gems < <(gems_for redmine redmine-sqlite puma unicorn)
-  debian_13_ruby "$CACHE/debian-13" redmine puma unicorn libsqlite3-0 "${gems[@]}"
+  mapfile -t gems < <(gems_for redmine redmine-sqlite puma unicorn "$@")
+  debian_13_ruby "$CACHE/debian-13" redmine puma unicorn libsqlite3-0 libpq5 libldap2 "${gems[@]}"
 }

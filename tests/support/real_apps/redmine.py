@@ -47,7 +47,7 @@ def install(site: Site, postgres_port: int | None, size: int) -> None:
         database |= {"database": "postgres", "username": "postgres"}
     (instance / "config/database.yml").write_text(json.dumps({"production": database}))
     (instance / "config/secret_key.txt").write_text(secrets.token_hex(32))
-    gems = "pg" if postgres_port else "sqlite3 puma unicorn"
+    gems = f"{'pg' if postgres_port else 'sqlite3'} puma unicorn"
     (site.directory / "Gemfile.local").write_text(_GEMFILE_LOCAL.format(gems))
 
     site.run("-rbundler/setup", "-e", "")  # writes Gemfile.lock
