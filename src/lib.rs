@@ -68,6 +68,8 @@ pub mod protocol;
 pub mod status;
 #[doc(hidden)]
 pub mod sys;
+#[doc(hidden)]
+pub mod urls;
 
 /// Makes this program a server for the app that `boot` returns. Call it first thing in `main`.
 ///

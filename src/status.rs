@@ -88,7 +88,7 @@ pub struct Worker {
     /// `idle`, `busy`, `collecting`, `blocked` or `promoting`; in `other_workers`,
     /// `starting`, `draining` or `exiting`.
     pub state: String,
-    /// `heir` or `clean`, if it gets only some routes.
+    /// `heir`, `clean` or `understudy`, if it gets only some routes.
     pub duty: Option<String>,
     pub requests: u64,
     pub age_seconds: f64,
@@ -111,7 +111,7 @@ pub struct Request {
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Promotion {
-    /// `waiting`, `promoting`, `rolling`, `probation`, `blocked` or `off`.
+    /// `waiting`, `warming`, `promoting`, `rolling`, `probation`, `blocked` or `off`.
     pub state: String,
     /// Requests by one worker that start the next one.
     pub threshold: Option<u64>,
@@ -126,6 +126,11 @@ pub struct Pool {
     pub paths: Vec<String>,
     /// How many it should have.
     pub workers: usize,
+    /// Between which that follows the need. They are equal unless `workers` is a range.
+    pub least_workers: usize,
+    pub most_workers: usize,
+    /// Why workers last came or went.
+    pub last_scaling: Option<String>,
     pub threads: u32,
     /// 0 if it uses none.
     pub fibers: u32,
@@ -134,6 +139,10 @@ pub struct Pool {
     pub promotion: Promotion,
     /// Those that the heir is kept from.
     pub kept_routes: Vec<String>,
+    /// Slow routes whose requests wait so that others find a worker.
+    pub held_back_routes: Vec<String>,
+    /// It is overloaded, and passes over the requests whose clients are about to give up.
+    pub shedding: bool,
     pub queue: Queue,
     pub requests: u64,
     pub cpu_seconds: f64,
@@ -152,7 +161,7 @@ pub struct Refork {
     pub pool: String,
     pub lineage: u32,
     pub generation: u32,
-    /// `threshold`, `auto`, `command`, `recovery`, `reload`, `mold_memory` or `healing`.
+    /// `threshold`, `auto`, `command`, `recovery`, `reload`, `mold_memory`, `healing` or `warmup`.
     pub cause: String,
     /// The cause in words or, once undone, why it was.
     pub detail: String,

@@ -38,6 +38,7 @@ struct Facts {
     remote_addr: Option<IpAddr>,
     https: bool,
     queue_time: Duration,
+    is_warm_up: bool,
     /// Emptied when the request ends, so that a kept context holds no descriptor open.
     replies: Mutex<Option<Arc<Channel>>>,
 }
@@ -78,6 +79,11 @@ impl Context {
         self.0.queue_time
     }
 
+    /// Whether the server sent the request itself, for `warmup.urls`.
+    pub fn is_warmup(&self) -> bool {
+        self.0.is_warm_up
+    }
+
     /// Gives this request `extra` more time than `timeouts.request`. Any thread may call it.
     /// It does nothing once the request has ended.
     pub fn extend_deadline(&self, extra: Duration) {
@@ -116,6 +122,7 @@ pub fn build(frame: &Frame<'_>, spool: Option<OwnedFd>, worker: &Worker) -> Resu
             b"REMOTE_ADDR" => facts.remote_addr = parse(value),
             b"REQUEST_SCHEME" => facts.https = value == b"https",
             b"REFORK_QUEUE_TIME" => facts.queue_time = Duration::from_micros(parse(value).unwrap_or(0)),
+            b"REFORK_WARMUP" => facts.is_warm_up = true,
             b"CONTENT_LENGTH" => length = parse(value).unwrap_or(0),
             _ => {}
         }

@@ -54,6 +54,7 @@ pub fn run(
 /// One worker for each pool, which nothing replaces: the one promoted has seen every URL.
 fn overrides(app: &ConfiguredApp) -> Overrides {
     let mut overrides = Overrides::default();
+    overrides.set("warmup.urls", "[]");
     for pool in app.config.pools() {
         overrides.set_in(&pool, "workers", 1);
         overrides.set_in(&pool, "refork.probation", "0s");

@@ -40,8 +40,13 @@ mod tests {
     use super::*;
 
     fn order(targets: &str) -> String {
-        let request =
-            |target: &str| Request { method: "GET".into(), target: target.into(), host: None, payload: None };
+        let request = |target: &str| Request {
+            method: "GET".into(),
+            target: target.into(),
+            host: None,
+            secure: false,
+            payload: None,
+        };
         let requests: Vec<_> = targets.split(' ').map(request).collect();
         by_variety(&requests).iter().map(|request| request.target.as_str()).collect::<Vec<_>>().join(" ")
     }

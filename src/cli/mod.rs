@@ -183,9 +183,11 @@ impl Action {
             Self::Tune(args) => Ok(tune::run(args, source).map(|()| ExitCode::SUCCESS)?),
             Self::Config { check: false, .. } => print(include_str!("../../config.yml.example")),
             Self::Config { check: true, settings } => {
-                let config = settings.apply(source).load()?;
+                let mut config = settings.apply(source).load()?;
                 let launch = Launch::resolve(&config)?;
                 crate::monitor::preflight(&config, None)?;
+                let remarks = config.warmup.read_file().map_err(crate::monitor::Error::Start)?;
+                remarks.iter().for_each(|remark| eprintln!("{}", crate::log::printable(remark)));
                 print(view::plan(&config, &launch))
             }
             #[cfg(feature = "terminal-tools")]

@@ -27,7 +27,7 @@ pub struct Settings {
     /// HOST:PORT, PORT or unix:PATH; may be repeated [default: 127.0.0.1:8080]
     #[arg(short, long, value_name = "ADDR")]
     listen: Vec<String>,
-    /// The number of workers [default: one for each CPU]
+    /// The number of workers, or a range such as 4..32 [default: one for each CPU]
     #[arg(short, long, value_name = "N")]
     workers: Option<String>,
     /// Requests that a worker runs at once, on threads (Rack, WSGI)

@@ -6,7 +6,7 @@ use super::document::Node;
 use super::error::{Fault, closest};
 use super::special_values::*;
 use super::values::*;
-use super::{Config, Format, Level, MAIN_POOL, MOST_WORKERS, Pool, cpus};
+use super::{Config, Format, Level, MAIN_POOL, Pool, Scheduling, Workers, warmup, workers};
 
 const MANY: u64 = i32::MAX as u64;
 
@@ -34,9 +34,10 @@ const ENV: Key = Key {
 
 /// Those that a pool can set for itself.
 const POOL_KEYS: &[Key] = keys! {
-    workers = |node| or_auto(number(1, MOST_WORKERS as u64))(node).map(|count| count.unwrap_or_else(cpus)),
+    workers = workers::workers,
     threads = number(1, 1024),
     fibers = |node| or_off(number(0, 100_000))(node).map(Option::unwrap_or_default),
+    scheduling = choice(&[("auto", Scheduling::Auto), ("fifo", Scheduling::Fifo)]),
     refork.after = after,
     refork.max_surge = surge,
     refork.probation = delay,
@@ -68,6 +69,8 @@ const SERVER_KEYS: &[Key] = keys! {
     listener.socket_mode = mode,
     control = optional(path),
     debug = switch,
+    warmup.urls = warmup::urls,
+    warmup.live = |node| or_off(delay)(node).map(|time| time.filter(|time| !time.is_zero())),
     fork_safety.connections = connections,
     fork_safety.peers = map(peer),
     fork_safety.threads = thread_choice,
@@ -149,7 +152,7 @@ pub fn pool(server: &Config, name: &str, sections: &[&Node]) -> Read<Pool> {
         return Err("a pool's name is up to 32 letters, digits, `_` and `-`".into());
     }
     let keys: Vec<_> = POOL_KEYS.iter().collect();
-    let mut config = Config { workers: 1, threads: 1, fibers: 0, ..server.clone() };
+    let mut config = Config { workers: Workers::exactly(1), threads: 1, fibers: 0, ..server.clone() };
     let mut paths = Vec::new();
     for section in sections {
         for (key, value) in entries(section)? {

@@ -16,6 +16,8 @@ mod source;
 mod special_values;
 mod validate;
 mod values;
+mod warmup;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -26,10 +28,12 @@ pub use error::Error;
 pub use fork_safety::{Connections, ForkSafety, Subprocesses, Threads, file_of};
 pub use pools::{MAIN_POOL, Pool};
 pub use sections::{
-    Access, After, Format, Gc, Http, Level, Limits, Listener, Log, Metrics, MoldMemory, Proxy, Refork, Spool,
-    Surge, Timeouts, Trusted,
+    Access, After, Format, Gc, Http, Level, Limits, Listener, Log, Metrics, MoldMemory, Proxy, Refork,
+    Scheduling, Spool, Surge, Timeouts, Trusted,
 };
 pub use source::Source;
+pub use warmup::{Urls, Warmup};
+pub use workers::Workers;
 
 /// In one pool.
 pub const MOST_WORKERS: usize = 4096;
@@ -53,10 +57,12 @@ pub struct Config {
     pub listener: Listener,
     /// See [`Config::control_path`].
     pub control: Option<PathBuf>,
-    pub workers: usize,
+    pub workers: Workers,
     pub threads: u32,
     /// 0 for none.
     pub fibers: u32,
+    pub scheduling: Scheduling,
+    pub warmup: Warmup,
     pub debug: bool,
     pub refork: Refork,
     pub fork_safety: ForkSafety,
@@ -83,9 +89,11 @@ impl Default for Config {
             listen: vec![Address::Tcp(([127, 0, 0, 1], 8080).into())],
             listener: Listener::default(),
             control: None,
-            workers: cpus(),
+            workers: Workers::exactly(cpus()),
             threads: 1,
             fibers: 0,
+            scheduling: Scheduling::Auto,
+            warmup: Warmup::default(),
             debug: false,
             refork: Refork::default(),
             fork_safety: ForkSafety::default(),

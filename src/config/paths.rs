@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::{Access, Address, Config};
+use super::{Access, Address, Config, Urls};
 
 impl Config {
     /// `directory` is relative to `start`, and other paths are relative to `directory`.
@@ -19,8 +19,9 @@ impl Config {
             Access::File(path) => Some(path),
             Access::Off | Access::Stdout => None,
         };
+        let urls = if let Urls::File(path) = &mut self.warmup.urls { Some(path) } else { None };
         let files = [&mut self.control, &mut self.spool.directory, &mut self.log.file];
-        for path in sockets.chain(access).chain(files.into_iter().flatten()) {
+        for path in sockets.chain(access).chain(urls).chain(files.into_iter().flatten()) {
             *path = join(&self.directory, path);
         }
     }

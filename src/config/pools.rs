@@ -1,7 +1,7 @@
 //! Pools: groups of workers with their own paths and policy.
 
 use super::values::FOREVER;
-use super::{After, Config, Limits, Refork, Timeouts};
+use super::{After, Config, Limits, Refork, Scheduling, Timeouts, Urls, Warmup, Workers};
 
 /// The pool for every path that no other claims.
 pub const MAIN_POOL: &str = "main";
@@ -12,10 +12,11 @@ pub struct Pool {
     pub name: String,
     /// Prefixes that start with a slash and do not end in one. None for the main pool.
     pub paths: Vec<String>,
-    pub workers: usize,
+    pub workers: Workers,
     pub threads: u32,
     /// 0 for none.
     pub fibers: u32,
+    pub scheduling: Scheduling,
     pub refork: Refork,
     pub timeouts: Timeouts,
     pub limits: Limits,
@@ -24,7 +25,17 @@ pub struct Pool {
 impl Pool {
     /// How many retired workers may stay for their streams.
     pub fn draining_workers(&self) -> usize {
-        self.limits.draining_workers.unwrap_or(2 * self.workers)
+        self.limits.draining_workers.unwrap_or(2 * self.workers.most)
+    }
+
+    /// Requests that one worker runs at once.
+    pub fn capacity(&self) -> usize {
+        self.threads.max(self.fibers).max(1) as usize
+    }
+
+    /// `auto` does not refork one worker, which has nobody to share with.
+    pub fn is_left_alone_with(&self, workers: usize) -> bool {
+        workers == 1 && self.refork.after == After::Auto
     }
 }
 
@@ -46,10 +57,11 @@ impl Config {
             (limits.queue_age, limits.worker_age) = (None, None);
             (limits.worker_memory, limits.worker_requests) = (None, None);
         };
-        self.workers = 1;
+        self.workers = Workers::exactly(1);
+        self.warmup = Warmup { urls: Urls::List(Vec::new()), live: None };
         relax(&mut self.refork, &mut self.timeouts, &mut self.limits);
         for pool in &mut self.other_pools {
-            pool.workers = 1;
+            pool.workers = Workers::exactly(1);
             relax(&mut pool.refork, &mut pool.timeouts, &mut pool.limits);
         }
     }
@@ -61,6 +73,7 @@ impl Config {
             workers: self.workers,
             threads: self.threads,
             fibers: self.fibers,
+            scheduling: self.scheduling,
             refork: self.refork.clone(),
             timeouts: self.timeouts.clone(),
             limits: self.limits.clone(),

@@ -124,6 +124,12 @@ pub enum After {
     },
 }
 
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Scheduling {
+    Auto,
+    Fifo,
+}
+
 /// How many extra workers a roll may run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Surge {

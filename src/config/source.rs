@@ -16,7 +16,7 @@ const FILE_NAMES: [&str; 2] = ["refork.yml", "refork.yaml"];
 ///
 /// ```
 /// let source = refork::config::Source::new().without_file().set("workers", "3");
-/// assert_eq!(source.load().unwrap().workers, 3);
+/// assert_eq!(source.load().unwrap().workers.least, 3);
 /// ```
 #[derive(Clone, Debug)]
 pub struct Source {

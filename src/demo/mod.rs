@@ -92,6 +92,7 @@ fn visit(mut client: Client<'_>, tally: &Tally) {
             method: "GET".into(),
             target: format!("/{}", fastrand::usize(pages)),
             host: None,
+            secure: false,
             payload: None,
         };
         let count = if client.send(&request).is_page() { &tally.answered } else { &tally.failed };

@@ -1,36 +1,37 @@
 //! Whether the app is short of CPUs. Every policy that depends on that asks here.
 //!
 //! Two things can be known. A *burst* is foreseen from the requests in hand, at no cost, and a refork gives
-//! way to it. *Saturation* is read from the kernel, which alone can tell a request that computes from one
-//! that waits. Reading it takes time, so only a warm-up asks.
+//! way to it. Which workers are *running* is read from the kernel, which alone can tell a request that
+//! computes from one that waits. Reading it takes time, so it is asked only while a request waits for the answer.
 
 use std::time::{Duration, Instant};
 
-/// A lighter request fits into one time slice, so other processes hardly slow it.
-pub const HEAVY_REQUEST: Duration = Duration::from_millis(5);
-/// For how long a reading holds.
-const FRESH: Duration = Duration::from_millis(20);
+/// For how long a reading holds, and so how soon a waiting request's CPU is given to another.
+const FRESH: Duration = Duration::from_millis(2);
+/// A reading of more workers holds for longer in proportion, which bounds the monitor's share of a CPU.
+const WORKERS_PER_READING: usize = 8;
 
 /// Whether this many workers with heavy requests take every CPU, or will with the next request.
 pub fn is_burst(heavy_workers: usize, cpus: usize) -> bool {
     heavy_workers >= (cpus - 1).max(1)
 }
 
-/// Whether every CPU was running a process of the app, when the monitor last looked.
+/// When the kernel was last asked which workers are running.
 #[derive(Debug, Default)]
-pub struct Saturation {
-    reading: Option<(bool, Instant)>,
+pub struct Reading {
+    holds_until: Option<Instant>,
 }
 
-impl Saturation {
-    pub fn read(&mut self, is_saturated: bool, now: Instant) {
-        self.reading = Some((is_saturated, now));
+impl Reading {
+    pub fn taken(&mut self, workers: usize, now: Instant) {
+        self.holds_until = Some(now + FRESH * workers.div_ceil(WORKERS_PER_READING).max(1) as u32);
     }
 
-    /// `None` if it has to be read again. A free CPU is good for one request only.
-    pub fn take(&mut self, now: Instant) -> Option<bool> {
-        let (is_saturated, _) = self.reading.filter(|&(_, at)| now < at + FRESH)?;
-        self.reading.take_if(|_| !is_saturated);
-        Some(is_saturated)
+    pub fn is_fresh(&self, now: Instant) -> bool {
+        self.holds_until.is_some_and(|until| now < until)
+    }
+
+    pub fn end(&self) -> Option<Instant> {
+        self.holds_until
     }
 }

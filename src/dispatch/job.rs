@@ -2,7 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Lane, RequestId, Rules};
+use super::{Cost, Lane, RequestId, Rules};
+use crate::routes::{Class, RouteKey, SLOW_REQUEST};
+
+/// No request keeps others from a CPU for longer. A cold worker's first requests can take as long.
+const LONGEST_TURN: Duration = Duration::from_secs(3);
+/// A stream that has gone on for this long may never end.
+const ENDLESS: Duration = Duration::from_secs(30);
 
 /// A request as it waits in a queue.
 #[derive(Clone, Copy, Debug)]
@@ -10,6 +16,8 @@ pub struct Arrival {
     pub request: RequestId,
     pub arrived: Instant,
     pub lane: Lane,
+    pub route: RouteKey,
+    pub class: Class,
 }
 
 /// What a response's head says of the body to come.
@@ -58,6 +66,10 @@ pub struct Job {
     pub held_open: bool,
     /// It may never end, and has had its time beside a request that is stuck.
     pub expendable: bool,
+    /// Its worker is still warming up, so that its time says little about its route.
+    is_cold: bool,
+    /// It has turned out slow.
+    overran: bool,
     /// By `timeouts.request`, from its start or its last sign of life.
     busy_until: Option<Instant>,
     /// By `timeouts.stream_idle`, likewise.
@@ -70,9 +82,11 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(arrival: Arrival) -> Self {
+    pub fn new(arrival: Arrival, is_cold: bool) -> Self {
         Self {
             arrival,
+            is_cold,
+            overran: false,
             stage: Stage::Running,
             started: None,
             alone: true,
@@ -90,6 +104,42 @@ impl Job {
     pub fn start(&mut self, rules: &Rules, now: Instant) {
         self.started = Some(now);
         self.busy_until = rules.request_timeout.map(|limit| now + limit);
+    }
+
+    /// Its route, at the moment when it turns out slow.
+    pub fn overruns(&mut self, now: Instant) -> Option<RouteKey> {
+        let limit = if self.is_cold { LONGEST_TURN } else { SLOW_REQUEST };
+        let is_news = !self.overran && !self.arrival.lane.warm_up && self.has_run_for(limit, now);
+        self.overran |= is_news;
+        is_news.then_some(self.arrival.route)
+    }
+
+    /// `None` if that has been told already, or if a cold worker may be the cause.
+    pub fn was_slow(&self, cost: Cost) -> Option<bool> {
+        let is_slow = cost.wall >= SLOW_REQUEST;
+        let was_warming = is_slow && self.is_cold && cost.cpu >= SLOW_REQUEST / 4;
+        (!self.overran && !was_warming).then_some(is_slow)
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.overran || self.arrival.class.is_slow()
+    }
+
+    /// Whether it counts against the CPUs while its worker runs.
+    pub fn may_compute(&self, now: Instant) -> bool {
+        self.arrival.class.computes() && !self.has_run_for(LONGEST_TURN, now)
+    }
+
+    pub fn may_never_end(&self, now: Instant) -> bool {
+        match self.stage {
+            Stage::Running => false,
+            Stage::Streaming(Flow::Events) | Stage::Hijacked | Stage::TimedOut => true,
+            Stage::Streaming(_) => self.has_run_for(ENDLESS, now),
+        }
+    }
+
+    fn has_run_for(&self, time: Duration, now: Instant) -> bool {
+        self.started.is_some_and(|started| now >= started + time)
     }
 
     pub fn is_wanted(&self) -> bool {

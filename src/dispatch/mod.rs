@@ -1,19 +1,22 @@
 //! Decides which worker runs each request and when it has taken too long. Does no I/O.
 //!
-//! A request waits in its pool's queue, oldest first, and goes to the open worker with the fewest
-//! requests running; among equals, to the one used last, whose caches are hot. While all are busy
-//! and requests are very short, a few are sent ahead, and recalled if they would wait.
+//! A request waits in its pool's [`queue`] until [`admission`] lets its class go. It then goes to the open
+//! worker with the fewest requests running; among equals, to the one used last, whose caches are hot.
+//! While all are busy and requests are very short, a few are sent ahead, and recalled if they would wait.
 //!
 //! A request leaves a worker in one of two ways. Either it is recalled, which proves that the worker
 //! never read it, and queues again; or it ends there. So none runs twice.
 
+mod admission;
 mod collect;
 mod cpus;
 mod duty;
+mod handout;
 mod job;
+mod overload;
 mod pool;
+mod queue;
 mod usage;
-mod warm_up;
 mod worker;
 
 use std::collections::VecDeque;
@@ -28,10 +31,9 @@ pub use usage::{Cost, Usage};
 pub use worker::{Activity, Load, Model};
 
 use crate::child_id::ChildId;
-use duty::Round;
+use crate::routes::{Route, RouteKey};
 use job::{Arrival, Stage};
 use pool::Pool;
-use warm_up::Advice;
 use worker::Worker;
 
 pub type RequestId = u32;
@@ -57,11 +59,14 @@ pub enum Action {
     },
     /// The worker has been unresponsive outside any request for as long as a request may take.
     Hung(ChildId),
-    /// Find out whether the app takes every CPU, and answer at once with [`Dispatcher::sensed`].
-    Sense {
+    /// Find out which of this pool's workers are running, and answer at once with [`Dispatcher::sense`].
+    Sense(usize),
+    /// This many requests of an elastic pool wait for workers, and there are CPUs for more.
+    Short {
         pool: usize,
-        cpus: usize,
+        requests: usize,
     },
+    Notice(usize, Notice),
     /// Look at what a watched worker holds, and answer with [`Dispatcher::glanced`].
     Glance(ChildId),
     Collect(ChildId),
@@ -70,6 +75,15 @@ pub enum Action {
     Blocked(ChildId),
     /// What a closed worker still holds: on closing, and at each change.
     Load(ChildId, Load),
+}
+
+/// What an operator should know of a pool's scheduling.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Notice {
+    /// This request's route is slow, and waits so that others find a worker.
+    HeldBack(RequestId),
+    /// Overload has begun, with clients that give up after this long, or it has ended.
+    Overload { patience: Option<Duration> },
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -113,7 +127,7 @@ impl Dispatcher {
     }
 
     pub fn set_rules(&mut self, pool: usize, rules: Rules) {
-        self.pools[pool].rules = rules;
+        self.pools[pool].set_rules(rules);
     }
 
     /// While set, this worker gets a random half of the requests that others could also take.
@@ -121,39 +135,45 @@ impl Dispatcher {
         self.pools[pool].baseline = baseline;
     }
 
-    /// The pool with the longest prefix that ends at a segment of `path`, or else the main one.
     pub fn route(&self, path: &[u8]) -> usize {
-        let matches =
-            self.pools.iter().enumerate().filter_map(|(index, pool)| Some((pool.rules.claim(path)?, index)));
-        matches.max().map_or(0, |(_, index)| index)
+        Rules::pool_of(path, self.pools.iter().map(|pool| &pool.rules))
     }
 
-    pub fn submit(&mut self, pool: usize, request: RequestId, lane: Lane, now: Instant) {
-        self.pools[pool].queue.push_back(Arrival { request, arrived: now, lane });
+    pub fn submit(&mut self, pool: usize, request: RequestId, route: &Route, lane: Lane, now: Instant) {
+        let pool = &mut self.pools[pool];
+        let arrival = pool.arrival(request, RouteKey::of(route), lane, now);
+        pool.queue.add(arrival);
+    }
+
+    /// A request that no client has sent, for the pool's understudy alone. It has one at a time.
+    pub fn submit_warm_up(&mut self, pool: usize, request: RequestId, route: &Route, now: Instant) {
+        let pool = &mut self.pools[pool];
+        let arrival =
+            pool.arrival(request, RouteKey::of(route), Lane { warm_up: true, ..Lane::default() }, now);
+        self.actions.extend(pool.specialists.offer_warm_up(arrival).map(unserved));
     }
 
     /// The client has gone. `worker` is where the request was last sent, unless it was recalled.
     pub fn abandon(&mut self, pool: usize, worker: Option<ChildId>, request: RequestId, now: Instant) {
         if let Some(worker) = worker {
             self.progress(worker, request, Progress::Abandoned, now);
-        } else if let Some(at) = self.pools[pool].queue.iter().position(|arrival| arrival.request == request)
+        } else if let pool = &mut self.pools[pool]
+            && pool.queue.abandon(request, pool.rules.schedules, now)
         {
-            self.pools[pool].queue.remove(at);
             self.actions.push_back(Action::Reject(request, Rejection::ClientGone));
         }
     }
 
     pub fn reject_queued(&mut self) {
-        let queued = self.pools.iter_mut().flat_map(|pool| pool.queue.drain(..));
-        self.actions.extend(queued.map(|arrival| Action::Reject(arrival.request, Rejection::ShuttingDown)));
+        for pool in &mut self.pools {
+            let queued = std::iter::from_fn(|| pool.queue.pop_surplus());
+            self.actions.extend(queued.map(|request| Action::Reject(request, Rejection::ShuttingDown)));
+        }
     }
 
     /// Adds a worker, closed.
     pub fn add(&mut self, id: ChildId, pool: usize, model: Model) {
         self.workers.insert(id, Worker::new(pool, model));
-        if model.cold && !model.event_loop {
-            self.pools[pool].warm_up.begin();
-        }
     }
 
     pub fn open(&mut self, id: ChildId) {
@@ -163,9 +183,9 @@ impl Dispatcher {
     }
 
     pub fn assign(&mut self, id: ChildId, duty: Duty) {
-        self.change(id, |worker, pool, _| {
+        self.change(id, |worker, pool, actions| {
             worker.duty = duty;
-            pool.specialists.assign(id, duty.takes);
+            actions.extend(pool.specialists.assign(id, duty.takes).map(unserved));
         });
     }
 
@@ -188,7 +208,7 @@ impl Dispatcher {
     pub fn remove(&mut self, id: ChildId) {
         let Some(worker) = self.workers.remove(&id) else { return };
         self.pools[worker.pool].relist(id, worker.listing(), None);
-        self.pools[worker.pool].specialists.assign(id, Takes::All);
+        self.actions.extend(self.pools[worker.pool].specialists.assign(id, Takes::All).map(unserved));
         self.pools[worker.pool].awake -= usize::from(worker.is_awake());
         self.actions
             .extend(worker.jobs.iter().map(|job| Action::Reject(job.arrival.request, Rejection::WorkerDied)));
@@ -202,7 +222,9 @@ impl Dispatcher {
                     actions.retain(|action| *action != Action::TimedOut { worker: id, request });
                     actions.extend(worker.give_up(now).then_some(Action::Hung(id)));
                 }
-                if job.is_wanted() {
+                if job.arrival.lane.warm_up {
+                    actions.push_back(unserved(job.arrival));
+                } else if job.is_wanted() {
                     pool.requeue(job.arrival);
                 } else {
                     actions.push_back(Action::Reject(request, Rejection::ClientGone));
@@ -229,8 +251,10 @@ impl Dispatcher {
             worker.last_used = uses;
             worker.slow = false;
             worker.heard(now);
-            pool.usage.record(cost, job.alone, job.held_open);
-            pool.warm_up.count_request(pool.usage.is_heavy(), now);
+            if !job.arrival.lane.warm_up {
+                pool.learn(&job, cost, now);
+            }
+            worker.warmed_by(cost);
             worker.unseen = worker.duty.watched;
             actions.extend(worker.unseen.then_some(Action::Glance(id)));
             worker.garbage.accrue(cost);
@@ -246,10 +270,6 @@ impl Dispatcher {
         self.change(id, |worker, _, _| worker.garbage.end(cpu, now));
     }
 
-    pub fn sensed(&mut self, pool: usize, is_saturated: bool, now: Instant) {
-        self.pools[pool].warm_up.sensed(is_saturated, now);
-    }
-
     pub fn pong(&mut self, id: ChildId, now: Instant) {
         self.change(id, |worker, _, _| worker.heard(now));
     }
@@ -257,46 +277,10 @@ impl Dispatcher {
     /// Hands out queued requests and enforces deadlines. Call it after each batch of events, and
     /// again after answering an action.
     pub fn advance(&mut self, now: Instant) {
-        if self.deadline().is_some_and(|deadline| now >= deadline) {
+        if self.next_tick().is_some_and(|tick| now >= tick) {
             self.tick(now);
         }
-        for pool in 0..self.pools.len() {
-            // In a comparison the heir must not take the baseline's half.
-            if self.pools[pool].baseline.is_none() {
-                self.serve_specialists(pool, Round::BeforeOthers, now);
-            }
-            while let Some(&arrival) = self.pools[pool].queue.front() {
-                let advice = self.pools[pool].advise(arrival, now);
-                self.actions
-                    .extend((advice == Advice::Sense).then_some(Action::Sense { pool, cpus: self.cpus }));
-                if advice != Advice::Wake {
-                    break;
-                }
-                let Some(id) = self.pools[pool].choose(arrival, now, &mut self.random) else { break };
-                self.pools[pool].queue.pop_front();
-                self.give(id, arrival, now);
-            }
-            self.serve_specialists(pool, Round::AfterOthers, now);
-            let pool = &mut self.pools[pool];
-            while pool.queue.len() > pool.rules.queue_length {
-                let newest = pool.queue.pop_back().map(|arrival| arrival.request);
-                self.actions.extend(newest.map(|request| Action::Reject(request, Rejection::QueueFull)));
-            }
-            self.actions.extend(pool.worth_recalling().map(Action::Recall));
-        }
-    }
-
-    fn serve_specialists(&mut self, pool: usize, round: Round, now: Instant) {
-        while let Some(&oldest) = self.pools[pool].queue.front() {
-            let can_wait = self.pools[pool].can_hold(oldest, now);
-            let Pool { specialists, queue, .. } = &mut self.pools[pool];
-            let running = |id| self.workers.get(&id)?.running_with_room();
-            let picked = specialists.pick(queue, round, can_wait, running, now);
-            let Some((arrival, id)) = picked.and_then(|(at, id)| Some((queue.remove(at)?, id))) else {
-                return;
-            };
-            self.give(id, arrival, now);
-        }
+        (0..self.pools.len()).for_each(|pool| self.hand_out(pool, now));
     }
 
     fn give(&mut self, id: ChildId, arrival: Arrival, now: Instant) {
@@ -311,6 +295,10 @@ impl Dispatcher {
 
     /// When `advance` next has work, if no event comes.
     pub fn deadline(&self) -> Option<Instant> {
+        self.pools.iter().filter_map(|pool| pool.look_again).chain(self.next_tick()).min()
+    }
+
+    fn next_tick(&self) -> Option<Instant> {
         if self.pools.iter().any(Pool::has_sent_ahead) {
             return Some(self.last_tick + worker::AHEAD_PATIENCE);
         }
@@ -321,16 +309,20 @@ impl Dispatcher {
     /// How many requests wait for a worker, and since when the oldest has.
     pub fn queue(&self, pool: usize) -> (usize, Option<Instant>) {
         let queue = &self.pools[pool].queue;
-        (queue.len(), queue.front().map(|arrival| arrival.arrived))
+        (queue.len(), queue.oldest())
+    }
+
+    /// The requests of slow routes that wait so that others find a worker.
+    pub fn held_back(&self, pool: usize) -> impl Iterator<Item = RequestId> {
+        self.pools[pool].held_back()
+    }
+
+    pub fn is_overloaded(&self, pool: usize, now: Instant) -> bool {
+        self.pools[pool].queue.patience(now).is_some()
     }
 
     pub fn is_idle(&self, id: ChildId) -> bool {
         self.workers.get(&id).is_none_or(|worker| worker.jobs.is_empty())
-    }
-
-    /// Whether it is a worker that has been given nothing to do.
-    pub fn is_asleep(&self, id: ChildId) -> bool {
-        self.workers.get(&id).is_some_and(|worker| !worker.is_awake())
     }
 
     pub fn is_in_burst(&self) -> bool {
@@ -353,7 +345,7 @@ impl Dispatcher {
     fn tick(&mut self, now: Instant) {
         self.last_tick = now;
         for pool in &mut self.pools {
-            while let Some(request) = pool.pop_expired(now) {
+            while let Some(request) = pool.queue.pop_expired(now) {
                 self.actions.push_back(Action::Reject(request, Rejection::QueueTooOld));
             }
         }
@@ -361,7 +353,14 @@ impl Dispatcher {
             self.workers.iter().filter(|(_, worker)| worker.has_deadlines()).map(|(&id, _)| id).collect();
         self.has_deadlines = !watched.is_empty();
         for id in watched {
-            self.change(id, |worker, pool, actions| worker.watch(id, &pool.rules, now, actions));
+            self.change(id, |worker, pool, actions| {
+                worker.watch(id, &pool.rules, now, actions);
+                worker
+                    .jobs
+                    .iter_mut()
+                    .filter_map(|job| job.overruns(now))
+                    .for_each(|route| pool.overran(route));
+            });
         }
     }
 
@@ -381,6 +380,11 @@ impl Dispatcher {
             }
         }
     }
+}
+
+/// Ends a warm-up request whose worker will not run it.
+fn unserved(arrival: Arrival) -> Action {
+    Action::Reject(arrival.request, Rejection::WorkerDied)
 }
 
 #[cfg(test)]

@@ -1,15 +1,19 @@
 //! One pool's queue, and its workers in the order in which they get requests.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use super::admission::{Demand, Verdict};
+use super::cpus::Reading;
 use super::duty::Specialists;
-use super::job::Arrival;
-use super::warm_up::{Advice, WarmUp};
+use super::handout::Told;
+use super::job::{Arrival, Job};
+use super::queue::Queue;
 use super::worker::{Listing, Room};
-use super::{RequestId, Usage};
+use super::{Cost, Lane, RequestId, Usage};
 use crate::child_id::ChildId;
+use crate::routes::{Class, Costs, RouteKey};
 
 /// Sending ahead saves a worker some microseconds of sleep, which matters only below this.
 const VERY_SHORT: Duration = Duration::from_micros(500);
@@ -27,11 +31,21 @@ pub struct Rules {
     /// Body bytes of one response that may wait for the client.
     pub window: u64,
     pub collects: bool,
+    /// False for `scheduling: fifo`.
+    pub schedules: bool,
+    /// `workers` is a range.
+    pub is_elastic: bool,
 }
 
 impl Rules {
+    /// The pool with the longest prefix that ends at a segment of `path`, or else the main one.
+    pub fn pool_of<'a>(path: &[u8], pools: impl Iterator<Item = &'a Self>) -> usize {
+        let matches = pools.enumerate().filter_map(|(index, rules)| Some((rules.claim(path)?, index)));
+        matches.max().map_or(0, |(_, index)| index)
+    }
+
     /// The length of the longest prefix that covers `path`. `/api` covers `/api/x`, but not `/apiary`.
-    pub(super) fn claim(&self, path: &[u8]) -> Option<usize> {
+    fn claim(&self, path: &[u8]) -> Option<usize> {
         let prefixes = self.paths.iter().map(|prefix| prefix.trim_end_matches('/').as_bytes());
         prefixes
             .filter(|prefix| matches!(path.strip_prefix(*prefix), Some([] | [b'/', ..])))
@@ -44,14 +58,21 @@ type Rank = (Room, usize, Reverse<u64>, ChildId);
 
 pub struct Pool {
     pub rules: Rules,
-    pub queue: VecDeque<Arrival>,
+    pub queue: Queue,
     pub usage: Usage,
     pub baseline: Option<ChildId>,
     pub specialists: Specialists,
-    pub warm_up: WarmUp,
+    pub demand: Demand,
+    pub reading: Reading,
+    /// As of the last hand-out.
+    pub verdict: Verdict,
+    /// When a request that waits may be able to go, if no event comes.
+    pub look_again: Option<Instant>,
+    pub told: Told,
     pub last_collection: Option<Instant>,
     /// Workers that run a request or collect, open or not.
     pub awake: usize,
+    costs: Costs,
     cpus: usize,
     /// Every open worker, best first.
     ranks: BTreeSet<Rank>,
@@ -62,13 +83,20 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(rules: Rules, cpus: usize) -> Self {
+        let mut queue = Queue::default();
+        queue.most_age = rules.queue_age;
         Self {
             rules,
-            queue: VecDeque::new(),
+            queue,
             usage: Usage::default(),
             baseline: None,
             specialists: Specialists::default(),
-            warm_up: WarmUp::default(),
+            demand: Demand::default(),
+            reading: Reading::default(),
+            verdict: Verdict::OPEN,
+            look_again: None,
+            told: Told::default(),
+            costs: Costs::default(),
             last_collection: None,
             awake: 0,
             cpus,
@@ -77,6 +105,49 @@ impl Pool {
             brisk: 0,
             collecting: 0,
         }
+    }
+
+    pub fn set_rules(&mut self, rules: Rules) {
+        (self.queue.most_age, self.rules) = (rules.queue_age, rules);
+    }
+
+    pub fn arrival(&self, request: RequestId, route: RouteKey, lane: Lane, now: Instant) -> Arrival {
+        Arrival { request, arrived: now, lane, route, class: self.class(route) }
+    }
+
+    /// Under `scheduling: fifo` all requests are in one line.
+    fn class(&self, route: RouteKey) -> Class {
+        if self.rules.schedules { self.costs.class(route) } else { Class::Brief }
+    }
+
+    /// Puts a recalled request back.
+    pub fn requeue(&mut self, arrival: Arrival) {
+        self.queue.add(Arrival { class: self.class(arrival.route), ..arrival });
+    }
+
+    pub fn learn(&mut self, job: &Job, cost: Cost, now: Instant) {
+        self.usage.record(cost, job.alone, job.held_open);
+        if !self.rules.schedules {
+            return;
+        }
+        let (route, is_slow) = (job.arrival.route, job.was_slow(cost));
+        if is_slow == Some(false) {
+            self.demand.record(cost.wall, now);
+        }
+        if let Some(class) = self.costs.record(route, cost.cpu, cost.wall, is_slow) {
+            self.queue.reclassify(route, class);
+        }
+    }
+
+    pub fn overran(&mut self, route: RouteKey) {
+        if let Some(class) = self.costs.overran(route).filter(|_| self.rules.schedules) {
+            self.queue.reclassify(route, class);
+        }
+    }
+
+    pub fn held_back(&self) -> impl Iterator<Item = RequestId> {
+        let slow = Class::ALL.into_iter().filter(|class| class.is_slow() && self.verdict.holds_slow);
+        slow.flat_map(|class| self.queue.line(class)).map(|arrival| arrival.request)
     }
 
     pub fn relist(&mut self, id: ChildId, before: Option<Listing>, after: Option<Listing>) {
@@ -101,7 +172,7 @@ impl Pool {
         }
     }
 
-    /// The worker for the oldest request, if any should get it now.
+    /// The worker for the next request, if any should get it now.
     pub fn choose(&self, oldest: Arrival, now: Instant, random: &mut fastrand::Rng) -> Option<ChildId> {
         if self.has_enough_awake() && now < oldest.arrived + BRIEF && self.can_hold(oldest, now) {
             let first_ahead = (Room::Ahead, 0, Reverse(u64::MAX), ChildId(0));
@@ -112,7 +183,12 @@ impl Pool {
                 .filter(|rank| rank.0 == Room::Ahead)
                 .map(|rank| rank.3);
         }
-        let &(room, _, _, best) = self.ranks.first()?;
+        let &(room, jobs, _, best) = self.ranks.first()?;
+        // A worker that collects will soon be idle, which beats sharing another.
+        let soon_idle = self.collecting > 0 && self.last_collection.is_some_and(|began| now < began + BRIEF);
+        if room == Room::Free && jobs > 0 && soon_idle && self.can_hold(oldest, now) {
+            return None;
+        }
         match (room, self.baseline) {
             (Room::Free | Room::Cold, Some(baseline)) => {
                 let wants_baseline = random.bool();
@@ -125,7 +201,11 @@ impl Pool {
         }
     }
 
-    fn has_very_short_requests(&self) -> bool {
+    pub fn has_brisk_worker(&self) -> bool {
+        self.brisk > 0
+    }
+
+    pub fn has_very_short_requests(&self) -> bool {
         self.usage.typical_wall().is_some_and(|wall| wall < VERY_SHORT)
     }
 
@@ -134,17 +214,6 @@ impl Pool {
         self.baseline.is_none()
             && self.has_very_short_requests()
             && self.brisk >= self.usage.requests_to_fill(self.cpus)
-    }
-
-    /// Whether the oldest request does better to wait than to take the best worker that there is now.
-    pub fn advise(&mut self, oldest: Arrival, now: Instant) -> Advice {
-        let Some(&(room, jobs, ..)) = self.ranks.first() else { return Advice::Wake };
-        let would_share = room == Room::Free && jobs > 0;
-        if !(would_share || room == Room::Cold) || !self.can_hold(oldest, now) {
-            return Advice::Wake;
-        }
-        let soon_idle = self.collecting > 0 && self.last_collection.is_some_and(|began| now < began + BRIEF);
-        if would_share && soon_idle { Advice::Hold } else { self.warm_up.advise(oldest.arrived, now) }
     }
 
     /// Whether the oldest request can wait longer with nothing being refused for it.
@@ -166,16 +235,5 @@ impl Pool {
     /// Never more than half of the workers at once, and so never the only one.
     pub fn may_collect(&self) -> bool {
         self.rules.collects && self.collecting < self.ranks.len() / 2
-    }
-
-    /// Puts a recalled request back where its age places it.
-    pub fn requeue(&mut self, arrival: Arrival) {
-        let at = self.queue.partition_point(|queued| queued.arrived < arrival.arrived);
-        self.queue.insert(at, arrival);
-    }
-
-    pub fn pop_expired(&mut self, now: Instant) -> Option<RequestId> {
-        let expiry = self.queue.front()?.arrived + self.rules.queue_age?;
-        (now >= expiry).then(|| self.queue.pop_front())?.map(|arrival| arrival.request)
     }
 }

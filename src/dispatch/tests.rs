@@ -18,6 +18,8 @@ fn rules(paths: &[&str]) -> Rules {
         blocked_after: Duration::from_millis(200),
         window: 1000,
         collects: true,
+        schedules: false,
+        is_elastic: false,
     }
 }
 
@@ -48,7 +50,7 @@ impl Bench {
     /// Returns the worker that the request was sent to.
     fn submit(&mut self) -> Option<u32> {
         self.last += 1;
-        self.dispatcher.submit(0, self.last, Lane::default(), self.now);
+        self.dispatcher.submit(0, self.last, &Route::other(), Lane::default(), self.now);
         self.after(0)
             .iter()
             .find_map(|action| if let Action::Send { worker, .. } = action { Some(worker.0) } else { None })
@@ -111,7 +113,13 @@ fn paths_go_to_the_longest_prefix_that_ends_at_a_segment() {
 fn a_full_queue_refuses_the_newest_and_an_old_one_the_oldest() {
     let mut bench = Bench::new(0, SINGLE);
     (1..=51).for_each(|request| {
-        bench.dispatcher.submit(0, request, Lane::default(), bench.now + Duration::from_secs(request.into()))
+        bench.dispatcher.submit(
+            0,
+            request,
+            &Route::other(),
+            Lane::default(),
+            bench.now + Duration::from_secs(request.into()),
+        )
     });
     assert_eq!(bench.after(0), [Action::Reject(51, Rejection::QueueFull)]);
     assert_eq!(bench.after(31_000), [Action::Reject(1, Rejection::QueueTooOld)]);
@@ -149,7 +157,8 @@ fn requests_that_turn_out_slow_soon_get_a_worker_each() {
     bench.submit();
     bench.done(40, 1, SHORT);
     let mut held: BTreeMap<ChildId, Vec<RequestId>> = BTreeMap::new();
-    (2..42).for_each(|request| bench.dispatcher.submit(0, request, Lane::default(), bench.now));
+    (2..42)
+        .for_each(|request| bench.dispatcher.submit(0, request, &Route::other(), Lane::default(), bench.now));
     for _ in 0..25 {
         let mut actions = bench.after(1);
         while !actions.is_empty() {
@@ -182,30 +191,6 @@ fn only_heavy_requests_make_a_burst_also_in_closed_workers() {
         bench.dispatcher.remove(ChildId(3));
         assert!(!bench.dispatcher.is_in_burst());
     }
-}
-
-#[test]
-fn a_cold_worker_is_woken_only_for_a_free_cpu_or_after_a_long_wait() {
-    let mut bench = Bench::new(2, Model { cold: true, ..SINGLE });
-    let sense = |bench: &mut Bench, is_saturated| {
-        assert_eq!(bench.submit(), None);
-        bench.dispatcher.sensed(0, is_saturated, bench.now);
-        bench.after(0)
-    };
-    assert!(matches!(sense(&mut bench, false)[..], [Action::Send { worker: ChildId(2), .. }]));
-    assert_eq!(sense(&mut bench, true), []);
-    assert_eq!(bench.after(2900), [Action::Sense { pool: 0, cpus: CPUS }]);
-    assert!(matches!(bench.after(100)[..], [Action::Send { worker: ChildId(1), .. }]));
-}
-
-#[test]
-fn a_cold_worker_runs_a_second_thread_only_for_a_free_cpu_until_requests_are_light() {
-    let mut bench = Bench::new(1, Model { cold: true, capacity: 4, ..SINGLE });
-    assert_eq!([bench.submit(), bench.submit()], [Some(1), None]);
-    bench.dispatcher.sensed(0, false, bench.now);
-    assert!(matches!(bench.after(0)[..], [Action::Send { request: 2, .. }]));
-    bench.done(1, 1, SHORT);
-    assert_eq!(bench.submit(), Some(1));
 }
 
 #[test]
@@ -391,7 +376,7 @@ fn every_request_ends_once_and_none_runs_twice() {
             match random.u8(if calm { 6..18 } else { 0..20 }) {
                 0..6 => {
                     bench.last += 1;
-                    bench.dispatcher.submit(0, bench.last, Lane::default(), now);
+                    bench.dispatcher.submit(0, bench.last, &Route::other(), Lane::default(), now);
                 }
                 6..12 if running.len() < model.capacity => {
                     running.extend(
@@ -443,11 +428,11 @@ fn every_request_ends_once_and_none_runs_twice() {
     }
 }
 
-const KEPT: Lane = Lane { kept: true, new_to_heir: false, clean: false };
+const KEPT: Lane = Lane { kept: true, new_to_heir: false, clean: false, trickle: false, warm_up: false };
 
 fn submit_in(bench: &mut Bench, lane: Lane) -> Vec<(u32, RequestId)> {
     bench.last += 1;
-    bench.dispatcher.submit(0, bench.last, lane, bench.now);
+    bench.dispatcher.submit(0, bench.last, &Route::other(), lane, bench.now);
     sent(&bench.after(0))
 }
 

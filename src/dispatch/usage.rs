@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::cpus::HEAVY_REQUEST;
+use crate::routes::HEAVY_REQUEST;
 
 /// Too few requests say little about the I/O share.
 const MIN_ALONE: u64 = 10;

@@ -3,15 +3,19 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::admission::Census;
 use super::collect::Garbage;
 use super::job::{Arrival, Job, Progress, Stage};
-use super::{Action, Duty, RequestId, Rules, Takes};
+use super::{Action, Cost, Duty, RequestId, Rules, Takes};
 use crate::child_id::ChildId;
+use crate::routes::{HEAVY_REQUEST, SLOW_REQUEST};
 
 /// Requests sent ahead of the one that a worker is running, at most.
 const AHEAD: usize = 16;
 /// A request that runs this long has those behind it recalled.
 pub const AHEAD_PATIENCE: Duration = Duration::from_millis(4);
+/// A cold worker's first heavy requests take many times as long as later ones.
+const COLD_REQUESTS: u32 = 16;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Model {
@@ -90,6 +94,9 @@ pub struct Worker {
     pub duty: Duty,
     /// It is watched, and has not been looked at since its last request.
     pub unseen: bool,
+    /// As the kernel last said, unless it has been given work since.
+    pub is_running: bool,
+    cold_requests_left: u32,
     model: Model,
     pulse: Pulse,
     hung: bool,
@@ -109,6 +116,8 @@ impl Worker {
             reported: None,
             duty: Duty::default(),
             unseen: false,
+            is_running: false,
+            cold_requests_left: if model.cold { COLD_REQUESTS } else { 0 },
             model,
             pulse: Pulse::Unwatched,
             hung: false,
@@ -125,8 +134,8 @@ impl Worker {
     }
 
     pub fn give(&mut self, arrival: Arrival, rules: &Rules, now: Instant) {
-        let mut job = Job::new(arrival);
-        self.model.cold = false;
+        let mut job = Job::new(arrival, self.cold_requests_left > 0);
+        (self.model.cold, self.is_running) = (false, true);
         if self.jobs.len() < self.model.capacity {
             job.start(rules, now);
             // Any others have been marked already, when the second of them came.
@@ -161,6 +170,49 @@ impl Worker {
     pub fn heard(&mut self, now: Instant) {
         if self.model.event_loop {
             self.pulse = Pulse::Heard(now);
+        }
+    }
+
+    /// It has finished a request. Whatever it does next, it does on a CPU.
+    pub fn warmed_by(&mut self, cost: Cost) {
+        self.cold_requests_left = self.cold_requests_left.saturating_sub((cost.cpu >= HEAVY_REQUEST).into());
+        self.is_running = true;
+    }
+
+    pub fn has_threads(&self) -> bool {
+        self.model.capacity > 1 && !self.model.event_loop
+    }
+
+    /// A worker that is there for a test or a warm-up takes nothing from the others, and adds nothing.
+    pub fn count_in(&self, census: &mut Census, now: Instant) {
+        if matches!(self.duty.takes, Takes::Clean | Takes::Trickle) {
+            return;
+        }
+        let (mut ordinary, mut slow, mut endless) = (false, false, 0);
+        for job in &self.jobs {
+            if job.may_never_end(now) {
+                endless += 1;
+            } else if job.is_slow() {
+                census.slow_requests += usize::from(self.open);
+                slow |= job.may_compute(now);
+            } else {
+                ordinary |= job.may_compute(now);
+            }
+        }
+        if self.open {
+            census.capacity += self.model.capacity.saturating_sub(endless);
+            census.has_room |= self.room() <= Room::Cold;
+        }
+        let collects = self.garbage.since().is_some_and(|since| now < since + SLOW_REQUEST);
+        // An interpreter runs one thread at a time, so a worker takes one CPU at most.
+        match () {
+            () if self.model.event_loop => {}
+            () if ordinary || collects => census.ordinary.count(self.is_running),
+            () if slow => census.slow.count(self.is_running),
+            () => {}
+        }
+        if self.is_awake() {
+            census.awake.count(self.is_running);
         }
     }
 

@@ -35,7 +35,8 @@ pub use self::transport::proxy_header;
 pub use self::transport::token::TOKEN_LIMIT;
 use self::transport::{Listener, token};
 use crate::config::{Address, Config};
-use crate::http::{BadResponse, ResponseHead};
+use crate::http::h1::{Part, Reader};
+use crate::http::{BadResponse, Peer, Rejection, ResponseHead};
 use crate::loss::Loss;
 
 /// For each of the control and metrics listeners.
@@ -141,6 +142,21 @@ impl Front {
     /// When `tick` next has work. Cheap.
     pub fn deadline(&self) -> Option<Instant> {
         earlier(self.connections.deadline(self.cx.now), self.acceptor.deadline())
+    }
+
+    /// Reads a head as if a client had sent it. Whatever is given to its exchange is dropped.
+    pub fn request_without_client(
+        &mut self,
+        mut head: &[u8],
+        secure: bool,
+    ) -> Result<(ExchangeId, Request), Rejection> {
+        self.cx.set_time(Instant::now());
+        let (peer, settings) = (Peer { secure, ..Peer::default() }, &self.cx.settings.of(Service::App).http);
+        let Some(Part::Head { head, .. }) = Reader::default().read(&mut head, &peer, settings)? else {
+            return Err(Rejection::RequestLine);
+        };
+        let request = Request { head, body: Body::Absent, protocol: "HTTP/1.1", received: self.cx.time() };
+        Ok((ExchangeId { slot: usize::MAX, serial: self.cx.next_serial() }, request))
     }
 
     /// Any other method may add events.

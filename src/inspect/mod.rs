@@ -73,8 +73,13 @@ pub fn is_halted(pid: i32) -> bool {
     state(Path::new(&format!("/proc/{pid}"))) == Some(b'T')
 }
 
-/// Whether a thread of the process is on a CPU or waits for one. It does not block.
+/// Whether the main thread of the process is on a CPU or waits for one. It does not block.
 pub fn is_running(pid: i32) -> bool {
+    state(Path::new(&format!("/proc/{pid}"))) == Some(b'R')
+}
+
+/// The same for any of its threads.
+pub fn has_running_thread(pid: i32) -> bool {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     threads.take(MOST_THREADS).any(|thread| state(&thread.path()) == Some(b'R'))
 }

@@ -179,6 +179,8 @@ impl Monitor {
         for (index, pool) in status.pools.iter_mut().enumerate() {
             let ((depth, oldest), usage) = (self.dispatcher.queue(index), self.dispatcher.usage(index));
             pool.queue = Queue { depth, oldest_seconds: oldest.map_or(0.0, age) };
+            (pool.held_back_routes, pool.shedding) =
+                (self.held_back_routes(index), self.dispatcher.is_overloaded(index, now));
             pool.requests = usage.all.requests;
             (pool.cpu_seconds, pool.wall_seconds) =
                 (usage.all.cpu.as_secs_f64(), usage.all.wall.as_secs_f64());

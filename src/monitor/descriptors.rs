@@ -18,7 +18,7 @@ impl Monitor {
     /// Called when a child comes or goes.
     pub(super) fn share_descriptors(&mut self, coming: usize) {
         let pools = &self.releases.running(&self.supervisor).pools;
-        let configured: usize = pools.iter().map(|pool| pool.workers + 1).sum();
+        let configured: usize = pools.iter().map(|pool| pool.workers.least + 1).sum();
         let children = configured.max(self.links.len() + coming);
         self.front
             .limit_descriptors(for_clients(self.open_files, children, self.orphans.len()), self.clock.real);

@@ -34,7 +34,7 @@ impl Monitor {
     }
 
     pub(super) fn record_loss(&mut self, loss: Loss, request: RequestId, message: &str) {
-        let Some(pending) = self.requests.get(request) else { return };
+        let Some(pending) = self.requests.get(request).filter(|it| it.errand.is_none()) else { return };
         let (worker, waited) = (pending.record.worker(), pending.record.waited(self.clock.now));
         // Left out, these would make the wait look shorter just when it is longest.
         if let (None, Some(metrics)) = (worker, &self.metrics) {

@@ -155,6 +155,13 @@ fn snapshot(status: &Status, losses: impl Fn(Loss) -> u64) -> Registry {
         "Routes that the heir is kept from",
         &mut by_pool(|pool| pool.kept_routes.len() as f64),
     );
+    let held_back = |pool: &Pool| pool.held_back_routes.len() as f64;
+    gauge("held_back_routes", "Slow routes that wait so that others find a worker", &mut by_pool(held_back));
+    gauge(
+        "shedding",
+        "1 while the pool is overloaded, and sheds requests",
+        &mut by_pool(|pool| pool.shedding.into()),
+    );
     gauge("queue_depth", "Requests that wait for a worker", &mut by_pool(|pool| pool.queue.depth as f64));
     let memory = &status.memory;
     for (name, help, value) in [

@@ -13,6 +13,7 @@ mod leftovers;
 mod link;
 mod losses;
 mod metrics;
+mod notices;
 mod pending;
 mod preflight;
 mod releases;
@@ -22,6 +23,7 @@ mod requests;
 mod signals;
 mod startup;
 mod systemd;
+mod warm_up;
 
 use std::collections::VecDeque;
 use std::io;
@@ -195,6 +197,7 @@ impl Monitor {
             Action::Close(worker) => self.dispatcher.close(worker),
             Action::Open(worker) => self.dispatcher.open(worker),
             Action::Assign(worker, duty) => self.dispatcher.assign(worker, duty),
+            Action::WarmUp { pool, worker, url } => self.send_warm_up(pool, worker, &url),
             Action::Cut(worker) => self.cut(worker),
             Action::Baseline { pool, worker } => self.dispatcher.set_baseline(pool, worker),
             Action::Configure { pool, release } => self.configure(pool, &release),

@@ -20,12 +20,20 @@ pub struct Pending {
     pub record: Record,
     /// The client has had, or will never get, the end of the response.
     pub ended: bool,
+    pub errand: Option<Errand>,
     body: Body,
     spooling: Spooling,
     /// Since the Unix epoch.
     received: Duration,
     /// No worker has it or will get it, and it is kept only until its record has ended.
     released: bool,
+}
+
+/// What a request of a warm-up has in place of a client.
+#[derive(Clone, Copy)]
+pub struct Errand {
+    pub worker: ChildId,
+    pub status: Option<u16>,
 }
 
 /// Of a body that was in memory, and turned out too large for its worker's channel.
@@ -93,6 +101,7 @@ impl Requests {
                     pool,
                     record: Record::routed(head, protocol, route, now),
                     ended: false,
+                    errand: None,
                     body,
                     spooling: Spooling::Untried,
                     received,
@@ -102,6 +111,10 @@ impl Requests {
                 return self.last_id;
             }
         }
+    }
+
+    pub fn mark_as_warm_up(&mut self, id: RequestId, errand: Errand) {
+        self.pending.entry(id).and_modify(|pending| pending.errand = Some(errand));
     }
 
     pub fn get(&self, id: RequestId) -> Option<&Pending> {
@@ -144,6 +157,7 @@ impl Requests {
             received: pending.received,
             waited: dispatched.waited,
             time_limit: dispatched.limit,
+            is_warm_up: pending.errand.is_some(),
         };
         message.encode(&mut self.message);
         let parts = [IoSlice::new(&self.message), IoSlice::new(pending.body.bytes())];
@@ -154,7 +168,7 @@ impl Requests {
     pub fn release(&mut self, id: RequestId) {
         let Some(pending) = self.pending.get_mut(&id) else { return };
         (pending.released, pending.body) = (true, Body::Absent);
-        if pending.record.delivery().is_some() {
+        if pending.record.delivery().is_some() || pending.errand.is_some() {
             self.ids.remove(&pending.exchange);
             self.pending.remove(&id);
         }

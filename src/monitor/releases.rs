@@ -20,6 +20,8 @@ pub struct Loaded {
     pub launch: Launch,
     /// The config file, unless there is none or it is empty.
     file: Option<PathBuf>,
+    /// What was left out of the file of `warmup.urls`.
+    remarks: Vec<String>,
 }
 
 struct Entry {
@@ -42,7 +44,8 @@ impl Releases {
     }
 
     /// Also forgets those that the supervisor has let go of.
-    pub fn add(&mut self, Loaded { config, launch, file }: Loaded) -> Rc<Release> {
+    pub fn add(&mut self, Loaded { config, launch, file, remarks }: Loaded) -> Rc<Release> {
+        remarks.into_iter().for_each(|remark| log::warn("warmup", remark).data("stage", "reading").emit());
         self.entries.retain(|_, entry| Rc::strong_count(&entry.release) > 1);
         let release = Release::new(self.added, config);
         self.entries.insert(self.added, Entry { release: release.clone(), launch, file, first_booted: None });
@@ -68,9 +71,10 @@ impl Releases {
 
 /// `earlier_file` is that of the release that runs.
 pub fn load(source: &Source, earlier_file: Option<&Path>) -> Result<Loaded, Error> {
-    let (config, file) = source.reload(earlier_file)?;
+    let (mut config, file) = source.reload(earlier_file)?;
     let launch = Launch::resolve(&config)?;
-    Ok(Loaded { config, launch, file })
+    let remarks = config.warmup.read_file().map_err(Error::Start)?;
+    Ok(Loaded { config, launch, file, remarks })
 }
 
 /// Puts back what only a restart can change, and returns the names of those keys.

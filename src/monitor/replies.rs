@@ -81,8 +81,9 @@ impl Monitor {
                 self.fail_request(request, 500, "");
             }
             self.judge(request, Outcome::Unknown);
-            self.requests.release(request);
             let micros = |count: u32| Duration::from_micros(count.into());
+            self.end_warm_up(request, "", micros(first));
+            self.requests.release(request);
             self.dispatcher.done(worker, request, Cost { cpu: micros(first), wall: micros(second) }, now);
             self.supervisor.completed(worker, now);
         } else if ends && kind != Kind::HIJACK {

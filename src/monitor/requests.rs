@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Monitor;
 use super::metrics::Metrics;
@@ -47,8 +47,8 @@ impl Monitor {
         let (path, now) = (request.head.path(), self.clock.now);
         let (pool, route) = (self.dispatcher.route(path), self.routes.find(request.head.method(), path));
         let lane = self.supervisor.lane(pool, &route);
-        let id = self.requests.add(exchange, request, pool, route, now);
-        self.dispatcher.submit(pool, id, lane, now);
+        let id = self.requests.add(exchange, request, pool, route.clone(), now);
+        self.dispatcher.submit(pool, id, &route, lane, now);
     }
 
     fn on_credit(&mut self, exchange: ExchangeId, bytes: u64) {
@@ -92,9 +92,9 @@ impl Monitor {
                 Action::Reject(request, rejection) => self.reject(request, rejection),
                 Action::TimedOut { worker, request } => self.on_timed_out(worker, request),
                 Action::Hung(worker) => self.on_hung(worker),
-                Action::Sense { pool, cpus } => {
-                    self.dispatcher.sensed(pool, self.are_taken(cpus), self.clock.now)
-                }
+                Action::Sense(pool) => self.sense(pool),
+                Action::Short { pool, requests } => self.tell(Event::Short { pool, requests }),
+                Action::Notice(pool, notice) => self.log_notice(pool, notice),
                 Action::Glance(worker) => self.inspect(worker, Depth::Glance),
                 Action::Collect(worker) => self.order(worker, &Order::Collect, Vec::new()),
                 Action::Ping(worker) => self.order(worker, &Order::Ping, Vec::new()),
@@ -105,11 +105,12 @@ impl Monitor {
         acted
     }
 
-    /// By requests, collections, or a mold that is tidying its heap.
-    fn are_taken(&self, cpus: usize) -> bool {
-        let busy = self.links.iter().filter(|&(&child, _)| !self.dispatcher.is_asleep(child));
-        let mut running = busy.filter_map(|(_, link)| link.pid).filter(|&pid| inspect::is_running(pid));
-        running.nth(cpus - 1).is_some()
+    fn sense(&mut self, pool: usize) {
+        let is_running = |worker, has_threads| {
+            let pid = self.links.get(&worker).and_then(|link| link.pid);
+            pid.is_some_and(if has_threads { inspect::has_running_thread } else { inspect::is_running })
+        };
+        self.dispatcher.sense(pool, is_running, self.clock.now);
     }
 
     fn send(&mut self, worker: ChildId, dispatched: Dispatched) {
@@ -121,7 +122,9 @@ impl Monitor {
         if let Some(route) = pending.record.route() {
             self.supervisor.dispatched(worker, route, self.clock.now);
         }
-        self.metrics.iter().for_each(|metrics| metrics.queued(pending.pool, dispatched.waited));
+        if let (Some(metrics), None) = (&self.metrics, pending.errand) {
+            metrics.queued(pending.pool, dispatched.waited);
+        }
         requests.line.waiting.push_back(dispatched);
         self.flush_requests(worker);
     }
@@ -219,11 +222,15 @@ impl Monitor {
             pending.ended = true;
             self.front.fail(pending.exchange, status, cause, self.clock.real);
         }
+        self.end_warm_up(request, cause, Duration::ZERO);
     }
 
     /// A request has its status. If a worker had it, that teaches its route.
     pub(super) fn answered(&mut self, request: RequestId, status: u16) {
-        let Some(Pending { record, .. }) = self.requests.get_mut(request) else { return };
+        let Some(Pending { record, errand, .. }) = self.requests.get_mut(request) else { return };
+        if let Some(errand) = errand {
+            errand.status = errand.status.max(Some(status));
+        }
         if judge(record, Outcome::of(status), &mut self.supervisor, self.clock.now)
             && let Some(head) = record.head()
         {

@@ -45,7 +45,7 @@ impl Monitor {
         let mut releases = Releases::new(source);
         let release = releases.add(loaded);
         let (open_files, children) =
-            (raised as usize, release.pools.iter().map(|pool| pool.workers + 1).sum());
+            (raised as usize, release.pools.iter().map(|pool| pool.workers.least + 1).sum());
         let for_clients = super::descriptors::for_clients(open_files, children, 0);
         let mut front =
             Front::new(poll.registry().try_clone()?, waker.clone(), &release.config, for_clients)?;

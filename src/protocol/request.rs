@@ -25,6 +25,7 @@ pub struct RequestMessage<'a> {
     /// For a worker, since then.
     pub waited: Duration,
     pub time_limit: Option<Duration>,
+    pub is_warm_up: bool,
 }
 
 impl RequestMessage<'_> {
@@ -39,6 +40,9 @@ impl RequestMessage<'_> {
         }
         variables.push_request_start(self.received);
         variables.push_number("REFORK_QUEUE_TIME", self.waited.as_micros() as u64);
+        if self.is_warm_up {
+            variables.push_number("REFORK_WARMUP", 1);
+        }
         let header = Header {
             count: variables.strings(),
             length: (out.len() - HEADER_LEN) as u32,

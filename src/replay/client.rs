@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::interrupt::{self, POLL_INTERVAL};
-use super::request::{Payload, Request};
 use super::traffic::Header;
 use crate::http_client;
+use crate::urls::{Payload, Request};
 
 const USER_AGENT: &str = concat!("refork/", env!("CARGO_PKG_VERSION"));
 /// How long a websocket stays open for the app to speak first.

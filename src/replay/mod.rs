@@ -3,10 +3,7 @@
 mod answers;
 mod app;
 mod client;
-mod file;
 pub mod interrupt;
-mod parse;
-mod request;
 mod server;
 mod server_log;
 pub mod terminal;
@@ -18,9 +15,10 @@ use std::path::PathBuf;
 pub use answers::Answers;
 pub use app::{Args as AppArgs, ConfiguredApp, Overrides};
 pub use client::{Client, Outcome};
-pub use request::{Payload, Request};
 pub use server::PrivateServer;
 pub use traffic::{Args as TrafficArgs, Traffic, TrafficSummary, url as parse_url};
+
+pub use crate::urls::{Payload, Request};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

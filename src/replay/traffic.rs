@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use http::{HeaderName, HeaderValue};
 use serde::Serialize;
 
-use super::file::{self, Text};
+use super::Error;
 use super::terminal::count;
-use super::{Error, Request, parse};
+use crate::urls::file::{self, Text};
+use crate::urls::{self, Request, parse};
 
 /// How many unreadable lines are named. All are counted.
 const EXAMPLES: usize = 3;
@@ -124,11 +125,10 @@ impl Traffic {
 
     fn add_lines(&mut self, file: &str, text: &Text, methods: &[String]) {
         for (number, line) in (1..).zip(text.content.lines()) {
-            let line = line.trim_matches(is_invisible);
-            if line.is_empty() || line.starts_with('#') {
+            let Some(line) = urls::content(line) else {
                 self.summary.blank_lines += 1;
                 continue;
-            }
+            };
             if let Some(bound) = self.bound() {
                 return self
                     .summary
@@ -153,12 +153,6 @@ impl Traffic {
             self.summary.problems.push(problem);
         }
     }
-}
-
-/// White space, byte-order marks (joined files have several), zero-width spaces, and the NULs that
-/// rotating a log by truncation leaves.
-fn is_invisible(character: char) -> bool {
-    character.is_whitespace() || matches!(character, '\u{feff}' | '\u{200b}' | '\0' | '\u{1a}')
 }
 
 impl TrafficSummary {

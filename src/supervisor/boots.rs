@@ -77,6 +77,10 @@ impl Boots {
         self.reload.is_some() || self.next_reload.is_some()
     }
 
+    pub fn has_next_reload(&self) -> bool {
+        self.next_reload.is_some()
+    }
+
     /// Whether a new lineage is on its way.
     pub fn is_busy(&self) -> bool {
         self.current.is_some() || self.is_reloading()

@@ -56,7 +56,7 @@ impl Bursts {
     /// For a promotion or a roll.
     pub fn allowance(&self, cause: Cause, waits: Waits, now: Instant) -> Allowance {
         // The others repair something or deploy code, which should not wait.
-        let can_wait = matches!(cause, Cause::Threshold | Cause::Auto | Cause::Command);
+        let can_wait = matches!(cause, Cause::Threshold | Cause::Auto | Cause::Command | Cause::WarmUp);
         self.allow(if can_wait { waits.giving_way } else { Duration::ZERO }, now)
     }
 

@@ -72,6 +72,7 @@ impl Lifecycle {
             let took = self.uptime(tick.now).as_secs_f64();
             tick.log(log::info("ready", format!("serving requests, {took:.1} s after the start")));
             tick.act(Action::Ready);
+            tick.look_again(true);
         }
     }
 

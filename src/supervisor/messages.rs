@@ -13,6 +13,7 @@ use crate::log;
 use crate::protocol::{Connection, Fork, Holding, Leftover, Order, Report};
 use crate::routes::Route;
 use crate::status::ProcessMemory;
+use crate::urls;
 
 /// Names a command until it is answered. Every ticket gets one answer.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -114,6 +115,15 @@ impl Outcome {
     }
 }
 
+/// How a request of a warm-up has ended.
+#[derive(Debug)]
+pub struct WarmUpAnswer {
+    pub status: u16,
+    /// Why the monitor gave that status. Empty if the app did.
+    pub cause: String,
+    pub cpu: Duration,
+}
+
 #[derive(Debug)]
 pub enum Event {
     /// The process is the monitor's child, in its own group.
@@ -130,6 +140,16 @@ pub enum Event {
     BrokeProtocol(ChildId),
     TimedOut(ChildId),
     Load(ChildId, Load),
+    /// This many requests of a pool wait for workers.
+    Short {
+        pool: usize,
+        requests: usize,
+    },
+    WarmedUp {
+        pool: usize,
+        worker: ChildId,
+        answer: WarmUpAnswer,
+    },
     Surveyed(Survey),
     /// With the route of the request that led to it.
     Holding(ChildId, Holding, Option<Route>),
@@ -203,6 +223,12 @@ pub enum Action {
     Close(ChildId),
     Open(ChildId),
     Assign(ChildId, Duty),
+    /// Send a request to a pool's understudy. [`Event::WarmedUp`] follows.
+    WarmUp {
+        pool: usize,
+        worker: ChildId,
+        url: urls::Request,
+    },
     /// End its streams and hijacked connections.
     Cut(ChildId),
     /// An old worker is to get half of the requests, so that new ones can be compared with it.

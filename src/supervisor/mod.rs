@@ -35,7 +35,7 @@ use children::{Child, Departure, Overdue};
 use commands::{Commands, STOPPING};
 use context::Context;
 use lifecycle::Phase;
-pub use messages::{Action, Command, Count, Event, Exit, Outcome, Sample, Survey, Ticket};
+pub use messages::{Action, Command, Count, Event, Exit, Outcome, Sample, Survey, Ticket, WarmUpAnswer};
 use pool::{Pool, Trouble};
 use pools::Pools;
 pub use reason::Reason;
@@ -102,9 +102,15 @@ impl Supervisor {
                 None => {}
             }
         }
+        if let Err(why) = self.pools.advance_warm_ups(&mut self.cx) {
+            self.give_up(why);
+        }
         let Self { pools, cx, .. } = self;
         pools.limit_lingering(cx);
         pools.advance(cx);
+        if cx.lifecycle.phase() == Phase::Starting && pools.iter().all(|pool| pool.serves(cx)) {
+            cx.lifecycle.every_pool_serves(&mut cx.tick);
+        }
         cx.bursts.advance(&cx.children, cx.lifecycle.is_shutting_down(), &mut cx.tick);
         let is_running = cx.lifecycle.is_running();
         if is_running {
@@ -155,6 +161,10 @@ impl Supervisor {
             Event::BrokeProtocol(child) => children.kill(child, Reason::Protocol, tick),
             Event::TimedOut(child) => children.change(child, |child| child.timed_out(tick)),
             Event::Load(worker, load) => _ = children.worker_mut(worker).map(|worker| worker.set_load(load)),
+            Event::Short { pool, requests } => self.pools[pool].is_short_of(requests, now),
+            Event::WarmedUp { pool, worker, answer } => {
+                self.pools[pool].on_warm_up_answer(worker, &answer, &self.cx)
+            }
             Event::Surveyed(survey) => self.on_surveyed(survey),
             Event::Holding(child, holding, route) => {
                 children.change(child, |it| it.fitness.note(holding, route))
@@ -242,9 +252,6 @@ impl Supervisor {
             (Some(ready), Child::Worker(worker), _) => {
                 self.pools[worker.pool].on_worker_ready(id, &ready, cx);
                 cx.boots.worker_is_ready();
-                if self.pools.iter().all(|pool| pool.serves(cx)) {
-                    cx.lifecycle.every_pool_serves(&mut cx.tick);
-                }
             }
             (Some(ready), Child::Mold(_), _) => self.on_mold_ready(id, ready, holdings),
             (Some(_), Child::Service(service), _) => {
@@ -313,7 +320,7 @@ impl Supervisor {
     fn on_mold_gone(&mut self, Departure { child: mold, fault, .. }: &Departure) {
         let cx = &mut self.cx;
         let purpose = cx.boots.end(mold.id);
-        if cx.lifecycle.phase() == Phase::Starting {
+        if cx.lifecycle.phase() == Phase::Starting && mold.is_booted_mold() {
             let what = if mold.was_ready() {
                 "the mold was lost before any worker started"
             } else {
@@ -381,7 +388,7 @@ impl Supervisor {
     /// A worker is through with a request.
     pub fn completed(&mut self, worker: ChildId, now: Instant) {
         let Some(worker) = self.cx.children.worker_mut(worker) else { return };
-        let is_milestone = worker.completed() | self.pools[worker.pool].is_milestone(worker.requests());
+        let is_milestone = worker.completed(now) | self.pools[worker.pool].is_milestone(worker.requests());
         self.cx.tick.now = now;
         self.cx.tick.look_again(is_milestone | self.cx.surveys.count_request());
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::boots::Purpose;
 use super::children::Child;
 use super::context::Context;
-use super::pool::{Pool, Progress};
+use super::pool::{Pool, Progress, Warmed};
 use super::reason::Reason;
 use super::release::{Release, Template};
 use super::surveys::Demand;
@@ -31,12 +31,34 @@ impl Pools {
 
     pub fn advance(&mut self, cx: &mut Context) {
         for pool in 0..self.len() {
-            if cx.lifecycle.is_running() {
+            if !cx.lifecycle.is_shutting_down() {
                 self.advance_roll(pool, cx);
+            }
+            if cx.lifecycle.is_running() && self[pool].warm_up().is_none() {
                 self[pool].advance_molds(cx);
             }
             self[pool].advance_workers(cx);
         }
+    }
+
+    /// No pool moves on until all are warm. Fails if the server cannot start.
+    pub fn advance_warm_ups(&mut self, cx: &mut Context) -> Result<(), String> {
+        self.iter_mut().for_each(|pool| pool.advance_warm_up(cx));
+        let warm_ups = || self.iter().filter_map(Pool::warm_up);
+        let failure = warm_ups().find_map(|it| match it.outcome()? {
+            Warmed::Failed(why) => Some((why.clone(), it.is_reload())),
+            _ => None,
+        });
+        if failure.is_some() || warm_ups().all(|it| it.outcome().is_some()) {
+            let why = failure.as_ref().map(|(why, _)| why.as_str());
+            self.iter_mut().for_each(|pool| pool.end_warm_up(why, cx));
+        }
+        match failure {
+            Some((why, false)) => return Err(format!("the app failed to warm up: {why}")),
+            Some((why, true)) => fail_reload(&why, cx),
+            None => {}
+        }
+        Ok(())
     }
 
     fn advance_roll(&mut self, index: usize, cx: &mut Context) {
@@ -48,8 +70,7 @@ impl Pools {
             Some(Progress::Bad(why)) => {
                 together.into_iter().for_each(|pool| self[pool].undo_roll(&why, cx));
                 if is_reload {
-                    let why = format!("the new release was undone, and the old one keeps serving: {why}");
-                    cx.boots.end_reload(Err(why), &mut cx.tick);
+                    fail_reload(&why, cx);
                 }
             }
             Some(Progress::OnProbation)
@@ -106,6 +127,11 @@ impl Pools {
             cx.retire(mold, reason);
         }
     }
+}
+
+fn fail_reload(why: &str, cx: &mut Context) {
+    let why = format!("the new release was undone, and the old one keeps serving: {why}");
+    cx.boots.end_reload(Err(why), &mut cx.tick);
 }
 
 impl Deref for Pools {

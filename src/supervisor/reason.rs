@@ -86,10 +86,11 @@ pub enum Cause {
     Reload,
     MoldMemory,
     Healing,
+    WarmUp,
 }
 
 impl Cause {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Threshold,
         Self::Auto,
         Self::Command,
@@ -97,6 +98,7 @@ impl Cause {
         Self::Reload,
         Self::MoldMemory,
         Self::Healing,
+        Self::WarmUp,
     ];
 
     pub fn name(self) -> &'static str {
@@ -108,6 +110,7 @@ impl Cause {
             Self::Reload => "reload",
             Self::MoldMemory => "mold_memory",
             Self::Healing => "healing",
+            Self::WarmUp => "warmup",
         }
     }
 }

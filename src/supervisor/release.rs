@@ -4,9 +4,10 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use crate::child_id::ChildId;
-use crate::config::{self, After, Config};
+use crate::config::{self, After, Config, Scheduling};
 use crate::dispatch::Rules;
 use crate::protocol::Ready;
+use crate::urls::Request;
 
 /// The code and settings as they stood at the start, or at one reload.
 #[derive(Debug)]
@@ -33,7 +34,16 @@ impl Release {
             blocked_after: pool.timeouts.blocked,
             window: self.config.limits.response_buffer,
             collects: self.config.gc.out_of_band,
+            schedules: pool.scheduling == Scheduling::Auto,
+            is_elastic: pool.workers.is_range(),
         }
+    }
+
+    /// Those of `warmup.urls` whose paths go to this pool.
+    pub fn warm_up_urls(&self, pool: usize) -> Vec<Request> {
+        let rules: Vec<_> = (0..self.pools.len()).map(|pool| self.rules(pool)).collect();
+        let is_own = |url: &&Request| Rules::pool_of(url.path().as_bytes(), rules.iter()) == pool;
+        self.config.warmup.requests().iter().filter(is_own).cloned().collect()
     }
 }
 

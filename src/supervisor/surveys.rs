@@ -93,6 +93,20 @@ impl Surveys {
         self.room.is_none_or(|room| room > worker_bytes.max(LEAST_ROOM))
     }
 
+    pub fn has_memory_limit(&self) -> bool {
+        self.room.is_some()
+    }
+
+    /// How many more workers of this template fit under the cgroup's memory limit, once they and the present
+    /// ones have all grown as large as the largest, and with one to spare for a roll.
+    pub fn room_for_workers(&self, template: &Template, children: &Children) -> usize {
+        let Some(room) = self.room else { return usize::MAX };
+        let sizes = || children.workers(template.pool).map(|worker| self.memory(worker.id).private_bytes);
+        let each = sizes().max().unwrap_or(0).max(LEAST_ROOM);
+        let promised: u64 = sizes().map(|size| each - size).sum();
+        (room.saturating_sub(promised) / each).saturating_sub(1) as usize
+    }
+
     /// Of a pool's workers and its mold, as last measured in full. A mold on its way out adds only what
     /// it shares with them.
     pub fn pool_pss(

@@ -20,6 +20,9 @@ pub enum Timer {
     Probation,
     Heir,
     Healing,
+    WarmUp,
+    /// A worker of an elastic pool has been idle for too long.
+    Sizing,
     BootBackoff,
     PromotionBackoff,
     ServiceBackoff,

@@ -113,7 +113,7 @@ impl Yardstick {
         }
         let preference = |&index: &usize| {
             let (setup, present) = (&trials[index].setup, &trials[0].setup);
-            (setup != present, setup.model, setup.workers, setup.schedule != present.schedule)
+            (setup != present, setup.model, setup.workers.most, setup.schedule != present.schedule)
         };
         if let Some(best) = field.into_iter().min_by_key(preference) {
             standings[best] = Standing::Recommended;

@@ -75,7 +75,7 @@ impl Comparison {
         let alone = trials
             .iter()
             .filter(|trial| trial.setup.model == Model::Single)
-            .min_by_key(|trial| trial.setup.workers.abs_diff(conditions.cpus));
+            .min_by_key(|trial| trial.setup.workers.most.abs_diff(conditions.cpus));
         let row = |(trial, standing): (&Trial, Standing)| Row {
             trial: trial.clone(),
             standing,

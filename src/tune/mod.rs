@@ -23,7 +23,7 @@ use self::comparison::{Comparison, Conditions};
 use self::plan::Choices;
 use self::setup::{Model, Setup};
 use self::trial::Bench;
-use crate::config::{self, Source};
+use crate::config::{self, Scheduling, Source, Workers};
 use crate::replay::{AppArgs, ConfiguredApp, Error, Overrides, TrafficArgs, interrupt};
 
 /// Enough to fill one worker's fibers, and to keep any other setup busy.
@@ -61,9 +61,13 @@ struct TrialArgs {
     #[arg(long = "refork-after", value_name = "SCHEDULE", default_values = ["auto", "off", "50,100,1000", "300,stop"])]
     schedules: Vec<String>,
 
-    /// Numbers of single-request workers to try [default: 1, 2 and 4 times the CPUs]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = value_parser!(u16).range(1..=4096))]
-    workers: Vec<u16>,
+    /// Numbers or ranges of single-request workers to try [default: 1, 2 and 4 times the CPUs]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    workers: Vec<Workers>,
+
+    /// Also try the other value of `scheduling`: fifo, or auto
+    #[arg(long)]
+    scheduling: bool,
 
     /// Numbers of threads per worker to try; 0 for none
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "4")]
@@ -164,11 +168,16 @@ impl TrialArgs {
         Ok(Choices {
             schedules: self.schedules.iter().map(schedule).collect::<Result<_, _>>()?,
             workers: match &self.workers[..] {
-                [] => vec![cpus, 2 * cpus, 4 * cpus],
-                given => given.iter().copied().map(usize::from).collect(),
+                [] => [cpus, 2 * cpus, 4 * cpus].map(Workers::exactly).into(),
+                given => given.to_vec(),
             },
             cpus,
             models: threads.chain(fibers).collect(),
+            scheduling: self.scheduling.then_some(if app.config.scheduling == Scheduling::Auto {
+                "fifo"
+            } else {
+                "auto"
+            }),
         })
     }
 }

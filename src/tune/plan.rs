@@ -4,25 +4,30 @@
 use super::choose::Yardstick;
 use super::figures::Trial;
 use super::setup::{Model, Setup};
+use crate::config::Workers;
 
 pub struct Choices {
     pub schedules: Vec<String>,
     /// Numbers of single-request workers.
-    pub workers: Vec<usize>,
+    pub workers: Vec<Workers>,
     /// With threads and fibers, more workers than CPUs gain nothing.
     pub cpus: usize,
     pub models: Vec<Model>,
+    /// The other value of `scheduling`, if that is to be tried.
+    pub scheduling: Option<&'static str>,
 }
 
 /// The setups to try after the present one.
 pub fn alternatives(present: &Setup, choices: &Choices) -> Vec<Setup> {
     let schedules = choices.schedules.iter().cloned().map(|schedule| Setup { schedule, ..present.clone() });
     let singles = choices.workers.iter().map(|workers| (*workers, Model::Single));
-    let fewest = choices.workers.iter().copied().min().unwrap_or(choices.cpus).min(choices.cpus);
+    let fewest = choices.workers.iter().map(|it| it.least).fold(choices.cpus, usize::min);
+    let fewest = Workers::exactly(fewest);
     let shapes = singles.chain(choices.models.iter().map(|model| (fewest, *model)));
     let shapes = shapes.map(|(workers, model)| Setup { workers, model, ..present.clone() });
     let mut setups = Vec::new();
-    for setup in schedules.chain(shapes) {
+    for setup in schedules.chain(shapes).chain([Setup { scheduling: choices.scheduling, ..present.clone() }])
+    {
         if setup != *present && !setups.contains(&setup) {
             setups.push(setup);
         }
@@ -44,6 +49,7 @@ pub fn combination(trials: &[Trial], yardstick: &Yardstick) -> Option<Setup> {
 
 /// Whether `setup` can be expected to leave a fifth of the free memory alone, going by `present`.
 pub fn fits(setup: &Setup, present: &Trial, available_bytes: u64) -> bool {
-    let each = present.figures.peak_pss_bytes / present.setup.workers as u64;
-    setup.workers <= present.setup.workers || each * setup.workers as u64 <= available_bytes / 5 * 4
+    let each = present.figures.peak_pss_bytes / present.setup.workers.most as u64;
+    setup.workers.most <= present.setup.workers.most
+        || each * setup.workers.most as u64 <= available_bytes / 5 * 4
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use serde::ser::{SerializeStruct, Serializer};
 
-use crate::config::{After, Config};
+use crate::config::{After, Config, Workers};
 use crate::replay::Overrides;
 use crate::replay::terminal::count;
 
@@ -19,10 +19,12 @@ pub enum Model {
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Setup {
-    pub workers: usize,
+    pub workers: Workers,
     pub model: Model,
     /// `refork.after`, as YAML.
     pub schedule: String,
+    /// `None` leaves `scheduling` as it is configured.
+    pub scheduling: Option<&'static str>,
 }
 
 impl Setup {
@@ -40,16 +42,25 @@ impl Setup {
                 format!("[{}]", steps.collect::<Vec<_>>().join(", "))
             }
         };
-        Self { workers: config.workers, model, schedule }
+        Self { workers: config.workers, model, schedule, scheduling: None }
     }
 
     /// All but the schedule.
     pub fn shape(&self) -> String {
         let workers = self.workers;
-        match self.model {
+        let shape = match self.model {
             Model::Single => format!("{workers} single"),
             Model::Threads(threads) => format!("{workers} × {threads} threads"),
             Model::Fibers(fibers) => format!("{workers} × {}", count(fibers as usize, "fiber")),
+        };
+        self.scheduling.map_or(shape.clone(), |scheduling| format!("{shape}, {scheduling}"))
+    }
+
+    fn counted(&self, noun: &str) -> String {
+        if self.workers.is_range() {
+            format!("{} {noun}s", self.workers)
+        } else {
+            count(self.workers.least, noun)
         }
     }
 
@@ -71,6 +82,7 @@ impl Setup {
         overrides.set("threads", self.threads());
         overrides.set("fibers", self.fibers_or_off());
         overrides.set("refork.after", &self.schedule);
+        self.scheduling.into_iter().for_each(|scheduling| overrides.set("scheduling", scheduling));
         overrides
     }
 
@@ -78,26 +90,32 @@ impl Setup {
     pub fn yaml(&self) -> String {
         let Self { workers, schedule, .. } = self;
         let (threads, fibers) = (self.threads(), self.fibers_or_off());
-        format!("workers: {workers}\nthreads: {threads}\nfibers: {fibers}\nrefork:\n  after: {schedule}\n")
+        let scheduling = self.scheduling.map(|it| format!("scheduling: {it}\n")).unwrap_or_default();
+        format!(
+            "workers: {workers}\nthreads: {threads}\nfibers: {fibers}\n{scheduling}refork:\n  after: {schedule}\n"
+        )
     }
 }
 
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let workers = count(self.workers, "worker");
+        let workers = self.counted("worker");
         match self.model {
-            Model::Single => write!(f, "{}", count(self.workers, "single-request worker")),
+            Model::Single => write!(f, "{}", self.counted("single-request worker")),
             Model::Threads(threads) => write!(f, "{workers} of {threads} threads"),
             Model::Fibers(fibers) => write!(f, "{workers} of {}", count(fibers as usize, "fiber")),
         }?;
-        write!(f, " with refork.after {}", self.schedule)
+        write!(f, " with refork.after {}", self.schedule)?;
+        self.scheduling.map_or(Ok(()), |scheduling| write!(f, " and scheduling {scheduling}"))
     }
 }
 
 impl Serialize for Setup {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut fields = serializer.serialize_struct("Setup", 4)?;
-        fields.serialize_field("workers", &self.workers)?;
+        let mut fields = serializer.serialize_struct("Setup", 6)?;
+        fields.serialize_field("workers", &self.workers.least)?;
+        fields.serialize_field("most_workers", &self.workers.most)?;
+        fields.serialize_field("scheduling", &self.scheduling)?;
         fields.serialize_field("threads", &self.threads())?;
         fields.serialize_field("fibers", &self.fibers().unwrap_or(0))?;
         fields.serialize_field("refork_after", &self.schedule)?;
@@ -115,7 +133,12 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         for model in [Model::Single, Model::Threads(4), Model::Fibers(16)] {
             for schedule in ["auto", "off", "[50, 100, 1000]", "[500, stop]"] {
-                let setup = Setup { workers: 3, model, schedule: schedule.into() };
+                let setup = Setup {
+                    workers: Workers { least: 3, most: 8 },
+                    model,
+                    schedule: schedule.into(),
+                    scheduling: None,
+                };
                 std::fs::write(&file, setup.yaml()).unwrap();
                 assert_eq!(Setup::of(&Source::new().file(file.path()).load().unwrap()), setup);
             }

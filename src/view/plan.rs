@@ -1,7 +1,7 @@
 //! What `refork serve` would do with a config.
 
 use super::table::{Column, align};
-use super::units::pool_size;
+use super::units::{counted, pool_size};
 use crate::config::{After, Config, Pool};
 use crate::launch::Launch;
 use crate::log::printable;
@@ -15,6 +15,8 @@ pub fn plan(config: &Config, launch: &Launch) -> String {
         ["listen".to_owned(), listen.join(", ")],
         ["control".to_owned(), config.control_path().display().to_string()],
     ];
+    let urls = config.warmup.requests().len() as u64;
+    rows.extend((urls > 0).then(|| ["warm-up".to_owned(), counted(urls, "URL")]));
     rows.extend(config.pools().iter().map(|pool| [format!("pool {}", pool.name), describe(pool)]));
     let table = align("  ", [Column::Left(""), Column::Left("")], &rows);
     let lines = table.iter().skip(1).map(|line| format!("{}\n", printable(line)));
@@ -36,5 +38,9 @@ fn describe(pool: &Pool) -> String {
     };
     let paths =
         if pool.paths.is_empty() { String::new() } else { format!("; for {}", pool.paths.join(", ")) };
-    format!("{}; {schedule}; {timeout}{paths}", pool_size(pool.workers, pool.threads, pool.fibers))
+    let least = if pool.workers.is_range() { format!("{} to ", pool.workers.least) } else { String::new() };
+    format!(
+        "{least}{}; {schedule}; {timeout}{paths}",
+        pool_size(pool.workers.most, pool.threads, pool.fibers)
+    )
 }

@@ -111,6 +111,7 @@ fn pool(status: &Status, pool: &Pool) -> Vec<Line> {
     lines.push(promotion(&pool.promotion));
     let kept = (!pool.kept_routes.is_empty()).then(|| pool.kept_routes.join(", "));
     lines.extend(kept.map(|routes| line(Tone::Plain, format!("  the heir is kept from {routes}"))));
+    lines.extend(scheduling(pool));
     lines.extend(waiting(pool));
 
     let mold = pool.mold.iter().map(mold_row);
@@ -128,6 +129,7 @@ fn promotion(promotion: &Promotion) -> Line {
     let state = match (promotion.state.as_str(), promotion.threshold) {
         ("waiting", Some(count)) => format!("next refork after {} by one worker", counted(count, "request")),
         ("waiting", None) => "no refork is due".to_owned(),
+        ("warming", _) => "warming up: one worker runs the new boot".to_owned(),
         ("promoting", _) => "reforking: a worker is forking the next mold".to_owned(),
         ("rolling", _) => "reforking: workers are rolling onto the new mold".to_owned(),
         ("probation", _) => "reforking: the new generation is on probation".to_owned(),
@@ -135,6 +137,18 @@ fn promotion(promotion: &Promotion) -> Line {
     };
     let reason = promotion.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     line(if promotion.state == "blocked" { Tone::Warning } else { Tone::Plain }, format!("  {state}{reason}"))
+}
+
+fn scheduling(pool: &Pool) -> impl Iterator<Item = Line> {
+    let (least, most) = (pool.least_workers, pool.most_workers);
+    let last = pool.last_scaling.as_ref().map(|change| format!("; {change}")).unwrap_or_default();
+    let range = (least < most)
+        .then(|| line(Tone::Plain, format!("  from {least} to {most} workers as needed{last}")));
+    let held = (!pool.held_back_routes.is_empty())
+        .then(|| format!("  slow, and held back for the other routes: {}", pool.held_back_routes.join(", ")));
+    let shedding =
+        pool.shedding.then(|| "  overloaded: the newest requests go first, and others are shed".to_owned());
+    range.into_iter().chain(held.into_iter().chain(shedding).map(|text| line(Tone::Warning, text)))
 }
 
 fn waiting(pool: &Pool) -> Option<Line> {

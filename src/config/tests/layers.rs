@@ -14,7 +14,7 @@ fn flags_beat_the_file_which_beats_the_environment() {
             flag.iter()
                 .fold(source.variable("WEB_CONCURRENCY", "101"), |source, count| source.set("workers", count))
         });
-        loaded.unwrap().workers
+        loaded.unwrap().workers.most
     };
     assert_eq!([workers("", None), workers("workers: auto", None)], [101, 101]);
     assert_eq!([workers("workers: 102", None), workers("workers: 102", Some(103))], [102, 103]);
@@ -24,7 +24,7 @@ fn flags_beat_the_file_which_beats_the_environment() {
 fn a_flag_of_auto_beats_a_number_in_the_file() {
     let config =
         load_with("workers: 102", |source| source.variable("WEB_CONCURRENCY", "101").set("workers", "auto"));
-    assert_eq!(config.unwrap().workers, 101);
+    assert_eq!(config.unwrap().workers.most, 101);
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn flags_add_to_the_files_variables_and_pools() {
     let file = "{env: {A: a}, pools: {slow: {paths: [/slow], threads: 4}}}";
     let config = load_with(file, |source| source.set("env.B.C", "[b]").set("pools.slow.workers", 5)).unwrap();
     assert_eq!(config.env, [("A".into(), "a".into()), ("B.C".into(), "[b]".into())].into());
-    assert_eq!((config.other_pools[0].workers, config.other_pools[0].threads), (5, 4));
+    assert_eq!((config.other_pools[0].workers.most, config.other_pools[0].threads), (5, 4));
 }
 
 #[test]
@@ -63,8 +63,8 @@ fn a_pool_inherits_its_policy_but_not_its_size() {
         timeouts: {cleanup: 7s}";
     let pools = load_with(file, |source| source.set("refork.after", "off")).unwrap().pools();
     let [main, slow] = &pools[..] else { panic!("{pools:?}") };
-    assert_eq!((main.name.as_str(), main.workers, main.threads), ("main", 8, 4));
-    assert_eq!((slow.workers, slow.threads, &slow.refork.after), (1, 1, &After::Off));
+    assert_eq!((main.name.as_str(), main.workers.most, main.threads), ("main", 8, 4));
+    assert_eq!((slow.workers.most, slow.threads, &slow.refork.after), (1, 1, &After::Off));
     assert_eq!(slow.paths, ["/a", "/b"]);
     assert_eq!(slow.timeouts.cleanup, Duration::from_secs(7));
     assert_eq!([main, slow].map(|pool| pool.timeouts.request.unwrap().as_secs()), [20, 60]);
@@ -75,7 +75,7 @@ fn debug_leaves_every_pool_one_worker_and_no_timeout() {
     let config =
         load("{debug: true, workers: 8, pools: {slow: {paths: [/a], workers: 3, timeouts: {request: 1s}}}}");
     for pool in config.pools() {
-        assert_eq!((pool.workers, pool.refork.after), (1, After::Off));
+        assert_eq!((pool.workers.most, pool.refork.after), (1, After::Off));
         assert_eq!((pool.timeouts.request, pool.limits.queue_age), (None, None));
     }
 }
@@ -93,7 +93,7 @@ fn each_load_follows_the_symlink_anew_and_the_control_socket_stays() {
         symlink(directory, &current).unwrap();
         source.load().unwrap()
     });
-    assert_eq!([configs[0].workers, configs[1].workers], [1, 2]);
+    assert_eq!([configs[0].workers.most, configs[1].workers.most], [1, 2]);
     assert_eq!(configs[0].control_path(), configs[1].control_path());
     assert_eq!(configs[1].log.file, Some(current.join("log/x")));
 }

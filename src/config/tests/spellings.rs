@@ -38,7 +38,7 @@ fn a_file_with_no_settings_gives_the_defaults() {
 
 #[test]
 fn each_way_to_write_a_value_means_the_same() {
-    let spellings: [(&str, &[&str]); 13] = [
+    let spellings: [(&str, &[&str]); 16] = [
         ("timeouts.request", &["90s", "90 s", "90", "'90'", "90S", "1m30s", "1.5m", "90 seconds", "90000ms"]),
         ("timeouts.request", &["60s", "1m", "1M", "1 min"]),
         ("timeouts.request", &["off", "OFF", "Off", "false", "no", "none", "'off'"]),
@@ -49,6 +49,9 @@ fn each_way_to_write_a_value_means_the_same() {
         ("refork.after", &["[50, stop]", "[50, STOP]", "[50, false]", "50,stop"]),
         ("refork.max_surge", &["25%", "25 %"]),
         ("log.format", &["json", "JSON"]),
+        ("workers", &["4..32", "4 .. 32", "'4..32'"]),
+        ("scheduling", &["fifo", "FIFO"]),
+        ("warmup.urls", &["[/up, /]", "['GET /up', '/']"]),
         ("listen", &["['0.0.0.0:81']", "81", "':81'", "'*:81'", "tcp://0.0.0.0:81"]),
         ("listen", &["unix:/run/a.sock", "unix:///run/a.sock", "/run/a.sock"]),
         ("listen", &["127.0.0.1:81", "localhost:81"]),
@@ -114,6 +117,12 @@ fn what_libyaml_allows_is_allowed() {
 fn a_mistake_is_refused_with_its_line_and_cause() {
     let mistakes = [
         ("wokers: 2", 1, "wokers: unknown key; did you mean `workers`?"),
+        ("workers: 32..4", 1, "a range goes upwards: write 4..32"),
+        ("workers: 0..4", 1, "in a range such as 4..32"),
+        ("workers: 4..", 1, "in a range such as 4..32"),
+        ("scheduling: lifo", 1, "fifo"),
+        ("warmup:\n  urls: [/up, orders]", 2, "`orders`"),
+        ("warmup:\n  urls: [POST /orders]", 2, "only GET and HEAD"),
         ("Workers: 2", 1, "did you mean `workers`?"),
         ("timeouts:\n  boot: 1m\n  reqest: 5s", 3, "did you mean `timeouts.request`?"),
         ("timeouts:\nrequest: 5s", 2, "did you mean `timeouts.request`?"),

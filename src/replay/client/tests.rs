@@ -2,7 +2,7 @@ use std::os::unix::net::UnixListener;
 use std::thread;
 
 use super::*;
-use crate::replay::parse;
+use crate::urls::parse;
 
 const NOT_FOUND: &str = "HTTP/1.1 404 Not Found\r\nContent-Length: 2\r\n\r\nhi";
 

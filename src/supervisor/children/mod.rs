@@ -34,6 +34,10 @@ pub enum Offspring {
     },
     /// A worker beside those in the pool's slots: the heir or the clean worker.
     Extra,
+    /// An extra worker that shares its id with the one whose place it may take.
+    Understudy {
+        slot: u32,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -139,7 +143,7 @@ impl Children {
         let (role, slot) = match offspring {
             Offspring::Mold => (Role::Mold, 0),
             Offspring::Service => (Role::Service, 0),
-            Offspring::Worker { slot } => (Role::Worker, slot),
+            Offspring::Worker { slot } | Offspring::Understudy { slot } => (Role::Worker, slot),
             Offspring::Extra => (Role::Worker, self.unused_slot()),
         };
         let template =
@@ -162,7 +166,9 @@ impl Children {
         let child = match role {
             Role::Mold => Child::Mold(process),
             Role::Service => Child::Service(process),
-            Role::Worker => Child::Worker(Worker::new(process, slot, offspring == Offspring::Extra)),
+            Role::Worker => {
+                Child::Worker(Worker::new(process, slot, !matches!(offspring, Offspring::Worker { .. })))
+            }
         };
         self.table.insert(id, child);
         self.change(parent, |parent| parent.forking = Some((id, tick.now + waits.fork)));

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 use super::process::{Life, Process};
-use crate::dispatch::{Duty, Load};
+use crate::dispatch::{Duty, Load, Takes};
 use crate::fitness::{Concern, Holdings, Subject, Weight};
 use crate::log;
 use crate::routes::Route;
@@ -31,13 +31,17 @@ pub struct Worker {
     pub process: Process,
     /// Its public id. A baseline or an extra worker has its own, outside the pool's slots.
     pub slot: u32,
-    /// It was forked to be the heir or the clean worker.
+    /// It was forked to be the heir, the clean worker or the understudy.
     pub extra: bool,
     /// As the dispatcher has been told.
     duty: Duty,
     requests: u64,
     /// Requests that it has been sent, and that have no status yet.
     owed: u32,
+    /// Requests that it has been sent, and is not through with.
+    unfinished: u32,
+    /// Its predecessor's counts too, so that a roll keeps no spare worker.
+    idle_since: Instant,
     has_served: bool,
     last_route: Option<Route>,
     taint: Taint,
@@ -56,6 +60,8 @@ pub struct Worker {
 impl Worker {
     pub(super) fn new(process: Process, slot: u32, extra: bool) -> Self {
         Self {
+            idle_since: process.born,
+            unfinished: 0,
             process,
             slot,
             extra,
@@ -84,6 +90,7 @@ impl Worker {
     }
 
     pub fn dispatched(&mut self, route: &Route, taint: Taint) {
+        self.unfinished += 1;
         (self.owed, self.taint, self.last_route) =
             (self.owed + 1, self.taint.max(taint), Some(route.clone()));
     }
@@ -91,14 +98,17 @@ impl Worker {
     pub fn responded(&mut self, route: &Route, outcome: Outcome, sent: Instant) {
         self.owed = self.owed.saturating_sub(1);
         self.has_served |= outcome != Outcome::Unknown;
+        // It was recalled, or is about to be completed.
+        self.unfinished = self.unfinished.saturating_sub((outcome == Outcome::Unknown).into());
         if outcome == Outcome::Answered {
             self.process.fitness.answered(sent, route);
         }
     }
 
     /// Returns whether that request was the last that `limits.worker_requests` allows.
-    pub fn completed(&mut self) -> bool {
-        self.requests += 1;
+    pub fn completed(&mut self, now: Instant) -> bool {
+        (self.requests, self.idle_since) = (self.requests + 1, now);
+        self.unfinished = self.unfinished.saturating_sub(1);
         self.max_requests == Some(self.requests)
     }
 
@@ -116,6 +126,7 @@ impl Worker {
     pub fn assign(&mut self, duty: Duty, tick: &mut Tick) {
         self.duty = duty;
         tick.act(Action::Assign(self.id, duty));
+        tick.look_again(duty.takes == Takes::Trickle);
     }
 
     /// Keeps it from requests for a promotion.
@@ -176,6 +187,19 @@ impl Worker {
 
     pub fn owes_response(&self) -> bool {
         self.owed > 0
+    }
+
+    /// It runs no request and no stream.
+    pub fn is_through(&self) -> bool {
+        self.unfinished == 0 && self.owed == 0
+    }
+
+    pub fn idle_since(&self) -> Instant {
+        self.idle_since
+    }
+
+    pub fn succeed(&mut self, idle_since: Instant) {
+        self.idle_since = idle_since;
     }
 
     pub fn taint(&self) -> Taint {

@@ -5,6 +5,7 @@
 //! Each of them hands its result back to the pool, which gives it to the next.
 
 mod candidates;
+mod elastic;
 mod healing;
 mod heir;
 mod memory;
@@ -15,8 +16,11 @@ mod roll;
 mod safeguards;
 mod schedule;
 mod setbacks;
+mod sizing;
 mod spawner;
 mod status;
+mod takeover;
+mod warm_up;
 
 use std::time::Instant;
 
@@ -29,8 +33,11 @@ use roll::Roll;
 use safeguards::Safeguards;
 use schedule::Schedule;
 use setbacks::Setbacks;
+use sizing::Sizing;
 pub use spawner::Trouble;
 use spawner::{Spawner, Wishes};
+pub use warm_up::Warmed;
+use warm_up::{Traffic, WarmUp};
 
 use super::boots::{Purpose, Question};
 use super::bursts::Allowance;
@@ -60,6 +67,9 @@ pub struct Pool {
     safeguards: Safeguards,
     setbacks: Setbacks,
     memory: MemoryLimits,
+    sizing: Sizing,
+    warm_up: Option<WarmUp>,
+    traffic: Traffic,
 }
 
 impl Pool {
@@ -73,6 +83,9 @@ impl Pool {
             safeguards: Safeguards::default(),
             setbacks: Setbacks::default(),
             memory: MemoryLimits::default(),
+            sizing: Sizing::default(),
+            warm_up: None,
+            traffic: Traffic::default(),
         }
     }
 
@@ -80,18 +93,20 @@ impl Pool {
         &self.plan
     }
 
-    /// The present one, and the one that a roll may go back to.
+    /// The present one, those that a roll may go back to, and the one that is warming up.
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
-        self.roll.iter().map(Roll::fallback).chain([self.plan.template()])
+        let past = self.roll.iter().flat_map(|roll| roll.retreat().into_iter().chain([roll.fallback()]));
+        past.chain([self.plan.template()]).chain(self.warm_up.iter().map(|it| it.plan().template()))
     }
 
     pub fn uses_mold(&self, mold: ChildId) -> bool {
         self.templates().any(|template| template.mold == Some(mold))
             || self.safeguards.healing().mold() == Some(mold)
+            || self.warm_up.as_ref().and_then(WarmUp::promoted) == Some(mold)
     }
 
     pub fn serves(&self, cx: &Context) -> bool {
-        cx.children.workers(self.plan.pool()).any(|worker| worker.is_active())
+        cx.children.workers(self.plan.pool()).any(|worker| worker.is_active() && !worker.extra)
     }
 
     pub fn can_fork(&self, cx: &Context) -> bool {
@@ -105,6 +120,7 @@ impl Pool {
 
     pub fn is_reloading(&self) -> bool {
         self.roll.as_ref().is_some_and(|roll| roll.cause() == Cause::Reload)
+            || self.warm_up.as_ref().is_some_and(WarmUp::is_reload)
     }
 
     pub fn has_memory_suspect(&self, cx: &Context) -> bool {
@@ -131,7 +147,9 @@ impl Pool {
         timers.set(Timer::GivingWay, self.allowances_in_use().filter_map(|it| cx.bursts.end_of(it)));
         self.promotion.iter().for_each(|promotion| promotion.set_timers(timers));
         self.roll.iter().for_each(|roll| roll.set_timers(timers));
+        self.warm_up.iter().for_each(|warm_up| warm_up.set_timers(timers));
         self.spawner.set_timers(timers);
+        self.sizing.set_timers(timers);
         self.safeguards.set_timers(timers);
         self.setbacks.set_timers(timers);
     }
@@ -140,7 +158,8 @@ impl Pool {
 /// Requests and workers.
 impl Pool {
     pub fn lane(&mut self, route: &Route) -> Lane {
-        self.safeguards.lane(route)
+        let lane = self.safeguards.lane(route);
+        Lane { trickle: !lane.kept && self.warm_up.as_mut().is_some_and(|it| it.offers(route)), ..lane }
     }
 
     /// This and the next two return whether there may be a next step.
@@ -149,6 +168,13 @@ impl Pool {
     }
 
     pub fn responded(&mut self, worker: &Worker, route: &Route, outcome: Outcome, now: Instant) -> bool {
+        let understudy = self.warm_up.as_ref().and_then(WarmUp::understudy);
+        if outcome != Outcome::Unknown && understudy != Some(worker.id) {
+            self.traffic.count(now);
+        }
+        if let Some(warm_up) = &mut self.warm_up {
+            return warm_up.responded(worker.id, route, outcome, now);
+        }
         let is_clean = self.safeguards.healing().worker() == Some(worker.id);
         let roll = self.roll.as_mut().filter(|_| !is_clean);
         self.safeguards.responded(worker, route, outcome, &self.plan, now)
@@ -162,10 +188,10 @@ impl Pool {
 
     pub fn on_worker_ready(&mut self, id: ChildId, ready: &Ready, cx: &mut Context) {
         let Some(worker) = cx.children.worker(id) else { return };
-        let (pool, settings, slot) = (worker.pool, worker.settings(), worker.slot);
+        let (pool, settings) = (worker.pool, worker.settings());
         let has_served = |peer: &Worker| peer.epoch == worker.epoch && peer.is_active() && peer.has_served();
         let model = Model {
-            capacity: settings.threads.max(settings.fibers).max(1) as usize,
+            capacity: settings.capacity(),
             event_loop: settings.fibers > 0,
             collects: ready.collects,
             cold: worker.generation == 0 && self.threshold().is_some(),
@@ -175,7 +201,7 @@ impl Pool {
         self.schedule.spend(cx.now() - worker.born);
         cx.tick.log(worker.describe(log::info("worker_ready", format!("{worker} is ready"))));
         cx.tick.act(Action::Enlist { worker: id, pool, model });
-        self.spawner.worker_is_ready(id, slot, &self.plan, cx);
+        self.spawner.worker_is_ready(id, &self.plan, cx);
     }
 
     /// The app has marked a worker as never to be promoted, on a request.
@@ -196,12 +222,15 @@ impl Pool {
         let crashed = matches!(gone.reason, Reason::Crash | Reason::Protocol)
             && gone.exit != Exit::Signal(libc::SIGKILL);
         let failed_to_start = !worker.was_ready() && gone.reason.is_abrupt();
-        if self.plan.outdated(worker).is_some() || !(crashed || failed_to_start) {
+        let what = if failed_to_start { "failed to start" } else { "crashed" };
+        let strike = (crashed || failed_to_start).then(|| format!("new workers {what}: {}", gone.fault));
+        if let Some(warm_up) = self.warm_up.as_mut().filter(|it| it.understudy() == Some(worker.id)) {
+            warm_up.on_understudy_gone(strike);
             return None;
         }
+        let strike = strike.filter(|_| self.plan.outdated(worker).is_none())?;
         if let Some(roll) = &mut self.roll {
-            let what = if failed_to_start { "failed to start" } else { "crashed" };
-            roll.strike(format!("new workers {what}: {}", gone.fault));
+            roll.strike(strike);
         }
         if !failed_to_start {
             self.spawner.worker_crashed(worker, cx);
@@ -215,24 +244,31 @@ impl Pool {
     }
 
     pub fn scale(&mut self, workers: usize, cx: &mut Context) {
-        let message = format!(
-            "{}scaling from {} to {workers} workers",
-            self.plan.template().prefix(),
-            self.plan.size()
-        );
-        cx.tick.log(
-            log::info("scale", message).data("pool", &self.plan.settings().name).data("workers", workers),
-        );
-        self.plan.scale(workers, &mut cx.children);
+        self.sizing.scale(workers, &mut self.plan, cx);
+    }
+
+    pub fn is_short_of(&mut self, requests: usize, now: Instant) {
+        self.sizing.is_short_of(requests, now);
     }
 
     pub fn advance_workers(&mut self, cx: &mut Context) {
+        if cx.lifecycle.is_running() {
+            let may_shrink = self.promotion.is_none() && self.roll.is_none() && self.warm_up.is_none();
+            self.sizing.advance(may_shrink, &mut self.plan, cx);
+        }
         let (roll, heir) = (self.roll.as_ref(), self.safeguards.heir().appointment());
+        let understudy = self.warm_up.as_ref().and_then(WarmUp::understudy);
         let wishes = Wishes {
+            reserved: match &self.warm_up {
+                Some(warm_up) if !warm_up.is_reload() => self.plan.slots(),
+                Some(warm_up) if spawner::surge(warm_up.plan(), cx) == 0 => &warm_up.plan().slots()[..1],
+                _ => &[],
+            },
             kept: [
                 roll.and_then(Roll::baseline),
                 heir.filter(|heir| heir.extra).map(|heir| heir.worker),
                 self.safeguards.healing().worker(),
+                understudy,
             ],
             holds_roll: roll.is_some_and(Roll::is_comparing),
             allowance: roll.map(Roll::allowance),
@@ -240,7 +276,7 @@ impl Pool {
         if !cx.lifecycle.is_ending_children() {
             self.spawner.advance(&self.plan, &wishes, cx);
         }
-        self.safeguards.assign_duties(&self.plan, cx);
+        self.safeguards.assign_duties(understudy, &self.plan, cx);
     }
 }
 
@@ -253,9 +289,8 @@ impl Pool {
         threshold.filter(|_| !self.is_left_alone() && !self.safeguards.healing().has_stopped_reforks())
     }
 
-    /// One worker has nobody to share with.
     fn is_left_alone(&self) -> bool {
-        self.plan.size() == 1 && self.plan.settings().refork.after == After::Auto
+        self.plan.settings().is_left_alone_with(self.plan.size())
     }
 
     /// Requests that a worker must have served to be promoted automatically.
@@ -383,8 +418,10 @@ impl Pool {
     }
 
     pub fn on_promoted_mold_ready(&mut self, mold: ChildId, cx: &mut Context) {
-        if let Some(promotion) = self.promotion.take() {
-            self.begin_roll(mold, promotion.succeed(cx), cx);
+        let Some(motive) = self.promotion.take().map(|promotion| promotion.succeed(cx)) else { return };
+        match &mut self.warm_up {
+            Some(warm_up) => warm_up.end(Warmed::Promoted(mold)),
+            None => self.begin_roll(mold, motive, cx),
         }
     }
 
@@ -399,7 +436,8 @@ impl Pool {
         cx: &mut Context,
         step: impl FnOnce(&mut Promotion, &Plan, &mut Context) -> Result<(), Failure>,
     ) {
-        if let Some(Err(failure)) = self.promotion.as_mut().map(|promotion| step(promotion, &self.plan, cx)) {
+        let plan = self.warm_up.as_ref().map_or(&self.plan, WarmUp::plan);
+        if let Some(Err(failure)) = self.promotion.as_mut().map(|promotion| step(promotion, plan, cx)) {
             self.fail_promotion(failure, cx);
         }
     }
@@ -409,6 +447,7 @@ impl Pool {
         if let Some((worker, routes)) = unfit {
             self.safeguards.unfit(worker, &routes, cx.now());
         }
+        self.warm_up.iter_mut().for_each(|warm_up| warm_up.end(Warmed::Cold));
         let tickets = promotion.abort(true, cx);
         self.setbacks.promotion_failed(&why, self.plan.template(), &mut cx.tick);
         cx.tick.answer(tickets, &Err(format!("no promotion: {why}")));
@@ -491,8 +530,11 @@ impl Pool {
         let Some(mold) = cx.children.get(id) else { return };
         let is_same_release = self.plan.template().lineage.release.number == mold.lineage.release.number;
         match purpose {
-            Purpose::First => self.plan.replace_mold(mold),
-            Purpose::Reload => self.begin_roll(id, Motive::new(Cause::Reload, "a reload"), cx),
+            Purpose::First => {
+                self.plan.replace_mold(mold);
+                self.begin_warm_up(self.plan.template().clone(), false, cx);
+            }
+            Purpose::Reload => self.begin_warm_up(mold.as_template(self.plan.pool()), true, cx),
             Purpose::Recovery if is_same_release && self.needs_mold(cx) => self.recover_onto(id, cx),
             Purpose::Renewal(pool) if pool == self.plan.pool() => self.renew_onto(id, cx),
             Purpose::Healing(pool) if pool == self.plan.pool() => self.safeguards.clean_mold_is_ready(id),
@@ -508,14 +550,18 @@ impl Pool {
 /// Rolls.
 impl Pool {
     fn begin_roll(&mut self, mold: ChildId, motive: Motive, cx: &mut Context) {
+        if let Some(template) = cx.children.get(mold).map(|mold| mold.as_template(self.plan.pool())) {
+            self.roll_onto(template, motive, cx);
+        }
+    }
+
+    fn roll_onto(&mut self, template: Template, motive: Motive, cx: &mut Context) {
         self.cancel("a new lineage took its place", cx);
-        let Some(template) = cx.children.get(mold).map(|mold| mold.as_template(self.plan.pool())) else {
-            return;
-        };
+        let is_fresh = template.generation == 0 || motive.cause == Cause::Reload;
         let fallback = self.move_onto(template, false);
         self.setbacks.roll_began();
         self.roll = Some(Roll::begin(motive, fallback, &self.plan, cx));
-        if self.plan.template().generation == 0 {
+        if is_fresh {
             self.schedule = Schedule::default();
             self.apply_release(cx);
         }
@@ -538,6 +584,14 @@ impl Pool {
     pub fn advance_roll(&mut self, cx: &mut Context) -> Option<Progress> {
         let roll = self.roll.as_mut()?;
         let progress = roll.advance(&self.plan, &mut self.spawner, cx)?;
+        if let Progress::Bad(why) = &progress
+            && let Some(cold) = roll.begin_retreat(why, cx)
+        {
+            self.safeguards.generation_undone(cx.now());
+            self.move_onto(cold, true);
+            self.setbacks.put_off(cx.now());
+            return None;
+        }
         if let (Progress::Rolled { pss_before }, Cause::Auto) = (&progress, roll.cause()) {
             self.schedule
                 .spend(self.plan.mold(&cx.children).map(|mold| cx.surveys.cpu(mold.id)).unwrap_or_default());
@@ -570,8 +624,9 @@ impl Pool {
         self.apply_release(cx);
     }
 
-    /// Ends the promotion or the roll under way, through no fault of theirs.
+    /// Ends the warm-up, the promotion or the roll under way, through no fault of theirs.
     pub fn cancel(&mut self, why: &str, cx: &mut Context) {
+        self.warm_up = None;
         self.cancel_promotion(why, cx);
         if let Some(roll) = self.roll.take() {
             roll.end(&Err(why.into()), cx);

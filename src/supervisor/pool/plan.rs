@@ -1,6 +1,6 @@
 //! What a pool should consist of: a worker in each slot, forked from one template.
 
-use crate::config;
+use crate::config::{self, Workers};
 use crate::supervisor::children::{Child, Children, Worker};
 use crate::supervisor::reason::Reason;
 use crate::supervisor::release::Template;
@@ -21,6 +21,11 @@ impl Plan {
         let mut plan = Self { template, slots: Vec::new(), scaled: false, undone: false };
         plan.follow_settings(children);
         plan
+    }
+
+    /// The same slots on another template, to be read and not to be carried out.
+    pub fn on(&self, template: Template) -> Self {
+        Self { template, slots: self.slots.clone(), ..*self }
     }
 
     pub fn template(&self) -> &Template {
@@ -85,12 +90,28 @@ impl Plan {
     }
 
     pub fn follow_settings(&mut self, children: &mut Children) {
-        if !self.scaled {
-            self.resize(self.settings().workers, children);
+        self.resize(self.size_under(self.settings()), children);
+    }
+
+    pub fn size_under(&self, settings: &config::Pool) -> usize {
+        if self.scaled {
+            self.size()
+        } else {
+            self.size().clamp(settings.workers.least, settings.workers.most)
         }
     }
 
-    fn resize(&mut self, workers: usize, children: &mut Children) {
+    /// Within which its size follows the need.
+    pub fn range(&self) -> Option<Workers> {
+        Some(self.settings().workers).filter(|workers| workers.is_range() && !self.scaled)
+    }
+
+    pub fn drop_slot(&mut self, slot: u32, children: &mut Children) {
+        self.slots.retain(|&other| other != slot);
+        children.free_slot(slot);
+    }
+
+    pub fn resize(&mut self, workers: usize, children: &mut Children) {
         self.slots.drain(workers.min(self.size())..).for_each(|slot| children.free_slot(slot));
         self.slots.resize_with(workers, || children.reserve_slot());
     }

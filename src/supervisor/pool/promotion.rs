@@ -130,6 +130,7 @@ impl Promotion {
             (Cause::Auto | Cause::Threshold, Some(threshold)) => {
                 format!("a worker reached {threshold} requests")
             }
+            (Cause::WarmUp, _) => "the warm-up has ended".into(),
             (Cause::Recovery, _) => "the mold was lost".into(),
             _ => "a command".into(),
         };

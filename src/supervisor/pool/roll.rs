@@ -49,6 +49,8 @@ pub struct Roll {
     cause: Cause,
     /// What an undo goes back to.
     fallback: Template,
+    /// Of a reload onto a warm mold: the mold that booted. The release gets a second try on that.
+    retreat: Option<Template>,
     stage: Stage,
     probation: Probation,
     /// When the probation's last verdict runs out.
@@ -75,6 +77,7 @@ impl Roll {
         let event = event.data("pool", pool).data("cause", cause.name());
         cx.tick.log(event.data("generation", generation).data("lineage", lineage));
         cx.tick.act(Action::Count(plan.pool(), Count::Refork(cause)));
+        let is_warm_reload = cause == Cause::Reload && generation > 0;
         let entry = cx.history.add(Refork {
             pool: pool.clone(),
             lineage,
@@ -88,8 +91,13 @@ impl Roll {
         });
         Self {
             cause,
-            allowance: cx.bursts.allowance(cause, plan.waits(), now),
+            allowance: cx.bursts.allowance(
+                if is_warm_reload { Cause::WarmUp } else { cause },
+                plan.waits(),
+                now,
+            ),
             fallback,
+            retreat: None,
             stage: Stage::Replacing,
             probation: Probation::default(),
             judge_again: None,
@@ -106,6 +114,28 @@ impl Roll {
 
     pub fn fallback(&self) -> &Template {
         &self.fallback
+    }
+
+    pub fn retreat(&self) -> Option<&Template> {
+        self.retreat.as_ref()
+    }
+
+    pub fn keep_retreat(&mut self, template: Template) {
+        self.retreat = Some(template);
+    }
+
+    /// Starts over as a plain roll, since the fault may be the fork's and not the release's. Returns its template.
+    pub fn begin_retreat(&mut self, why: &str, cx: &mut Context) -> Option<Template> {
+        let template = self.retreat.take().filter(|it| cx.children.active(it.mold).is_some())?;
+        let message =
+            format!("the warm generation was undone, so the release rolls out cold: {}", first_line(why));
+        let event = log::warn("warmup", format!("{}{message}", template.prefix()));
+        cx.tick.log(event.data("pool", &template.settings().name).data("stage", "undone"));
+        cx.history.update(self.entry, |refork| (refork.generation, refork.outcome) = (0, "rolling".into()));
+        self.set_baseline(None, cx);
+        (self.stage, self.probation) = (Stage::Replacing, Probation::default());
+        cx.tick.look_again(true);
+        Some(template)
     }
 
     pub fn baseline(&self) -> Option<ChildId> {

@@ -37,6 +37,7 @@ impl Safeguards {
             kept: self.heir.taint(route) != Taint::None,
             new_to_heir: self.heir.lacks(route),
             clean: self.healing.take_turn(route),
+            ..Lane::default()
         }
     }
 
@@ -193,10 +194,11 @@ impl Safeguards {
     }
 
     /// Tells the dispatcher of each worker whose duty has changed.
-    pub fn assign_duties(&self, plan: &Plan, cx: &mut Context) {
+    pub fn assign_duties(&self, understudy: Option<ChildId>, plan: &Plan, cx: &mut Context) {
         let duty_of = |id| match self.heir.appointment().filter(|heir| heir.worker == id) {
             Some(heir) => Duty { takes: Takes::Unkept { extra: heir.extra }, watched: heir.watched },
             None if self.healing.worker() == Some(id) => Duty { takes: Takes::Clean, watched: false },
+            None if understudy == Some(id) => Duty { takes: Takes::Trickle, watched: true },
             None => Duty { takes: Takes::All, watched: cx.audit },
         };
         let changed =

@@ -24,9 +24,11 @@ const BAD_MOLD_FAILURES: u32 = 5;
 const INFANCY: Duration = Duration::from_secs(2);
 
 /// What the pool's other parts ask of it.
-pub struct Wishes {
-    /// Workers that stay although they have no slot: the baseline, the heir and the clean worker.
-    pub kept: [Option<ChildId>; 3],
+pub struct Wishes<'a> {
+    /// Workers that stay although they have no slot: the baseline, the heir, the clean worker and the understudy.
+    pub kept: [Option<ChildId>; 4],
+    /// Slots that are not to be filled, since a warm-up has to end first.
+    pub reserved: &'a [u32],
     /// Old workers stay while new ones are compared with them.
     pub holds_roll: bool,
     /// Of the roll under way.
@@ -67,17 +69,18 @@ impl Spawner {
     }
 
     /// Takes at most one step: a fork, or the retirement that makes room for one.
-    pub fn advance(&self, plan: &Plan, wishes: &Wishes, cx: &mut Context) {
+    pub fn advance(&self, plan: &Plan, wishes: &Wishes<'_>, cx: &mut Context) {
         retire_strays(plan, wishes, cx);
         let Some(mold) = cx.children.idle_mold(plan.template().mold) else { return };
         let (slots, surge, now) = (slots(plan, &cx.children), surge(plan, cx), cx.now());
         let is_vacant =
             |slot: &Slot| slot.active.is_none() && !slot.starting && !(surge == 0 && slot.leaving);
-        let next = match slots.iter().find(|(_, slot)| is_vacant(slot)) {
-            Some((&number, _)) => Some((number, None)),
-            None => next_to_replace(plan, &slots, surge, wishes, cx)
-                .map(|(worker, why)| (worker.slot, Some((worker.id, why)))),
-        };
+        let next =
+            match slots.iter().find(|(number, slot)| is_vacant(slot) && !wishes.reserved.contains(number)) {
+                Some((&number, _)) => Some((number, None)),
+                None => next_to_replace(plan, &slots, surge, wishes, cx)
+                    .map(|(worker, why)| (worker.slot, Some((worker.id, why)))),
+            };
         let Some((slot, predecessor)) = next.filter(|_| self.backoff.is_over(now)) else { return };
         match predecessor {
             Some((_, Reason::Roll)) if wishes.allowance.is_some_and(|it| cx.bursts.holds_up(it, now)) => {}
@@ -95,12 +98,10 @@ impl Spawner {
     }
 
     /// Retires the worker whose slot the new one takes.
-    pub fn worker_is_ready(&mut self, id: ChildId, slot: u32, plan: &Plan, cx: &mut Context) {
+    pub fn worker_is_ready(&mut self, id: ChildId, plan: &Plan, cx: &mut Context) {
         self.failures = 0;
-        let is_predecessor = |other: &&Worker| other.slot == slot && other.is_active() && other.id != id;
-        let predecessor = cx.children.workers(plan.pool()).find(is_predecessor);
-        if let Some(old) = predecessor {
-            cx.retire(old.id, old.reason().or(plan.outdated(old)).unwrap_or(Reason::Roll));
+        if cx.children.worker(id).is_some_and(|worker| !worker.extra) {
+            take_slot(id, plan, cx);
         }
     }
 
@@ -143,6 +144,22 @@ impl Spawner {
     }
 }
 
+/// Gives an understudy the slot whose id it has.
+pub fn adopt(id: ChildId, plan: &Plan, cx: &mut Context) {
+    let Some(worker) = cx.children.worker_mut(id).filter(|worker| worker.is_active()) else { return };
+    worker.extra = false;
+    take_slot(id, plan, cx);
+}
+
+fn take_slot(id: ChildId, plan: &Plan, cx: &mut Context) {
+    let slot = cx.children.worker(id).map(|worker| worker.slot);
+    let is_predecessor = |it: &&Worker| Some(it.slot) == slot && it.is_active() && !it.extra && it.id != id;
+    let Some(old) = cx.children.workers(plan.pool()).find(is_predecessor) else { return };
+    let idle_since = old.idle_since();
+    cx.retire(old.id, old.reason().or(plan.outdated(old)).unwrap_or(Reason::Roll));
+    cx.children.worker_mut(id).into_iter().for_each(|worker| worker.succeed(idle_since));
+}
+
 /// How many workers may exist beside those in the slots. With none, a worker leaves before its replacement comes.
 pub fn surge(plan: &Plan, cx: &Context) -> usize {
     let sizes = cx.children.workers(plan.pool()).map(|worker| cx.surveys.memory(worker.id).private_bytes);
@@ -155,7 +172,7 @@ pub fn surge(plan: &Plan, cx: &Context) -> usize {
 
 fn slots<'a>(plan: &Plan, children: &'a Children) -> BTreeMap<u32, Slot<'a>> {
     let mut slots: BTreeMap<_, _> = plan.slots().iter().map(|&slot| (slot, Slot::default())).collect();
-    for worker in children.workers(plan.pool()) {
+    for worker in children.workers(plan.pool()).filter(|worker| !worker.extra) {
         let Some(slot) = slots.get_mut(&worker.slot) else { continue };
         if worker.is_active() {
             slot.active = Some(worker);
@@ -168,7 +185,7 @@ fn slots<'a>(plan: &Plan, children: &'a Children) -> BTreeMap<u32, Slot<'a>> {
 }
 
 /// Retires workers that have no slot, and those still starting from a template that is past.
-fn retire_strays(plan: &Plan, wishes: &Wishes, cx: &mut Context) {
+fn retire_strays(plan: &Plan, wishes: &Wishes<'_>, cx: &mut Context) {
     let mut slots = plan.slots().to_vec();
     slots.sort_unstable();
     let reason_to_go = |worker: &Worker| match (slots.binary_search(&worker.slot), plan.outdated(worker)) {
@@ -188,7 +205,7 @@ fn next_to_replace<'a>(
     plan: &Plan,
     slots: &BTreeMap<u32, Slot<'a>>,
     surge: usize,
-    wishes: &Wishes,
+    wishes: &Wishes<'_>,
     cx: &Context,
 ) -> Option<(&'a Worker, Reason)> {
     let serving = slots.values().filter(|slot| !slot.starting).filter_map(|slot| slot.active);

@@ -1,6 +1,7 @@
 //! A pool's share of `refork status`.
 
 use super::Pool;
+use crate::config::Workers;
 use crate::status;
 use crate::supervisor::context::Context;
 
@@ -10,6 +11,7 @@ impl Pool {
         let setback = self.setbacks.last().map(String::from);
         let (state, reason) = match self.hindrance(cx).or(setback.clone()) {
             _ if self.promotion.is_some() => ("promoting", setback),
+            _ if self.warm_up.is_some() => ("warming", None),
             _ if self.is_rolling() => ("rolling", None),
             _ if self.roll.is_some() => ("probation", None),
             Some(reason) if threshold.is_some() || setback.is_some() => ("blocked", Some(reason)),
@@ -21,10 +23,14 @@ impl Pool {
             _ if threshold.is_none() => ("off", Some("refork.after has reached its `stop`".into())),
             _ => ("waiting", None),
         };
+        let range = self.plan.range().unwrap_or(Workers::exactly(self.plan.size()));
         status::Pool {
             name: settings.name.clone(),
             paths: settings.paths.clone(),
             workers: self.plan.size(),
+            least_workers: range.least,
+            most_workers: range.most,
+            last_scaling: self.sizing.last_change().map(String::from),
             threads: settings.threads,
             fibers: settings.fibers,
             generation: self.plan.template().generation,

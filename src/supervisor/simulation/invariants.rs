@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::world::World;
 use crate::protocol::Role;
-use crate::supervisor::children::Child;
+use crate::supervisor::children::{Child, Worker};
 use crate::supervisor::lifecycle::Phase;
 use crate::supervisor::pool::{Plan, Pool};
 
@@ -12,7 +12,12 @@ impl World {
     pub fn check_invariants(&self) {
         let (cx, children) = (&self.supervisor.cx, &self.supervisor.cx.children);
         let mut slots = BTreeSet::new();
-        for worker in children.iter().filter_map(Child::as_worker).filter(|worker| worker.is_active()) {
+        let is_understudy = |worker: &Worker| {
+            self.supervisor.pools[worker.pool].warm_up().is_some_and(|it| it.understudy() == Some(worker.id))
+        };
+        for worker in
+            children.iter().filter_map(Child::as_worker).filter(|it| it.is_active() && !is_understudy(it))
+        {
             assert!(slots.insert(worker.slot), "two active workers have the id {}", worker.slot);
         }
         assert!(
@@ -27,11 +32,11 @@ impl World {
             children.iter().all(|child| !(child.is_active() && cx.bursts.has_paused(child.id))),
             "a process that is in service is paused"
         );
-        self.supervisor.pools.iter().for_each(|pool| self.check_pool(pool.plan()));
+        self.supervisor.pools.iter().for_each(|pool| self.check_pool(pool));
     }
 
-    fn check_pool(&self, plan: &Plan) {
-        let children = &self.supervisor.cx.children;
+    fn check_pool(&self, pool: &Pool) {
+        let (children, plan) = (&self.supervisor.cx.children, pool.plan());
         let workers = || children.workers(plan.pool());
         let is_promoted = |it: &&Child| it.role() == Role::Mold && it.generation > 0 && it.is_starting();
         let promoted: Vec<_> =
@@ -40,12 +45,15 @@ impl World {
         for mold in promoted {
             assert_eq!(
                 mold.epoch,
-                plan.template().epoch,
+                pool.promoting_plan().template().epoch,
                 "a worker of a past generation or release is being promoted"
             );
         }
-        let has_predecessor = |slot| workers().any(|other| other.slot == slot && other.is_active());
-        let surging = workers().filter(|worker| worker.is_starting() && has_predecessor(worker.slot)).count();
+        let has_predecessor =
+            |slot| workers().any(|other| other.slot == slot && other.is_active() && !other.extra);
+        // An understudy has the id of a slot, and replaces nobody.
+        let surging =
+            workers().filter(|it| it.is_starting() && !it.extra && has_predecessor(it.slot)).count();
         assert!(
             surging <= plan.settings().refork.max_surge.of(plan.size().max(10)),
             "the surge is too large"

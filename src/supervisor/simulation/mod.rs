@@ -4,6 +4,7 @@
 mod bursts;
 mod invariants;
 mod safety;
+mod scheduling;
 mod traffic;
 mod world;
 
@@ -12,7 +13,7 @@ use std::time::Duration;
 use self::traffic::Kind;
 use self::world::{Export, Habits, MIB, World};
 use super::{Command, Event, Exit, Outcome, Release};
-use crate::config::{After, Config, Pool, Surge};
+use crate::config::{After, Config, Pool, Scheduling, Surge, Urls, Workers};
 use crate::protocol::{Report, Role};
 use crate::routes::Route;
 
@@ -21,10 +22,15 @@ fn seconds(count: u64) -> Duration {
 }
 
 fn config(workers: usize, after: After) -> Config {
-    let mut config = Config { workers, ..Config::default() };
+    let mut config = Config { workers: Workers::exactly(workers), ..Config::default() };
     config.refork.after = after;
     config.timeouts.boot = seconds(20);
     config.timeouts.stream_drain = seconds(30);
+    config
+}
+
+fn with_urls(mut config: Config) -> Config {
+    config.warmup.urls = Urls::List(vec![crate::urls::parse::line("/up").unwrap()]);
     config
 }
 
@@ -57,13 +63,15 @@ fn random_config(random: &mut fastrand::Rng) -> Config {
     config.refork.max_surge = [Surge::Workers(0), Surge::Workers(2), Surge::Percent(10)][random.usize(..3)];
     config.threads = random.u32(1..=2);
     config.limits.worker_requests = random.bool().then_some(40);
+    config.workers.most += [0, 0, 3][random.usize(..3)];
+    config.scheduling = if random.u8(..4) == 0 { Scheduling::Fifo } else { Scheduling::Auto };
     if random.bool() {
         let main = config.pools().remove(0);
         let refork = crate::config::Refork {
             after: [After::Off, every(10)][random.usize(..2)].clone(),
             ..main.refork.clone()
         };
-        config.other_pools.push(Pool { name: "other".into(), workers: 2, refork, ..main });
+        config.other_pools.push(Pool { name: "other".into(), workers: Workers::exactly(2), refork, ..main });
     }
     config
 }
@@ -84,7 +92,10 @@ fn strike(world: &mut World, config: &Config) {
         4 => world.tell(Event::BrokeProtocol(victim)),
         5 => world.habits.hijacks ^= true,
         6 => _ = world.command(Command::Promote { pool: None }),
-        7 => _ = world.command(Command::Reload(Release::new(world.answers.len() + 1, config.clone()))),
+        7 => {
+            let config = if world.random.bool() { with_urls(config.clone()) } else { config.clone() };
+            world.command(Command::Reload(Release::new(world.answers.len() + 1, config)));
+        }
         8 => {
             let workers = world.random.usize(1..6);
             world.command(Command::Scale { pool: None, workers });

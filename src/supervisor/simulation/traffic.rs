@@ -7,7 +7,7 @@ use super::world::{Export, MONITOR, Step, World};
 use crate::child_id::ChildId;
 use crate::dispatch::{Action, Cost, Flow, Progress, RequestId};
 use crate::routes::Route;
-use crate::supervisor::{Event, Outcome};
+use crate::supervisor::{Event, Outcome, WarmUpAnswer};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -16,6 +16,8 @@ pub enum Kind {
     /// It sends a head and a first chunk, and never ends.
     Stream,
     Hang,
+    /// It takes 2 s.
+    Slow,
 }
 
 pub struct Request {
@@ -23,11 +25,18 @@ pub struct Request {
     /// Where and when it was sent, until the supervisor has been told how it went.
     owed: Option<(ChildId, Instant)>,
     read: Option<Instant>,
+    submitted: Instant,
+    /// Of a warm-up's request: its pool and its worker.
+    errand: Option<(usize, ChildId)>,
 }
 
 impl Kind {
     fn route(self) -> Route {
-        Route::new(if self == Self::Export { "GET /export" } else { "GET /" })
+        Route::new(match self {
+            Self::Export => "GET /export",
+            Self::Slow => "GET /slow",
+            _ => "GET /",
+        })
     }
 }
 
@@ -67,10 +76,43 @@ impl World {
     }
 
     pub fn submit(&mut self, pool: usize, kind: Kind) {
-        self.submitted += 1;
-        self.requests.insert(self.submitted, Request { kind, owed: None, read: None });
+        self.add_request(kind, None);
         let lane = self.supervisor.lane(pool, &kind.route());
-        self.dispatcher.submit(pool, self.submitted, lane, self.now);
+        self.dispatcher.submit(pool, self.submitted, &kind.route(), lane, self.now);
+    }
+
+    pub fn submit_warm_up(&mut self, pool: usize, worker: ChildId) {
+        self.add_request(Kind::Page, Some((pool, worker)));
+        self.dispatcher.submit_warm_up(pool, self.submitted, &Kind::Page.route(), self.now);
+    }
+
+    fn add_request(&mut self, kind: Kind, errand: Option<(usize, ChildId)>) {
+        self.submitted += 1;
+        self.requests
+            .insert(self.submitted, Request { kind, owed: None, read: None, submitted: self.now, errand });
+    }
+
+    /// The clients leave whose requests have been in the queue for this long.
+    pub fn give_up_after(&mut self, patience: Duration) {
+        let is_late =
+            |it: &Request| it.owed.is_none() && it.read.is_none() && self.now >= it.submitted + patience;
+        for (&id, _) in self.requests.iter().filter(|(_, request)| is_late(request)) {
+            self.dispatcher.abandon(0, None, id, self.now);
+        }
+        self.settle();
+    }
+
+    fn end(&mut self, id: RequestId, status: u16) {
+        self.judge(id, Outcome::of(status));
+        let request = self.requests.remove(&id).expect("a request ends once");
+        match request.errand {
+            Some((pool, worker)) => {
+                let answer = WarmUpAnswer { status, cause: String::new(), cpu: Duration::ZERO };
+                self.tell(Event::WarmedUp { pool, worker, answer });
+            }
+            None if status == 200 => self.latencies.push((request.kind, self.now - request.submitted)),
+            None => {}
+        }
     }
 
     /// Returns whether the dispatcher had decided anything.
@@ -81,19 +123,18 @@ impl World {
             match action {
                 Action::Send { worker, request, .. } => self.send(worker, request),
                 Action::Recall(worker) => self.recall(worker),
-                Action::Reject(request, _) => {
-                    self.judge(request, Outcome::Failed);
-                    self.requests.remove(&request).expect("a request ends once");
-                }
+                Action::Reject(request, _) => self.end(request, 502),
                 Action::TimedOut { worker, request } => {
                     self.judge(request, Outcome::Hung);
                     self.tell(Event::TimedOut(worker));
                 }
                 Action::Hung(worker) => self.tell(Event::TimedOut(worker)),
-                Action::Sense { pool, cpus } => {
-                    let running = self.processes.values().filter(|process| !process.inbox.is_empty());
-                    self.dispatcher.sensed(pool, running.count() >= cpus, self.now);
+                Action::Sense(pool) => {
+                    let is_running = |id, _| self.habits.computes && self.processes.contains_key(&id);
+                    self.dispatcher.sense(pool, is_running, self.now);
                 }
+                Action::Short { pool, requests } => self.tell(Event::Short { pool, requests }),
+                Action::Notice(..) => {}
                 Action::Glance(worker) => self.plan(MONITOR, 5, Step::Glanced(worker, self.holdings(worker))),
                 Action::Load(worker, load) => self.tell(Event::Load(worker, load)),
                 Action::Collect(_) | Action::Ping(_) | Action::Blocked(_) => {
@@ -112,6 +153,7 @@ impl World {
         let process = &self.processes[&worker];
         assert!(process.open, "a request went to a worker that is closed");
         let request = self.requests.get_mut(&id).expect("a request that has not ended");
+        assert!(request.errand.is_none_or(|(_, own)| own == worker), "a warm-up went to another worker");
         request.owed = Some((worker, self.now));
         self.supervisor.dispatched(worker, &request.kind.route(), self.now);
         self.inbox(worker).unread.push_back(id);
@@ -138,12 +180,14 @@ impl World {
                         self.dispatcher.progress(worker, id, progress, self.now);
                     }
                 }
+                Kind::Slow => self.plan_exactly(worker, Duration::from_secs(2), Step::Finish(id)),
                 Kind::Hang => {}
             }
         }
     }
 
     pub fn finish(&mut self, worker: ChildId, id: RequestId) {
+        let release = self.supervisor.cx.children.get(worker).map(|child| child.lineage.release.number);
         let (process, habits) = (self.processes.get_mut(&worker).expect("a worker that lives"), &self.habits);
         let Request { kind, read, .. } = self.requests[&id];
         let exports = kind == Kind::Export;
@@ -152,6 +196,7 @@ impl World {
         process.exported.0 |= exports;
         process.has_thread |= exports && habits.export == Export::StartsThread;
         let failed = habits.requests_fail_from.is_some_and(|first| process.generation >= first)
+            || habits.broken_release.is_some() && habits.broken_release == release
             || exports
                 && (habits.export == Export::Fails
                     || habits.export != Export::Harmless && process.exported.1);
@@ -160,8 +205,7 @@ impl World {
             self.dispatcher.progress(worker, id, Progress::Hijacked, self.now);
         }
         self.failures += usize::from(failed);
-        self.judge(id, if failed { Outcome::Failed } else { Outcome::Answered });
-        self.requests.remove(&id);
+        self.end(id, if failed { 500 } else { 200 });
         let wall = read.map_or(Duration::ZERO, |read| self.now - read);
         let cpu = if self.habits.computes { wall } else { wall / 50 };
         self.dispatcher.done(worker, id, Cost { cpu, wall }, self.now);

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::traffic::{Inbox, Request};
+use super::traffic::{Inbox, Kind, Request};
 use crate::child_id::ChildId;
 use crate::config::Config;
 use crate::dispatch::{Dispatcher, RequestId};
@@ -65,6 +65,9 @@ pub struct Habits {
     pub boots_fail: bool,
     pub workers_fail_from: Option<u32>,
     pub requests_fail_from: Option<u32>,
+    pub broken_release: Option<usize>,
+    /// Under the cgroup's memory limit.
+    pub room: Option<u64>,
     pub leak: u64,
     pub unkillable: bool,
     /// Requests take the CPU for all of their time, and otherwise for hardly any.
@@ -93,6 +96,8 @@ pub struct World {
     pub forks: usize,
     pub boots: usize,
     pub failures: usize,
+    /// Of the clients' requests that were answered.
+    pub latencies: Vec<(Kind, Duration)>,
     pub cleaned: Vec<Leftover>,
     /// While set, no pool may have fewer active workers than slots.
     pub expects_full_strength: bool,
@@ -126,6 +131,7 @@ impl World {
             forks: 0,
             boots: 0,
             failures: 0,
+            latencies: Vec::new(),
             cleaned: Vec::new(),
             expects_full_strength: false,
             agenda: BTreeMap::new(),
@@ -211,9 +217,13 @@ impl World {
     }
 
     pub fn plan(&mut self, id: ChildId, most_ms: u64, step: Step) {
-        let at = self.now + self.soon(most_ms);
+        let delay = self.soon(most_ms);
+        self.plan_exactly(id, delay, step);
+    }
+
+    pub fn plan_exactly(&mut self, id: ChildId, delay: Duration, step: Step) {
         self.scheduled += 1;
-        self.agenda.insert((at, self.scheduled), (id, step));
+        self.agenda.insert((self.now + delay, self.scheduled), (id, step));
     }
 
     /// Plans the step, or else a crash, a hang, or `excuse`.
@@ -383,6 +393,7 @@ impl World {
             }
             Action::Open(worker) => self.set_open(worker, true),
             Action::Close(worker) => self.set_open(worker, false),
+            Action::WarmUp { pool, worker, .. } => self.submit_warm_up(pool, worker),
             Action::Cut(worker) => self.cut(worker),
             Action::Configure { pool, release } => self.dispatcher.set_rules(pool, release.rules(pool)),
             Action::RejectQueued => self.dispatcher.reject_queued(),
@@ -402,6 +413,7 @@ impl World {
                 let survey = Survey {
                     number: Some(number),
                     samples: children.iter().filter_map(sample).collect(),
+                    room: self.habits.room,
                     ..Survey::default()
                 };
                 self.plan(MONITOR, 20, Step::Tell(Event::Surveyed(survey)));

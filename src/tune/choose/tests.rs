@@ -1,5 +1,6 @@
 use super::Standing::*;
 use super::*;
+use crate::config::Workers;
 use crate::tune::figures::{Latency, PERCENTILES};
 use crate::tune::plan::{self, Choices};
 use crate::tune::setup::{Model, Setup};
@@ -17,7 +18,16 @@ fn trial(workers: usize, model: Model, schedule: &str, figures: (f64, f64, u64))
         peak_pss_bytes: pss_bytes,
         ..Figures::default()
     };
-    Trial { setup: Setup { workers, model, schedule: schedule.into() }, figures, samples: Vec::new() }
+    Trial {
+        setup: Setup {
+            workers: Workers::exactly(workers),
+            model,
+            schedule: schedule.into(),
+            scheduling: None,
+        },
+        figures,
+        samples: Vec::new(),
+    }
 }
 
 fn present() -> Trial {
@@ -117,7 +127,8 @@ fn a_url_that_always_fails_rules_out_nothing() {
 fn the_plan_varies_one_thing_at_a_time_and_repeats_nothing() {
     let choices = Choices {
         schedules: vec!["auto".into(), "off".into(), "off".into()],
-        workers: vec![2, 4],
+        workers: [2, 4].map(Workers::exactly).into(),
+        scheduling: None,
         cpus: 2,
         models: vec![Model::Threads(4)],
     };
@@ -137,7 +148,7 @@ fn the_best_schedule_is_tried_with_the_best_workers() {
 
 #[test]
 fn workers_that_would_exhaust_memory_are_not_tried() {
-    let eight = Setup { workers: 8, ..present().setup };
+    let eight = Setup { workers: Workers::exactly(8), ..present().setup };
     assert!(plan::fits(&eight, &present(), 2000));
     assert!(!plan::fits(&eight, &present(), 1900));
 }

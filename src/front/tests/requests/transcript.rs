@@ -90,6 +90,7 @@ fn request(head: &RequestHead, body: Option<Vec<u8>>, terms: Terms, awaits_conti
         body_length: body.as_ref().map(|body| body.len() as u64),
         received: Duration::from_millis(1_800_000_000_007),
         waited: Duration::from_micros(42),
+        is_warm_up: false,
         time_limit: None,
     }
     .encode(&mut message);

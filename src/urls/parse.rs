@@ -116,7 +116,8 @@ fn request(method: String, url: &str) -> Result<Request, Unreadable> {
             let _ = write!(target, "%{byte:02X}");
         }
     }
-    Ok(Request { method, target, host: authority.map(host).transpose()?, payload: None })
+    let secure = url.get(..8).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https://"));
+    Ok(Request { method, target, host: authority.map(host).transpose()?, secure, payload: None })
 }
 
 /// The authority, if the URL has one, and what follows it.

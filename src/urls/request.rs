@@ -1,4 +1,4 @@
-//! A request to replay.
+//! A request that refork sends itself.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,6 +11,8 @@ pub struct Request {
     pub target: String,
     /// From an absolute URL. It becomes the `Host` header, and is never connected to.
     pub host: Option<String>,
+    /// From an absolute URL too.
+    pub secure: bool,
     pub payload: Option<Arc<Payload>>,
 }
 

@@ -1,0 +1,171 @@
+//! Hands a pool's queued requests to its workers, and says what it holds back and what it lacks.
+
+use std::time::{Duration, Instant};
+
+use super::admission::{self, Census, Facts, Verdict};
+use super::duty::Round;
+use super::pool::Pool;
+use super::{Action, Dispatcher, Notice, Rejection};
+use crate::child_id::ChildId;
+use crate::routes::Class;
+
+/// A request that has waited this long for a worker asks for more of them, and does so again as often.
+const SHORTAGE: Duration = Duration::from_millis(10);
+/// Between two notices that a pool holds a route back.
+const NOTICES: Duration = Duration::from_secs(10);
+
+/// What a pool has last told the monitor.
+#[derive(Debug, Default)]
+pub struct Told {
+    shortage: Option<Instant>,
+    held_back: Option<Instant>,
+    overload: bool,
+}
+
+impl Dispatcher {
+    pub(super) fn hand_out(&mut self, pool: usize, now: Instant) {
+        self.serve_warm_up(pool, now);
+        self.pools[pool].verdict = Verdict::OPEN;
+        self.pools[pool].look_again = None;
+        if !self.pools[pool].queue.is_empty() {
+            self.judge(pool, now);
+            // In a comparison the heir must not take the baseline's half.
+            if self.pools[pool].baseline.is_none() {
+                self.serve_specialists(pool, Round::BeforeOthers, now);
+            }
+            self.serve_others(pool, now);
+            self.serve_specialists(pool, Round::AfterOthers, now);
+            self.follow_verdict(pool, now);
+        }
+        let (index, pool) = (pool, &mut self.pools[pool]);
+        while pool.queue.len() > pool.rules.queue_length {
+            self.actions.extend(pool.queue.pop_surplus().map(|it| Action::Reject(it, Rejection::QueueFull)));
+        }
+        self.actions.extend(pool.worth_recalling().map(Action::Recall));
+        if pool.told.overload || !pool.queue.is_empty() {
+            let patience = pool.queue.patience(now);
+            if std::mem::replace(&mut pool.told.overload, patience.is_some()) != patience.is_some() {
+                self.actions.push_back(Action::Notice(index, Notice::Overload { patience }));
+            }
+        }
+    }
+
+    fn judge(&mut self, index: usize, now: Instant) {
+        let pool = &self.pools[index];
+        let may_hold =
+            |class: Class| (class.computes() || class.is_slow()) && !pool.queue.line(class).is_empty();
+        self.pools[index].verdict = if pool.rules.schedules && Class::ALL.into_iter().any(may_hold) {
+            let oldest = [Class::Computing, Class::SlowComputing].map(|it| pool.queue.line(it).front());
+            let facts = Facts {
+                queue: &pool.queue,
+                census: self.census(index, now),
+                demand: &pool.demand,
+                cpus: self.cpus,
+                is_fresh: pool.reading.is_fresh(now),
+                can_wait: oldest[0].or(oldest[1]).is_some_and(|&oldest| pool.can_hold(oldest, now)),
+            };
+            admission::decide(facts, now)
+        } else {
+            Verdict::OPEN
+        };
+    }
+
+    fn census(&self, pool: usize, now: Instant) -> Census {
+        let mut census = Census::default();
+        self.workers
+            .values()
+            .filter(|it| it.pool == pool)
+            .for_each(|worker| worker.count_in(&mut census, now));
+        census
+    }
+
+    fn serve_others(&mut self, index: usize, now: Instant) {
+        loop {
+            let pool = &mut self.pools[index];
+            let Some(place) = pool.queue.next(pool.verdict.admitted, now) else { return };
+            let Some(id) = pool.choose(pool.queue.get(place), now, &mut self.random) else { return };
+            let arrival = pool.queue.remove(place);
+            self.give(id, arrival, now);
+            self.judge(index, now);
+        }
+    }
+
+    fn serve_specialists(&mut self, index: usize, round: Round, now: Instant) {
+        while self.pools[index].specialists.any() && !self.pools[index].queue.is_empty() {
+            let pool = &self.pools[index];
+            let next = pool.queue.next(pool.verdict.admitted, now);
+            let can_wait = next.is_none_or(|place| pool.can_hold(pool.queue.get(place), now));
+            let Pool { specialists, queue, verdict, .. } = &mut self.pools[index];
+            let running = |id| self.workers.get(&id)?.running_with_room();
+            let Some((place, id)) = specialists.pick(queue, verdict.admitted, round, can_wait, running, now)
+            else {
+                return;
+            };
+            let arrival = queue.remove(place);
+            self.give(id, arrival, now);
+            self.judge(index, now);
+        }
+    }
+
+    fn serve_warm_up(&mut self, index: usize, now: Instant) {
+        let Pool { specialists, queue, .. } = &mut self.pools[index];
+        let is_idle = |id| self.workers.get(&id).is_some_and(|it| it.running_with_room() == Some(0));
+        if let Some((id, arrival)) = specialists.take_warm_up(!queue.is_empty(), is_idle, now) {
+            self.give(id, arrival, now);
+        }
+    }
+
+    fn follow_verdict(&mut self, index: usize, now: Instant) {
+        let (is_short, verdict) = (self.is_short(index, now), self.pools[index].verdict);
+        let pool = &mut self.pools[index];
+        if verdict.must_sense || is_short.is_none() {
+            self.actions.push_back(Action::Sense(index));
+        } else if is_short == Some(true) {
+            self.actions.push_back(Action::Short { pool: index, requests: pool.queue.len() });
+        }
+        if is_short == Some(true) && !verdict.must_sense {
+            pool.told.shortage = Some(now);
+        }
+        let next_shortage = (pool.rules.is_elastic && !pool.queue.is_empty()).then(|| now + SHORTAGE);
+        pool.look_again = pool.reading.end().filter(|_| verdict.holds_computing).or(next_shortage);
+        let held_back = pool.held_back().next();
+        if let Some(request) =
+            held_back.filter(|_| pool.told.held_back.is_none_or(|told| now >= told + NOTICES))
+        {
+            self.actions.push_back(Action::Notice(index, Notice::HeldBack(request)));
+            pool.told.held_back = Some(now);
+        }
+    }
+
+    /// Whether more workers would get requests answered sooner. `None` if only the kernel can tell.
+    fn is_short(&self, index: usize, now: Instant) -> Option<bool> {
+        let pool = &self.pools[index];
+        let has_waited = |since: Instant| now >= since + SHORTAGE;
+        if !pool.rules.is_elastic
+            || pool.verdict.holds_computing
+            || !pool.queue.oldest().is_some_and(has_waited)
+            || !pool.told.shortage.is_none_or(has_waited)
+        {
+            return Some(false);
+        }
+        let census = self.census(index, now);
+        // Between two very short requests a worker sleeps, though it waits for nothing.
+        let is_brisk = pool.has_very_short_requests() && pool.has_brisk_worker();
+        match () {
+            () if census.has_room && !pool.verdict.holds_slow => Some(false),
+            () if census.awake.at_most < self.cpus => Some(true),
+            () if is_brisk => Some(false),
+            () => pool.reading.is_fresh(now).then_some(census.awake.seen < self.cpus),
+        }
+    }
+
+    /// The answer to [`Action::Sense`]. `is_running` is told whether the worker runs requests on threads.
+    pub fn sense(&mut self, pool: usize, is_running: impl Fn(ChildId, bool) -> bool, now: Instant) {
+        let mut count = 0;
+        for (&id, worker) in self.workers.iter_mut().filter(|(_, it)| it.pool == pool && it.is_awake()) {
+            worker.is_running = is_running(id, worker.has_threads());
+            count += 1;
+        }
+        self.pools[pool].reading.taken(count, now);
+    }
+}
