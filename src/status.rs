@@ -1,4 +1,4 @@
-//! What `refork status --json` prints. Fields may be added, but never renamed or removed.
+//! What `refork status`, `routes` and `backtrace` print with `--json`. Fields may be added, but never renamed or removed.
 
 use serde::{Deserialize, Serialize};
 
@@ -197,4 +197,61 @@ impl Finding {
     pub fn in_words(&self) -> String {
         format!("{}. {}", self.detail, self.fix)
     }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Routes {
+    pub routes: Vec<Route>,
+}
+
+/// Counts and times are sums over its requests since the server started, but for the percentiles.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Route {
+    /// Such as `GET /issues/:id`, or `other`.
+    pub route: String,
+    pub requests: u64,
+    /// Those with a 5xx status, whether the app or refork gave it.
+    pub errors: u64,
+    /// Of its last 1,000 requests, from their arrival until a worker had ended the response.
+    pub p50_seconds: f64,
+    pub p99_seconds: f64,
+    /// The two parts of that time.
+    pub queue_seconds: f64,
+    pub run_seconds: f64,
+    pub cpu_seconds: f64,
+    /// Garbage collection while its requests ran.
+    pub gc_seconds: f64,
+    /// What its requests added to workers, and did not give back.
+    pub memory_growth_bytes: u64,
+    /// What a request adds, if the route leaks.
+    pub leak_bytes_per_request: Option<u64>,
+    pub leaking: bool,
+    /// The heir gets none of its requests.
+    pub kept: bool,
+    /// It is slow, and its requests wait so that others find a worker.
+    pub held_back: bool,
+}
+
+/// Where a worker stands.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Stacks {
+    pub worker: u32,
+    pub pid: i32,
+    pub generation: u32,
+    /// Those that it runs, oldest first.
+    pub requests: Vec<Stack>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Stack {
+    pub method: String,
+    pub path: String,
+    pub request_id: String,
+    pub age_seconds: f64,
+    /// None if the worker did not tell.
+    pub backtrace: Option<String>,
 }

@@ -6,6 +6,7 @@ module Refork
     class << self
       # In each mold: ages and packs the survivors, so that workers' collections leave their pages shared.
       def tidy
+        LiveMemory.mallinfo
         MallocHoles.reopen
         pack
         MallocHoles.fill

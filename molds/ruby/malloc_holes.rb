@@ -32,6 +32,15 @@ module Refork
         end
       end
 
+      # Under another allocator, glibc's functions are still there, and describe a heap that is not in use.
+      def glibc_malloc?
+        # Newer Rubies warn that it is not in the Gemfile, and then refuse it.
+        Refork.quietly { require "fiddle" }
+        Fiddle::Handle::DEFAULT["malloc"] == Fiddle.dlopen("libc.so.6")["malloc"]
+      rescue LoadError, StandardError
+        false
+      end
+
       private
 
       def take_small_holes(heap)
@@ -58,15 +67,6 @@ module Refork
       def release(addresses)
         (addresses.bytesize / 8).times { |index| Fiddle.free(addresses.unpack1("Q", offset: index * 8)) }
         addresses.clear
-      end
-
-      # Under another allocator, glibc's functions are still there, and describe a heap that is not in use.
-      def glibc_malloc?
-        # Newer Rubies warn that it is not in the Gemfile, and then refuse it.
-        Refork.quietly { require "fiddle" }
-        Fiddle::Handle::DEFAULT["malloc"] == Fiddle.dlopen("libc.so.6")["malloc"]
-      rescue LoadError, StandardError
-        false
       end
 
       def heap_start

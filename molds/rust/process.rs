@@ -129,7 +129,7 @@ impl<A: App> Process<A> {
                     Err(fault) => self.link.report(Report::Refused(fault)),
                 },
                 Order::Resume => self.claim = None,
-                Order::Collect => self.link.report(Report::Collected { cpu_micros: None }),
+                Order::Collect => self.link.report(Report::Collected { cpu_micros: None, kept_bytes: None }),
                 Order::Ping => self.link.report(Report::Pong),
                 Order::Changed { since } => {
                     let changed = self.executable.as_ref().filter(|path| survey::has_changed(path, since));
@@ -270,7 +270,8 @@ impl<A: App> Process<A> {
                 hook!(self.after_worker_fork)?;
                 hook!(self.after_worker_ready)?;
                 ready.separates = true;
-                ready.signal = sys::trap_in_copy(backtrace).ok();
+                (ready.signal, ready.stacks_signal) =
+                    sys::trap_in_copy(backtrace).ok().map(<(i32, i32)>::from).unzip();
             }
             Role::Service => hook!(self.before_service_worker_ready)?,
         }
@@ -289,7 +290,12 @@ fn unforkable(told: &mut bool) -> Option<Report> {
     Some(Report::Unforkable { reason: reason.into() })
 }
 
-fn backtrace() -> Vec<u8> {
-    let request = Some(RUNNING.load(Ordering::Relaxed));
-    Report::Backtrace { request, backtrace: app_frames(&Backtrace::force_capture().to_string()) }.encode()
+/// `signal` is the place of the one that came, among the two that `ready` has named.
+fn backtrace(signal: usize) -> Vec<u8> {
+    let (request, backtrace) =
+        (RUNNING.load(Ordering::Relaxed), app_frames(&Backtrace::force_capture().to_string()));
+    match signal {
+        0 => Report::Backtrace { request: Some(request), backtrace }.encode(),
+        _ => Report::Stack { request, backtrace }.encode(),
+    }
 }

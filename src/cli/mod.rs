@@ -46,7 +46,29 @@ enum Action {
         #[command(flatten)]
         server: Server,
     },
-    /// Watch the status live, and kill the selected worker
+    /// Show each route's requests, times and memory growth
+    Routes {
+        /// What comes first
+        #[arg(long, value_enum, default_value_t)]
+        sort: view::Sort,
+        /// Print JSON, for programs
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Print the stacks of a worker's running requests, which carry on
+    Backtrace {
+        /// An id or a pid from `status`; `id:N` or `pid:N` if a number could be either
+        #[arg(value_parser = remote::worker_name)]
+        worker: String,
+        /// Print JSON, for programs
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Watch workers and routes live, and look into or kill the selected worker
     #[cfg(feature = "terminal-tools")]
     Top {
         /// The time between two updates
@@ -161,6 +183,10 @@ impl Action {
             #[cfg(feature = "terminal-tools")]
             Self::Demo => Ok(demo::run()?),
             Self::Status { json, server } => remote::status(&server.client(source)?, json),
+            Self::Routes { sort, json, server } => remote::routes(&server.client(source)?, sort, json),
+            Self::Backtrace { worker, json, server } => {
+                remote::backtrace(&server.client(source)?, worker, json)
+            }
             #[cfg(feature = "terminal-tools")]
             Self::Top { interval, server } => {
                 view::top(server.client(source)?, interval)?;

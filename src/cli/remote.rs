@@ -11,6 +11,7 @@ use clap::{Args, ValueHint};
 use super::{Outcome, print};
 use crate::config::{self, Source};
 use crate::control::{self, Client, Command};
+use crate::status::{Routes, Stacks};
 use crate::{log, view};
 
 /// Which server a command is for. In the app's directory it needs none of these.
@@ -65,8 +66,30 @@ pub fn status(client: &Client, json: bool) -> Outcome {
         // Not through `Status`, so that the fields of a newer server are kept.
         return print(format!("{:#}\n", client.ask::<serde_json::Value>(&Command::Status)?));
     }
-    let styled = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
-    print(view::status(&client.status()?, styled))
+    print(view::status(&client.status()?, is_styled()))
+}
+
+pub fn routes(client: &Client, sort: view::Sort, json: bool) -> Outcome {
+    let mut routes: Routes = client.ask(&Command::Routes)?;
+    sort.apply(&mut routes);
+    print(if json {
+        serde_json::to_string_pretty(&routes)? + "\n"
+    } else {
+        view::routes(&routes, is_styled())
+    })
+}
+
+pub fn backtrace(client: &Client, worker: String, json: bool) -> Outcome {
+    let stacks: Stacks = client.ask(&Command::Backtrace { worker })?;
+    print(if json {
+        serde_json::to_string_pretty(&stacks)? + "\n"
+    } else {
+        view::stacks(&stacks, is_styled())
+    })
+}
+
+fn is_styled() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty())
 }
 
 pub fn send(client: &Client, command: &Command) -> Outcome {

@@ -6,7 +6,7 @@ use super::document::Node;
 use super::error::{Fault, closest};
 use super::special_values::*;
 use super::values::*;
-use super::{Config, Format, Level, MAIN_POOL, Pool, Scheduling, Workers, warmup, workers};
+use super::{AccessField, Config, Format, Level, MAIN_POOL, Pool, Scheduling, Workers, warmup, workers};
 
 const MANY: u64 = i32::MAX as u64;
 
@@ -98,11 +98,14 @@ const SERVER_KEYS: &[Key] = keys! {
     proxy.protocol = switch,
     http.underscore_headers = list(header_name),
     http.early_hints = switch,
+    http.request_id = switch,
     metrics.listen = |node| optional(or_off(address))(node).map(Option::flatten),
     log.format = choice(&[("text", Format::Text), ("json", Format::Json)]),
     log.level = choice(LEVELS),
     log.file = optional(path),
     log.access = access,
+    log.access_fields = list(choice(AccessField::NAMES)),
+    log.slow = or_off(duration),
 };
 
 const LEVELS: &[(&str, Level)] =

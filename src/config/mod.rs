@@ -28,8 +28,8 @@ pub use error::Error;
 pub use fork_safety::{Connections, ForkSafety, Subprocesses, Threads, file_of};
 pub use pools::{MAIN_POOL, Pool};
 pub use sections::{
-    Access, After, Format, Gc, Http, Level, Limits, Listener, Log, Metrics, MoldMemory, Proxy, Refork,
-    Scheduling, Spool, Surge, Timeouts, Trusted,
+    Access, AccessField, After, Format, Gc, Http, Level, Limits, Listener, Log, Metrics, MoldMemory, Proxy,
+    Refork, Scheduling, Spool, Surge, Timeouts, Trusted,
 };
 pub use source::Source;
 pub use warmup::{Urls, Warmup};

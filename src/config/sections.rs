@@ -99,6 +99,7 @@ section!(Http {
     /// In lower case.
     underscore_headers: Vec<String> = Vec::new(),
     early_hints: bool = false,
+    request_id: bool = false,
 });
 
 section!(Metrics {
@@ -110,6 +111,8 @@ section!(Log {
     level: Level = Level::Info,
     file: Option<PathBuf> = None,
     access: Access = Access::Off,
+    access_fields: Vec<AccessField> = Vec::new(),
+    slow: Option<Duration> = None,
 });
 
 /// When the next generation starts.
@@ -164,6 +167,30 @@ pub enum Access {
     Off,
     Stdout,
     File(PathBuf),
+}
+
+/// What a line of the access log can have in text, after the combined format.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum AccessField {
+    Route,
+    Worker,
+    Pid,
+    Generation,
+    QueueSeconds,
+    CpuSeconds,
+    RequestId,
+}
+
+impl AccessField {
+    pub const NAMES: &[(&str, Self)] = &[
+        ("route", Self::Route),
+        ("worker", Self::Worker),
+        ("pid", Self::Pid),
+        ("generation", Self::Generation),
+        ("queue_seconds", Self::QueueSeconds),
+        ("cpu_seconds", Self::CpuSeconds),
+        ("request_id", Self::RequestId),
+    ];
 }
 
 impl Surge {

@@ -60,7 +60,7 @@ impl Client {
         peer.map(|peer| peer.pid()).map_err(|error| self.explain(error))
     }
 
-    /// Sends any command but `Status`, and waits for its result.
+    /// Sends a command that changes something, and waits for its result.
     pub fn send(&self, command: &Command) -> Result<Outcome, Error> {
         self.ask(command)
     }
@@ -78,7 +78,10 @@ impl Client {
 
     fn exchange(&self, command: &Command) -> io::Result<(u16, Vec<u8>)> {
         let socket = UnixStream::connect(&self.path)?;
-        socket.set_read_timeout((*command == Command::Status).then_some(STATUS_TIMEOUT))?;
+        socket.set_read_timeout(
+            matches!(command, Command::Status | Command::Routes | Command::Backtrace { .. })
+                .then_some(STATUS_TIMEOUT),
+        )?;
         let headers = [("host", "refork"), ("content-type", "application/json"), ("connection", "close")];
         let headers = headers.map(|(name, value)| (name, value.as_bytes())).into();
         let request = Request { method: "POST", target: "/", headers, body: &serde_json::to_vec(command)? };

@@ -1,7 +1,7 @@
 //! The control socket: HTTP on a Unix socket, served by the monitor.
 //!
 //! A client sends `POST /` with a [`Command`] as JSON, and the answer comes once the command has
-//! had its effect. With 200 it is a [`Status`](crate::status::Status) or an [`Outcome`]. With any
+//! had its effect. With 200 it is one of the answers in [`status`](crate::status), or an [`Outcome`]. With any
 //! other code it is an [`Outcome`] that says what went wrong.
 
 mod client;
@@ -15,6 +15,11 @@ pub use client::{Client, Error};
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Command {
     Status,
+    Routes,
+    Backtrace {
+        /// As for `Kill`.
+        worker: String,
+    },
     Promote {
         pool: Option<String>,
     },

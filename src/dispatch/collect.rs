@@ -2,6 +2,9 @@
 //!
 //! Collecting often keeps a worker allocating from the same few pages, so the rest of its heap stays
 //! shared, and it keeps most collections out of requests. It is done only while it is cheap next to them.
+//!
+//! A worker that is growing is also *probed*: it collects more often for a while, since only a collection
+//! shows which requests keep memory.
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +16,7 @@ const LIGHTEST_REQUEST: Duration = Duration::from_millis(2);
 const WORK_PER_COLLECTION: u32 = 8;
 /// Heavy requests pay ahead for the collections after lighter ones, up to this many.
 const SAVED_COLLECTIONS: u32 = 4;
+const PROBED_REQUESTS: u32 = 100;
 
 #[derive(Debug, Default)]
 pub struct Garbage {
@@ -21,15 +25,25 @@ pub struct Garbage {
     /// What the last collections cost. The least counts, since a major one among them is not the rule.
     costs: [Duration; 3],
     since: Option<Instant>,
+    /// For how many more requests.
+    probed: u32,
 }
 
 impl Garbage {
     pub fn accrue(&mut self, cost: Cost) {
-        self.work += cost.cpu;
+        (self.work, self.probed) = (self.work + cost.cpu, self.probed.saturating_sub(1));
+    }
+
+    pub fn probe(&mut self) {
+        self.probed = PROBED_REQUESTS;
+    }
+
+    pub fn is_probed(&self) -> bool {
+        self.probed > 0
     }
 
     pub fn is_due(&self, typical_cpu: Duration) -> bool {
-        typical_cpu >= LIGHTEST_REQUEST && self.work >= self.price()
+        (typical_cpu >= LIGHTEST_REQUEST || self.is_probed()) && self.work >= self.price()
     }
 
     pub fn begin(&mut self, now: Instant) {

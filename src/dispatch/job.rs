@@ -70,6 +70,7 @@ pub struct Job {
     is_cold: bool,
     /// It has turned out slow.
     overran: bool,
+    logged: bool,
     /// By `timeouts.request`, from its start or its last sign of life.
     busy_until: Option<Instant>,
     /// By `timeouts.stream_idle`, likewise.
@@ -87,6 +88,7 @@ impl Job {
             arrival,
             is_cold,
             overran: false,
+            logged: false,
             stage: Stage::Running,
             started: None,
             alone: true,
@@ -112,6 +114,15 @@ impl Job {
         let is_news = !self.overran && !self.arrival.lane.warm_up && self.has_run_for(limit, now);
         self.overran |= is_news;
         is_news.then_some(self.arrival.route)
+    }
+
+    /// True once, when it has run for `log.slow`. A stream is meant to take long.
+    pub fn is_worth_logging(&mut self, rules: &Rules, now: Instant) -> bool {
+        let is_news = rules.slow_after.is_some_and(|limit| self.has_run_for(limit, now))
+            && !(self.logged || self.arrival.lane.warm_up)
+            && (self.stage == Stage::Running || self.awaits_first_chunk());
+        self.logged |= is_news;
+        is_news
     }
 
     /// `None` if that has been told already, or if a cold worker may be the cause.

@@ -57,6 +57,11 @@ pub enum Action {
         worker: ChildId,
         request: RequestId,
     },
+    /// The request has run for `log.slow`.
+    Slow {
+        worker: ChildId,
+        request: RequestId,
+    },
     /// The worker has been unresponsive outside any request for as long as a request may take.
     Hung(ChildId),
     /// Find out which of this pool's workers are running, and answer at once with [`Dispatcher::sense`].
@@ -258,12 +263,16 @@ impl Dispatcher {
             worker.unseen = worker.duty.watched;
             actions.extend(worker.unseen.then_some(Action::Glance(id)));
             worker.garbage.accrue(cost);
-            if worker.may_collect() && pool.may_collect() && worker.garbage.is_due(pool.usage.typical_cpu()) {
+            if worker.may_collect() && pool.wants_collection(&worker.garbage) {
                 worker.garbage.begin(now);
                 pool.last_collection = Some(now);
                 actions.push_back(Action::Collect(id));
             }
         });
+    }
+
+    pub fn has_grown(&mut self, id: ChildId) {
+        self.change(id, |worker, _, _| worker.garbage.probe());
     }
 
     pub fn collected(&mut self, id: ChildId, cpu: Option<Duration>, now: Instant) {
@@ -336,6 +345,12 @@ impl Dispatcher {
 
     pub fn usage(&self, pool: usize) -> &Usage {
         &self.pools[pool].usage
+    }
+
+    /// The requests that a worker has started, and when.
+    pub fn running(&self, id: ChildId) -> impl Iterator<Item = (RequestId, Instant)> {
+        let jobs = self.workers.get(&id).into_iter().flat_map(|worker| &worker.jobs);
+        jobs.filter_map(|job| Some((job.arrival.request, job.started?)))
     }
 
     pub fn activity(&self, id: ChildId) -> Option<Activity> {

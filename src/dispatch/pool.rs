@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::admission::{Demand, Verdict};
+use super::collect::Garbage;
 use super::cpus::Reading;
 use super::duty::Specialists;
 use super::handout::Told;
@@ -27,6 +28,8 @@ pub struct Rules {
     pub queue_age: Option<Duration>,
     pub request_timeout: Option<Duration>,
     pub stream_idle: Option<Duration>,
+    /// `log.slow`.
+    pub slow_after: Option<Duration>,
     pub blocked_after: Duration,
     /// Body bytes of one response that may wait for the client.
     pub window: u64,
@@ -232,8 +235,14 @@ impl Pool {
         self.ranks.first().is_some_and(|rank| rank.0 <= Room::Cold).then_some(holder)
     }
 
-    /// Never more than half of the workers at once, and so never the only one.
-    pub fn may_collect(&self) -> bool {
-        self.rules.collects && self.collecting < self.ranks.len() / 2
+    /// Never more than half of the workers at once. The only one collects just when it is probed, and nobody waits.
+    pub fn wants_collection(&self, garbage: &Garbage) -> bool {
+        let (is_due, is_free) =
+            (garbage.is_due(self.usage.typical_cpu()), garbage.is_probed() && self.queue.is_empty());
+        self.rules.collects
+            && match self.ranks.len() {
+                1 => is_due && is_free,
+                workers => self.collecting < workers / 2 && (is_due || is_free),
+            }
     }
 }

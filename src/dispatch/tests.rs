@@ -15,6 +15,7 @@ fn rules(paths: &[&str]) -> Rules {
         queue_age: Some(Duration::from_secs(30)),
         request_timeout: Some(Duration::from_secs(20)),
         stream_idle: Some(Duration::from_secs(3600)),
+        slow_after: None,
         blocked_after: Duration::from_millis(200),
         window: 1000,
         collects: true,

@@ -239,6 +239,12 @@ impl Worker {
                 actions.push_back(Action::Recall(id));
             }
         }
+        for job in &mut self.jobs {
+            actions.extend(
+                job.is_worth_logging(rules, now)
+                    .then_some(Action::Slow { worker: id, request: job.arrival.request }),
+            );
+        }
         self.enforce_deadlines(id, rules, now, actions);
         match self.pulse {
             Pulse::Heard(at) if now >= at + rules.blocked_after / 4 => {

@@ -1,13 +1,14 @@
 //! One line for each response: the combined format plus the duration, or JSON.
 
 use std::fmt::Write;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 
 use super::exchange::Record;
+use crate::config::{self, Access, AccessField};
 use crate::http::RequestHead;
-use crate::log::Format;
+use crate::log::{Format, escape};
 
 /// Logged, as by nginx, when the client left before there was a head.
 const CLIENT_LEFT: u16 = 499;
@@ -28,10 +29,36 @@ struct Line {
     status: u16,
     bytes: u64,
     duration_seconds: f64,
+    route: Option<String>,
+    worker: Option<u32>,
+    pid: Option<i32>,
+    generation: Option<u32>,
+    queue_seconds: Option<f64>,
+    cpu_seconds: Option<f64>,
+    request_id: String,
+}
+
+pub struct Layout {
+    format: Format,
+    /// For text.
+    fields: Vec<AccessField>,
+}
+
+impl Layout {
+    /// None if there is no access log.
+    pub fn of(log: &config::Log) -> Option<Self> {
+        (log.access != Access::Off).then(|| Self { format: log.format, fields: log.access_fields.clone() })
+    }
+
+    pub fn has_cpu(&self) -> bool {
+        self.format == Format::Json || self.fields.contains(&AccessField::CpuSeconds)
+    }
 }
 
 /// None until the record has ended.
-pub fn line(record: &Record, format: Format) -> Option<String> {
+pub fn line(record: &Record, layout: &Layout) -> Option<String> {
+    let (format, worker) = (layout.format, record.identity());
+    let seconds = |time: Duration| time.as_micros() as f64 / 1e6;
     let (head, delivery) = (record.head(), record.delivery()?);
     let field = |name: &[u8]| head?.values(name).map(escape).reduce(|values, value| values + ", " + &value);
     let time = UNIX_EPOCH + delivery.time;
@@ -50,12 +77,40 @@ pub fn line(record: &Record, format: Format) -> Option<String> {
         user_agent: field(b"user-agent"),
         status: delivery.status.unwrap_or(CLIENT_LEFT),
         bytes: delivery.body_bytes,
-        duration_seconds: delivery.duration.as_micros() as f64 / 1e6,
+        duration_seconds: seconds(delivery.duration),
+        route: record.route().map(ToString::to_string),
+        worker: worker.map(|worker| worker.id),
+        pid: worker.map(|worker| worker.pid),
+        generation: worker.map(|worker| worker.generation),
+        queue_seconds: record.queue_time().map(seconds),
+        cpu_seconds: record.cpu().map(seconds),
+        request_id: record.id(),
     };
-    if format == Format::Json { serde_json::to_string(&line).ok() } else { Some(line.combined()) }
+    if format == Format::Json {
+        return serde_json::to_string(&line).ok();
+    }
+    let mut text = line.combined();
+    for (name, field) in
+        layout.fields.iter().flat_map(|field| AccessField::NAMES.iter().find(|it| it.1 == *field))
+    {
+        let _ = write!(text, " {name}={}", line.value(*field).as_deref().unwrap_or("-"));
+    }
+    Some(text)
 }
 
 impl Line {
+    fn value(&self, field: AccessField) -> Option<String> {
+        Some(match field {
+            AccessField::Route => format!(r#""{}""#, self.route.as_ref()?),
+            AccessField::Worker => self.worker?.to_string(),
+            AccessField::Pid => self.pid?.to_string(),
+            AccessField::Generation => self.generation?.to_string(),
+            AccessField::QueueSeconds => format!("{:.6}", self.queue_seconds?),
+            AccessField::CpuSeconds => format!("{:.6}", self.cpu_seconds?),
+            AccessField::RequestId => format!(r#""{}""#, self.request_id),
+        })
+    }
+
     fn combined(&self) -> String {
         let Self { time, status, bytes, duration_seconds, .. } = self;
         let request = match (&self.method, &self.path, self.protocol) {
@@ -70,19 +125,6 @@ impl Line {
     }
 }
 
-/// As nginx does it: what could end a field or a line, or is not ASCII, becomes `\xHH`.
-fn escape(text: &[u8]) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for &byte in text {
-        if matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\') {
-            escaped.push(byte.into());
-        } else {
-            let _ = write!(escaped, "\\x{byte:02X}");
-        }
-    }
-    escaped
-}
-
 fn common_log_time(time: SystemTime) -> String {
     // Always laid out like `Sun, 06 Nov 1994 08:49:37 GMT`.
     let date = httpdate::fmt_http_date(time);
@@ -91,7 +133,7 @@ fn common_log_time(time: SystemTime) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, Instant};
+    use std::time::Instant;
 
     use super::*;
     use crate::front::exchange::Delivery;
@@ -108,7 +150,7 @@ mod tests {
         let mut record = Record::refused(head, "HTTP/1.1", peer.address, Instant::now());
         let (duration, time) = (Duration::from_micros(1500), Duration::from_secs(784_111_777));
         record.end(Delivery { status: Some(200), body_bytes: 5, duration, time });
-        super::line(&record, format).unwrap()
+        super::line(&record, &Layout { format, fields: Vec::new() }).unwrap()
     }
 
     #[test]

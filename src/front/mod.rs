@@ -26,7 +26,7 @@ use self::acceptor::Acceptor;
 use self::connections::{Connections, earlier};
 use self::context::Context;
 use self::descriptors::Descriptors;
-pub use self::exchange::{Body, Delivery, Event, ExchangeId, Record, Request, ResponsePart};
+pub use self::exchange::{Body, Delivery, Event, ExchangeId, Identity, Record, Request, ResponsePart};
 pub use self::service::Service;
 use self::settings::Settings;
 use self::spool::Spool;
@@ -92,9 +92,15 @@ impl Front {
 
     /// Writes the line for a record that has ended, if there is an access log.
     pub fn log_access(&self, record: &Record) {
-        if let Some(line) = self.cx.settings.access_log.and_then(|format| access_log::line(record, format)) {
+        if let Some(line) =
+            self.cx.settings.access_log.as_ref().and_then(|layout| access_log::line(record, layout))
+        {
             crate::log::access(line);
         }
+    }
+
+    pub fn logs_cpu_time(&self) -> bool {
+        self.cx.settings.access_log.as_ref().is_some_and(access_log::Layout::has_cpu)
     }
 
     /// Applies changed limits, timeouts and trust.

@@ -1,7 +1,8 @@
 //! What the configuration means for each service.
 
+use super::access_log::Layout;
 use super::service::Service;
-use crate::config::{self, Access, Address, Config, Format, Timeouts};
+use crate::config::{self, Address, Config, Timeouts};
 use crate::http;
 
 const INTERNAL_BODY: u64 = 64 * 1024;
@@ -12,7 +13,7 @@ pub struct Settings {
     /// For control and metrics, which no setting meant for the app may shut out.
     internal: ServiceSettings,
     pub listening: Listening,
-    pub access_log: Option<Format>,
+    pub access_log: Option<Layout>,
 }
 
 pub struct ServiceSettings {
@@ -44,7 +45,7 @@ impl Settings {
             app: ServiceSettings::for_app(config),
             internal: ServiceSettings::internal(internal_connections),
             listening: Listening::new(config),
-            access_log: (config.log.access != Access::Off).then_some(config.log.format),
+            access_log: Layout::of(&config.log),
         }
     }
 

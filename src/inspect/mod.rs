@@ -11,7 +11,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use procfs::process::Process;
+use procfs::FromRead;
+use procfs::process::{Process, StatM};
 
 pub use cgroup::room;
 pub use holdings::{holdings, may_hold_socket};
@@ -91,13 +92,20 @@ fn state(task: &Path) -> Option<u8> {
     state.trim_ascii().first().copied()
 }
 
-/// The text in a file that a process has open. It does not block, whatever the descriptor is.
-pub fn read_dump(pid: i32, fd: i32) -> Option<String> {
+/// Resident memory that no file backs. Copying a shared page leaves it as it is. It does not block.
+pub fn anonymous_memory(pid: i32) -> Option<u64> {
+    let pages = StatM::from_file(format!("/proc/{pid}/statm")).ok().filter(|pages| pages.resident > 0)?;
+    Some(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
+}
+
+/// The text in a file that a process has open, which is then empty. It does not block, whatever the descriptor is.
+pub fn take_dump(pid: i32, fd: i32) -> Option<String> {
     let path = format!("/proc/{pid}/fd/{fd}");
     std::fs::read_link(&path).ok().filter(|target| target.to_string_lossy().starts_with("/memfd:"))?;
     let mut bytes = Vec::new();
-    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
-    file.take(LONGEST_DUMP).read_to_end(&mut bytes).ok()?;
+    let file = OpenOptions::new().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+    (&file).take(LONGEST_DUMP).read_to_end(&mut bytes).ok()?;
+    let _ = file.set_len(0);
     (!bytes.is_empty()).then(|| String::from_utf8_lossy(&bytes).into_owned())
 }
 

@@ -37,6 +37,12 @@ impl Event {
         self
     }
 
+    /// Adds to the end of the message.
+    pub fn and(mut self, text: &str) -> Self {
+        self.message.push_str(text);
+        self
+    }
+
     pub(super) fn render(&self, format: Format, now: SystemTime) -> String {
         let time = humantime::format_rfc3339_millis(now).to_string();
         match format {
@@ -121,4 +127,17 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         }
     }
     escaped.into()
+}
+
+/// As nginx does it: what could end a field or a line, or is not ASCII, becomes `\xHH`.
+pub fn escape(text: &[u8]) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for &byte in text {
+        if matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\') {
+            escaped.push(byte.into());
+        } else {
+            let _ = write!(escaped, "\\x{byte:02X}");
+        }
+    }
+    escaped
 }

@@ -16,7 +16,7 @@ use std::process::Stdio;
 use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant, SystemTime};
 
-pub use event::{Event, printable};
+pub use event::{Event, escape, printable};
 use relay::Relay;
 pub use sink::dropped_lines;
 use sink::{Sink, Stream};
@@ -28,8 +28,14 @@ pub use crate::config::{Format, Level};
 /// How long [`flush`] waits for a reader that has stalled.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-static SETTINGS: RwLock<config::Log> =
-    RwLock::new(config::Log { format: Format::Text, level: Level::Info, file: None, access: Access::Off });
+static SETTINGS: RwLock<config::Log> = RwLock::new(config::Log {
+    format: Format::Text,
+    level: Level::Info,
+    file: None,
+    access: Access::Off,
+    access_fields: Vec::new(),
+    slow: None,
+});
 
 static EVENTS: Sink = Sink::new("log", Stream::Stderr);
 static STDOUT: Sink = Sink::new("standard output", Stream::Stdout);

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use serde::Serialize;
 
 use super::Monitor;
 use crate::child_id::ChildId;
@@ -59,6 +60,13 @@ impl Monitor {
     pub(super) fn on_control(&mut self, exchange: ExchangeId, request: &Request) {
         let command = match serde_json::from_slice(request.body.bytes()) {
             Ok(control::Command::Status) => return self.observe(exchange, View::Status),
+            Ok(control::Command::Routes) => {
+                return self.reply_json(exchange, 200, &self.route_figures(&self.status()));
+            }
+            Ok(control::Command::Backtrace { worker }) => {
+                let asked = self.ask_for_stacks(exchange, &worker);
+                return asked.unwrap_or_else(|why| self.reply_outcome(exchange, 409, why));
+            }
             Ok(control::Command::Reload) => None,
             Ok(control::Command::Promote { pool }) => Some(Command::Promote { pool }),
             Ok(control::Command::Scale { workers, pool }) => Some(Command::Scale { pool, workers }),
@@ -153,13 +161,13 @@ impl Monitor {
         }
         let status = self.status();
         for (exchange, view, _) in due {
-            match (view, &self.metrics) {
+            match (view, &mut self.metrics) {
                 (View::Metrics, Some(metrics)) => {
-                    let text =
-                        metrics.render(&status, |loss| self.losses.count(loss) + self.front.losses(loss));
+                    let losses = |loss| self.losses.count(loss) + self.front.losses(loss);
+                    let text = metrics.render(&status, &mut self.accounts, losses);
                     self.reply(exchange, 200, OPEN_METRICS, text.as_bytes())
                 }
-                _ => self.reply(exchange, 200, JSON, &serde_json::to_vec(&status).unwrap_or_default()),
+                _ => self.reply_json(exchange, 200, &status),
             }
         }
     }
@@ -207,7 +215,11 @@ impl Monitor {
     }
 
     fn reply_outcome(&mut self, exchange: ExchangeId, status: u16, message: String) {
-        self.reply(exchange, status, JSON, &serde_json::to_vec(&Outcome { message }).unwrap_or_default());
+        self.reply_json(exchange, status, &Outcome { message });
+    }
+
+    pub(super) fn reply_json(&mut self, exchange: ExchangeId, status: u16, answer: &impl Serialize) {
+        self.reply(exchange, status, JSON, &serde_json::to_vec(answer).unwrap_or_default());
     }
 
     fn reply(&mut self, exchange: ExchangeId, status: u16, content_type: &str, body: &[u8]) {

@@ -11,6 +11,7 @@ use super::Monitor;
 use super::link::{Link, Side};
 use crate::child_id::ChildId;
 use crate::dispatch::Model;
+use crate::front::Identity;
 use crate::log;
 use crate::protocol::{self, Boot, Fault, Fork, Order, Report, Role};
 use crate::supervisor::{Event, Exit, Release};
@@ -66,7 +67,8 @@ impl Monitor {
         self.share_descriptors(1);
         match Link::new(child, order.role == Role::Worker, self.poll.registry()) {
             Ok((link, theirs)) => {
-                self.links.insert(child, Link { parent: Some(parent), ..link });
+                let identity = Identity { id: order.id, pid: 0, generation: order.generation };
+                self.links.insert(child, Link { parent: Some(parent), identity, ..link });
                 self.order(parent, &Order::Fork(order), theirs);
             }
             Err(error) => {
@@ -98,7 +100,7 @@ impl Monitor {
 
     fn register(&mut self, child: ChildId, pid: i32, leads_group: bool) {
         let Some(link) = self.links.get_mut(&child) else { return };
-        (link.pid, link.group) = (Some(pid), leads_group.then_some(pid));
+        (link.pid, link.identity.pid, link.group) = (Some(pid), pid, leads_group.then_some(pid));
         if let Err(error) = link.lifeline.tie(if leads_group { -pid } else { pid }) {
             log::warn("lifeline", format!("pid {pid} may outlive a killed monitor: {error}")).emit();
         }
@@ -108,6 +110,11 @@ impl Monitor {
     pub(super) fn enlist(&mut self, worker: ChildId, pool: usize, model: Model) {
         if let Some(link) = self.links.get_mut(&worker).filter(|link| link.pid.is_some()) {
             link.event_loop = model.event_loop;
+            self.accounts.open(
+                worker,
+                link.pid.and_then(crate::inspect::anonymous_memory),
+                link.identity.generation <= 1,
+            );
             self.dispatcher.add(worker, pool, model);
             self.dispatcher.open(worker);
         }

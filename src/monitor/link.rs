@@ -10,7 +10,7 @@ use mio::{Interest, Registry, Token};
 use super::Monitor;
 use crate::child_id::ChildId;
 use crate::dispatch::RequestId;
-use crate::front::TOKEN_LIMIT;
+use crate::front::{Identity, TOKEN_LIMIT};
 use crate::log;
 use crate::protocol::{MAX_MESSAGE, Order, Ready};
 use crate::supervisor::Event;
@@ -87,6 +87,7 @@ pub struct Link {
     pub group: Option<i32>,
     pub parent: Option<ChildId>,
     pub ready: Ready,
+    pub identity: Identity,
     pub event_loop: bool,
     /// The request that timed out, until its backtrace has come.
     pub owes_backtrace: Option<RequestId>,
@@ -115,6 +116,7 @@ impl Link {
                 group: None,
                 parent: None,
                 ready,
+                identity: Identity::default(),
                 event_loop: false,
                 owes_backtrace: None,
             },

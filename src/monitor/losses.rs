@@ -30,7 +30,7 @@ impl Monitor {
             _ => {}
         }
         self.fail_request(request, status, cause);
-        self.requests.release(request);
+        self.release_request(request);
     }
 
     pub(super) fn record_loss(&mut self, loss: Loss, request: RequestId, message: &str) {
@@ -47,11 +47,7 @@ impl Monitor {
                     event.field("pool", &self.releases.running(&self.supervisor).pools[pending.pool].name)
                 }
             };
-            let (method, path) = self.requests.line(request).unwrap_or_default();
-            event
-                .field("method", method)
-                .field("path", path)
-                .field("queue_seconds", waited.as_micros() as f64 / 1e6)
+            self.requests.describe(event, request).field("queue_seconds", waited.as_micros() as f64 / 1e6)
         });
     }
 }

@@ -10,9 +10,11 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+use super::route_metrics::RouteMetrics;
 use crate::front::{Delivery, Record};
 use crate::loss::Loss;
-use crate::status::{Pool, Status};
+use crate::routes::Accounts;
+use crate::status::{Pool, ProcessMemory, Status};
 use crate::supervisor::Count;
 
 type Labels = Vec<(&'static str, String)>;
@@ -35,6 +37,7 @@ pub struct Metrics {
     undone: Family<Labels, Counter>,
     blocked: Family<Labels, Counter>,
     jobs_lost: Counter,
+    routes: RouteMetrics,
 }
 
 impl Metrics {
@@ -70,6 +73,7 @@ impl Metrics {
         );
         let metrics = Self {
             jobs_lost,
+            routes: RouteMetrics::default(),
             registry,
             pools,
             queue_time,
@@ -118,11 +122,16 @@ impl Metrics {
         family.get_or_create_owned(&labels)
     }
 
-    pub fn render(&self, status: &Status, losses: impl Fn(Loss) -> u64) -> String {
-        let mut text = String::new();
+    pub fn render(
+        &mut self,
+        status: &Status,
+        accounts: &mut Accounts,
+        losses: impl Fn(Loss) -> u64,
+    ) -> String {
+        let (mut text, mut snapshot) = (String::new(), snapshot(status, losses));
+        self.routes.register(accounts, &mut snapshot);
         // Writing to a string cannot fail.
-        let _ = encode_registry(&mut text, &self.registry)
-            .and_then(|()| encode(&mut text, &snapshot(status, losses)));
+        let _ = encode_registry(&mut text, &self.registry).and_then(|()| encode(&mut text, &snapshot));
         text
     }
 }
@@ -163,6 +172,14 @@ fn snapshot(status: &Status, losses: impl Fn(Loss) -> u64) -> Registry {
         &mut by_pool(|pool| pool.shedding.into()),
     );
     gauge("queue_depth", "Requests that wait for a worker", &mut by_pool(|pool| pool.queue.depth as f64));
+    let by_worker = |value: fn(&ProcessMemory) -> u64| {
+        status.workers.iter().map(move |worker| {
+            let labels = vec![("pool", worker.pool.clone()), ("worker", worker.id.to_string())];
+            (labels, value(&worker.process.memory) as f64)
+        })
+    };
+    gauge("worker_pss_bytes", "A worker's proportional set size", &mut by_worker(|memory| memory.pss_bytes));
+    gauge("worker_private_bytes", "A worker's private memory", &mut by_worker(|memory| memory.private_bytes));
     let memory = &status.memory;
     for (name, help, value) in [
         ("connections", "Open client connections", status.connections as u64),

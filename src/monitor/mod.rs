@@ -4,11 +4,14 @@
 //! [`Supervisor`], and carries out what they decide. Whatever could block runs on a [`ThreadPool`].
 
 mod admin;
+mod allowance;
+mod backtraces;
 mod children;
 mod clock;
 mod descriptors;
 mod helper;
 mod holdings;
+mod inquiries;
 mod leftovers;
 mod link;
 mod losses;
@@ -16,10 +19,12 @@ mod metrics;
 mod notices;
 mod pending;
 mod preflight;
+mod records;
 mod releases;
 mod replies;
 mod reports;
 mod requests;
+mod route_metrics;
 mod signals;
 mod startup;
 mod systemd;
@@ -37,7 +42,7 @@ use crate::config::{self, Source};
 use crate::dispatch::Dispatcher;
 use crate::front::{self, Front};
 use crate::loss::Losses;
-use crate::routes::Routes;
+use crate::routes::{Accounts, Routes};
 use crate::supervisor::{Action, Event, Supervisor, Survey};
 use crate::thread_pool::ThreadPool;
 use crate::{launch, log, sys};
@@ -81,6 +86,10 @@ struct Monitor {
     requests: pending::Requests,
     replies: replies::Replies,
     routes: Routes,
+    accounts: Accounts,
+    /// For reading a worker's memory after a light request.
+    light_readings: allowance::Allowance,
+    backtraces: backtraces::Backtraces,
     admin: admin::Admin,
     links: FxHashMap<ChildId, Link>,
     /// Process groups that outlive their leaders. They die with the monitor all the same.
@@ -144,10 +153,16 @@ impl Monitor {
 
     fn own_deadline(&self) -> Option<Instant> {
         let unread = (!self.unread.is_empty()).then_some(self.clock.now);
-        [unread, self.dispatcher.deadline(), self.supervisor.deadline(), self.systemd.deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            unread,
+            self.dispatcher.deadline(),
+            self.supervisor.deadline(),
+            self.systemd.deadline(),
+            self.backtraces.deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// Runs the state machines until none has anything more to do.
@@ -165,7 +180,7 @@ impl Monitor {
             }
             if !acted {
                 self.dispatcher.advance(self.clock.now);
-                acted = self.follow_dispatcher();
+                acted = self.follow_dispatcher() || self.follow_inquiries();
             }
             if !acted && self.draining && self.front.connections() == 0 {
                 self.draining = false;
@@ -217,6 +232,7 @@ impl Monitor {
             ),
             Action::Answer(ticket, answer) => self.answer(ticket, answer),
             Action::Log(event) => event.emit(),
+            Action::LogGrowth(worker, event) => self.log_growth(worker, event),
             Action::Count(pool, count) => self.metrics.iter().for_each(|metrics| metrics.count(pool, count)),
             Action::Ready => self.systemd.ready(),
             Action::StopKeepAlive => {

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::child_id::ChildId;
 use crate::dispatch::RequestId;
 use crate::front::{Body, Delivery, ExchangeId, Record, Request, SpoolFile};
+use crate::log;
 use crate::protocol::RequestMessage;
 use crate::routes::Route;
 use crate::sys::Channel;
@@ -21,6 +22,8 @@ pub struct Pending {
     /// The client has had, or will never get, the end of the response.
     pub ended: bool,
     pub errand: Option<Errand>,
+    /// Its line in the access log waits for its CPU time.
+    pub is_unlogged: bool,
     body: Body,
     spooling: Spooling,
     /// Since the Unix epoch.
@@ -56,6 +59,8 @@ pub struct Requests {
     pending: FxHashMap<RequestId, Pending>,
     ids: FxHashMap<ExchangeId, RequestId>,
     last_id: RequestId,
+    /// `http.request_id`.
+    pub adds_ids: bool,
     /// For one message at a time.
     message: Vec<u8>,
 }
@@ -102,6 +107,7 @@ impl Requests {
                     record: Record::routed(head, protocol, route, now),
                     ended: false,
                     errand: None,
+                    is_unlogged: false,
                     body,
                     spooling: Spooling::Untried,
                     received,
@@ -140,6 +146,12 @@ impl Requests {
         Some((head.method().to_owned(), String::from_utf8_lossy(head.path()).into_owned()))
     }
 
+    /// Adds the fields that say which request a log event is about.
+    pub fn describe(&self, event: log::Event, id: RequestId) -> log::Event {
+        let Some(((method, path), pending)) = self.line(id).zip(self.get(id)) else { return event };
+        event.field("method", method).field("path", path).field("request_id", pending.record.id())
+    }
+
     pub fn send(&mut self, channel: &Channel, dispatched: &Dispatched) -> io::Result<()> {
         let pending = self.pending.get(&dispatched.request).filter(|pending| !pending.released);
         let Some((pending, head)) = pending.and_then(|pending| Some((pending, pending.record.head()?)))
@@ -158,31 +170,36 @@ impl Requests {
             waited: dispatched.waited,
             time_limit: dispatched.limit,
             is_warm_up: pending.errand.is_some(),
+            request_id: (self.adds_ids && pending.record.own_id().is_none()).then(|| pending.record.id()),
         };
         message.encode(&mut self.message);
         let parts = [IoSlice::new(&self.message), IoSlice::new(pending.body.bytes())];
         channel.try_send(&parts, pending.body.file().map(AsFd::as_fd).as_slice())
     }
 
-    /// The workers are through with the request.
-    pub fn release(&mut self, id: RequestId) {
-        let Some(pending) = self.pending.get_mut(&id) else { return };
+    /// The workers are through with the request. If its client is too, shows it to `close`.
+    pub fn release(&mut self, id: RequestId, close: impl FnOnce(&Pending)) {
+        let Entry::Occupied(mut entry) = self.pending.entry(id) else { return };
+        let pending = entry.get_mut();
         (pending.released, pending.body) = (true, Body::Absent);
         if pending.record.delivery().is_some() || pending.errand.is_some() {
+            close(pending);
             self.ids.remove(&pending.exchange);
-            self.pending.remove(&id);
+            entry.remove();
         }
     }
 
-    /// The client is through with the exchange. Ends its record, and shows that to `read`.
-    pub fn end(&mut self, exchange: ExchangeId, delivery: Delivery, read: impl FnOnce(&Record)) {
+    /// The client is through with the exchange. Ends its record, and tells `read` whether the workers are too.
+    pub fn end(&mut self, exchange: ExchangeId, delivery: Delivery, read: impl FnOnce(&mut Pending, bool)) {
         let Entry::Occupied(id) = self.ids.entry(exchange) else { return };
-        let Entry::Occupied(mut pending) = self.pending.entry(*id.get()) else { return };
-        pending.get_mut().record.end(delivery);
-        read(&pending.get().record);
-        if pending.get().released {
+        let Entry::Occupied(mut entry) = self.pending.entry(*id.get()) else { return };
+        let pending = entry.get_mut();
+        let is_released = pending.released;
+        pending.record.end(delivery);
+        read(pending, is_released);
+        if is_released {
             id.remove();
-            pending.remove();
+            entry.remove();
         }
     }
 }

@@ -143,6 +143,7 @@ impl Monitor {
         self.dispatcher.set_rules(pool, release.rules(pool));
         if pool == 0 {
             self.front.reconfigure(&release.config);
+            self.requests.adds_ids = release.config.http.request_id;
             if let Err(error) = log::init(&release.config.log) {
                 log::error("log", format!("the log settings stay as they were: {error}")).emit();
             }

@@ -61,6 +61,15 @@ impl Monitor {
         let (exchange, had_ended) = (pending.exchange, pending.ended);
         let ends = frame.has(END) || matches!(kind, Kind::ABORT | Kind::HIJACK);
         pending.ended |= ends;
+        let micros = |count: u32| Duration::from_micros(count.into());
+        if ends && !had_ended && kind != Kind::HIJACK {
+            pending.record.worker_responded(now);
+        }
+        if frame.has(DONE) {
+            pending.record.worker_finished(micros(first));
+        } else if kind == Kind::GARBAGE {
+            return pending.record.worker_collected(micros(first));
+        }
         if kind == Kind::EXTEND {
             self.dispatcher.progress(
                 worker,
@@ -81,9 +90,9 @@ impl Monitor {
                 self.fail_request(request, 500, "");
             }
             self.judge(request, Outcome::Unknown);
-            let micros = |count: u32| Duration::from_micros(count.into());
             self.end_warm_up(request, "", micros(first));
-            self.requests.release(request);
+            self.on_served(worker, request, micros(first));
+            self.release_request(request);
             self.dispatcher.done(worker, request, Cost { cpu: micros(first), wall: micros(second) }, now);
             self.supervisor.completed(worker, now);
         } else if ends && kind != Kind::HIJACK {

@@ -20,7 +20,8 @@ impl Monitor {
         };
         match report {
             Report::Spawned { pid } => self.on_spawned(child, pid),
-            Report::Collected { cpu_micros } => {
+            Report::Collected { cpu_micros, kept_bytes } => {
+                self.on_collected(child, kept_bytes);
                 let cpu = cpu_micros.map(|micros| Duration::from_micros(micros.into()));
                 self.dispatcher.collected(child, cpu, self.clock.now);
             }
@@ -41,6 +42,7 @@ impl Monitor {
                     .emit();
             }
             Report::Backtrace { request, backtrace } => self.log_backtrace(child, request, &backtrace),
+            Report::Stack { request, backtrace } => self.backtraces.settle(child, request, Some(backtrace)),
             report => {
                 if let (Report::Ready(ready), Some(link)) = (&report, self.links.get_mut(&child)) {
                     link.ready = ready.clone();
@@ -59,8 +61,8 @@ impl Monitor {
     /// Adds which process and request an event is about.
     pub(super) fn about(&self, event: log::Event, child: ChildId, request: Option<RequestId>) -> log::Event {
         let event = self.supervisor.describe(event, child);
-        match request.and_then(|request| self.requests.line(request)) {
-            Some((method, path)) => event.field("method", method).field("path", path),
+        match request {
+            Some(request) => self.requests.describe(event, request),
             None => event,
         }
     }
@@ -116,7 +118,7 @@ impl Monitor {
     /// A worker stuck in native code sends no backtrace, but may have had one written for it.
     pub(super) fn log_dump(&mut self, worker: ChildId) {
         let link = self.links.get(&worker).filter(|link| link.owes_backtrace.is_some());
-        if let Some(dump) = link.and_then(|link| crate::inspect::read_dump(link.pid?, link.ready.dump?)) {
+        if let Some(dump) = link.and_then(|link| crate::inspect::take_dump(link.pid?, link.ready.dump?)) {
             self.log_backtrace(worker, None, &dump);
         }
     }

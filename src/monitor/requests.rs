@@ -5,12 +5,11 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use super::Monitor;
-use super::metrics::Metrics;
 use super::pending::{Dispatched, Pending};
 use crate::child_id::ChildId;
 use crate::dispatch::{Action, Cost, Progress, RequestId};
 use crate::fitness::Depth;
-use crate::front::{self, ExchangeId, Front, Record, Request, Service};
+use crate::front::{self, ExchangeId, Record, Request, Service};
 use crate::inspect;
 use crate::loss::Loss;
 use crate::protocol::{Frame, Order};
@@ -34,10 +33,8 @@ impl Monitor {
                 }
                 front::Event::Credit(exchange, bytes) => self.on_credit(exchange, bytes),
                 front::Event::TunnelClosed(exchange) => self.on_tunnel_closed(exchange),
-                front::Event::Ended(exchange, delivery) => self
-                    .requests
-                    .end(exchange, delivery, |record| publish(record, &self.front, &self.metrics)),
-                front::Event::Refused(record) => publish(&record, &self.front, &self.metrics),
+                front::Event::Ended(exchange, delivery) => self.on_ended(exchange, delivery),
+                front::Event::Refused(record) => self.on_refused(&record),
             }
         }
     }
@@ -91,6 +88,7 @@ impl Monitor {
                 Action::Recall(worker) => self.recall(worker),
                 Action::Reject(request, rejection) => self.reject(request, rejection),
                 Action::TimedOut { worker, request } => self.on_timed_out(worker, request),
+                Action::Slow { worker, request } => self.on_slow(worker, request),
                 Action::Hung(worker) => self.on_hung(worker),
                 Action::Sense(pool) => self.sense(pool),
                 Action::Short { pool, requests } => self.tell(Event::Short { pool, requests }),
@@ -114,11 +112,13 @@ impl Monitor {
     }
 
     fn send(&mut self, worker: ChildId, dispatched: Dispatched) {
-        let line = self.links.get_mut(&worker).and_then(|link| link.requests.as_mut());
-        let Some((pending, requests)) = self.requests.get_mut(dispatched.request).zip(line) else {
+        let line =
+            self.links.get_mut(&worker).and_then(|link| Some((link.requests.as_mut()?, link.identity)));
+        let Some((pending, (requests, identity))) = self.requests.get_mut(dispatched.request).zip(line)
+        else {
             return;
         };
-        pending.record.sent_to(worker, dispatched.waited, self.clock.now);
+        pending.record.sent_to(worker, identity, dispatched.waited, self.clock.now);
         if let Some(route) = pending.record.route() {
             self.supervisor.dispatched(worker, route, self.clock.now);
         }
@@ -165,7 +165,7 @@ impl Monitor {
         // Its generation is not to blame.
         self.judge(request, Outcome::Unknown);
         self.fail_request(request, status, cause);
-        self.requests.release(request);
+        self.release_request(request);
         self.dispatcher.done(worker, request, Cost::default(), self.clock.now);
     }
 
@@ -261,6 +261,7 @@ impl Monitor {
         self.follow_dispatcher();
         self.recall(worker);
         self.dispatcher.remove(worker);
+        self.accounts.close(worker);
         self.follow_dispatcher();
         self.close_tunnels(worker);
     }
@@ -281,10 +282,4 @@ fn judge(record: &mut Record, outcome: Outcome, supervisor: &mut Supervisor, now
     let Some((worker, route, sent)) = record.take_for_judging() else { return false };
     supervisor.responded(worker, route, outcome, sent, now);
     true
-}
-
-/// Gives a record that has ended to the metrics and the access log.
-fn publish(record: &Record, front: &Front, metrics: &Option<Metrics>) {
-    metrics.iter().for_each(|metrics| metrics.ended(record));
-    front.log_access(record);
 }

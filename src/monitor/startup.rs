@@ -53,6 +53,8 @@ impl Monitor {
 
         let rules = (0..release.pools.len()).map(|pool| release.rules(pool)).collect();
         let pool_names = release.pools.iter().map(|pool| pool.name.clone()).collect();
+        let mut requests = super::pending::Requests::default();
+        requests.adds_ids = release.config.http.request_id;
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
             metrics: admin.metrics_listen.is_some().then(|| Metrics::new(pool_names)),
@@ -62,9 +64,12 @@ impl Monitor {
             losses: Losses::default(),
             throttle: log::Throttle::default(),
             systemd: Systemd::connect(clock.now)?,
-            requests: super::pending::Requests::default(),
+            requests,
             replies: super::replies::Replies::default(),
             routes: crate::routes::Routes::default(),
+            accounts: crate::routes::Accounts::default(),
+            light_readings: super::records::LIGHT_READINGS,
+            backtraces: super::backtraces::Backtraces::default(),
             links: FxHashMap::default(),
             orphans: Vec::new(),
             unread: VecDeque::new(),

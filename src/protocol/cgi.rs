@@ -105,7 +105,7 @@ impl<'a> Variables<'a> {
     }
 
     #[inline]
-    fn push(&mut self, name: &str, value: &[u8]) {
+    pub fn push(&mut self, name: &str, value: &[u8]) {
         self.push_with(name, |out| out.extend_from_slice(value));
     }
 

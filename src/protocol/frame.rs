@@ -21,6 +21,7 @@ impl Kind {
     pub const HIJACK: Self = Self(b'J');
     pub const ABORT: Self = Self(b'A');
     pub const EXTEND: Self = Self(b'T');
+    pub const GARBAGE: Self = Self(b'G');
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

@@ -61,6 +61,7 @@ pub enum Order {
     Cancel { request: u32 },
     Body { request: u32 },
     Timeout { request: u32 },
+    Stacks,
     Gone { pid: i32 },
     Exit { finish_ms: u64, grace_ms: u64 },
 }
@@ -101,6 +102,7 @@ impl Order {
             Self::Cancel { request } => Writer::new("cancel").with("request", request),
             Self::Body { request } => Writer::new("body").with("request", request),
             Self::Timeout { request } => Writer::new("timeout").with("request", request),
+            Self::Stacks => Writer::new("stacks"),
             Self::Gone { pid } => Writer::new("gone").with("pid", pid),
             Self::Exit { finish_ms, grace_ms } => {
                 Writer::new("exit").with("finish", finish_ms).with("grace", grace_ms)
@@ -151,6 +153,7 @@ impl Order {
             b"cancel" => Self::Cancel { request: fields.parse("request")? },
             b"body" => Self::Body { request: fields.parse("request")? },
             b"timeout" => Self::Timeout { request: fields.parse("request")? },
+            b"stacks" => Self::Stacks,
             b"gone" => Self::Gone { pid: fields.parse("pid")? },
             b"exit" => Self::Exit {
                 finish_ms: fields.parse("finish").unwrap_or(0),

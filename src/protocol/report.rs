@@ -13,6 +13,10 @@ pub struct Ready {
     pub separates: bool,
     pub signal: Option<i32>,
     pub dump: Option<i32>,
+    /// It takes this in place of the order `stacks`.
+    pub stacks_signal: Option<i32>,
+    /// It writes its stack to `dump` at this, even in native code.
+    pub dump_signal: Option<i32>,
     pub hooks: HookSyntax,
 }
 
@@ -90,8 +94,9 @@ pub enum Report {
     Leave,
     Log { level: String, message: String, backtrace: Option<String>, request: Option<u32> },
     Backtrace { request: Option<u32>, backtrace: String },
+    Stack { request: u32, backtrace: String },
     Body { request: u32 },
-    Collected { cpu_micros: Option<u32> },
+    Collected { cpu_micros: Option<u32>, kept_bytes: Option<i64> },
     Pong,
     Changed { path: Option<String> },
 }
@@ -108,6 +113,8 @@ impl Report {
                 .with_flag("separates", ready.separates)
                 .with_some("signal", ready.signal)
                 .with_some("dump", ready.dump)
+                .with_some("stacks_signal", ready.stacks_signal)
+                .with_some("dump_signal", ready.dump_signal)
                 .with_some("before_fork", ready.hooks.before_fork.as_ref())
                 .with_some("after_mold_fork", ready.hooks.after_mold_fork.as_ref())
                 .with_some("after_worker_fork", ready.hooks.after_worker_fork.as_ref()),
@@ -142,7 +149,12 @@ impl Report {
                 Writer::new("backtrace").with_some("request", *request).with("backtrace", backtrace)
             }
             Self::Body { request } => Writer::new("body").with("request", request),
-            Self::Collected { cpu_micros } => Writer::new("collected").with_some("cpu", *cpu_micros),
+            Self::Stack { request, backtrace } => {
+                Writer::new("stack").with("request", request).with("backtrace", backtrace)
+            }
+            Self::Collected { cpu_micros, kept_bytes } => {
+                Writer::new("collected").with_some("cpu", *cpu_micros).with_some("kept", *kept_bytes)
+            }
             Self::Pong => Writer::new("pong"),
             Self::Changed { path } => Writer::new("changed").with_some("path", path.as_ref()),
         }
@@ -162,6 +174,8 @@ impl Report {
                 separates: fields.flag("separates"),
                 signal: fields.parse("signal").ok(),
                 dump: fields.parse("dump").ok(),
+                stacks_signal: fields.parse("stacks_signal").ok(),
+                dump_signal: fields.parse("dump_signal").ok(),
                 hooks: HookSyntax {
                     before_fork: fields.some("before_fork"),
                     after_mold_fork: fields.some("after_mold_fork"),
@@ -205,7 +219,13 @@ impl Report {
                 Self::Backtrace { request: fields.parse("request").ok(), backtrace: fields.text("backtrace") }
             }
             b"body" => Self::Body { request: fields.parse("request")? },
-            b"collected" => Self::Collected { cpu_micros: fields.parse("cpu").ok() },
+            b"stack" => {
+                Self::Stack { request: fields.parse("request")?, backtrace: fields.text("backtrace") }
+            }
+            b"collected" => Self::Collected {
+                cpu_micros: fields.parse("cpu").ok(),
+                kept_bytes: fields.parse("kept").ok(),
+            },
             b"pong" => Self::Pong,
             b"changed" => Self::Changed { path: fields.some("path") },
             _ => return Ok(None),

@@ -8,7 +8,7 @@ use super::message::MAX_MESSAGE;
 use crate::http::RequestHead;
 
 /// Kept for the variables that are not known until the request is sent.
-const LATE_VARIABLES: usize = 224;
+const LATE_VARIABLES: usize = 288;
 
 /// What a message holds of a head's variables and a body together.
 const ROOM: usize = MAX_MESSAGE - HEADER_LEN - LATE_VARIABLES;
@@ -26,6 +26,8 @@ pub struct RequestMessage<'a> {
     pub waited: Duration,
     pub time_limit: Option<Duration>,
     pub is_warm_up: bool,
+    /// For the header `X-Request-Id`, which the request lacks.
+    pub request_id: Option<String>,
 }
 
 impl RequestMessage<'_> {
@@ -42,6 +44,9 @@ impl RequestMessage<'_> {
         variables.push_number("REFORK_QUEUE_TIME", self.waited.as_micros() as u64);
         if self.is_warm_up {
             variables.push_number("REFORK_WARMUP", 1);
+        }
+        if let Some(id) = &self.request_id {
+            variables.push("HTTP_X_REQUEST_ID", id.as_bytes());
         }
         let header = Header {
             count: variables.strings(),

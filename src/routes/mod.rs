@@ -5,6 +5,7 @@
 //! becomes `:name`, and only those that have come twice keep a route of their own there.
 //! The table is bounded, and what does not fit is `other`.
 
+mod accounts;
 mod costs;
 mod route;
 mod segment;
@@ -14,6 +15,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
+pub use accounts::{Accounts, Visit};
 pub use costs::{Class, Costs, HEAVY_REQUEST, RouteKey, SLOW_REQUEST};
 pub use route::Route;
 use segment::{NAME, segments};

@@ -42,5 +42,7 @@ fn shape(segment: &str, depth: usize) -> Cow<'_, str> {
 
 fn is_id(word: &str) -> bool {
     let digits = word.bytes().filter(u8::is_ascii_digit).count();
-    digits == word.len() || digits > 1 && word.len() > LONGEST_NUMBERED_WORD
+    // A title with its number, as slugs often are.
+    let is_numbered = word.rsplit_once(['-', '_']).is_some_and(|(_, end)| end.parse::<u64>().is_ok());
+    is_numbered || digits == word.len() || digits > 1 && word.len() > LONGEST_NUMBERED_WORD
 }

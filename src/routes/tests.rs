@@ -18,6 +18,7 @@ fn values_are_known_by_their_look() {
         ("/issues.csv", "/issues.csv"),
         ("/api/v2/oauth2/token", "/api/v2/oauth2/token"),
         ("/orders/3f2b8c1e-9d4a-4e6b-8f7c-2a1b3c4d5e6f/lines", "/orders/:id/lines"),
+        ("/teams/red-2/notes/Draft_3", "/teams/:id/notes/:id"),
         ("/robots.txt", "/robots.txt"),
         ("/blobs/eyJfcmFpbHMi--0a1b2c/holiday.jpg", "/blobs/:id/:name"),
         ("/wiki/caf%C3%A9", "/wiki/:name"),

@@ -93,7 +93,7 @@ fn kill(name: &str, at_once: bool, cx: &mut Context) -> Result<Until, String> {
     Ok(Until::Gone(id, name))
 }
 
-fn worker_named<'a>(name: &str, children: &'a Children) -> Result<&'a Worker, String> {
+pub fn worker_named<'a>(name: &str, children: &'a Children) -> Result<&'a Worker, String> {
     let (kind, number) = name.split_once(':').unwrap_or(("", name));
     let number = number.parse::<u32>().ok().filter(|_| matches!(kind, "" | "id" | "pid"));
     let number = number.ok_or_else(|| format!("`{name}` is neither a worker's id nor its pid"))?;

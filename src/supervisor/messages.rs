@@ -253,6 +253,8 @@ pub enum Action {
     CleanUp(Vec<(Leftover, Duration)>),
     Answer(Ticket, Result<String, String>),
     Log(log::Event),
+    /// The same, with the routes that have grown this worker most.
+    LogGrowth(ChildId, log::Event),
     Count(usize, Count),
     Ready,
     StopKeepAlive,

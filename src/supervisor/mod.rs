@@ -425,6 +425,11 @@ impl Supervisor {
         self.cx.children.get(id).map_or_else(|| "a process that has gone".into(), Child::to_string)
     }
 
+    /// By its id or its pid, as the operator names it.
+    pub fn worker_named(&self, name: &str) -> Result<ChildId, String> {
+        commands::worker_named(name, &self.cx.children).map(|worker| worker.id)
+    }
+
     /// Adds the fields that say which process a log event is about.
     pub fn describe(&self, event: log::Event, id: ChildId) -> log::Event {
         match self.cx.children.get(id) {

@@ -31,6 +31,7 @@ impl Release {
             queue_age: pool.limits.queue_age,
             request_timeout: pool.timeouts.request,
             stream_idle: pool.timeouts.stream_idle,
+            slow_after: self.config.log.slow,
             blocked_after: pool.timeouts.blocked,
             window: self.config.limits.response_buffer,
             collects: self.config.gc.out_of_band,

@@ -24,7 +24,7 @@ const COPY_SECONDS: u32 = 30;
 static OWNER: AtomicI32 = AtomicI32::new(0);
 static ORDERS: AtomicI32 = AtomicI32::new(-1);
 static LEAVE: OnceLock<Vec<u8>> = OnceLock::new();
-static DESCRIBE: OnceLock<fn() -> Vec<u8>> = OnceLock::new();
+static DESCRIBE: OnceLock<fn(usize) -> Vec<u8>> = OnceLock::new();
 
 /// Makes each of [`LEAVE_SIGNALS`] send `message` on `orders`, which must stay open for the life
 /// of this process. A fork of it dies of them as usual, until it calls this too.
@@ -58,14 +58,18 @@ pub fn start_ignoring_steering(command: &mut Command) {
     }
 }
 
-/// Returns a signal that sends what `describe` returns, on the channel given to [`trap_leave`].
+/// Returns two signals that send what `describe` returns for 0 and for 1, on the channel given to [`trap_leave`].
 ///
 /// `describe` runs on the interrupted stack, but in a throwaway copy of the process. So it may
 /// allocate and take locks: at worst the copy hangs or crashes, and nothing is sent.
-pub fn trap_in_copy(describe: fn() -> Vec<u8>) -> io::Result<i32> {
+pub fn trap_in_copy(describe: fn(usize) -> Vec<u8>) -> io::Result<[i32; 2]> {
     DESCRIBE.get_or_init(|| describe);
-    let signal = libc::SIGRTMIN() + 7;
-    trap(signal, on_describe).map(|()| signal)
+    let signals = describing_signals();
+    signals.into_iter().try_for_each(|signal| trap(signal, on_describe)).map(|()| signals)
+}
+
+fn describing_signals() -> [i32; 2] {
+    [libc::SIGRTMIN() + 7, libc::SIGRTMIN() + 8]
 }
 
 /// Gives the allocator's free pages back to the kernel.
@@ -137,17 +141,17 @@ extern "C" fn on_steering(signal: i32) {
     Errno::set_raw(errno);
 }
 
-extern "C" fn on_describe(_: i32) {
+extern "C" fn on_describe(signal: i32) {
     let errno = Errno::last_raw();
     if let Some(describe) = DESCRIBE.get().filter(|_| is_owner()) {
-        // SAFETY: with only an exit signal, `clone` is a fork that takes none of the C library's
+        // The copy is the monitor's child, so the app neither gets a `SIGCHLD` nor is left with a zombie.
+        let flags = (libc::CLONE_PARENT | libc::SIGCHLD) as libc::c_long;
+        // SAFETY: with only these flags, `clone` is a fork that takes none of the C library's
         // locks. The copy shares no memory with this process, and never returns to the app.
         unsafe {
-            if libc::syscall(libc::SYS_clone, libc::SIGCHLD as libc::c_long, 0usize, 0usize, 0usize, 0usize)
-                == 0
-            {
+            if libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) == 0 {
                 libc::alarm(COPY_SECONDS);
-                send(&describe());
+                send(&describe(usize::from(signal != describing_signals()[0])));
                 libc::_exit(0);
             }
         }

@@ -46,7 +46,7 @@ pub struct Report {
     pub history: Vec<Line>,
 }
 
-fn line(tone: Tone, text: impl AsRef<str>) -> Line {
+pub fn line(tone: Tone, text: impl AsRef<str>) -> Line {
     Line { text: printable(text.as_ref()).into_owned(), tone, worker: None }
 }
 

@@ -25,6 +25,11 @@ pub fn time(seconds: f64) -> String {
     }
 }
 
+/// Finer than [`time`], for what may take under a millisecond.
+pub fn request_time(seconds: f64) -> String {
+    if seconds < 0.01 { format!("{:.1}ms", seconds * 1000.0) } else { time(seconds) }
+}
+
 pub fn number(count: u64) -> String {
     count.separate_with_commas()
 }

@@ -71,7 +71,7 @@ def test_a_refusal_by_the_server_fails_the_command(running):
     assert "99" in result.stderr
 
 
-def test_top_kills_the_selected_worker_and_quits(running):
+def test_top_shows_routes_and_stacks_and_kills_the_selected_worker(running):
     def tmux(*args, **options):
         return running.run("tmux", "-S", running.root / "tmux", *args, **options)
 
@@ -83,7 +83,14 @@ def test_top_kills_the_selected_worker_and_quits(running):
     tmux("new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", script)
     try:
         shows(rf"1 +{chosen} ")
-        tmux("send-keys", "Down", "k")
+        running.get("/orders/7")
+        tmux("send-keys", "r")
+        shows(r"GET /orders/:id +1 ")
+        tmux("send-keys", "s")
+        shows("by requests")
+        tmux("send-keys", "w", "b")
+        shows(rf"pid {spared}, generation 0\) runs no request")
+        tmux("send-keys", "w", "Down", "k")
         shows(rf"pid {chosen}\).*y/n")
         tmux("send-keys", "y")
         shows(rf"\n  1 +(?!{chosen})\d+ +0  idle")

@@ -13,6 +13,7 @@ from refork import wire
 from refork.errors import ReforkError
 from refork.files import FileWrapper
 from refork.flow import ClientGoneError, Flow
+from refork.heap import GC_CLOCK
 from refork.hijack import ClientSocket, Hijack
 from refork.process import Process
 from refork.response import Response
@@ -91,7 +92,7 @@ class Handler:
         return True
 
     def _serve(self, size: int, ancillary: list[tuple[int, int, bytes]], flags: int) -> None:
-        started = monotonic_ns()
+        started, gc_time = monotonic_ns(), GC_CLOCK.nanoseconds
         buffer = self._buffer
         kind, _, _, request, _, length, _, _ = _unpack(buffer)
         if kind != REQUEST:
@@ -143,6 +144,8 @@ class Handler:
         # One reading of the CPU clock, which is a system call, serves this request and the next.
         before, self._cpu_clock = self._cpu_clock, thread_time_ns()
         wall = min(wall, MAX_NUMBER)
+        if GC_CLOCK.nanoseconds > gc_time:
+            response.report_gc_time(min((GC_CLOCK.nanoseconds - gc_time) // 1000, wall))
         response.end(DONE, min(max(self._cpu_clock - before, 0) // 1000, wall), wall)
 
     def _set_path(self, environ: Environ, raw: str) -> None:

@@ -16,6 +16,7 @@ from refork.wire import (
     END,
     EXTEND,
     FILE,
+    GARBAGE,
     HEAD,
     HEADER,
     HIJACK,
@@ -107,6 +108,9 @@ class Response:
             raise ValueError(f"cannot extend a deadline by {seconds} seconds")
         milliseconds = int(min(seconds * 1000, MAX_NUMBER))
         self._send(_pack(EXTEND, 0, 0, self._request, 0, 0, milliseconds, 0))
+
+    def report_gc_time(self, microseconds: int) -> None:
+        self._send(_pack(GARBAGE, 0, 0, self._request, 0, 0, microseconds, 0))
 
     def send_body(self, body: Iterable[bytes]) -> None:
         if type(body) is list:

@@ -3,13 +3,13 @@
 import sys
 from time import thread_time_ns
 
-from refork import heap, holdings, mutexes, origins, signals, wire
+from refork import heap, holdings, live_memory, mutexes, origins, wire
 from refork.guard import GUARD
 from refork.orders import Order
 from refork.process import Process
 from refork.single import SingleRequest
+from refork.stacks import Stacks
 from refork.threads import ThreadPool
-from refork.timeouts import Timeouts
 
 
 class Worker:
@@ -24,16 +24,16 @@ class Worker:
             else SingleRequest(process, requests)
         )
         origins.handlers = self._model.handlers
-        self._timeouts = Timeouts(process, self._model.handlers)
+        self._stacks = Stacks(process, self._model.handlers)
 
         process.hooks.run("after_worker_fork", process.identity)
         process.hooks.run("after_worker_ready", process.identity)
         process.libraries.after_hooks()
-        dump = self._timeouts.trap()
+        heap.GC_CLOCK.start()
+        signals = self._stacks.trap()
+        self._live_memory = live_memory.size()
         self._model.start()
-        process.report_ready(
-            collects=heap.COLLECTS, signal=int(signals.TIMEOUT), dump=dump, separates=True
-        )
+        process.report_ready(collects=heap.COLLECTS, separates=True, **signals)
 
     def run(self) -> Order:
         """Returns only in a new mold, with the order that forked it."""
@@ -44,7 +44,9 @@ class Worker:
             elif order.verb == "collect":
                 self._collect()
             elif order.verb == "timeout":
-                self._timeouts.report(order.number("request"), sys._current_frames())
+                self._stacks.time_out(order.number("request"), sys._current_frames())
+            elif order.verb == "stacks":
+                self._stacks.report(sys._current_frames())
             elif order.verb == "exit":
                 self._process.finish_and_exit(order, "before_worker_exit")
             elif order.verb == "prepare":
@@ -55,7 +57,10 @@ class Worker:
     def _collect(self) -> None:
         started = thread_time_ns()
         heap.collect()
-        self._process.orders.report("collected", cpu=(thread_time_ns() - started) // 1000)
+        before, self._live_memory = self._live_memory, live_memory.size()
+        kept = self._live_memory - before if before and self._live_memory else None
+        cpu = (thread_time_ns() - started) // 1000
+        self._process.orders.report("collected", cpu=cpu, kept=kept)
 
     def _promote(self, order: Order) -> Order | None:
         """Stop serving and fork a mold, unless something speaks against it."""

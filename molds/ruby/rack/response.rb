@@ -22,6 +22,7 @@ module Refork
       @exchange = exchange
       @clock = clock
       @started_at = Process.clock_gettime(Process::CLOCK_MONOTONIC, :microsecond)
+      @gc_time = GC.total_time
       # Each has one writer, so the thread that reads orders needs no lock.
       @allowed = worker.server.window
       @sent = 0
@@ -154,6 +155,11 @@ module Refork
       send_body(bytes.byteslice(half..), flags)
     end
 
+    def report_gc_time(wall)
+      microseconds = ((GC.total_time - @gc_time) / 1000).clamp(0, wall)
+      Requests.reply(["G", 0, 0, @exchange.id, 0, 0, microseconds, 0, ""])
+    end
+
     def measure(strings)
       size = strings.size + strings.sum(&:bytesize)
       return size if size < MAX_PAYLOAD
@@ -166,6 +172,7 @@ module Refork
       if flags >= DONE_FLAG
         wall = [Process.clock_gettime(Process::CLOCK_MONOTONIC, :microsecond) - @started_at, MAX_FIELD].min
         cpu = [@clock.lap, wall].min
+        report_gc_time(wall) unless GC.total_time == @gc_time
       end
       fields = [kind, flags, @status || 0, @exchange.id, strings.size, size, cpu, wall]
       Requests.reply(fields.concat(strings) << bytes, descriptor)

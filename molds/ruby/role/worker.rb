@@ -19,7 +19,8 @@ module Refork
       run_hook(:after_worker_ready)
       @descriptors = Descriptors.links
       Origins.worker = self
-      report_ready(collects: true, separates: true, signal: trap_timeouts)
+      @live_memory = LiveMemory.new
+      report_ready(collects: true, separates: true, signal: trap_timeouts, stacks_signal: trap_stacks)
     end
 
     def run
@@ -58,6 +59,23 @@ module Refork
     # The signal that the monitor should send, if this kind of worker wants one.
     def trap_timeouts; end
 
+    # A signal, because the main thread may be running a request. The handler interrupts that one.
+    def trap_stacks
+      trap(Signals::STACKS) { report_stacks(caller) }
+      Signals::STACKS
+    end
+
+    def report_stacks(own = nil)
+      running = @exchanges.values
+      running.each do |exchange|
+        frames = Failure.frames(exchange.fiber == Fiber.current ? own : stack_of(exchange, own))
+        Orders.report("stack", request: exchange.id, backtrace: frames.join("\n"))
+      end
+    end
+
+    # The app may have gone on in a fiber of its own.
+    def stack_of(exchange, own) = own || exchange.backtrace
+
     def handle(message, clock)
       exchange = Exchange.new(self, message, clock)
       @exchanges[exchange.id] = exchange
@@ -79,6 +97,7 @@ module Refork
       case order.verb
       when "exit", "prepare" then return false
       when "collect" then collect
+      when "stacks" then report_stacks
       when "ping" then Orders.report("pong")
       when "fork" then Forker.refuse(order, Error.new("the worker is not prepared to fork"))
       when "timeout" then @exchanges[order.number("request")]&.then { |exchange| time_out(exchange) }
@@ -90,7 +109,7 @@ module Refork
     def collect
       clock = CpuClock.new
       Heap.collect_young
-      Orders.report("collected", cpu: clock.lap)
+      Orders.report("collected", kept: @live_memory.lap, cpu: clock.lap)
     end
 
     # The hook gets a thread, because a signal handler can take no lock and orders must still be read.

@@ -18,7 +18,7 @@ use self::credit::Credit;
 pub use self::event::{Event, ExchangeId};
 pub use self::message::{Body, Request, ResponsePart};
 pub use self::output::{Output, OutputError};
-pub use self::record::{Delivery, Record};
+pub use self::record::{Delivery, Identity, Record};
 pub use self::tunnel::{Relayed, Tunnel};
 pub use self::upload::{Upload, Uploaded};
 

@@ -13,6 +13,7 @@ use crate::log;
 use crate::supervisor::backoff::Backoff;
 use crate::supervisor::children::{Children, Worker};
 use crate::supervisor::context::Context;
+use crate::supervisor::messages::Action;
 use crate::supervisor::reason::Reason;
 use crate::supervisor::surveys::Surveys;
 
@@ -98,7 +99,7 @@ impl MemoryLimits {
             );
         }
         growth.marked_at = Some(now);
-        cx.tick.log(worker.describe(log::warn(name, message)).data("bytes", bytes));
+        cx.tick.act(Action::LogGrowth(id, worker.describe(log::warn(name, message)).data("bytes", bytes)));
         cx.mark_for_replacement(id, Reason::Memory);
     }
 

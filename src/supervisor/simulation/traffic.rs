@@ -134,7 +134,7 @@ impl World {
                     self.dispatcher.sense(pool, is_running, self.now);
                 }
                 Action::Short { pool, requests } => self.tell(Event::Short { pool, requests }),
-                Action::Notice(..) => {}
+                Action::Notice(..) | Action::Slow { .. } => {}
                 Action::Glance(worker) => self.plan(MONITOR, 5, Step::Glanced(worker, self.holdings(worker))),
                 Action::Load(worker, load) => self.tell(Event::Load(worker, load)),
                 Action::Collect(_) | Action::Ping(_) | Action::Blocked(_) => {

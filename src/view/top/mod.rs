@@ -1,5 +1,6 @@
 //! `refork top`: the terminal, the keyboard and the threads that talk to the server.
 
+mod page;
 pub(super) mod screen;
 
 use std::error::Error;
@@ -13,13 +14,14 @@ use ratatui::crossterm::event::{self, Event, KeyEvent};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::control::Client;
-use crate::status::Status;
+use crate::control::{self, Client, Command};
+use crate::status::{Routes, Stacks, Status};
 use screen::{Intent, Screen};
 
 /// Everything that can block has a thread, so a server that does not answer cannot freeze the keys.
 enum Update {
-    Status(Result<Box<Status>, String>),
+    Status(Result<(Box<Status>, Routes), String>),
+    Stacks(Stacks),
     Key(KeyEvent),
     Notice(String),
     Redraw,
@@ -27,7 +29,9 @@ enum Update {
 }
 
 pub fn top(client: Client, interval: Duration) -> Result<(), Box<dyn Error>> {
-    let screen = Screen::new(client.status()?);
+    let (status, routes) = look(&client)?;
+    let mut screen = Screen::new(*status);
+    screen.update_routes(routes);
     if !io::stdout().is_terminal() {
         return Err("`top` needs a terminal; use `status` or `status --json` in scripts".into());
     }
@@ -44,7 +48,7 @@ pub fn top(client: Client, interval: Duration) -> Result<(), Box<dyn Error>> {
     let watcher = client.clone();
     repeat(&updates, move || {
         thread::sleep(interval);
-        Update::Status(watcher.status().map(Box::new).map_err(|error| error.to_string()))
+        Update::Status(look(&watcher).map_err(|error| error.to_string()))
     });
 
     let outcome = show(&mut terminal, screen, &client, &updates, &inbox);
@@ -53,6 +57,22 @@ pub fn top(client: Client, interval: Duration) -> Result<(), Box<dyn Error>> {
         std::mem::forget(terminal);
     }
     Ok(outcome?)
+}
+
+/// A server of an older version knows no routes.
+fn look(client: &Client) -> Result<(Box<Status>, Routes), control::Error> {
+    Ok((Box::new(client.status()?), client.ask(&Command::Routes).unwrap_or_default()))
+}
+
+fn ask(
+    client: &Client,
+    updates: &Sender<Update>,
+    question: impl FnOnce(&Client) -> Result<Update, control::Error> + Send + 'static,
+) {
+    let (client, updates) = (client.clone(), updates.clone());
+    thread::spawn(move || {
+        updates.send(question(&client).unwrap_or_else(|error| Update::Notice(error.to_string()))).is_ok()
+    });
 }
 
 fn repeat(updates: &Sender<Update>, mut next: impl FnMut() -> Update + Send + 'static) {
@@ -70,18 +90,21 @@ fn show(
     loop {
         terminal.draw(|frame| screen.draw(frame))?;
         match inbox.recv().unwrap_or(Update::Quit) {
-            Update::Status(Ok(status)) => screen.update(*status),
+            Update::Status(Ok((status, routes))) => {
+                screen.update(*status);
+                screen.update_routes(routes);
+            }
+            Update::Stacks(stacks) => screen.show_stacks(&stacks),
             Update::Status(Err(error)) => screen.lose_contact(error),
             Update::Notice(text) => screen.notify(text),
             Update::Key(key) => match screen.press(key) {
                 Some(Intent::Quit) => return Ok(()),
                 Some(Intent::Send(command)) => {
-                    let (client, updates) = (client.clone(), updates.clone());
-                    thread::spawn(move || {
-                        let answer = client.send(&command);
-                        let text = answer.map_or_else(|error| error.to_string(), |done| done.message);
-                        let _ = updates.send(Update::Notice(text));
-                    });
+                    ask(client, updates, move |client| Ok(Update::Notice(client.send(&command)?.message)));
+                }
+                Some(Intent::Backtrace { pid }) => {
+                    let command = Command::Backtrace { worker: format!("pid:{pid}") };
+                    ask(client, updates, move |client| client.ask(&command).map(Update::Stacks));
                 }
                 None => {}
             },

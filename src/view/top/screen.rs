@@ -7,18 +7,20 @@ use ratatui::style::Style;
 use ratatui::text;
 use ratatui::widgets::{List, ListState, Paragraph};
 
+use super::page::Page;
 use crate::control::Command;
 use crate::log::printable;
-use crate::status::Status;
+use crate::status::{Routes, Stacks, Status};
 use crate::view::report::{Line, Report, Tone};
 
-const KEYS: &str = "↑↓ select   k replace after its request   K kill now   q quit";
+const KEYS: &str = "↑↓ select   b backtrace   k replace   K kill now   r routes   q quit";
 const PAGE: isize = 10;
 
 #[derive(Debug, PartialEq)]
 pub enum Intent {
     Quit,
     Send(Command),
+    Backtrace { pid: i32 },
 }
 
 enum Footer {
@@ -40,13 +42,22 @@ pub struct Screen {
     footer: Footer,
     /// Why the status is out of date.
     trouble: Option<String>,
+    routes: Routes,
+    page: Option<Page>,
 }
 
 impl Screen {
     pub fn new(status: Status) -> Self {
         let report = Report::of(&status, None);
-        let mut screen =
-            Self { status, report, list: ListState::default(), footer: Footer::Keys, trouble: None };
+        let mut screen = Self {
+            status,
+            report,
+            list: ListState::default(),
+            footer: Footer::Keys,
+            trouble: None,
+            routes: Routes::default(),
+            page: None,
+        };
         screen.step(0);
         screen
     }
@@ -63,6 +74,17 @@ impl Screen {
         let heir = self.workers().find(|(_, (id, _))| Some(*id) == selected.map(|(id, _)| id));
         let line = same.or(heir).or(self.workers().next()).map(|(index, _)| index);
         *self.list.selected_mut() = line;
+    }
+
+    pub fn update_routes(&mut self, routes: Routes) {
+        self.page.iter_mut().for_each(|page| page.update(routes.clone()));
+        self.routes = routes;
+    }
+
+    pub fn show_stacks(&mut self, stacks: &Stacks) {
+        if !matches!(self.footer, Footer::Confirm { .. }) {
+            (self.page, self.footer) = (Some(Page::of_stacks(stacks)), Footer::Keys);
+        }
     }
 
     pub fn lose_contact(&mut self, error: String) {
@@ -86,7 +108,15 @@ impl Screen {
                 return Some(Intent::Send(Command::Kill { worker: format!("pid:{pid}"), now }));
             }
             (_, Footer::Confirm { .. }) => {}
+            (KeyCode::Char('w') | KeyCode::Esc, _) if self.page.is_some() => self.page = None,
             (KeyCode::Char('q') | KeyCode::Esc, _) => return Some(Intent::Quit),
+            (KeyCode::Char('r'), _) => self.page = Some(Page::of_routes(self.routes.clone())),
+            (code, _) if self.page.is_some() => self.page.as_mut()?.press(code),
+            (KeyCode::Char('b'), _) => {
+                let (id, pid) = self.selected()?;
+                self.footer = Footer::Notice(format!("asking worker {id} where it stands"));
+                return Some(Intent::Backtrace { pid });
+            }
             (KeyCode::Char(letter @ ('k' | 'K')), _) => {
                 let (id, pid) = self.selected()?;
                 self.footer = Footer::Confirm { id, pid, now: letter == 'K' };
@@ -125,6 +155,14 @@ impl Screen {
         let Report { summary, pools, history } = &self.report;
         // With too little room for both, the history gets a third of it.
         let room = usize::from(frame.area().height).saturating_sub(summary.len() + 1);
+        if let Some(page) = &mut self.page {
+            let heights =
+                [summary.len(), 1, room.saturating_sub(1), 1].map(|rows| Constraint::Length(rows as u16));
+            let [top, _, middle, last] = Layout::vertical(heights).areas(frame.area());
+            frame.render_widget(Paragraph::new(styled(summary)), top);
+            frame.render_widget(Paragraph::new(styled(page.visible(middle.height.into()))), middle);
+            return frame.render_widget(self.footer(), last);
+        }
         let pool_rows = pools.len().min(room - history.len().min(room / 3));
         let heights =
             [summary.len(), pool_rows, room - pool_rows, 1].map(|rows| Constraint::Length(rows as u16));
@@ -149,14 +187,14 @@ impl Screen {
             }
             (_, Some(trouble)) => (format!("out of date: {trouble}"), Tone::Warning),
             (Footer::Notice(text), None) => (text.clone(), Tone::Heading),
-            (Footer::Keys, None) => (KEYS.to_owned(), Tone::Quiet),
+            (Footer::Keys, None) => (self.page.as_ref().map_or(KEYS.into(), Page::keys), Tone::Quiet),
         };
         text::Line::styled(printable(&text).into_owned(), style(tone))
     }
 }
 
-fn styled(lines: &[Line]) -> Vec<text::Line<'_>> {
-    lines.iter().map(|line| text::Line::styled(line.text.as_str(), style(line.tone))).collect()
+fn styled<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Vec<text::Line<'a>> {
+    lines.into_iter().map(|line| text::Line::styled(line.text.as_str(), style(line.tone))).collect()
 }
 
 fn style(tone: Tone) -> Style {

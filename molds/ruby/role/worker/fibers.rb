@@ -76,6 +76,7 @@ module Refork
       super
     end
 
+    def stack_of(exchange, _own) = exchange.fiber.backtrace
     def time_out(exchange) = super(exchange, exchange.fiber.backtrace)
 
     # The handler interrupts whichever fiber is blocking the loop.

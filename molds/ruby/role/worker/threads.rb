@@ -8,6 +8,8 @@ module Refork
 
     private
 
+    def trap_stacks; end
+
     def serve
       @turn = Mutex.new
       @stop, @stopper = IO.pipe

@@ -91,6 +91,7 @@ fn request(head: &RequestHead, body: Option<Vec<u8>>, terms: Terms, awaits_conti
         received: Duration::from_millis(1_800_000_000_007),
         waited: Duration::from_micros(42),
         is_warm_up: false,
+        request_id: None,
         time_limit: None,
     }
     .encode(&mut message);
