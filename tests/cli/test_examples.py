@@ -2,13 +2,14 @@
 
 import http.client
 import json
+import re
 import shlex
 import ssl
 
 import yaml
 
 from cli.project import SMALL, WSGI_APP
-from support import CACHE, ROOT, Daemon, binary, free_port, wait_until
+from support import CACHE, ROOT, Client, Daemon, binary, free_port, wait_until
 
 EXAMPLES = ROOT / "examples"
 
@@ -86,3 +87,24 @@ def test_nginx_passes_on_the_scheme_and_not_the_clients_own_claims(project):
         client.close()
     assert (environ["wsgi.url_scheme"], environ["REMOTE_ADDR"]) == ("https", "127.0.0.1")
     assert "other.example" not in environ.values()
+
+
+def test_the_alerts_and_the_dashboard_pass_promtool_and_use_metrics_that_exist(project):
+    promtool, alerts = CACHE / "prometheus/usr/bin/promtool", EXAMPLES / "prometheus/alerts.yml"
+    panels = json.loads((EXAMPLES / "grafana/refork.json").read_text())["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    rules = [
+        {"record": f"panel{number}", "expr": query.replace("$__rate_interval", "1m")}
+        for number, query in enumerate(queries)
+    ]
+    panel_rules = yaml.safe_dump({"groups": [{"name": "panels", "rules": rules}]})
+    project.write({"panels.yml": panel_rules, "app.py": WSGI_APP})
+    project.run(promtool, "check", "rules", alerts, "panels.yml")
+
+    project.start(binary(), "serve", *SMALL, "--metrics-listen", "127.0.0.1:0")
+    project.get(), project.get()
+    used = set(re.findall(r"refork_\w+", alerts.read_text() + panel_rules))
+    with Client(project.status()["metrics_listen"]) as client:
+        served = set(re.findall(r"^refork_\w+", client.get("/metrics").text, re.M))
+    assert used
+    assert used <= served
