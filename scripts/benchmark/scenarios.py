@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from support.server import merge
 
-from . import measures, tails
+from . import culprits, measures, tails
 from .contenders import Contender
 from .results import Figures
 from .workloads import Workload
@@ -211,5 +211,13 @@ SCENARIOS = {
         _and_fifo,
         tails.waiting,
         seconds=15,
+    ),
+    "culprits": Scenario(
+        "What `refork routes` says of a planted leak and a planted slow route",
+        (*REDMINES, "wagtail"),
+        culprits.lineup,
+        culprits.measure,
+        seconds=45,
+        prepare=culprits.plant,
     ),
 }

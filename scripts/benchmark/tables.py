@@ -48,6 +48,10 @@ HEADINGS = COMPARED | {
     "capacity": "Capacity, requests/s",
     "in_time": "Share of it answered in time",
     "waits": "Share that a lone request waits",
+    "leak_place": "The leak's place by memory",
+    "slow_place": "The slow route's by p99",
+    "leak_found": "Called a leak",
+    "other_leaks": "Others called a leak",
     "failed": "Failed",
 }
 
