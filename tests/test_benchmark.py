@@ -6,7 +6,7 @@ import itertools
 import time
 from xml.etree import ElementTree
 
-from benchmark import chart, contenders, runner, tables, traffic
+from benchmark import chart, contenders, page, runner, tables, traffic
 from benchmark.results import Result, Results
 from benchmark.scenarios import SCENARIOS
 from benchmark.traffic import Page, Sample
@@ -44,6 +44,20 @@ def test_reports_give_medians_ranges_ratios_and_every_failure():
     for run in runs:
         run.figures["throughput"] = 30
     assert "450" in ElementTree.fromstring(chart.svg(Results("a machine", runs))).itertext()
+
+
+def test_new_results_replace_only_their_own_tables_in_the_manual():
+    def measured(machine, scenario, pss):
+        return Results(machine, [Result(scenario, "redmine6", "refork", True, 1, 9, {"pss": pss})])
+
+    text = "Before\n<!-- results -->\n<!-- end of results -->\nAfter\n"
+    text = page.updated(text, measured("one machine", "warm", 111))
+    text = page.updated(text, measured("another", "busy", 222))
+    text = page.updated(text, measured("another", "busy", 333))
+    lines = text.splitlines()
+    assert (lines[0], lines[-1]) == ("Before", "After")
+    assert "Measured on one machine; another." in lines
+    assert [line for line in lines if "refork" in line] == ["| refork | 333 |", "| refork | 111 |"]
 
 
 def test_each_server_goes_first_in_turn():

@@ -9,14 +9,13 @@ from pathlib import Path
 
 from support.paths import ROOT, TARGET
 
-from . import chart, runner, tables
+from . import chart, page, runner, tables
 from .contenders import PEERS, Contender, variant
 from .results import Results
 from .scenarios import SCENARIOS, Scenario
 from .workloads import APPS
 
 _PAGE = ROOT / "docs/benchmarks.md"
-_START, _END = "<!-- results -->\n", "<!-- end of results -->\n"
 # Long enough to hold one roll.
 _SMOKE_SECONDS = {"roll": 7}
 _SMOKE_RATE = 5.0
@@ -140,21 +139,18 @@ def measure(arguments: list[str]) -> int:
 def report(arguments: list[str]) -> int:
     reader = argparse.ArgumentParser("scripts/bench report")
     reader.add_argument("results", nargs="+", type=Path, help="results.json; several add up")
-    reader.add_argument("--docs", action="store_true", help=f"rewrite {_PAGE.name} and its chart")
+    reader.add_argument("--docs", action="store_true", help=f"rewrite their tables in {_PAGE.name}")
     options = reader.parse_args(arguments)
     try:
         results = Results.load(options.results)
     except (OSError, ValueError, KeyError, TypeError) as error:
         reader.error(f"cannot read the results: {error}")
-    text = tables.markdown(results)
-    if options.docs:
-        page = _PAGE.read_text()
-        before, after = page[: page.index(_START)], page[page.index(_END) :]
-        picture = "![Bar charts of the tables below](benchmarks.svg)"
-        _PAGE.write_text(f"{before}{_START}\n{picture}\n\n{text}\n{after}")
+    if not options.docs:
+        print(tables.markdown(results))
+        return 0
+    _PAGE.write_text(page.updated(_PAGE.read_text(), results))
+    if chart.SCENARIOS.issubset(run.scenario for run in results.runs):
         _PAGE.with_suffix(".svg").write_text(chart.svg(results))
-    else:
-        print(text)
     return 0
 
 

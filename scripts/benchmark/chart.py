@@ -12,6 +12,7 @@ _SECTIONS = (
     ("latency", "p99", "p99 latency at half load, from boot: milliseconds, lower is better"),
     ("hello", "throughput", "Hello world: requests a second, higher is better"),
 )
+SCENARIOS = frozenset(scenario for scenario, _, _ in _SECTIONS)
 _MARGIN, _PANEL, _LABEL, _BAR, _ROW = 20, 310, 105, 140, 22
 _OURS, _PEER = "#c2410c", "#94a3b8"
 
