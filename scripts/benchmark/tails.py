@@ -145,7 +145,7 @@ async def slowdown(run: Run) -> Figures:
 
 async def waiting(run: Run) -> Figures:
     """`busy` on a warm server, with the share of their time that its requests wait when alone."""
-    await _warm_up(run, _WARM_UP_SECONDS)
+    await _warm_up_fully(run)
     pids, began = run.server.pids(), time.monotonic()
     before = {pid: usage.cpu_seconds(pid) for pid in pids}
     await traffic.closed_loop(run.port, run.workload.pages(run.seed), 1, min(run.seconds, 3))
