@@ -93,13 +93,14 @@ impl Specialists {
 
     pub fn take_warm_up(
         &mut self,
-        others_wait: bool,
+        others_wait: impl FnOnce() -> bool,
         is_idle: impl Fn(ChildId) -> bool,
         now: Instant,
     ) -> Option<(ChildId, Arrival)> {
         let understudy =
             self.understudy.filter(|&understudy| self.warm_up.is_some() && is_idle(understudy))?;
-        Some((understudy, self.warm_up.take_if(|it| !others_wait || now >= it.arrived + WARM_UP_PATIENCE)?))
+        let may_go = |it: &mut Arrival| now >= it.arrived + WARM_UP_PATIENCE || !others_wait();
+        Some((understudy, self.warm_up.take_if(may_go)?))
     }
 
     /// A request's place in the queue, and its worker. `running` tells how many requests a worker

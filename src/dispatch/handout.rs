@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use super::admission::{self, Census, Facts, Verdict};
 use super::duty::Round;
 use super::pool::Pool;
-use super::{Action, Dispatcher, Notice, Rejection};
+use super::worker::Worker;
+use super::{Action, Dispatcher, Notice, Rejection, Takes};
 use crate::child_id::ChildId;
 use crate::routes::Class;
 
@@ -110,7 +111,10 @@ impl Dispatcher {
     fn serve_warm_up(&mut self, index: usize, now: Instant) {
         let Pool { specialists, queue, .. } = &mut self.pools[index];
         let is_idle = |id| self.workers.get(&id).is_some_and(|it| it.running_with_room() == Some(0));
-        if let Some((id, arrival)) = specialists.take_warm_up(!queue.is_empty(), is_idle, now) {
+        // At a start no worker serves the queue yet, so giving way would only keep its clients waiting.
+        let serves = |it: &Worker| it.pool == index && it.open && it.duty.takes != Takes::Trickle;
+        let others_wait = || !queue.is_empty() && self.workers.values().any(serves);
+        if let Some((id, arrival)) = specialists.take_warm_up(others_wait, is_idle, now) {
             self.give(id, arrival, now);
         }
     }

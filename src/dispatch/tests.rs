@@ -491,6 +491,19 @@ fn a_watched_worker_runs_one_request_at_a_time_and_is_looked_at_after_each() {
 }
 
 #[test]
+fn a_warm_up_gives_way_only_to_requests_that_another_worker_can_serve() {
+    for workers in [1, 2] {
+        let mut bench = Bench::new(workers, SINGLE);
+        bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Trickle, watched: false });
+        bench.submit();
+        assert_eq!(bench.submit(), None);
+        bench.dispatcher.submit_warm_up(0, 9, &Route::other(), bench.now);
+        let (at_once, later) = (sent(&bench.after(0)), sent(&bench.after(100)));
+        assert_eq!([at_once, later].iter().position(|it| it == &[(1, 9)]), Some(workers as usize - 1));
+    }
+}
+
+#[test]
 fn a_clean_worker_gets_only_its_own_requests() {
     let mut bench = Bench::new(2, SINGLE);
     bench.dispatcher.assign(ChildId(2), Duty { takes: Takes::Clean, watched: false });
