@@ -84,8 +84,9 @@ def _table(servers: dict[str, list[Result]]) -> Iterator[str]:
     for server, runs in servers.items():
         yield _row(server, *(_cell(runs, figure) for figure in figures), *_of_tails(runs, tails))
     for above, below in _pairs(servers):
-        ratios = (_ratio(servers[above], servers[below], figure) for figure in figures)
-        yield _row(f"*{above} ÷ {below}*", *ratios, *[""] * len(extra))
+        ratios = [_ratio(servers[above], servers[below], figure) for figure in figures]
+        if any(ratios):
+            yield _row(f"*{above} ÷ {below}*", *ratios, *[""] * len(extra))
 
 
 def _of_tails(runs: list[Result], tails: list[str]) -> Iterator[str]:
