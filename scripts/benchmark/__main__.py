@@ -43,7 +43,7 @@ def parser() -> argparse.ArgumentParser:
         "--preset",
         choices=("smoke", "quick", "full"),
         default="full",
-        help="seconds a run; about 25 minutes in all; or runs 3 times as long, in 3 rounds",
+        help="seconds a run; short runs; or runs 3 times as long, in 3 rounds",
     )
     add("--scenario", nargs="+", choices=SCENARIOS, metavar="NAME", help=", ".join(SCENARIOS))
     add("--app", nargs="+", choices=APPS, metavar="NAME", help=", ".join(APPS))
