@@ -12,8 +12,9 @@ mod segment;
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub use accounts::{Accounts, Visit};
 pub use costs::{Class, Costs, HEAVY_REQUEST, RouteKey, SLOW_REQUEST};
@@ -27,8 +28,8 @@ const MOST_VARIETY: usize = 24;
 /// An app has many more first segments than later ones.
 const MOST_SECTIONS: usize = 128;
 /// Among values, a first segment still gets its own route if it is this many of the last [`RECENT`].
-const REPEATS: usize = 3;
-const RECENT: usize = 64;
+const REPEATS: usize = 5;
+const RECENT: usize = 512;
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
@@ -64,7 +65,8 @@ impl Place {
 pub struct Routes {
     top: Place,
     entries: usize,
-    recent_sections: VecDeque<Box<str>>,
+    /// Hashes, which are quick to count.
+    recent_sections: VecDeque<u64>,
 }
 
 impl Routes {
@@ -124,8 +126,9 @@ impl Routes {
         if self.recent_sections.len() == RECENT {
             self.recent_sections.pop_front();
         }
-        self.recent_sections.push_back(section.as_ref().into());
-        if self.recent_sections.iter().filter(|recent| ***recent == *section).count() >= REPEATS {
+        let hash = FxBuildHasher.hash_one(&section);
+        self.recent_sections.push_back(hash);
+        if self.recent_sections.iter().filter(|&&recent| recent == hash).count() >= REPEATS {
             self.top.next.insert(section.into(), Place::default());
             self.entries += 1;
         }

@@ -59,7 +59,7 @@ fn random_paths_stay_few_and_push_out_no_real_route() {
     for round in 0..50_000 {
         let path: String = (0..random.usize(1..12)).map(|_| format!("/{}", word(&mut random))).collect();
         visit(&mut routes, &path);
-        if round > 40_000 && round % 10 == 0 {
+        if round > 40_000 && round % 100 == 0 {
             visit(&mut routes, "/late/1");
         }
     }
