@@ -12,14 +12,12 @@ _PICTURE = "![Bar charts of memory, throughput and p99](benchmarks.svg)"
 
 def updated(page: str, results: Results) -> str:
     start, end = page.index(_START) + len(_START), page.index(_END)
-    old, new = _sections(page[start:end]), _sections(tables.markdown(results))
-    titles = [each.title for each in SCENARIOS.values() if each.title in old | new]
-    is_partial = any(title not in new for title in titles)
-    earlier = re.findall(r"^Measured on (.*)\.$", page[start:end], re.MULTILINE) * is_partial
-    machines = dict.fromkeys("; ".join([*earlier, results.machine]).split("; "))
-    parts = [_PICTURE, f"Measured on {'; '.join(machines)}."]
-    parts += [f"### {title}\n\n{(old | new)[title]}" for title in titles]
-    return page[:start] + "\n" + "\n\n".join(parts) + "\n\n" + page[end:]
+    old, new = _sections(page[start:end]), tables.sections(results)
+    keeps_tables = any(each.title in old and each.title not in new for each in SCENARIOS.values())
+    earlier = re.findall(r"^Measured on (.*)\.$", page[start:end], re.MULTILINE)
+    named = [*earlier, results.machine] if keeps_tables else [results.machine]
+    machines = "; ".join(dict.fromkeys("; ".join(named).split("; ")))
+    return f"{page[:start]}\n{_PICTURE}\n\n{tables.joined(machines, old | new)}\n{page[end:]}"
 
 
 def _sections(text: str) -> dict[str, str]:

@@ -57,13 +57,27 @@ HEADINGS = COMPARED | {
 
 
 def markdown(results: Results) -> str:
-    lines = [f"Measured on {results.machine}."]
+    return joined(results.machine, sections(results))
+
+
+def sections(results: Results) -> dict[str, str]:
+    """The tables of each scenario that was run, by its title."""
+    found = {}
     for name, scenario in SCENARIOS.items():
-        cases = {app: servers for app in APPS if (servers := results.by_server(name, app))}
-        lines += ["", f"### {scenario.title}"] if cases else []
-        for app, servers in cases.items():
-            lines += ["", f"{APPS[app][0]}; {_extent(servers)}:", "", *_table(servers)]
-    return "\n".join(lines) + "\n"
+        cases = [
+            "\n".join([f"{APPS[app][0]}; {_extent(servers)}:", "", *_table(servers)])
+            for app in APPS
+            if (servers := results.by_server(name, app))
+        ]
+        if cases:
+            found[scenario.title] = "\n\n".join(cases)
+    return found
+
+
+def joined(machine: str, by_title: dict[str, str]) -> str:
+    titles = (each.title for each in SCENARIOS.values() if each.title in by_title)
+    parts = (f"### {title}\n\n{by_title[title]}" for title in titles)
+    return "\n\n".join([f"Measured on {machine}.", *parts]) + "\n"
 
 
 def _extent(servers: dict[str, list[Result]]) -> str:
