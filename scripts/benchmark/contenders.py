@@ -15,6 +15,7 @@ from support.real_apps.site import Site
 from support.server import merge
 
 from . import usage
+from .workloads import Workload
 
 _CONFIGS = Path(__file__).with_name("peers")
 _BOOT_SECONDS = 180
@@ -43,8 +44,9 @@ class Contender:
     def is_refork(self) -> bool:
         return not self.command
 
-    def serves(self, site: Site) -> bool:
-        return self.interface in ("", "rack" if site.is_rack else "wsgi")
+    def serves(self, load: Workload) -> bool:
+        interface = "rack" if load.site.is_rack else "wsgi"
+        return self.is_refork or (load.has_peers and self.interface == interface)
 
     def configured(self, config: Mapping[str, Any]) -> "Contender":
         """With a scenario's settings, under any that the variant has."""

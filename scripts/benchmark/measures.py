@@ -42,6 +42,7 @@ class Run:
     # Requests a second, in an open loop.
     rate: float
     sample_seconds: float
+    workers: int
     started: float = field(default_factory=time.monotonic)
     requests: list[Sample] = field(default_factory=list)
     timeline: list[list[usage.Memory]] = field(default_factory=list)
@@ -55,6 +56,7 @@ class Run:
             "pss": statistics.mean(totals),
             "pss_late": statistics.mean(totals[len(totals) // 2 :]),
             "pss_peak": max(totals),
+            "peak_ratio": max(totals) / statistics.mean(totals),
         }
 
     def failures(self) -> Figures:
@@ -76,10 +78,10 @@ class Run:
                     writer.writerow(round(v, 3) if isinstance(v, float) else v for v in values)
 
 
-async def busy(run: Run) -> Figures:
+async def busy(run: Run, clients: int = _BUSY_CLIENTS, ramp: float = 0) -> Figures:
     with run.sampling_memory():
         pages = run.workload.pages(run.seed)
-        run.requests = await traffic.closed_loop(run.port, pages, _BUSY_CLIENTS, run.seconds)
+        run.requests = await traffic.closed_loop(run.port, pages, clients, run.seconds, ramp)
     ends = [s.due + s.ms / 1000 - run.started for s in run.requests if s.status == 200]
 
     def throughput(since: float) -> float:
@@ -87,6 +89,17 @@ async def busy(run: Run) -> Figures:
 
     speeds: Figures = {"throughput": throughput(0), "throughput_late": throughput(run.seconds / 2)}
     return run.memory() | speeds | run.failures()
+
+
+async def worker_cost(run: Run) -> Figures:
+    """The clients join slowly, since 32 cold workers on 2 CPUs would time their requests out."""
+    figures = await busy(run, 2 * run.workers, run.seconds / 3)
+    late = usage.workers_in_use(run.timeline[(len(run.timeline) - 1) // 2 :], run.server.pid)
+    cost: Figures = {
+        "private": statistics.mean(worker.private_mib for sample in late for worker in sample),
+        "in_use": statistics.median(map(len, late)),
+    }
+    return cost | {key: figures[key] for key in figures if key not in ("pss", "throughput")}
 
 
 async def stack(run: Run) -> Figures:

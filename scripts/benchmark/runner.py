@@ -39,7 +39,7 @@ def plan(
         for app in scenario.apps:
             if app not in apps:
                 continue
-            able = [server for server in servers if server.serves(workload(app).site)]
+            able = [server for server in servers if server.serves(workload(app))]
             lineup = [setup for server in able for setup in scenario.lineup(server)]
             for turn in range(scenario.rounds if lineup else 0):
                 first = turn % len(lineup)
@@ -86,7 +86,8 @@ class Runner:
                 port,
             ),
         ):
-            run = Run(server, port, load, case.seconds, case.round, rate, self.sample_seconds)
+            timing = (case.seconds, case.round, rate, self.sample_seconds)
+            run = Run(server, port, load, *timing, case.server.workers)
             figures = asyncio.run(scenario.measure(run))
             run.save(records)
         return figures
@@ -94,7 +95,7 @@ class Runner:
     def _half_load(self, case: Case) -> float:
         """Half of what the first peer, Unicorn or gunicorn, serves when busy and warm."""
         if case.app not in self.rates:
-            peer = next(peer for peer in PEERS if peer.serves(workload(case.app).site))
+            peer = next(peer for peer in PEERS if peer.serves(workload(case.app)))
             if runs := self.results.by_server("busy", case.app).get(peer.name):
                 capacity = typical(runs, "throughput_late")
             else:

@@ -46,9 +46,17 @@ def _on_command(server: Contender) -> list[Contender]:
     return [server.configured({"refork": {"after": [_NEVER]}})] if server.is_refork else []
 
 
+def _using_every_worker(server: Contender) -> Contender:
+    """Another build is left as it is, since version 0.1.0 has no other order and no such key."""
+    return server.configured({"scheduling": "fifo"}) if server.binary is None else server
+
+
+def _in_use(workers: int) -> Callable[[Contender], list[Contender]]:
+    return lambda server: _single_request(replace(_using_every_worker(server), workers=workers))
+
+
 def _off_and_on(server: Contender) -> list[Contender]:
-    """In their order of arrival, so that requests use every worker."""
-    server = server.configured({"scheduling": "fifo"}) if server.binary is None else server
+    server = _using_every_worker(server)
     off = replace(server, config=merge(server.config, {"refork": {"after": "off"}}))
     return [replace(off, setup="reforks off"), server] if server.is_refork else []
 
@@ -112,11 +120,25 @@ def _with_warm_up_urls(server: Contender, load: Workload) -> Contender:
 
 SCENARIOS = {
     "busy": Scenario(
-        "Memory and throughput with every worker busy",
+        "Memory and throughput at full load, from boot",
         (*REDMINES, "wagtail"),
         lambda server: [server],
         measures.busy,
         seconds=25,
+    ),
+    "workers": Scenario(
+        "What a worker costs, with all 8 in use",
+        (*REDMINES, "redmine6-3.4", "redmine6-jemalloc", "wagtail", "wagtail-3.13", "superset"),
+        _in_use(8),
+        measures.worker_cost,
+        seconds=30,
+    ),
+    "workers32": Scenario(
+        "What a worker costs, with all 32 in use",
+        ("redmine6", "wagtail-3.13"),
+        _in_use(32),
+        measures.worker_cost,
+        seconds=60,
     ),
     "stack": Scenario(
         "Apps with background jobs, telemetry and native threads, with every worker busy",

@@ -8,6 +8,7 @@ from .workloads import APPS
 
 # Figures that describe a server, and so have ratios.
 COMPARED = {
+    "private": "A worker's private MiB",
     "pss": "PSS, MiB",
     "pss_late": "PSS in the second half",
     "pss_peak": "Peak PSS",
@@ -32,6 +33,7 @@ COMPARED = {
     "all_answered": "All answered in, ms",
 }
 HEADINGS = COMPARED | {
+    "peak_ratio": "Peak ÷ mean",
     "ratio": "Ratio",
     "ratio_p90": "Ratio at p90",
     "roll_seconds": "A refork takes, s",

@@ -73,17 +73,18 @@ async def _exchange(port: int, page: Page) -> int:
 
 
 async def closed_loop(
-    port: int, pages: Iterator[Page], clients: int, seconds: float
+    port: int, pages: Iterator[Page], clients: int, seconds: float, ramp: float = 0
 ) -> list[Sample]:
-    """Each client sends its next request when its last is answered."""
+    """Each client sends its next request when its last is answered. They join over `ramp` s."""
     samples: list[Sample] = []
     end = time.monotonic() + seconds
 
-    async def client() -> None:
+    async def client(number: int) -> None:
+        await asyncio.sleep(ramp * number / clients)
         while time.monotonic() < end:
             samples.append(await fetch(port, next(pages)))
 
-    await asyncio.gather(*(client() for _ in range(clients)))
+    await asyncio.gather(*map(client, range(clients)))
     return sorted(samples)
 
 

@@ -5,11 +5,14 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from support import Daemon
+
+# More than an idle worker's heartbeats take between two readings.
+_IN_USE_SECONDS = 0.015
 
 
 class Memory(NamedTuple):
@@ -17,6 +20,7 @@ class Memory(NamedTuple):
     pid: int
     pss_mib: float
     private_mib: float
+    cpu_seconds: float
     title: str
 
 
@@ -35,13 +39,27 @@ def memory(pid: int, now: float = 0) -> Memory:
         return sum(map(int, re.findall(rf"^{key}: +(\d+) kB", rollup, re.MULTILINE))) / 1024
 
     title = _read(pid, "cmdline").replace("\0", " ")[:60].strip()
-    return Memory(now, pid, mib("Pss"), mib("Private_(?:Clean|Dirty)"), title)
+    return Memory(now, pid, mib("Pss"), mib("Private_(?:Clean|Dirty)"), cpu_seconds(pid), title)
 
 
 def cpu_seconds(pid: int) -> float:
     """User and system time, of all its threads."""
     fields = _read(pid, "stat").rpartition(")")[2].split()
     return sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
+
+
+def workers_in_use(timeline: Sequence[Sequence[Memory]], master: int) -> list[list[Memory]]:
+    """Of each reading after the first, the workers that have computed since the one before."""
+
+    def is_in_use(process: Memory, spent: dict[int, float]) -> bool:
+        is_worker = process.pid != master and "mold" not in process.title and process.pss_mib > 0
+        return is_worker and process.cpu_seconds - spent.get(process.pid, 0) >= _IN_USE_SECONDS
+
+    spent = ({process.pid: process.cpu_seconds for process in sample} for sample in timeline)
+    return [
+        [process for process in sample if is_in_use(process, before)]
+        for before, sample in zip(spent, timeline[1:], strict=False)
+    ]
 
 
 def is_idle(server: Daemon) -> bool:

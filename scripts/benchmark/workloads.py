@@ -16,10 +16,12 @@ from support.real_apps import blog, redmine, shop, wagtail
 from support.real_apps.site import Site
 from support.real_apps.stack import Stack
 
+from . import superset
 from .delay import delayed
 from .traffic import Page
 
 _SMALL_APPS = Path(__file__).with_name("apps")
+_PYTHON_3_13 = Runtime("python-3.13", CACHE / "venv-3.13/bin/python")
 _SIZE = 500
 # For each of PostgreSQL's answers. It makes a request wait for about half of its time.
 _DELAY_SECONDS = 0.001
@@ -68,6 +70,16 @@ _SHOP = {
     "/products/{item}/delivery/": 5,
     "/admin/login/": 3,
 }
+_SUPERSET = {
+    "/api/v1/chart/{item}": 25,
+    "/api/v1/chart/?q=(page:{page})": 15,
+    "/api/v1/dashboard/?q=(page:{page})": 10,
+    "/api/v1/dashboard/{author}": 10,
+    "/api/v1/dashboard/{author}/charts": 15,
+    "/api/v1/dataset/1": 10,
+    "/api/v1/database/": 5,
+    "/dashboard/list/": 10,
+}
 _EDITOR_SESSION = """
 from django.contrib.auth.models import User
 from django.test import Client
@@ -85,6 +97,8 @@ class Workload:
     site: Site
     mix: Mapping[str, int] = field(default_factory=lambda: {"/": 1})
     admin_cookie: str = ""
+    # False where only refork is installed.
+    has_peers: bool = True
     # For an app that needs services. Once those are started, it has a journey too.
     stack: type[Stack] | None = None
     journey: Callable[[Client, int], None] | None = None
@@ -137,6 +151,12 @@ def _redmine(name: str, runtime: Runtime) -> Workload:
     return Workload(site, _REDMINE)
 
 
+def _redmine_on_3_4(*, jemalloc: bool) -> Workload:
+    load = _redmine("redmine6-3.4", redmine.RUBY_3_4)
+    env = {**load.site.env, "LD_PRELOAD": "libjemalloc.so.2"} if jemalloc else load.site.env
+    return replace(load, site=replace(load.site, env=env), has_peers=False)
+
+
 def _delayed_redmine() -> Workload:
     """Its database lasts as long as the benchmark, so it is installed anew each time."""
     exits = contextlib.ExitStack()
@@ -153,8 +173,8 @@ def _delayed_redmine() -> Workload:
     return Workload(site, _REDMINE)
 
 
-def _wagtail() -> Workload:
-    site = _installed("wagtail", wagtail, finish=_EDITOR_SESSION)
+def _wagtail(name: str, runtime: Runtime) -> Workload:
+    site = _installed(name, wagtail, runtime, finish=_EDITOR_SESSION)
     return Workload(site, _WAGTAIL, f"sessionid={(site.directory / 'session').read_text()}")
 
 
@@ -173,7 +193,17 @@ APPS: dict[str, tuple[str, Callable[[], Workload]]] = {
     "redmine5": ("Redmine 5, Ruby 3.1", lambda: _redmine("redmine5", runtimes.RUBY)),
     "redmine6": ("Redmine 6, Ruby 3.3 with YJIT", lambda: _redmine("redmine6", redmine.RUBY_YJIT)),
     "redmine6-delayed": ("Redmine 6 on a delayed PostgreSQL", _delayed_redmine),
-    "wagtail": ("Wagtail", _wagtail),
+    "redmine6-3.4": ("Redmine 6, Ruby 3.4 with YJIT", lambda: _redmine_on_3_4(jemalloc=False)),
+    "redmine6-jemalloc": (
+        "Redmine 6, Ruby 3.4 with YJIT and jemalloc",
+        lambda: _redmine_on_3_4(jemalloc=True),
+    ),
+    "wagtail": ("Wagtail, Python 3.11", lambda: _wagtail("wagtail", runtimes.PYTHON)),
+    "wagtail-3.13": ("Wagtail, Python 3.13", lambda: _wagtail("wagtail-3.13", _PYTHON_3_13)),
+    "superset": (
+        "Superset, Python 3.12",
+        lambda: Workload(_installed("superset", superset), _SUPERSET),
+    ),
     "blog": ("The Rails 7.2 blog", lambda: _generated("blog", blog, blog.Blog, _BLOG)),
     "shop": ("The Django shop", lambda: _generated("shop", shop, shop.Shop, _SHOP)),
     "hello-rack": ("Rack", lambda: _small("hello.ru", runtimes.RUBY)),

@@ -25,12 +25,13 @@ release_apt() {
     -o Acquire::IndexTargets::deb::DEP-11::DefaultEnabled=false "$@"
 }
 
+# update_release RELEASE [KIND]: the kind is deb, or deb-src for source packages.
 update_release() {
   local state=$CACHE/apt/$1 keyring=/usr/share/keyrings/debian-archive-keyring.gpg mirror
   mirror=$(debian_mirror)
   mkdir -p "$state"/{lists/partial,archives/partial,none}
   touch "$state/status"
-  echo "deb [signed-by=$keyring] $mirror $1 main" >"$state/sources.list"
+  echo "${2:-deb} [signed-by=$keyring] $mirror $1 main" >"$state/sources.list"
   release_apt "$1" update --error-on=any
 }
 
@@ -94,4 +95,46 @@ redmine_6() {
   update_release trixie
   mapfile -t gems < <(gems_for redmine redmine-sqlite puma unicorn "$@")
   debian_13_ruby "$CACHE/debian-13" redmine puma unicorn libsqlite3-0 libpq5 libldap2 "${gems[@]}"
+}
+
+# rebuild_gem RUBY GEM_HOME NAME: compiles Debian 13's source of a native gem for another Ruby.
+rebuild_gem() {
+  local ruby=$1 home=$2 name=$3 work=$CACHE/unpacked spec built tool
+  spec=$(basename "$home/specifications/$name"-[0-9]*.gemspec .gemspec)
+  built=$home/extensions/$("$ruby" -e 'print Gem::Platform.local, "/", Gem.extension_api_version')/$spec
+  rm -rf "$work"
+  mkdir -p "$work/bin" "$built"
+  # conda-forge's Ruby asks for the tools that built it.
+  for tool in ar cc cpp pkg-config; do
+    ln -s "$(command -v $tool)" "$work/bin/$(uname -m)-conda-linux-gnu-$tool"
+  done
+  (
+    cd "$work"
+    release_apt trixie source "ruby-$name"
+    cd "ruby-$name"-*/ext/"$name"
+    export PATH=$work/bin:$PATH
+    "$ruby" extconf.rb --enable-system-libraries --gumbo-dev # the second spares Nokogiri a build tool
+    make --silent --jobs "$(nproc)" install sitearchdir="$built" sitelibdir="$built"
+  )
+  touch "$built/gem.build_complete"
+  rm -r "$work"
+}
+
+# A `ruby` that runs Debian 13's Redmine 6 on Ruby 3.4, for which Debian builds no gems.
+redmine_6_on_ruby_3_4() {
+  local root=$CACHE/redmine-ruby-3.4 debian=$CACHE/debian-13 ruby=$CACHE/ruby-3.4/bin/ruby name
+  rm -rf "$root"
+  mkdir -p "$root"
+  cp -a "$debian"/usr/lib/*/rubygems-integration/3.3.0/{gems,specifications} "$root"
+  update_release trixie deb-src
+  for name in commonmarker nokogiri sqlite3; do rebuild_gem "$ruby" "$root" "$name"; done
+  # Rails depends on nio4r, and Redmine never loads it.
+  sed -i '/^# stub: .*extconf.rb/d; /s.extensions = /d' "$root"/specifications/nio4r-*.gemspec
+  cat >"$root/ruby" <<EOF
+#!/bin/sh
+export GEM_PATH="$debian/usr/share/rubygems-integration/all:$debian/usr/share/rubygems-integration/3.3.0:$root:"
+export RUBYLIB="\${RUBYLIB:+\$RUBYLIB:}$debian/usr/lib/ruby/vendor_ruby"
+exec "$ruby" --yjit "\$@"
+EOF
+  chmod +x "$root/ruby"
 }

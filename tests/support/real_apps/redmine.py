@@ -13,6 +13,7 @@ from .visitor import Visitor, find, require
 
 SEED = Path(__file__).with_name("redmine_seed.rb")
 RUBY_YJIT = Runtime("ruby-3.3-yjit", CACHE / "debian-13/ruby")
+RUBY_3_4 = Runtime("ruby-3.4-yjit", CACHE / "redmine-ruby-3.4/ruby")
 
 # Rows that each journey adds, once each.
 WRITES = {
@@ -28,13 +29,13 @@ _GEMFILE_LOCAL = """
 
 
 def site(directory: Path, runtime: Runtime = runtimes.RUBY) -> Site:
-    """With RUBY_YJIT it is Debian 13's Redmine 6, and otherwise the system's."""
+    """On the system's Ruby it is the system's Redmine, and otherwise Debian 13's Redmine 6."""
     return Site(directory, "config.ru", runtime, {"RAILS_ENV": "production"})
 
 
 def install(site: Site, postgres_port: int | None, size: int) -> None:
     """Makes `size` issues, in PostgreSQL or else in SQLite."""
-    root = CACHE / "debian-13" if site.runtime == RUBY_YJIT else Path("/")
+    root = Path("/") if site.runtime == runtimes.RUBY else CACHE / "debian-13"
     system_state = shutil.ignore_patterns("Gemfile.lock", "instances", "database.yml")
     shutil.copytree(required(root / "usr/share/redmine"), site.directory, ignore=system_state)
 
@@ -47,7 +48,12 @@ def install(site: Site, postgres_port: int | None, size: int) -> None:
         database |= {"database": "postgres", "username": "postgres"}
     (instance / "config/database.yml").write_text(json.dumps({"production": database}))
     (instance / "config/secret_key.txt").write_text(secrets.token_hex(32))
-    gems = f"{'pg' if postgres_port else 'sqlite3'} puma unicorn"
+    gems = "pg" if postgres_port else "sqlite3"
+    if site.runtime == RUBY_3_4:
+        gemfile = site.directory / "Gemfile"
+        gemfile.write_text(gemfile.read_text().replace("'< 3.4.0'", "'< 3.5.0'"))
+    else:
+        gems += " puma unicorn"
     (site.directory / "Gemfile.local").write_text(_GEMFILE_LOCAL.format(gems))
 
     site.run("-rbundler/setup", "-e", "")  # writes Gemfile.lock

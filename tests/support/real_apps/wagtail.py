@@ -4,7 +4,7 @@ import random
 import secrets
 from pathlib import Path
 
-from .. import Client, runtimes
+from .. import Client, Runtime, runtimes
 from .site import PASSWORD, USERS, Site
 from .visitor import Visitor, find, require
 
@@ -20,9 +20,9 @@ WRITES = {
 }
 
 
-def site(directory: Path) -> Site:
+def site(directory: Path, runtime: Runtime = runtimes.PYTHON) -> Site:
     env = {"DJANGO_SETTINGS_MODULE": "mysite.settings.production"}
-    return Site(directory, "mysite.wsgi:application", runtimes.PYTHON, env)
+    return Site(directory, "mysite.wsgi:application", runtime, env)
 
 
 def install(site: Site, postgres_port: int | None, size: int) -> None:
