@@ -16,6 +16,8 @@ pub struct Status {
     /// With symlinks resolved.
     pub directory: String,
     pub runtime: String,
+    /// The `sharing` settings that are in effect.
+    pub sharing: Vec<String>,
     /// As bound: `127.0.0.1:8080` or `unix:/path`.
     pub listen: Vec<String>,
     pub metrics_listen: Option<String>,

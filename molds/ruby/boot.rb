@@ -15,6 +15,7 @@ module Refork
       Adapters.before_load
       set_up_bundler
       load_libraries
+      Heap.before_load(@order.text("sharing").to_s.split(","))
       mold = Mold.new(load_server, Identity.new("mold", @order))
       Signals.install
       mold.start_lineage
@@ -75,6 +76,7 @@ module Refork
         app = load_app(@order.text("app"))
       end
       Adapters.activate
+      Heap.after_load
       FiberSupport.adapt if fibers?
       Server.new(app:, hooks:, sources:, window: @order.number("window"), audit: @order.number("audit") == 1)
     end

@@ -1,23 +1,47 @@
 # frozen_string_literal: true
 
 module Refork
-  # All care of the garbage collector.
+  # All care of the garbage collector and the allocator, so that workers keep sharing the mold's pages.
   module Heap
+    @levers = []
+
     class << self
+      # Those of the `sharing` settings that are on, and work in this Ruby.
+      attr_reader :levers
+
+      def before_load(wanted)
+        @wanted = wanted
+        use("early_jit") { EarlyJit.start }
+      end
+
+      def after_load
+        use("fill_holes") { allocator }
+        use("trim") { allocator }
+      end
+
       # In each mold: ages and packs the survivors, so that workers' collections leave their pages shared.
       def tidy
         LiveMemory.mallinfo
-        MallocHoles.reopen
+        EarlyJit.review if levers.include?("early_jit")
+        holes = allocator if levers.include?("fill_holes")
+        holes&.reopen
         pack
-        MallocHoles.fill
+        without_gc { holes&.fill }
       end
 
       # In a worker, between requests.
-      def collect_young
+      def collect_young(trim:)
         GC.start(full_mark: false)
+        allocator.trim if trim && levers.include?("trim")
       end
 
       private
+
+      def use(lever)
+        levers << lever if @wanted.include?(lever) && yield
+      end
+
+      def allocator = @allocator ||= [MallocHoles, JemallocHoles].find(&:possible?)
 
       def pack
         return Process.warmup if Process.respond_to?(:warmup)
@@ -31,6 +55,13 @@ module Refork
         GC.respond_to?(:compact) ? GC.compact : GC.start
       rescue NotImplementedError
         GC.start
+      end
+
+      def without_gc
+        disabled = GC.disable
+        yield
+      ensure
+        GC.enable unless disabled
       end
     end
   end

@@ -11,11 +11,7 @@ module Refork
 
     # Only on x86-64 is a returned struct a first argument, which Fiddle can pass.
     def self.find_mallinfo
-      return unless RUBY_PLATFORM.start_with?("x86_64") && MallocHoles.glibc_malloc?
-
-      Fiddle::Function.new(Fiddle::Handle::DEFAULT["mallinfo2"], [Fiddle::TYPE_VOIDP], Fiddle::TYPE_VOIDP)
-    rescue Fiddle::DLError
-      nil
+      Native.function("mallinfo2", :voidp, :voidp) if RUBY_PLATFORM.start_with?("x86_64") && Native.glibc_malloc?
     end
 
     # In a mold, so that its workers share it.

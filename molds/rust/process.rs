@@ -129,7 +129,9 @@ impl<A: App> Process<A> {
                     Err(fault) => self.link.report(Report::Refused(fault)),
                 },
                 Order::Resume => self.claim = None,
-                Order::Collect => self.link.report(Report::Collected { cpu_micros: None, kept_bytes: None }),
+                Order::Collect { .. } => {
+                    self.link.report(Report::Collected { cpu_micros: None, kept_bytes: None })
+                }
                 Order::Ping => self.link.report(Report::Pong),
                 Order::Changed { since } => {
                     let changed = self.executable.as_ref().filter(|path| survey::has_changed(path, since));

@@ -126,14 +126,18 @@ redmine_6_on_ruby_3_4() {
   rm -rf "$root"
   mkdir -p "$root"
   cp -a "$debian"/usr/lib/*/rubygems-integration/3.3.0/{gems,specifications} "$root"
+  rm "$root"/specifications/{raindrops,redcarpet,rmagick}-*
   update_release trixie deb-src
   for name in commonmarker nokogiri sqlite3; do rebuild_gem "$ruby" "$root" "$name"; done
-  # Rails depends on nio4r, and Redmine never loads it.
-  sed -i '/^# stub: .*extconf.rb/d; /s.extensions = /d' "$root"/specifications/nio4r-*.gemspec
+  # These are in the bundle, and Redmine can do without their native code.
+  sed -i '/^# stub: .*extconf.rb/d; /s.extensions = /d' "$root"/specifications/{ffi,nio4r,puma}-*.gemspec
+  # Action Cable requires this, and Redmine has no websockets.
+  install -D <(echo "module WebSocket; module Mask; end; end") "$root/lib/websocket_mask.rb"
   cat >"$root/ruby" <<EOF
 #!/bin/sh
 export GEM_PATH="$debian/usr/share/rubygems-integration/all:$debian/usr/share/rubygems-integration/3.3.0:$root:"
-export RUBYLIB="\${RUBYLIB:+\$RUBYLIB:}$debian/usr/lib/ruby/vendor_ruby"
+export RUBYLIB="\${RUBYLIB:+\$RUBYLIB:}$debian/usr/lib/ruby/vendor_ruby:$root/lib"
+export NIO4R_PURE=true
 exec "$ruby" --yjit "\$@"
 EOF
   chmod +x "$root/ruby"

@@ -29,7 +29,7 @@ pub use fork_safety::{Connections, ForkSafety, Subprocesses, Threads, file_of};
 pub use pools::{MAIN_POOL, Pool};
 pub use sections::{
     Access, AccessField, After, Format, Gc, Http, Level, Limits, Listener, Log, Metrics, MoldMemory, Proxy,
-    Refork, Scheduling, Spool, Surge, Timeouts, Trusted,
+    Refork, Scheduling, Sharing, Spool, Surge, Timeouts, Trusted,
 };
 pub use source::Source;
 pub use warmup::{Urls, Warmup};
@@ -67,6 +67,7 @@ pub struct Config {
     pub refork: Refork,
     pub fork_safety: ForkSafety,
     pub gc: Gc,
+    pub sharing: Sharing,
     pub timeouts: Timeouts,
     pub limits: Limits,
     pub spool: Spool,
@@ -98,6 +99,7 @@ impl Default for Config {
             refork: Refork::default(),
             fork_safety: ForkSafety::default(),
             gc: Gc::default(),
+            sharing: Sharing::default(),
             timeouts: Timeouts::default(),
             limits: Limits::default(),
             spool: Spool::default(),
@@ -107,6 +109,25 @@ impl Default for Config {
             log: Log::default(),
             other_pools: Vec::new(),
         }
+    }
+}
+
+impl Config {
+    /// The names of the `sharing` settings that the mold should try.
+    pub fn levers(&self) -> Vec<String> {
+        let sharing = &self.sharing;
+        // Without a refork, each worker would compile all the more for itself.
+        let reforks =
+            |pool: &Pool| pool.refork.after != After::Off && !pool.is_left_alone_with(pool.workers.most);
+        let levers = [
+            ("fill_holes", sharing.fill_holes),
+            ("trim", sharing.trim && self.gc.out_of_band),
+            ("immortal_objects", sharing.immortal_objects),
+            ("small_pages", sharing.small_pages),
+            ("early_jit", sharing.early_jit && self.pools().iter().any(reforks)),
+            ("defer_major_gc", sharing.defer_major_gc && self.gc.out_of_band),
+        ];
+        levers.into_iter().filter(|&(_, is_on)| is_on).map(|(name, _)| name.into()).collect()
     }
 }
 

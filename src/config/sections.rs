@@ -43,6 +43,16 @@ section!(Gc {
     out_of_band: bool = true,
 });
 
+section!(Sharing {
+    /// This and the rest are true for `auto`.
+    fill_holes: bool = true,
+    trim: bool = true,
+    immortal_objects: bool = true,
+    small_pages: bool = true,
+    early_jit: bool = true,
+    defer_major_gc: bool = true,
+});
+
 section!(Timeouts {
     request: Option<Duration> = Some(seconds(20)),
     cleanup: Duration = seconds(2),

@@ -16,6 +16,8 @@ const LIGHTEST_REQUEST: Duration = Duration::from_millis(2);
 const WORK_PER_COLLECTION: u32 = 8;
 /// Heavy requests pay ahead for the collections after lighter ones, up to this many.
 const SAVED_COLLECTIONS: u32 = 4;
+/// What is given back has to be faulted in again, and most of it is what a rare large request left.
+const COLLECTIONS_PER_TRIM: u32 = 4;
 const PROBED_REQUESTS: u32 = 100;
 
 #[derive(Debug, Default)]
@@ -27,6 +29,7 @@ pub struct Garbage {
     since: Option<Instant>,
     /// For how many more requests.
     probed: u32,
+    collections: u32,
 }
 
 impl Garbage {
@@ -48,7 +51,12 @@ impl Garbage {
 
     pub fn begin(&mut self, now: Instant) {
         self.work = self.work.saturating_sub(self.price()).min(self.price() * SAVED_COLLECTIONS);
-        self.since = Some(now);
+        (self.since, self.collections) = (Some(now), self.collections.wrapping_add(1));
+    }
+
+    /// Whether the collection under way should give free memory back to the kernel.
+    pub fn trims(&self) -> bool {
+        self.collections.is_multiple_of(COLLECTIONS_PER_TRIM)
     }
 
     /// Without the worker's own figure for its CPU time, the wait for a CPU counts too.

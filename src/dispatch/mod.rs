@@ -74,7 +74,11 @@ pub enum Action {
     Notice(usize, Notice),
     /// Look at what a watched worker holds, and answer with [`Dispatcher::glanced`].
     Glance(ChildId),
-    Collect(ChildId),
+    /// With `trim`, it also gives its free memory back.
+    Collect {
+        worker: ChildId,
+        trim: bool,
+    },
     Ping(ChildId),
     /// A fiber worker's event loop does not answer.
     Blocked(ChildId),
@@ -266,7 +270,7 @@ impl Dispatcher {
             if worker.may_collect() && pool.wants_collection(&worker.garbage) {
                 worker.garbage.begin(now);
                 pool.last_collection = Some(now);
-                actions.push_back(Action::Collect(id));
+                actions.push_back(Action::Collect { worker: id, trim: worker.garbage.trims() });
             }
         });
     }

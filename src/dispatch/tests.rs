@@ -199,7 +199,7 @@ fn a_request_waits_briefly_for_a_collection_rather_than_share_a_worker() {
     for collected in [true, false] {
         let mut bench = Bench::new(2, Model { collects: true, capacity: 4, ..SINGLE });
         bench.submit();
-        assert_eq!(bench.done(2, 1, HEAVY), [Action::Collect(ChildId(2))]);
+        assert_eq!(bench.done(2, 1, HEAVY), [Action::Collect { worker: ChildId(2), trim: false }]);
         assert_eq!([bench.submit(), bench.submit()], [Some(1), None]);
         if collected {
             bench.dispatcher.collected(ChildId(2), None, bench.now);
@@ -340,7 +340,7 @@ fn garbage_is_collected_after_heavy_requests_and_never_by_every_worker_at_once()
 
     let mut bench = Bench::new(2, Model { collects: true, ..SINGLE });
     bench.submit();
-    assert_eq!(bench.done(2, 1, HEAVY), [Action::Collect(ChildId(2))]);
+    assert_eq!(bench.done(2, 1, HEAVY), [Action::Collect { worker: ChildId(2), trim: false }]);
     assert_eq!(bench.submit(), Some(1));
     assert_eq!(bench.done(1, 2, HEAVY), []);
 }

@@ -59,6 +59,7 @@ impl Monitor {
             threads: release.pools.iter().map(|pool| pool.threads).max().unwrap_or(1),
             fibers: release.pools.iter().map(|pool| pool.fibers).max().unwrap_or(0),
             audit,
+            sharing: release.config.levers(),
         };
         self.order(child, &Order::Boot(boot), Vec::new());
     }

@@ -94,7 +94,7 @@ impl Monitor {
                 Action::Short { pool, requests } => self.tell(Event::Short { pool, requests }),
                 Action::Notice(pool, notice) => self.log_notice(pool, notice),
                 Action::Glance(worker) => self.inspect(worker, Depth::Glance),
-                Action::Collect(worker) => self.order(worker, &Order::Collect, Vec::new()),
+                Action::Collect { worker, trim } => self.order(worker, &Order::Collect { trim }, Vec::new()),
                 Action::Ping(worker) => self.order(worker, &Order::Ping, Vec::new()),
                 Action::Blocked(worker) => self.on_blocked(worker),
                 Action::Load(worker, load) => self.tell(Event::Load(worker, load)),

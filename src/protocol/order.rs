@@ -32,6 +32,8 @@ pub struct Boot {
     pub threads: u32,
     pub fibers: u32,
     pub audit: bool,
+    /// The levers to try.
+    pub sharing: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,7 +56,7 @@ pub enum Order {
     Start { sever: Vec<i32> },
     Prepare { wait_ms: u64 },
     Resume,
-    Collect,
+    Collect { trim: bool },
     Changed { since: f64 },
     Ping,
     Credit { request: u32, bytes: u64 },
@@ -77,7 +79,8 @@ impl Order {
                 .with("window", boot.window)
                 .with("threads", boot.threads)
                 .with("fibers", boot.fibers)
-                .with_flag("audit", boot.audit),
+                .with_flag("audit", boot.audit)
+                .with("sharing", boot.sharing.join(",")),
             Self::Fork(fork) => Writer::new("fork")
                 .with("role", fork.role.name())
                 .with("id", fork.id)
@@ -93,7 +96,7 @@ impl Order {
             }
             Self::Prepare { wait_ms } => Writer::new("prepare").with("wait", wait_ms),
             Self::Resume => Writer::new("resume"),
-            Self::Collect => Writer::new("collect"),
+            Self::Collect { trim } => Writer::new("collect").with_flag("trim", *trim),
             Self::Changed { since } => Writer::new("changed").with("since", since),
             Self::Ping => Writer::new("ping"),
             Self::Credit { request, bytes } => {
@@ -123,6 +126,7 @@ impl Order {
                 threads: fields.parse("threads")?,
                 fibers: fields.parse("fibers")?,
                 audit: fields.flag("audit"),
+                sharing: fields.list("sharing"),
             }),
             b"fork" => Self::Fork(Fork {
                 role: [Role::Mold, Role::Worker, Role::Service]
@@ -146,7 +150,7 @@ impl Order {
             },
             b"prepare" => Self::Prepare { wait_ms: fields.parse("wait")? },
             b"resume" => Self::Resume,
-            b"collect" => Self::Collect,
+            b"collect" => Self::Collect { trim: fields.flag("trim") },
             b"changed" => Self::Changed { since: fields.parse("since")? },
             b"ping" => Self::Ping,
             b"credit" => Self::Credit { request: fields.parse("request")?, bytes: fields.parse("bytes")? },

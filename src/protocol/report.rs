@@ -18,6 +18,8 @@ pub struct Ready {
     /// It writes its stack to `dump` at this, even in native code.
     pub dump_signal: Option<i32>,
     pub hooks: HookSyntax,
+    /// The levers that work in this runtime.
+    pub sharing: Vec<String>,
 }
 
 /// How the hooks that findings advise are written in the app's language.
@@ -111,6 +113,7 @@ impl Report {
                 .with_flag("service", ready.service)
                 .with_flag("collects", ready.collects)
                 .with_flag("separates", ready.separates)
+                .with_some("sharing", Some(ready.sharing.join(",")).filter(|list| !list.is_empty()))
                 .with_some("signal", ready.signal)
                 .with_some("dump", ready.dump)
                 .with_some("stacks_signal", ready.stacks_signal)
@@ -172,6 +175,7 @@ impl Report {
                 service: fields.flag("service"),
                 collects: fields.flag("collects"),
                 separates: fields.flag("separates"),
+                sharing: fields.list("sharing"),
                 signal: fields.parse("signal").ok(),
                 dump: fields.parse("dump").ok(),
                 stacks_signal: fields.parse("stacks_signal").ok(),

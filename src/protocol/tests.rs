@@ -21,6 +21,7 @@ fn every_order_reads_back() {
         threads,
         fibers,
         audit: true,
+        sharing: vec!["trim".into(), "early_jit".into()],
     };
     for order in [
         Order::Boot(boot),
@@ -38,7 +39,7 @@ fn every_order_reads_back() {
         Order::Start { sever: vec![5, 12] },
         Order::Prepare { wait_ms: 5000 },
         Order::Resume,
-        Order::Collect,
+        Order::Collect { trim: true },
         Order::Changed { since: 1_800_000_000.25 },
         Order::Ping,
         Order::Body { request: 2 },

@@ -67,6 +67,10 @@ impl<'a> Reader<'a> {
         self.some(key).and_then(|value| value.parse().ok()).ok_or(Error::Key(key))
     }
 
+    pub fn list(&self, key: &str) -> Vec<String> {
+        self.text(key).split_terminator(',').map(String::from).collect()
+    }
+
     pub fn flag(&self, key: &str) -> bool {
         self.text(key) == "1"
     }

@@ -29,6 +29,7 @@ pub fn status(
         .into(),
         uptime_seconds: cx.lifecycle.uptime(now).as_secs_f64(),
         runtime: lineage.booted.get().map(|ready| ready.runtime.clone()).unwrap_or_default(),
+        sharing: lineage.booted.get().map(|ready| ready.sharing.clone()).unwrap_or_default(),
         lineage: lineage.number,
         generation: pools[0].generation,
         mold: pools[0].mold.clone(),

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from refork import native
+
 # Python tells only how many small blocks it has.
 _USUAL_BLOCK = 64
 # In `struct mallinfo2`: `hblkhd` and `uordblks`.
@@ -16,23 +18,17 @@ _FIELDS, _MAPPED, _IN_HEAP = 10, 4, 7
 
 @cache
 def _mallinfo() -> Callable[[], Any] | None:
-    """None under another allocator, where glibc's function describes a heap that is not in use."""
-    try:
-        import ctypes  # Python can be built without it.
-
-        glibc = ctypes.CDLL("libc.so.6")
-        used, own = (
-            ctypes.cast(each.malloc, ctypes.c_void_p) for each in (ctypes.CDLL(None), glibc)
-        )
-        function = glibc.mallinfo2
-    except (AttributeError, ImportError, OSError):
+    if not native.has_glibc_malloc():
         return None
+    import ctypes
 
     class Info(ctypes.Structure):
         _fields_ = (("sizes", ctypes.c_size_t * _FIELDS),)
 
-    function.restype = Info
-    return function if used.value == own.value else None
+    function: Any = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    if function:
+        function.restype = Info
+    return function or None
 
 
 def size() -> int | None:

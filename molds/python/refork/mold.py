@@ -30,6 +30,7 @@ def boot(process: Process, order: Order) -> None:
     process.window = order.number("window")
     process.audit = bool(order.number("audit"))
 
+    levers = heap.use_levers(order.text("sharing").split(","))
     sys.argv[:] = ["refork"]
     sys.path.insert(0, os.getcwd())
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -48,7 +49,7 @@ def boot(process: Process, order: Order) -> None:
     separation.mark_boots_own()
     process.report_holdings(holdings.of_root(process.libraries, thread_ids))
     process.report_connections()
-    _report_ready(process)
+    _report_ready(process, sharing=",".join(levers))
 
 
 def start(process: Process) -> None:
@@ -90,10 +91,10 @@ def _tidy(process: Process) -> None:
     heap.tidy()
 
 
-def _report_ready(process: Process) -> None:
+def _report_ready(process: Process, **keys: str) -> None:
     service_hooks = ("before_service_worker_ready", "before_service_worker_exit")
     service = any(name in process.hooks for name in service_hooks)
-    process.report_ready(service=service, **_HOOK_SYNTAX)
+    process.report_ready(service=service, **_HOOK_SYNTAX, **keys)
 
 
 def _fork(process: Process, order: Order) -> bool:

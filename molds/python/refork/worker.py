@@ -42,7 +42,7 @@ class Worker:
             if order.verb in ("credit", "cancel"):
                 self._model.flow.apply(order)
             elif order.verb == "collect":
-                self._collect()
+                self._collect(trim=bool(order.number("trim")))
             elif order.verb == "timeout":
                 self._stacks.time_out(order.number("request"), sys._current_frames())
             elif order.verb == "stacks":
@@ -54,9 +54,9 @@ class Worker:
                     return fork
                 self._model.start()
 
-    def _collect(self) -> None:
+    def _collect(self, *, trim: bool) -> None:
         started = thread_time_ns()
-        heap.collect()
+        heap.collect(trim=trim)
         before, self._live_memory = self._live_memory, live_memory.size()
         kept = self._live_memory - before if before and self._live_memory else None
         cpu = (thread_time_ns() - started) // 1000

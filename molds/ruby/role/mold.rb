@@ -29,7 +29,7 @@ module Refork
       tidy
       Separation.share(Descriptors.links.keys)
       report_holdings(Descriptors.ios)
-      report_ready(service: service?, **HOOK_SYNTAX)
+      report_ready(service: service?, sharing: Heap.levers.sort.join(","), **HOOK_SYNTAX)
     end
 
     def run

@@ -96,7 +96,7 @@ module Refork
     def obey(order)
       case order.verb
       when "exit", "prepare" then return false
-      when "collect" then collect
+      when "collect" then collect(trim: order.number("trim") == 1)
       when "stacks" then report_stacks
       when "ping" then Orders.report("pong")
       when "fork" then Forker.refuse(order, Error.new("the worker is not prepared to fork"))
@@ -106,9 +106,9 @@ module Refork
       true
     end
 
-    def collect
+    def collect(trim:)
       clock = CpuClock.new
-      Heap.collect_young
+      Heap.collect_young(trim:)
       Orders.report("collected", kept: @live_memory.lap, cpu: clock.lap)
     end
 

@@ -137,7 +137,7 @@ impl World {
                 Action::Notice(..) | Action::Slow { .. } => {}
                 Action::Glance(worker) => self.plan(MONITOR, 5, Step::Glanced(worker, self.holdings(worker))),
                 Action::Load(worker, load) => self.tell(Event::Load(worker, load)),
-                Action::Collect(_) | Action::Ping(_) | Action::Blocked(_) => {
+                Action::Collect { .. } | Action::Ping(_) | Action::Blocked(_) => {
                     panic!("{action:?} is only for workers that collect or run fibers")
                 }
             }

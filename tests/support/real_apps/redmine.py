@@ -51,7 +51,8 @@ def install(site: Site, postgres_port: int | None, size: int) -> None:
     gems = "pg" if postgres_port else "sqlite3"
     if site.runtime == RUBY_3_4:
         gemfile = site.directory / "Gemfile"
-        gemfile.write_text(gemfile.read_text().replace("'< 3.4.0'", "'< 3.5.0'"))
+        widened = gemfile.read_text().replace("'< 3.4.0'", "'< 3.5.0'")
+        gemfile.write_text(widened.replace("'csv', '~> 3.2.2'", "'csv'"))
     else:
         gems += " puma unicorn"
     (site.directory / "Gemfile.local").write_text(_GEMFILE_LOCAL.format(gems))

@@ -3,7 +3,7 @@
 module Refork
   # A warm process has small free blocks all over malloc's heap. A worker that allocates from them
   # writes to nearly every page, and so copies it. Once the mold has taken those blocks, its workers
-  # allocate on a few pages of their own. It needs glibc's malloc and Fiddle, and otherwise does nothing.
+  # allocate on a few pages of their own.
   module MallocHoles
     # Blocks of this size and more span whole pages, which cost no more than fresh ones.
     LARGE = 16_384
@@ -17,29 +17,22 @@ module Refork
     @fillers = String.new
 
     class << self
+      def possible? = Native.glibc_malloc?
+
       # Gives back what the last mold took, so that holes can merge and none are lost for good.
       def reopen = release(@fillers)
 
       def fill
-        return unless glibc_malloc? && (bottom = heap_start)
+        bottom = heap_start or return
 
-        trim = function("malloc_trim", Fiddle::TYPE_INT)
-        sbrk = function("sbrk", Fiddle::TYPE_LONG)
-        without_gc do
-          trim.call(0)
-          take_small_holes(bottom...(sbrk.call(0) - TOP))
-          trim.call(0)
-        end
+        top = Native.function("sbrk", :long, :long)
+        trim
+        take_small_holes(bottom...(top.call(0) - TOP))
+        trim
       end
 
-      # Under another allocator, glibc's functions are still there, and describe a heap that is not in use.
-      def glibc_malloc?
-        # Newer Rubies warn that it is not in the Gemfile, and then refuse it.
-        Refork.quietly { require "fiddle" }
-        Fiddle::Handle::DEFAULT["malloc"] == Fiddle.dlopen("libc.so.6")["malloc"]
-      rescue LoadError, StandardError
-        false
-      end
+      # Gives the heap's free pages back to the kernel.
+      def trim = (@trim ||= Native.function("malloc_trim", :int, :long)).call(0)
 
       private
 
@@ -57,15 +50,15 @@ module Refork
       def take(size, heap, addresses)
         cell = []
         MAX_BLOCKS.times do
-          address = cell[0] = Fiddle.malloc(size)
-          break Fiddle.free(address) unless address >= heap.begin && address + size < heap.end
+          address = cell[0] = Native.malloc(size)
+          break Native.free(address) unless address >= heap.begin && address + size < heap.end
 
           cell.pack("Q", buffer: addresses)
         end
       end
 
       def release(addresses)
-        (addresses.bytesize / 8).times { |index| Fiddle.free(addresses.unpack1("Q", offset: index * 8)) }
+        (addresses.bytesize / 8).times { |index| Native.free(addresses.unpack1("Q", offset: index * 8)) }
         addresses.clear
       end
 
@@ -73,17 +66,6 @@ module Refork
         File.binread("/proc/self/maps")[/^(\h+)-.* \[heap\]$/, 1]&.hex
       rescue SystemCallError
         nil
-      end
-
-      def without_gc
-        disabled = GC.disable
-        yield
-      ensure
-        GC.enable unless disabled
-      end
-
-      def function(name, result)
-        Fiddle::Function.new(Fiddle::Handle::DEFAULT[name], [Fiddle::TYPE_LONG], result)
       end
     end
   end
