@@ -17,6 +17,7 @@ module Refork
       def after_load
         use("fill_holes") { allocator }
         use("trim") { allocator }
+        use("defer_major_gc") { true }
       end
 
       # In each mold: ages and packs the survivors, so that workers' collections leave their pages shared.
@@ -25,13 +26,17 @@ module Refork
         EarlyJit.review if levers.include?("early_jit")
         holes = allocator if levers.include?("fill_holes")
         holes&.reopen
+        Headroom.drop
         pack
+        make_headroom if levers.include?("defer_major_gc")
         without_gc { holes&.fill }
       end
 
       # In a worker, between requests.
       def collect_young(trim:)
         GC.start(full_mark: false)
+        # Otherwise the next collection would be a major one, and might fall into a request.
+        GC.start if levers.include?("defer_major_gc") && GC.latest_gc_info[:need_major_by]
         allocator.trim if trim && levers.include?("trim")
       end
 
@@ -55,6 +60,11 @@ module Refork
         GC.respond_to?(:compact) ? GC.compact : GC.start
       rescue NotImplementedError
         GC.start
+      end
+
+      def make_headroom
+        without_gc { Headroom.add }
+        GC.start(full_mark: false)
       end
 
       def without_gc

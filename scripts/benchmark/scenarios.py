@@ -177,10 +177,10 @@ SCENARIOS = {
         seconds=6,
     ),
     "threads": Scenario(
-        "2 workers of 4 threads at half load",
+        "2 workers of 4 threads, warm, at half load",
         ("redmine6",),
         _threaded,
-        measures.latency,
+        tails.warm,
         seconds=30,
         load=0.5,
     ),

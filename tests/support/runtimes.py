@@ -33,11 +33,13 @@ class Runtime:
 # The distribution's Ruby and gems: Rack 2, Active Record, Sinatra, async 1, pg, redis, Sequel.
 RUBY = Runtime("ruby-rack2", Path("/usr/bin/ruby"))
 RUBY_RACK3 = Runtime("ruby-rack3", RUBY.interpreter, ("rack3",))
+RUBY_3_4 = Runtime("ruby-3.4", CACHE / "ruby-3.4/bin/ruby", ("rack3",))
 RUBY_4 = Runtime("ruby-4.0", CACHE / "ruby-4.0/bin/ruby", ("rack3", "async2"))
 RUBIES = (RUBY, RUBY_RACK3, RUBY_4)
 
-# The machine's python3, in a virtualenv with scripts/packages/*.pip. The other two are bare.
+# The machine's python3, in a virtualenv with scripts/packages/*.pip. The others are bare.
 PYTHON = Runtime("python", CACHE / "venv/bin/python")
 PYTHON_OLDEST = Runtime("python-3.10", CACHE / "python-3.10/bin/python")
+PYTHON_3_13 = Runtime("python-3.13", CACHE / "python-3.13/bin/python")
 PYTHON_NEWEST = Runtime("python-newest", CACHE / "python-newest/bin/python")
 PYTHONS = (PYTHON_OLDEST, PYTHON, PYTHON_NEWEST)

@@ -45,7 +45,10 @@ def _describe(lock: object) -> tuple[str, str | None]:
     # An attribute is held by its owner, or by its owner's `__dict__`.
     dicts = [referrer for referrer in referrers if type(referrer) is dict]
     owners = [*referrers, *(gc.get_referrers(*dicts) if dicts else ())]
-    for owner in sorted(owners, key=lambda each: type(each) is not ModuleType):
+    # Python may no longer track an immortal module or class.
+    modules = [each for each in list(sys.modules.values()) if type(each) is ModuleType]
+    named = (value for module in modules for value in list(vars(module).values()))
+    for owner in (*modules, *(each for each in named if issubclass(type(each), type)), *owners):
         for name, value in list(getattr(owner, "__dict__", {}).items()):
             if value is not lock:
                 continue

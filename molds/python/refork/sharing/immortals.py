@@ -79,6 +79,7 @@ class Immortals:
 def _namespaces() -> list[dict[str, Any]]:
     """Makes the imported modules and the classes that they define immortal, with their dicts."""
     modules = [each for each in list(sys.modules.values()) if type(each) is types.ModuleType]
+    modules = [each for each in modules if not getweakrefcount(each)]
     found = list(map(vars, modules))
     classes: dict[int, type] = {}
     for namespace in found:
@@ -116,8 +117,7 @@ def _adopt(target: object, depth: int = _MAX_DEPTH) -> bool:
     if id(kind) in _VALUES:
         is_safe = sys.getsizeof(target) <= _MAX_BYTES
     elif kind is types.CodeType:
-        _immortalize_code(target)
-        return True
+        return _adopt_code(target)
     elif depth and (parts := _parts(target)) is not None:
         # Every part gets its turn, whatever becomes of the others.
         is_safe = min([_adopt(part, depth - 1) for part in parts], default=True)
@@ -177,17 +177,20 @@ def _may_outlive_its_name(target: Any) -> bool:
     return type(target) is types.FunctionType and "<" not in target.__qualname__
 
 
-def _immortalize_code(code: Any) -> None:
+def _adopt_code(code: Any) -> bool:
     parts = [code]
     for part in parts:
+        if getweakrefcount(part):
+            return False
         if type(part) is types.CodeType:
             parts += (part.co_consts, part.co_names, part.co_name, part.co_qualname)
         elif type(part) in (tuple, frozenset):
             parts += part
         elif id(type(part)) not in _VALUES and not is_immortal(part):
-            return  # Only code that was put together by hand has other constants.
+            return False  # Only code that was put together by hand has other constants.
     for part in parts:
         immortalize(part)
+    return True
 
 
 def _held_values() -> Iterator[object]:

@@ -1,0 +1,114 @@
+"""The levers that keep workers on their mold's pages. Those for allocators are tested apart."""
+
+import pytest
+
+from support import runtimes
+
+LEVERS = ["defer_major_gc", "early_jit", "fill_holes", "trim"]
+# So that the pool may refork, and does so only on command.
+REFORKING = {"refork": {"after": [10**9], "probation": "100ms"}}
+NEW_RUBIES = pytest.mark.parametrize("runtime", [runtimes.RUBY_3_4, runtimes.RUBY_4], ids=str)
+APP = """
+require "json"
+TOP = binding
+run ->(env) { [200, {}, [JSON.generate([TOP.eval(env["rack.input"].read)])]] }
+"""
+# At which call YJIT compiles a new method.
+THRESHOLD = """
+RubyVM::YJIT.enable
+compiled = -> { RubyVM::YJIT.runtime_stats[:compiled_iseq_count] }
+subject = Object.new
+subject.instance_eval("def fresh = 1")
+500.times { compiled.call }
+calls = 0
+while calls < 500
+  calls += 1
+  before = RubyVM::YJIT.runtime_stats[:compiled_iseq_count]
+  subject.fresh
+  break if RubyVM::YJIT.runtime_stats[:compiled_iseq_count] > before
+end
+calls
+"""
+
+
+@pytest.fixture
+def probe(serve):
+    def start(config=REFORKING, runtime=runtimes.RUBY_4, files=None):
+        files = {"config.ru": APP, **(files or {})}
+        return serve("config.ru", config, runtime=runtime, files=files)
+
+    return start
+
+
+def run(server, code):
+    response = server.post("/", code.encode())
+    assert response.status == 200, response
+    return response.json()[0]
+
+
+@NEW_RUBIES
+def test_yjit_compiles_early_and_is_turned_on_by_the_app_alone(probe, runtime):
+    server = probe(runtime=runtime)
+    server.command("promote")
+    assert server.status()["sharing"] == LEVERS
+    assert run(server, "RubyVM::YJIT.enabled?") is False
+    assert run(server, THRESHOLD) == 3
+
+
+@pytest.mark.parametrize(
+    ("config", "threshold"),
+    [
+        ({**REFORKING, "sharing": {"early_jit": "off"}}, 30),
+        ({"refork": {"after": "off"}}, 30),
+        ({**REFORKING, "env": {"RUBYOPT": "--yjit-call-threshold=30"}}, 30),
+        ({**REFORKING, "env": {"RUBYOPT": "--yjit-call-threshold=7"}}, 7),
+        ({**REFORKING, "env": {"RUBYOPT": "--yjit-mem-size=64"}}, 30),
+    ],
+    ids=["switch", "no-reforks", "default-by-choice", "other-threshold", "memory-limit"],
+)
+def test_yjit_is_left_as_the_user_has_set_it(probe, config, threshold):
+    server = probe(config)
+    assert "early_jit" not in server.status()["sharing"]
+    assert run(server, THRESHOLD) == threshold
+
+
+def test_the_app_can_choose_a_threshold_itself(probe):
+    server = probe(files={"config.ru": f"RubyVM::YJIT.enable(call_threshold: 9)\n{APP}"})
+    server.command("promote")
+    assert run(server, THRESHOLD) == 9
+
+
+@pytest.mark.parametrize("lever", LEVERS)
+def test_each_lever_has_its_own_switch(probe, lever):
+    server = probe({**REFORKING, "sharing": {lever: "off"}})
+    server.command("promote")
+    assert server.status()["sharing"] == [name for name in LEVERS if name != lever]
+    taken = "!Refork::MallocHoles.instance_variable_get(:@fillers).empty?"
+    assert run(server, taken) == (lever != "fill_holes")
+
+
+def test_a_gemfile_needs_no_fiddle_and_the_app_gains_none(probe):
+    server = probe(files={"Gemfile": ""})
+    server.command("promote")
+    assert server.status()["sharing"] == LEVERS
+    assert "fiddle" not in server.output()
+    assert run(server, "defined?(Fiddle)") is None
+    assert run(server, "begin; require 'fiddle'; rescue LoadError; 'refused'; end") == "refused"
+
+
+@NEW_RUBIES
+def test_major_collections_fall_between_requests(probe, runtime):
+    # Each request keeps objects for long enough that they grow old.
+    request = """
+        before = GC.stat(:major_gc_count)
+        ($kept ||= []) << Array.new(2_000) { Object.new }
+        $kept.shift if $kept.size > 10
+        finish = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) + 0.03
+        nil while Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) < finish
+        [Process.pid, before, GC.stat(:major_gc_count) - before]
+    """
+    server = probe(runtime=runtime)
+    server.command("promote")
+    answers = [run(server, request) for _ in range(200)]
+    assert len({(pid, before) for pid, before, _ in answers}) > len({a[0] for a in answers})
+    assert [inside for _, _, inside in answers if inside] == []
