@@ -13,6 +13,7 @@ module Refork
 
       def variable(name) = address(name)&.then { |found| fiddle::Pointer.new(found) }
       def malloc(size) = fiddle.malloc(size)
+      def realloc(address, size) = fiddle.realloc(address, size)
       def free(address) = fiddle.free(address)
 
       # Under another allocator, glibc's functions are still there, and describe a heap that is not in use.

@@ -22,7 +22,8 @@ import collections, functools, sys, types, weakref
 from refork.sharing import malloc_holes, pool_holes
 
 def is_immortal(target):
-    return sys.getrefcount(target) >= 1 << 31
+    "A free-threaded build has far higher counts for mortal objects too."
+    return 1 << 31 <= sys.getrefcount(target) < 1 << 33
 
 def filled():
     return {"pools": any(pool_holes._fillers), "malloc": bool(malloc_holes._fillers)}
@@ -56,6 +57,7 @@ def promote(server, times=1):
         (NEWEST, {}, [], ["pools", "malloc"]),
         (runtimes.PYTHON_3_13, {}, [], ["pools", "malloc"]),
         (runtimes.PYTHON_OLDEST, {}, ["immortal_objects"], ["pools", "malloc"]),
+        (runtimes.PYTHON, {}, ["immortal_objects"], ["pools", "malloc"]),
         (FREE_THREADED, {}, ["immortal_objects"], ["malloc"]),
         (DEBUG, {}, ["immortal_objects"], ["malloc"]),
         (NEWEST, {"PYTHONMALLOC": "mimalloc"}, [], ["malloc"]),
@@ -201,5 +203,6 @@ def test_the_mold_of_an_app_with_a_churning_cache_does_not_grow():
             status = Path(f"/proc/{server.status()['mold']['pid']}/status").read_text()
             sizes.append(int(status.partition("RssAnon:")[2].split()[0]) * 1024)
         assert server.status()["generation"] == 200
+    print([s >> 10 for s in sizes[::4]], max(sizes))
     # A generation's entries take half a MiB.
     assert max(sizes[100:]) < max(sizes[20:50]) + MIB

@@ -107,7 +107,8 @@ def test_major_collections_fall_between_requests(probe, runtime):
         nil while Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) < finish
         [Process.pid, before, GC.stat(:major_gc_count) - before]
     """
-    server = probe(runtime=runtime)
+    heap_of_an_app = "$loaded = Array.new(200_000) { Object.new }"
+    server = probe(runtime=runtime, files={"config.ru": heap_of_an_app + APP})
     server.command("promote")
     answers = [run(server, request) for _ in range(200)]
     assert len({(pid, before) for pid, before, _ in answers}) > len({a[0] for a in answers})

@@ -21,11 +21,16 @@ def function(name: str, result: str, *arguments: str) -> Callable[..., Any] | No
 
 @cache
 def has_glibc_malloc() -> bool:
-    """Under another allocator, glibc's functions describe a heap that is not in use."""
+    """Under another allocator, glibc's functions describe a heap that is not in use. The address
+    of `malloc` does not tell, since a Python that is linked as Debian's is has a stub of it."""
     try:
         import ctypes
 
-        used, own = (ctypes.CDLL(library).malloc for library in (None, "libc.so.6"))
+        class Info(ctypes.Structure):
+            _fields_ = (("heap_bytes", ctypes.c_int), ("others", ctypes.c_int * 9))
+
+        mallinfo = ctypes.CDLL("libc.so.6").mallinfo
     except (AttributeError, ImportError, OSError):
         return False
-    return ctypes.cast(used, ctypes.c_void_p).value == ctypes.cast(own, ctypes.c_void_p).value
+    mallinfo.restype = Info
+    return bool(mallinfo().heap_bytes)

@@ -51,7 +51,8 @@ module Refork
         cell = []
         MAX_BLOCKS.times do
           address = cell[0] = Native.malloc(size)
-          break Native.free(address) unless address >= heap.begin && address + size < heap.end
+          # A small block would stay in malloc's cache, and the heap's top would rise for good.
+          break Native.free(Native.realloc(address, LARGE)) unless heap.cover?(address)
 
           cell.pack("Q", buffer: addresses)
         end

@@ -47,8 +47,9 @@ def _take(size: int, heap: range, taken: "array[int]") -> None:
     malloc = _glibc("malloc", "size_t")
     for _ in range(_MAX_BLOCKS):
         address = malloc(size)
-        if address not in heap or address + size not in heap:
-            _glibc("free", "int")(address)
+        if address not in heap:
+            # A small block would stay in malloc's cache, and the heap's top would rise for good.
+            _glibc("free", "int")(_glibc("realloc", "size_t", 2)(address, _LARGE))
             return
         taken.append(address)
 
@@ -65,5 +66,5 @@ def _heap_start() -> int:
     return int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[44])
 
 
-def _glibc(name: str, result: str) -> Any:
-    return native.function(name, result, "size_t")
+def _glibc(name: str, result: str, arguments: int = 1) -> Any:
+    return native.function(name, result, *["size_t"] * arguments)

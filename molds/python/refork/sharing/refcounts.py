@@ -39,7 +39,8 @@ def can_immortalize() -> bool:
     is_constant = words[at] == marked
     del probe, uses
     gc.collect()
-    return is_constant and words[at] == marked and held() is not None
+    # From 3.14 on, a variable that held it before still counts down once. The count has room for that.
+    return is_constant and (kept := held()) is not None and is_immortal(kept.loop)
 
 
 def is_immortal(target: object) -> bool:
