@@ -29,6 +29,7 @@ _WARM_UP_SECONDS = 15
 _SETTLING_CLIENTS = 8
 _SETTLE_SECONDS = 1.5
 _SPELL_SECONDS = 4
+_GENERATION_SECONDS = 0.5
 
 
 @dataclass
@@ -100,6 +101,20 @@ async def worker_cost(run: Run) -> Figures:
         "in_use": statistics.median(map(len, late)),
     }
     return cost | {key: figures[key] for key in figures if key not in ("pss", "throughput")}
+
+
+async def generations(run: Run) -> Figures:
+    """The mold's size, while a worker is promoted after each half second of load."""
+    server, pages = run.server, run.workload.pages(run.seed)
+    assert isinstance(server, Server)
+    sizes = []
+    for _ in range(math.ceil(run.seconds / _GENERATION_SECONDS)):
+        run.requests += await traffic.closed_loop(run.port, pages, 2, _GENERATION_SECONDS)
+        server.command("promote", timeout=120)
+        sizes.append(usage.anonymous_mib(server.status()["mold"]["pid"]))
+    quarters = (sizes[n * len(sizes) // 4 : (n + 1) * len(sizes) // 4] or sizes for n in range(4))
+    largest: Figures = {f"mold_{n}": max(quarter) for n, quarter in enumerate(quarters, 1)}
+    return largest | {"generation": server.status()["generation"]} | run.failures()
 
 
 async def stack(run: Run) -> Figures:

@@ -65,6 +65,10 @@ def _two_workers(server: Contender) -> list[Contender]:
     return [] if server.name == "gunicorn-tuned" else [replace(server, workers=2)]
 
 
+def _promoted_at_will(server: Contender) -> list[Contender]:
+    return _on_command(replace(server, workers=2).configured({"refork": {"probation": "1ms"}}))
+
+
 def _few_and_many(server: Contender) -> list[Contender]:
     """With no refork, whose cost goes by the number of workers and not by that of requests."""
     return [_shaped(ours, workers, 1) for ours in _on_command(server) for workers in (8, 256)]
@@ -139,6 +143,13 @@ SCENARIOS = {
         _in_use(32),
         measures.worker_cost,
         seconds=60,
+    ),
+    "generations": Scenario(
+        "The mold's size over many generations",
+        ("redmine6", "redmine6-jemalloc", "wagtail-3.13"),
+        _promoted_at_will,
+        measures.generations,
+        seconds=100,
     ),
     "stack": Scenario(
         "Apps with background jobs, telemetry and native threads, with every worker busy",

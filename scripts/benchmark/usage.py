@@ -32,14 +32,20 @@ def _read(pid: int, name: str) -> str:
         return ""
 
 
+def _mib(rollup: str, key: str) -> float:
+    return sum(map(int, re.findall(rf"^{key}: +(\d+) kB", rollup, re.MULTILINE))) / 1024
+
+
 def memory(pid: int, now: float = 0) -> Memory:
     rollup = _read(pid, "smaps_rollup")
-
-    def mib(key: str) -> float:
-        return sum(map(int, re.findall(rf"^{key}: +(\d+) kB", rollup, re.MULTILINE))) / 1024
-
+    sizes = _mib(rollup, "Pss"), _mib(rollup, "Private_(?:Clean|Dirty)")
     title = _read(pid, "cmdline").replace("\0", " ")[:60].strip()
-    return Memory(now, pid, mib("Pss"), mib("Private_(?:Clean|Dirty)"), cpu_seconds(pid), title)
+    return Memory(now, pid, *sizes, cpu_seconds(pid), title)
+
+
+def anonymous_mib(pid: int) -> float:
+    """All that it holds beside files, whether shared or not."""
+    return _mib(_read(pid, "smaps_rollup"), "Anonymous")
 
 
 def cpu_seconds(pid: int) -> float:

@@ -184,7 +184,7 @@ def test_weak_references_still_end(runtime):
 
 def test_the_mold_of_an_app_with_a_churning_cache_does_not_grow():
     boot = """
-        cache, made = collections.OrderedDict(), 0
+        cache, made = collections.OrderedDict(), 10**6
 
         def churn():
             "Each entry lasts for 4 generations."
@@ -203,6 +203,5 @@ def test_the_mold_of_an_app_with_a_churning_cache_does_not_grow():
             status = Path(f"/proc/{server.status()['mold']['pid']}/status").read_text()
             sizes.append(int(status.partition("RssAnon:")[2].split()[0]) * 1024)
         assert server.status()["generation"] == 200
-    print([s >> 10 for s in sizes[::4]], max(sizes))
     # A generation's entries take half a MiB.
     assert max(sizes[100:]) < max(sizes[20:50]) + MIB
