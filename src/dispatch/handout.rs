@@ -55,7 +55,7 @@ impl Dispatcher {
         let pool = &self.pools[index];
         let may_hold =
             |class: Class| (class.computes() || class.is_slow()) && !pool.queue.line(class).is_empty();
-        self.pools[index].verdict = if pool.rules.schedules && Class::ALL.into_iter().any(may_hold) {
+        self.pools[index].verdict = if pool.may_hold_for_cpus() && Class::ALL.into_iter().any(may_hold) {
             let oldest = [Class::Computing, Class::SlowComputing].map(|it| pool.queue.line(it).front());
             let facts = Facts {
                 queue: &pool.queue,

@@ -57,6 +57,9 @@ impl Rules {
     }
 }
 
+/// If no refork has come after this many, the cold workers have to warm up by themselves.
+const COLD_ANSWERS: u32 = 400;
+
 type Rank = (Room, usize, Reverse<u64>, ChildId);
 
 pub struct Pool {
@@ -82,6 +85,8 @@ pub struct Pool {
     holding_ahead: BTreeSet<ChildId>,
     brisk: usize,
     collecting: usize,
+    /// Since a cold worker last joined.
+    cold_answers: u32,
 }
 
 impl Pool {
@@ -107,6 +112,7 @@ impl Pool {
             holding_ahead: BTreeSet::new(),
             brisk: 0,
             collecting: 0,
+            cold_answers: 0,
         }
     }
 
@@ -120,7 +126,15 @@ impl Pool {
 
     /// Under `scheduling: fifo` all requests are in one line.
     fn class(&self, route: RouteKey) -> Class {
-        if self.rules.schedules { self.costs.class(route) } else { Class::Brief }
+        if self.rules.schedules { self.costs.class(route) } else { Class::Computing }
+    }
+
+    /// Even `scheduling: fifo` does so after a boot: the first refork spares all workers but one their
+    /// warm-up, which is when they take the most memory and time.
+    pub fn may_hold_for_cpus(&self) -> bool {
+        let is_heavy = self.cold_answers == 0 || self.usage.is_heavy();
+        self.rules.schedules
+            || self.cold_answers < COLD_ANSWERS && is_heavy && self.ranks.iter().any(|it| it.0 == Room::Cold)
     }
 
     /// Puts a recalled request back.
@@ -130,6 +144,7 @@ impl Pool {
 
     pub fn learn(&mut self, job: &Job, cost: Cost, now: Instant) {
         self.usage.record(cost, job.alone, job.held_open);
+        self.cold_answers = self.cold_answers.saturating_add(1);
         if !self.rules.schedules {
             return;
         }
@@ -164,6 +179,9 @@ impl Pool {
             self.collecting -= usize::from(before.collecting);
         }
         if let Some(after) = after {
+            if before.is_none() && after.room == Room::Cold {
+                self.cold_answers = 0;
+            }
             self.ranks.insert(rank(after));
             self.brisk += usize::from(after.brisk);
             self.collecting += usize::from(after.collecting);

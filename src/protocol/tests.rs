@@ -68,6 +68,7 @@ fn every_report_reads_back() {
         Report::Leftover(Leftover::Kill { pid: -7, signal: 15 }),
         Report::Leftover(Leftover::Remove { path: "/tmp/a".into(), inode: 9, tree: true }),
         Report::Ready(Ready {
+            sharing: Vec::new(),
             separates: true,
             hooks: HookSyntax {
                 before_fork: Some("def before_fork(server): ...".into()),

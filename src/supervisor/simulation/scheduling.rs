@@ -66,6 +66,14 @@ fn only_requests_that_compute_are_held_to_the_cpus() {
 }
 
 #[test]
+fn fifo_wakes_few_workers_of_a_fresh_boot_and_all_of_them_if_no_refork_comes() {
+    let config = Config { scheduling: Scheduling::Fifo, ..config(8, every(1_000_000)) };
+    let mut world = quiet(1, config, Habits { computes: true, ..Habits::default() });
+    assert_eq!(most_busy(&mut world, &[(Kind::Page, 400)], seconds(1)), CPUS);
+    assert_eq!(most_busy(&mut world, &[(Kind::Page, 400)], seconds(10)), 8);
+}
+
+#[test]
 fn requests_that_spin_keep_no_other_from_a_worker_for_long() {
     let mut world = quiet(1, scheduled(4, Scheduling::Auto), Habits { computes: true, ..Habits::default() });
     [Kind::Hang, Kind::Hang, Kind::Export].into_iter().for_each(|kind| world.submit(0, kind));
