@@ -11,7 +11,9 @@ module Refork
 
     # Only on x86-64 is a returned struct a first argument, which Fiddle can pass.
     def self.find_mallinfo
-      Native.function("mallinfo2", :voidp, :voidp) if RUBY_PLATFORM.start_with?("x86_64") && Native.glibc_malloc?
+      return unless RUBY_PLATFORM.start_with?("x86_64") && Native.glibc_malloc?
+
+      Native.function("mallinfo2", :voidp, :voidp)
     end
 
     # In a mold, so that its workers share it.

@@ -34,7 +34,9 @@ module Refork
       end
 
       def type(name)
-        fiddle.const_defined?(:Types) ? fiddle::Types.const_get(name.upcase) : fiddle.const_get("TYPE_#{name.upcase}")
+        return fiddle::Types.const_get(name.upcase) if fiddle.const_defined?(:Types)
+
+        fiddle.const_get("TYPE_#{name.upcase}")
       end
 
       def fiddle = defined?(@fiddle) ? @fiddle : @fiddle = load_fiddle
@@ -47,7 +49,7 @@ module Refork
         borrow_fiddle
       end
 
-      # Ruby 4.0 still ships the gem. Its extension is loaded and then hidden, so that the app finds all as it was.
+      # Ruby 4.0 still ships the gem. Its extension is loaded and then hidden, so the app sees no change.
       def borrow_fiddle
         gems = File.join(RbConfig::CONFIG["rubylibprefix"], "gems", RbConfig::CONFIG["ruby_version"])
         path = Dir.glob("extensions/*/*/fiddle-1.*/fiddle.so", base: gems).max
@@ -55,7 +57,9 @@ module Refork
 
         Refork.quietly { require File.join(gems, path) }
         $LOADED_FEATURES.reject! { |feature| feature.end_with?(path) }
-        Object.send(:remove_const, :Fiddle).tap { |own| own.define_singleton_method(:last_error=) { |_| nil } }
+        own = Object.send(:remove_const, :Fiddle)
+        own.define_singleton_method(:last_error=) { |_| nil }
+        own
       rescue LoadError, StandardError
         nil
       end

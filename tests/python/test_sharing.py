@@ -169,7 +169,8 @@ def test_weak_references_still_end(runtime):
         sys.modules["plugin"] = types.ModuleType("plugin")
         receiver, descriptor, members = listen(), Descriptor(), frozenset(["a", "b", str(id(0))])
         code = compile("1 + 1", "made", "eval")
-        watched = list(map(weakref.ref, [receiver, descriptor, members, code, sys.modules["plugin"]]))
+        plugin = weakref.ref(sys.modules["plugin"])
+        watched = [*map(weakref.ref, [receiver, descriptor, members, code]), plugin]
     """
     drop = """
         for name in ("receiver", "descriptor", "members", "code"):

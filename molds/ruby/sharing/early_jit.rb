@@ -24,8 +24,9 @@ module Refork
 
       # In each mold. Rare code must not use up the room that hot code may yet need.
       def review
-        code, records = RubyVM::YJIT.runtime_stats&.values_at(:code_region_size, :yjit_alloc_size)&.map(&:to_i)
-        change(CALLS, LARGE_APP_CALLS) if code && (code > MAX_CODE || code + records > MAX_TOTAL)
+        stats = RubyVM::YJIT.runtime_stats || {}
+        code, records = stats.values_at(:code_region_size, :yjit_alloc_size).map(&:to_i)
+        change(CALLS, LARGE_APP_CALLS) if code > MAX_CODE || code + records > MAX_TOTAL
       end
 
       private

@@ -1,9 +1,9 @@
 # frozen_string_literal: true
 
 module Refork
-  # Gives a packed heap free slots of every size. Ruby runs a major collection, which unshares most of a worker,
-  # when a minor one leaves under a fifth of a size's slots free, and from 3.4 on an empty page does not count.
-  # So one object stays on each spare page. Workers share the spare pages that they do not need.
+  # Gives a packed heap free slots of every size. Ruby runs a major collection, which unshares most of a
+  # worker, when a minor one leaves under a fifth of a size's slots free, and from 3.4 on an empty page does
+  # not count. So one object stays on each spare page. Workers share the spare pages that they do not need.
   module Headroom
     FREE_SHARE = 0.3
     # Ruby takes each size to have at least this many.
@@ -20,7 +20,8 @@ module Refork
       # With the collector off.
       def add
         pools.each do |slot_size, live|
-          spare = Array.new(([live / (1 - FREE_SHARE), LEAST_SLOTS].max * FREE_SHARE).ceil) { filler(slot_size) }
+          slots = [live / (1 - FREE_SHARE), LEAST_SLOTS].max
+          spare = Array.new((slots * FREE_SHARE).ceil) { filler(slot_size) }
           per_page = GC::INTERNAL_CONSTANTS[:HEAP_PAGE_SIZE] / slot_size
           # Pages lose a few slots to their header, and none may be missed.
           (0...spare.size).step(per_page - 4) { |index| @keepers << spare[index] }

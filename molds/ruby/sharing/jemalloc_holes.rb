@@ -28,7 +28,7 @@ module Refork
       def fill
         @fillers = String.new(capacity: 1 << 22)
         control("thread.tcache.flush")
-        control("epoch", nil, nil, [1].pack("Q"), 8)
+        control("epoch", new: [1].pack("Q"))
         arenas = read("arenas.narenas", "L").times.select { |arena| read("stats.arenas.#{arena}.pactive") }
         read("arenas.nbins", "L").times { |bin| arenas.each { |arena| fill_bin(arena, bin) } }
         trim
@@ -65,12 +65,12 @@ module Refork
 
       def read(name, format = "Q")
         value = [0].pack(format)
-        value.unpack1(format) if control(name, value, [value.bytesize].pack("Q"))
+        value.unpack1(format) if control(name, old: value)
       end
 
-      def control(name, old = nil, old_size = nil, new = nil, new_size = 0)
+      def control(name, old: nil, new: nil)
         @control ||= Native.function("mallctl", :int, :voidp, :voidp, :voidp, :voidp, :long)
-        @control.call("#{name}\0", old, old_size, new, new_size).zero?
+        @control.call("#{name}\0", old, old && [old.bytesize].pack("Q"), new, new&.bytesize || 0).zero?
       end
     end
   end

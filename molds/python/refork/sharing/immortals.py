@@ -12,6 +12,7 @@ import types
 from collections.abc import Iterator
 from functools import _lru_cache_wrapper
 from itertools import compress
+from operator import attrgetter
 from typing import Any
 from weakref import getweakrefcount
 
@@ -25,6 +26,7 @@ _MAX_BYTES = 512
 _MAX_CANDIDATES = 100_000
 _MAX_DEPTH = 10
 _HEAP_TYPE = 1 << 9
+_CODE_PARTS = attrgetter("co_consts", "co_names", "co_name", "co_qualname")
 
 
 def _ids(*kinds: type) -> frozenset[int]:
@@ -183,7 +185,7 @@ def _adopt_code(code: Any) -> bool:
         if getweakrefcount(part):
             return False
         if type(part) is types.CodeType:
-            parts += (part.co_consts, part.co_names, part.co_name, part.co_qualname)
+            parts += _CODE_PARTS(part)
         elif type(part) in (tuple, frozenset):
             parts += part
         elif id(type(part)) not in _VALUES and not is_immortal(part):

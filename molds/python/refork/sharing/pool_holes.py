@@ -41,7 +41,8 @@ def fill() -> None:
 
 def _take_holes(size: int) -> list[object] | None:
     """Allocates until it gets a whole pool, which Python opens only when no other has a hole."""
-    capacity, blocks = _POOL_SPACE // size, []
+    capacity = _POOL_SPACE // size
+    blocks: list[object] = []
     while len(blocks) * size < _MAX_BYTES:
         batch = _allocate(size, 3 * capacity)
         blocks += batch

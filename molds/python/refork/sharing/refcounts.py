@@ -39,7 +39,7 @@ def can_immortalize() -> bool:
     is_constant = words[at] == marked
     del probe, uses
     gc.collect()
-    # From 3.14 on, a variable that held it before still counts down once. The count has room for that.
+    # From 3.14 on, a variable that held it before still counts down once, which is allowed for.
     return is_constant and (kept := held()) is not None and is_immortal(kept.loop)
 
 
