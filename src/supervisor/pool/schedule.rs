@@ -22,7 +22,7 @@ const TIME_PER_COST: u32 = 20;
 const SPACING: [(f64, f64); 4] = [(0.35, 0.5), (0.15, 1.0), (0.05, 2.0), (f64::NEG_INFINITY, 4.0)];
 
 /// The first refork follows a warm-up in few workers, so its gain says little, and the app is still warming.
-const SPACING_AFTER_FIRST: f64 = 2.0;
+const SPACING_AFTER_FIRST: f64 = 1.0;
 
 /// A refork whose gain is not yet known.
 #[derive(Clone, Copy)]
@@ -147,14 +147,14 @@ mod tests {
     }
 
     #[test]
-    fn the_first_refork_at_most_doubles_the_threshold() {
+    fn the_first_refork_does_not_raise_the_threshold() {
         let mut schedule = Schedule::default();
         let thresholds = [(); 2].map(|()| {
             schedule.rolled(Some(1), Instant::now());
             schedule.learn(0.0);
             schedule.threshold
         });
-        assert_eq!(thresholds, [100, 400]);
+        assert_eq!(thresholds, [50, 200]);
     }
 
     #[test]
