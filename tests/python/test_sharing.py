@@ -7,6 +7,7 @@ from textwrap import dedent
 import pytest
 
 from support import CACHE, Runtime, runtimes
+from support.generations import mold_sizes
 from support.python_apps import run, start
 
 NEWEST = runtimes.PYTHON_NEWEST
@@ -197,12 +198,14 @@ def test_the_mold_of_an_app_with_a_churning_cache_does_not_grow():
                     cache.popitem(last=False)
     """
     with probe({"refork": {"probation": "1ms"}}, more=boot) as server:
-        sizes = []
-        for _ in range(200):
-            run(server, "program.churn()")
-            promote(server)
-            status = Path(f"/proc/{server.status()['mold']['pid']}/status").read_text()
-            sizes.append(int(status.partition("RssAnon:")[2].split()[0]) * 1024)
-        assert server.status()["generation"] == 200
+        sizes = mold_sizes(server, 200, lambda: run(server, "program.churn()"))
     # A generation's entries take half a MiB.
     assert max(sizes[100:]) < max(sizes[20:50]) + MIB
+
+
+def test_a_few_survivors_of_each_generation_take_no_page_each():
+    with probe({"refork": {"probation": "1ms"}}, more="kept = []") as server:
+        keep = "program.kept += [bytes(600) for _ in range(600)][::10]"
+        sizes = mold_sizes(server, 40, lambda: run(server, keep))
+    # They take 1 MiB, and the blocks among which they were made 11.
+    assert sizes[-1] < sizes[10] + 4 * MIB

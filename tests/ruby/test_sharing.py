@@ -3,6 +3,7 @@
 import pytest
 
 from support import runtimes
+from support.generations import mold_sizes
 
 LEVERS = ["defer_major_gc", "early_jit", "fill_holes", "trim"]
 # So that the pool may refork, and does so only on command.
@@ -113,3 +114,11 @@ def test_major_collections_fall_between_requests(probe, runtime):
     answers = [run(server, request) for _ in range(200)]
     assert len({(pid, before) for pid, before, _ in answers}) > len({a[0] for a in answers})
     assert [inside for _, _, inside in answers if inside] == []
+
+
+def test_a_few_survivors_of_each_generation_take_no_page_each(probe):
+    server = probe({"workers": 1, "refork": {"after": [10**9], "probation": "1ms"}})
+    keep = "($kept ||= []).concat(Array.new(600) { 'x' * 700 }.each_slice(10).map(&:first)).size"
+    sizes = mold_sizes(server, 40, lambda: run(server, keep))
+    # They take 1.2 MiB, and the blocks among which they were made 12.
+    assert max(sizes[10:]) < sizes[10] + (3 << 20)

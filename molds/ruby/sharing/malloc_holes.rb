@@ -13,8 +13,12 @@ module Refork
     TOP = 8192
     # Of one size. It bounds the time; the heap's own extent bounds the memory.
     MAX_BLOCKS = 1 << 20
+    # Later molds fill no more than the most that one of these did. Otherwise each generation's few survivors
+    # would take new pages, and the mold would grow.
+    FIRST_MOLDS = 8
 
     @fillers = String.new
+    @first_totals = []
 
     class << self
       def possible? = Native.glibc_malloc?
@@ -39,15 +43,29 @@ module Refork
       def take_small_holes(heap)
         take(LARGE - 8, heap, large = String.new(capacity: 1 << 18))
         @fillers = String.new(capacity: 1 << 22)
-        SIZES.each { |size| take(size, heap, @fillers) }
+        counts = SIZES.to_h { |size| [size, take(size, heap, @fillers)] }
+        release(@fillers, surplus(counts))
       rescue NoMemoryError
         reopen
       ensure
         release(large) if large
       end
 
+      # How many fillers to give back. The largest go first: their holes span the fewest pages.
+      def surplus(counts)
+        total = counts.sum { |size, count| size * count }
+        @first_totals << total if @first_totals.size < FIRST_MOLDS
+        excess = [total - @first_totals.max, 0].max
+        counts.sum do |size, count|
+          given_back = [count, excess / size].min
+          excess = given_back < count ? 0 : excess - (given_back * size)
+          given_back
+        end
+      end
+
       # Allocates until malloc has no hole of that size, and turns to the top of the heap or to a mapping.
       def take(size, heap, addresses)
+        before = addresses.bytesize
         cell = []
         MAX_BLOCKS.times do
           address = cell[0] = Native.malloc(size)
@@ -56,11 +74,12 @@ module Refork
 
           cell.pack("Q", buffer: addresses)
         end
+        (addresses.bytesize - before) / 8
       end
 
-      def release(addresses)
-        (addresses.bytesize / 8).times { |index| Native.free(addresses.unpack1("Q", offset: index * 8)) }
-        addresses.clear
+      def release(addresses, count = addresses.bytesize / 8)
+        count.times { |index| Native.free(addresses.unpack1("Q", offset: index * 8)) }
+        count * 8 == addresses.bytesize ? addresses.clear : addresses[0, count * 8] = ""
       end
 
       def heap_start

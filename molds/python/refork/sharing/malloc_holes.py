@@ -1,6 +1,8 @@
 """Fills the small holes in glibc's heap, so that workers allocate on a few pages of their own."""
 
 from array import array
+from itertools import islice
+from operator import mul
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,12 @@ _SIZES = (4088, 2040, *range(1016, 23, -16))
 _TOP = 8192
 # Of one size. It bounds the time; the heap's own extent bounds the memory.
 _MAX_BLOCKS = 1 << 20
+# Later molds fill no more than the most that one of these did. Otherwise each generation's few
+# survivors would take new pages, and the mold would grow.
+_FIRST_MOLDS = 8
 
 _fillers = array("Q")
+_first_totals: list[int] = []
 
 
 def is_possible() -> bool:
@@ -36,29 +42,45 @@ def fill() -> None:
     trim()
     heap, large = range(_heap_start(), _glibc("sbrk", "size_t")(0) - _TOP), array("Q")
     _take(_LARGE - 8, heap, large)
-    for size in _SIZES:
-        _take(size, heap, _fillers)
+    surplus = _surplus([_take(size, heap, _fillers) for size in _SIZES])
+    _release(_fillers, surplus)
     _release(large)
     trim()
 
 
-def _take(size: int, heap: range, taken: "array[int]") -> None:
+def _surplus(counts: list[int]) -> int:
+    """How many fillers to give back. The largest go first: their holes span the fewest pages."""
+    total, blocks = sum(map(mul, _SIZES, counts)), 0
+    if len(_first_totals) < _FIRST_MOLDS:
+        _first_totals.append(total)
+    excess = max(total - max(_first_totals), 0)
+    for size, count in zip(_SIZES, counts, strict=True):
+        given_back = min(count, excess // size)
+        blocks += given_back
+        excess -= given_back * size
+        if given_back < count:
+            break
+    return blocks
+
+
+def _take(size: int, heap: range, taken: "array[int]") -> int:
     """Allocates until malloc has no hole of that size, and turns to the top or to a mapping."""
     malloc = _glibc("malloc", "size_t")
-    for _ in range(_MAX_BLOCKS):
+    for count in range(_MAX_BLOCKS):
         address = malloc(size)
         if address not in heap:
             # A small block would stay in malloc's cache, and the heap's top would rise for good.
             _glibc("free", "int")(_glibc("realloc", "size_t", 2)(address, _LARGE))
-            return
+            return count
         taken.append(address)
+    return _MAX_BLOCKS
 
 
-def _release(taken: "array[int]") -> None:
+def _release(taken: "array[int]", count: int | None = None) -> None:
     free = _glibc("free", "int")
-    for address in taken:
+    for address in islice(taken, count):
         free(address)
-    del taken[:]
+    del taken[:count]
 
 
 def _heap_start() -> int:
