@@ -136,6 +136,8 @@ pub struct Pool {
     pub threads: u32,
     /// 0 if it uses none.
     pub fibers: u32,
+    /// 0 unless the app is ASGI.
+    pub tasks: u32,
     pub generation: u32,
     pub mold: Option<Process>,
     pub promotion: Promotion,

@@ -36,6 +36,9 @@ pub struct Settings {
     /// Requests that a worker runs at once, on fibers (Rack)
     #[arg(long, value_name = "N")]
     fibers: Option<String>,
+    /// Requests that a worker runs at once, as tasks (ASGI) [default: 1000]
+    #[arg(long, value_name = "N")]
+    tasks: Option<String>,
     /// Requests by one worker before each refork: a list such as 50,100,1000, auto or off
     #[arg(long, value_name = "SCHEDULE")]
     refork_after: Option<String>,
@@ -87,6 +90,7 @@ impl Settings {
             ("--workers", "workers", self.workers),
             ("--threads", "threads", self.threads),
             ("--fibers", "fibers", self.fibers),
+            ("--tasks", "tasks", self.tasks),
             ("--refork-after", "refork.after", self.refork_after),
             ("--timeout", "timeouts.request", self.timeout),
             ("--hooks", "hooks", self.hooks),

@@ -6,7 +6,9 @@ use super::document::Node;
 use super::error::{Fault, closest};
 use super::special_values::*;
 use super::values::*;
-use super::{AccessField, Config, Format, Level, MAIN_POOL, Pool, Scheduling, Workers, warmup, workers};
+use super::{
+    AccessField, Config, Format, Level, Lifespan, MAIN_POOL, Pool, Scheduling, Workers, warmup, workers,
+};
 
 const MANY: u64 = i32::MAX as u64;
 
@@ -37,6 +39,7 @@ const POOL_KEYS: &[Key] = keys! {
     workers = workers::workers,
     threads = number(1, 1024),
     fibers = |node| or_off(number(0, 100_000))(node).map(Option::unwrap_or_default),
+    tasks = number(1, 100_000),
     scheduling = choice(&[("auto", Scheduling::Auto), ("fifo", Scheduling::Fifo)]),
     refork.after = after,
     refork.max_surge = surge,
@@ -77,6 +80,8 @@ const SERVER_KEYS: &[Key] = keys! {
     fork_safety.allow_threads = list(string),
     fork_safety.subprocesses = subprocess_choice,
     fork_safety.allow_libraries = list(library),
+    asgi.lifespan = choice(&Lifespan::ALL.map(|it| (it.name(), it))),
+    asgi.uvloop = auto_or_off,
     gc.out_of_band = auto_or_off,
     sharing.fill_holes = auto_or_off,
     sharing.trim = auto_or_off,
@@ -91,10 +96,12 @@ const SERVER_KEYS: &[Key] = keys! {
     timeouts.header = duration,
     timeouts.body = duration,
     timeouts.send = duration,
+    timeouts.ping = or_off(duration),
     limits.request_line = size(64),
     limits.headers = size(64),
     limits.header_count = number(1, 1024),
     limits.body = or_off(size(1)),
+    limits.websocket_message = size(1),
     limits.connections = number(1, MANY),
     limits.response_buffer = size(KIB),
     spool.directory = optional(path),
@@ -134,6 +141,10 @@ const FOREIGN_KEYS: &[(&str, &str)] = &[
     ("chdir", "directory"),
     ("rackup", "app"),
     ("wsgi_app", "app"),
+    ("limit_concurrency", "tasks"),
+    ("worker_connections", "tasks"),
+    ("ws_max_size", "limits.websocket_message"),
+    ("ws_ping_interval", "timeouts.ping"),
     ("accesslog", "log.access"),
     ("errorlog", "log.file"),
     ("stderr_path", "log.file"),

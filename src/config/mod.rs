@@ -28,8 +28,8 @@ pub use error::Error;
 pub use fork_safety::{Connections, ForkSafety, Subprocesses, Threads, file_of};
 pub use pools::{MAIN_POOL, Pool};
 pub use sections::{
-    Access, AccessField, After, Format, Gc, Http, Level, Limits, Listener, Log, Metrics, MoldMemory, Proxy,
-    Refork, Scheduling, Sharing, Spool, Surge, Timeouts, Trusted,
+    Access, AccessField, After, Asgi, Format, Gc, Http, Level, Lifespan, Limits, Listener, Log, Metrics,
+    MoldMemory, Proxy, Refork, Scheduling, Sharing, Spool, Surge, Timeouts, Trusted,
 };
 pub use source::Source;
 pub use warmup::{Urls, Warmup};
@@ -61,11 +61,13 @@ pub struct Config {
     pub threads: u32,
     /// 0 for none.
     pub fibers: u32,
+    pub tasks: u32,
     pub scheduling: Scheduling,
     pub warmup: Warmup,
     pub debug: bool,
     pub refork: Refork,
     pub fork_safety: ForkSafety,
+    pub asgi: Asgi,
     pub gc: Gc,
     pub sharing: Sharing,
     pub timeouts: Timeouts,
@@ -93,11 +95,13 @@ impl Default for Config {
             workers: Workers::exactly(cpus()),
             threads: 1,
             fibers: 0,
+            tasks: 1000,
             scheduling: Scheduling::Auto,
             warmup: Warmup::default(),
             debug: false,
             refork: Refork::default(),
             fork_safety: ForkSafety::default(),
+            asgi: Asgi::default(),
             gc: Gc::default(),
             sharing: Sharing::default(),
             timeouts: Timeouts::default(),

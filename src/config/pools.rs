@@ -16,6 +16,8 @@ pub struct Pool {
     pub threads: u32,
     /// 0 for none.
     pub fibers: u32,
+    /// Only for an ASGI app.
+    pub tasks: u32,
     pub scheduling: Scheduling,
     pub refork: Refork,
     pub timeouts: Timeouts,
@@ -29,8 +31,8 @@ impl Pool {
     }
 
     /// Requests that one worker runs at once.
-    pub fn capacity(&self) -> usize {
-        self.threads.max(self.fibers).max(1) as usize
+    pub fn capacity(&self, is_asgi: bool) -> usize {
+        (if is_asgi { self.tasks } else { self.threads.max(self.fibers).max(1) }) as usize
     }
 
     /// `auto` does not refork one worker, which has nobody to share with.
@@ -73,6 +75,7 @@ impl Config {
             workers: self.workers,
             threads: self.threads,
             fibers: self.fibers,
+            tasks: self.tasks,
             scheduling: self.scheduling,
             refork: self.refork.clone(),
             timeouts: self.timeouts.clone(),

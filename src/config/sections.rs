@@ -38,6 +38,12 @@ section!(Refork {
     min_interval: Duration = seconds(10),
 });
 
+section!(Asgi {
+    lifespan: Lifespan = Lifespan::Carry,
+    /// True for `auto`.
+    uvloop: bool = true,
+});
+
 section!(Gc {
     /// True for `auto`.
     out_of_band: bool = true,
@@ -69,6 +75,7 @@ section!(Timeouts {
     header: Duration = seconds(30),
     body: Duration = seconds(60),
     send: Duration = seconds(60),
+    ping: Option<Duration> = Some(seconds(20)),
 });
 
 section!(Limits {
@@ -82,6 +89,7 @@ section!(Limits {
     headers: u64 = 96 * KIB,
     header_count: usize = 256,
     body: Option<u64> = Some(4 * GIB),
+    websocket_message: u64 = 16 * MIB,
     connections: usize = 16384,
     queue_length: usize = 4096,
     queue_age: Option<Duration> = Some(seconds(30)),
@@ -143,6 +151,14 @@ pub enum Scheduling {
     Fifo,
 }
 
+/// What becomes of an ASGI app's lifespan at a promotion.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Lifespan {
+    Carry,
+    Restart,
+    Off,
+}
+
 /// How many extra workers a roll may run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Surge {
@@ -201,6 +217,18 @@ impl AccessField {
         ("cpu_seconds", Self::CpuSeconds),
         ("request_id", Self::RequestId),
     ];
+}
+
+impl Lifespan {
+    pub const ALL: [Self; 3] = [Self::Carry, Self::Restart, Self::Off];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Carry => "carry",
+            Self::Restart => "restart",
+            Self::Off => "off",
+        }
+    }
 }
 
 impl Surge {

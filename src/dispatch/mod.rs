@@ -80,7 +80,7 @@ pub enum Action {
         trim: bool,
     },
     Ping(ChildId),
-    /// A fiber worker's event loop does not answer.
+    /// A worker's event loop does not answer.
     Blocked(ChildId),
     /// What a closed worker still holds: on closing, and at each change.
     Load(ChildId, Load),

@@ -54,7 +54,7 @@ pub struct Fitness {
     /// What it held when it was ready. `None` if that could not be seen.
     at_start: Option<FxHashSet<Key>>,
     /// Its forks get their own files and datagram sockets.
-    separates: bool,
+    pub separates: bool,
     notes: Vec<Note>,
     /// As its mold named them, each with whether its parent holds it too.
     connections: Vec<(Connection, bool)>,
@@ -143,9 +143,9 @@ impl Fitness {
         self.forget_reports();
     }
 
-    /// A worker is ready.
-    pub fn started(&mut self, holdings: Option<&Holdings>, separates: bool) {
-        (self.at_start, self.separates) = (holdings.map(|holdings| holdings.keys().collect()), separates);
+    /// A worker holds all that its forks will make anew for themselves.
+    pub fn started(&mut self, holdings: Option<&Holdings>) {
+        self.at_start = holdings.map(|holdings| holdings.keys().collect());
     }
 
     /// The worker has answered a request that it was sent then.

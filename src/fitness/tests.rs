@@ -20,7 +20,8 @@ fn note(kind: &str, id: i32, verdict: Option<Verdict>) -> Holding {
 
 fn worker_of(mold: &Fitness, at_start: &Holdings) -> Fitness {
     let mut worker = mold.bequeath();
-    worker.started(Some(at_start), true);
+    worker.started(Some(at_start));
+    worker.separates = true;
     worker
 }
 
@@ -138,7 +139,7 @@ fn a_file_that_was_just_written_counts_only_if_it_is_named_and_could_be_rewritte
 fn files_and_datagram_sockets_need_a_mold_that_separates_them() {
     for holdings in [open(Target::File(File::default())), open(Target::Datagram)] {
         let mut plain = Fitness::default();
-        plain.started(Some(&Holdings::default()), false);
+        plain.started(Some(&Holdings::default()));
         assert_eq!(
             [by_default(&mut worker(), &holdings), by_default(&mut plain, &holdings)],
             [None, Some(Weight::Obstacle)]

@@ -26,7 +26,9 @@ use self::acceptor::Acceptor;
 use self::connections::{Connections, earlier};
 use self::context::Context;
 use self::descriptors::Descriptors;
-pub use self::exchange::{Body, Delivery, Event, ExchangeId, Identity, Record, Request, ResponsePart};
+pub use self::exchange::{
+    Body, Delivery, Event, ExchangeId, Identity, Record, Request, ResponsePart, Takeover,
+};
 pub use self::service::Service;
 use self::settings::Settings;
 use self::spool::Spool;
@@ -36,7 +38,7 @@ pub use self::transport::token::TOKEN_LIMIT;
 use self::transport::{Listener, token};
 use crate::config::{Address, Config};
 use crate::http::h1::{Part, Reader};
-use crate::http::{BadResponse, Peer, Rejection, ResponseHead};
+use crate::http::{BadResponse, Peer, Rejection};
 use crate::loss::Loss;
 
 /// For each of the control and metrics listeners.
@@ -191,18 +193,19 @@ impl Front {
         self.connections.carrying(exchange).is_some_and(|connection| connection.is_backlogged(&self.cx))
     }
 
-    /// Relays between the client and `socket`, after writing `head` if there is one.
-    /// If the client has already gone, `TunnelClosed` follows at once.
+    /// Relays between the client and `socket`. If the client has already gone, `TunnelClosed` follows at once.
     pub fn hijack(
         &mut self,
         exchange: ExchangeId,
-        head: Option<ResponseHead<'_>>,
+        takeover: Takeover<'_>,
         socket: OwnedFd,
         now: Instant,
     ) -> Result<(), BadResponse> {
         self.cx.set_time(now);
         self.connections
-            .act_on(exchange, &mut self.cx, |connection, cx| connection.hijack(exchange, head, socket, cx))
+            .act_on(exchange, &mut self.cx, |connection, cx| {
+                connection.hijack(exchange, takeover, socket, cx)
+            })
             .unwrap_or_else(|| {
                 self.cx.events.push_back(Event::TunnelClosed(exchange));
                 Ok(())

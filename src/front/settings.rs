@@ -23,6 +23,7 @@ pub struct ServiceSettings {
     pub buffering: Buffering,
     pub connections: usize,
     pub early_hints: bool,
+    pub websocket_message: u64,
 }
 
 /// For one body.
@@ -69,6 +70,7 @@ impl ServiceSettings {
             },
             connections: config.limits.connections,
             early_hints: config.http.early_hints,
+            websocket_message: config.limits.websocket_message,
         }
     }
 
@@ -82,6 +84,7 @@ impl ServiceSettings {
             buffering: Buffering { in_memory: usize::MAX, window: config::Limits::default().response_buffer },
             connections,
             early_hints: false,
+            websocket_message: 0,
         }
     }
 }

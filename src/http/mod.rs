@@ -14,6 +14,7 @@ mod response;
 mod settings;
 pub(crate) mod syntax;
 mod target;
+pub mod websocket;
 
 pub use clock::Clock;
 pub use field::same_name;

@@ -28,6 +28,7 @@ pub struct RequestHead {
     port: Option<u16>,
     has_authority: bool,
     client: Hop,
+    server: Option<SocketAddr>,
     secure: bool,
     dropped_proxy_fields: bool,
 }
@@ -62,6 +63,7 @@ impl RequestHead {
             port: authority.map_or(peer.server.map(|server| server.port()), |authority| authority.port),
             has_authority: authority.is_some(),
             client: peer.address.map_or((Ipv4Addr::LOCALHOST.into(), None), |address| (address, peer.port)),
+            server: peer.server,
             secure: peer.secure,
             dropped_proxy_fields: false,
             text,
@@ -113,6 +115,11 @@ impl RequestHead {
     /// The client's address and, if it is known, its port. On a Unix socket that is `127.0.0.1`.
     pub fn client(&self) -> (IpAddr, Option<u16>) {
         self.client
+    }
+
+    /// The listener's address, unless that is a Unix socket.
+    pub fn server(&self) -> Option<SocketAddr> {
+        self.server
     }
 
     /// Names and values as they were sent, in order and with their repeats, but without `Host`.

@@ -7,6 +7,8 @@ use super::interpreter::is_executable;
 use super::{Error, Language};
 
 const PYTHON_FILES: [&str; 5] = ["wsgi.py", "app.py", "application.py", "main.py", "app/__init__.py"];
+/// Where ASGI apps live. They come last, so that a project which has both is served as WSGI.
+const ASGI_FILES: [&str; 5] = ["asgi.py", "api.py", "app/main.py", "app/app.py", "app/api.py"];
 
 pub fn detect(directory: &Path) -> Result<(Language, String), Error> {
     if directory.join("config.ru").is_file() {
@@ -18,8 +20,13 @@ pub fn detect(directory: &Path) -> Result<(Language, String), Error> {
         return Ok((Language::Python, app));
     }
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-    let mut apps: Vec<_> = names.filter_map(|name| app_in(&format!("{name}/wsgi.py"))).collect();
+    let names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let in_packages = |file| names.iter().filter_map(|name| app_in(&format!("{name}/{file}"))).collect();
+    let mut apps: Vec<_> = in_packages("wsgi.py");
+    if apps.is_empty() {
+        apps =
+            ASGI_FILES.into_iter().find_map(app_in).map_or_else(|| in_packages("asgi.py"), |app| vec![app]);
+    }
     apps.sort();
     match apps.len() {
         0 => Err(Error::NoApp(directory.to_owned())),

@@ -39,7 +39,7 @@ pub enum Error {
     #[error("cannot use {} as the app's directory: {}", .0.display(), .1)]
     Directory(PathBuf, io::Error),
     #[error(
-        "found no app in {}: there is no config.ru, Django project, wsgi.py or app.py; \
+        "found no app in {}: there is no config.ru, Django project, wsgi.py, asgi.py or app.py; \
          name one, as in `refork serve config.ru` or `refork serve mysite.wsgi:application`",
         .0.display()
     )]
@@ -143,7 +143,9 @@ fn check_support(config: &Config, language: Language) -> Result<(), Error> {
         };
         match language {
             Language::Python if pool.fibers > 0 => {
-                return refuse(format!("`{section}fibers`, which is for Rack; set `threads` instead"));
+                return refuse(format!(
+                    "`{section}fibers`, which is for Rack; set `threads` instead, or `tasks` for ASGI"
+                ));
             }
             Language::Executable if pool.fibers > 0 || pool.threads > 1 => {
                 let key = if pool.fibers > 0 { "fibers" } else { "threads" };

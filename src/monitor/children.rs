@@ -60,6 +60,8 @@ impl Monitor {
             fibers: release.pools.iter().map(|pool| pool.fibers).max().unwrap_or(0),
             audit,
             sharing: release.config.levers(),
+            lifespan: release.config.asgi.lifespan.name().into(),
+            uvloop: release.config.asgi.uvloop,
         };
         self.order(child, &Order::Boot(boot), Vec::new());
     }

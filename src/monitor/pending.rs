@@ -152,7 +152,7 @@ impl Requests {
         event.field("method", method).field("path", path).field("request_id", pending.record.id())
     }
 
-    pub fn send(&mut self, channel: &Channel, dispatched: &Dispatched) -> io::Result<()> {
+    pub fn send(&mut self, channel: &Channel, dispatched: &Dispatched, is_asgi: bool) -> io::Result<()> {
         let pending = self.pending.get(&dispatched.request).filter(|pending| !pending.released);
         let Some((pending, head)) = pending.and_then(|pending| Some((pending, pending.record.head()?)))
         else {
@@ -172,7 +172,11 @@ impl Requests {
             is_warm_up: pending.errand.is_some(),
             request_id: (self.adds_ids && pending.record.own_id().is_none()).then(|| pending.record.id()),
         };
-        message.encode(&mut self.message);
+        if is_asgi {
+            message.encode_pairs(&mut self.message)
+        } else {
+            message.encode(&mut self.message)
+        }
         let parts = [IoSlice::new(&self.message), IoSlice::new(pending.body.bytes())];
         channel.try_send(&parts, pending.body.file().map(AsFd::as_fd).as_slice())
     }

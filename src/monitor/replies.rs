@@ -9,8 +9,8 @@ use super::Monitor;
 use super::link::Side;
 use crate::child_id::ChildId;
 use crate::dispatch::{Cost, Flow, Progress};
-use crate::front::{ExchangeId, ResponsePart};
-use crate::http::{BadResponse, ResponseHead};
+use crate::front::{ExchangeId, ResponsePart, Takeover};
+use crate::http::{BadResponse, ResponseHead, websocket};
 use crate::log;
 use crate::protocol::{DONE, END, Frame, Header, Kind, strings};
 use crate::supervisor::Outcome;
@@ -59,16 +59,20 @@ impl Monitor {
             return;
         };
         let (exchange, had_ended) = (pending.exchange, pending.ended);
-        let ends = frame.has(END) || matches!(kind, Kind::ABORT | Kind::HIJACK);
+        let ends = frame.has(END) || kind == Kind::ABORT || kind.takes_connection();
         pending.ended |= ends;
         let micros = |count: u32| Duration::from_micros(count.into());
-        if ends && !had_ended && kind != Kind::HIJACK {
+        if ends && !had_ended && !kind.takes_connection() {
             pending.record.worker_responded(now);
         }
         if frame.has(DONE) {
             pending.record.worker_finished(micros(first));
         } else if kind == Kind::GARBAGE {
             return pending.record.worker_collected(micros(first));
+        }
+        if kind == Kind::ABORT {
+            // The exception was sent first, and is logged with its request while that is known.
+            self.read_all(worker, Side::Orders);
         }
         if kind == Kind::EXTEND {
             self.dispatcher.progress(
@@ -95,7 +99,7 @@ impl Monitor {
             self.release_request(request);
             self.dispatcher.done(worker, request, Cost { cpu: micros(first), wall: micros(second) }, now);
             self.supervisor.completed(worker, now);
-        } else if ends && kind != Kind::HIJACK {
+        } else if ends && !kind.takes_connection() {
             self.dispatcher.progress(worker, request, Progress::Responded, now);
         }
     }
@@ -148,18 +152,27 @@ impl Monitor {
                     .ok_or_else(|| BadResponse("a file body has no valid offset and length".into()))?;
                 self.front.respond(exchange, ResponsePart::File(descriptor()?, range), end, real)?;
             }
-            Kind::HIJACK => {
-                self.front.hijack(exchange, (status != 0).then(head), descriptor()?, real)?;
-                self.answered(request, 101);
-                self.replies.tunnels.insert(exchange, worker);
-                self.dispatcher.progress(worker, request, Progress::Hijacked, now);
+            Kind::HIJACK => self.front.hijack(
+                exchange,
+                Takeover::Hijack((status != 0).then(head)),
+                descriptor()?,
+                real,
+            )?,
+            Kind::WEBSOCKET => {
+                let Some(asked) = self.requests.get(request).and_then(|pending| pending.record.head()) else {
+                    return Ok(());
+                };
+                let head =
+                    ResponseHead { status: 101, reason: b"", fields: &websocket::acceptance(asked, block)? };
+                self.front.hijack(exchange, Takeover::Websocket(head), descriptor()?, real)?;
             }
-            Kind::ABORT => {
-                // The exception was sent first, and is logged with its request while that is known.
-                self.read_all(worker, Side::Orders);
-                self.fail_request(request, 500, "");
-            }
+            Kind::ABORT => self.fail_request(request, 500, ""),
             _ => {}
+        }
+        if kind.takes_connection() {
+            self.answered(request, 101);
+            self.replies.tunnels.insert(exchange, worker);
+            self.dispatcher.progress(worker, request, Progress::Hijacked, now);
         }
         if kind == Kind::FILE || kind == Kind::BODY && (end || !frame.body.is_empty()) {
             let status = self.requests.get(request).and_then(|pending| pending.record.worker_status());

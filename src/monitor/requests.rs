@@ -5,11 +5,13 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use super::Monitor;
+use super::link::Link;
 use super::pending::{Dispatched, Pending};
 use crate::child_id::ChildId;
 use crate::dispatch::{Action, Cost, Progress, RequestId};
 use crate::fitness::Depth;
-use crate::front::{self, ExchangeId, Record, Request, Service};
+use crate::front::{self, ExchangeId, Record, Request, ResponsePart, Service};
+use crate::http::websocket;
 use crate::inspect;
 use crate::loss::Loss;
 use crate::protocol::{Frame, Order};
@@ -112,9 +114,12 @@ impl Monitor {
     }
 
     fn send(&mut self, worker: ChildId, dispatched: Dispatched) {
-        let line =
-            self.links.get_mut(&worker).and_then(|link| Some((link.requests.as_mut()?, link.identity)));
-        let Some((pending, (requests, identity))) = self.requests.get_mut(dispatched.request).zip(line)
+        let line = self
+            .links
+            .get_mut(&worker)
+            .and_then(|link| Some((link.requests.as_mut()?, link.identity, link.ready.asgi)));
+        let Some((pending, (requests, identity, is_asgi))) =
+            self.requests.get_mut(dispatched.request).zip(line)
         else {
             return;
         };
@@ -125,17 +130,25 @@ impl Monitor {
         if let (Some(metrics), None) = (&self.metrics, pending.errand) {
             metrics.queued(pending.pool, dispatched.waited);
         }
+        // Only now is it known who frames a websocket, since a reload can change the kind of app.
+        let handshake = pending
+            .record
+            .head()
+            .filter(|it| is_asgi && websocket::is_asked_for(it, pending.record.protocol()));
+        if let Some((head, body)) = handshake.and_then(websocket::refusal) {
+            let page = ResponsePart::Head(head, body.as_bytes());
+            let _ = self.front.respond(pending.exchange, page, true, self.clock.real);
+            return self.withdraw(worker, dispatched.request, head.status, "");
+        }
         requests.line.waiting.push_back(dispatched);
         self.flush_requests(worker);
     }
 
     pub(super) fn flush_requests(&mut self, worker: ChildId) {
-        let Some(requests) = self.links.get_mut(&worker).and_then(|link| link.requests.as_mut()) else {
-            return;
-        };
-        let failed = requests
-            .line
-            .flush(self.poll.registry(), |channel, dispatched| self.requests.send(channel, dispatched));
+        let Some(Link { requests: Some(requests), ready, .. }) = self.links.get_mut(&worker) else { return };
+        let failed = requests.line.flush(self.poll.registry(), |channel, dispatched| {
+            self.requests.send(channel, dispatched, ready.asgi)
+        });
         for (dispatched, error) in failed {
             self.on_send_failed(worker, dispatched, &error);
         }
@@ -162,6 +175,11 @@ impl Monitor {
             request,
             &format!("a request could not be handed to its worker: {error}{hint}"),
         );
+        self.withdraw(worker, request, status, cause);
+    }
+
+    /// Ends a request that was meant for this worker, and never reached it.
+    fn withdraw(&mut self, worker: ChildId, request: RequestId, status: u16, cause: &str) {
         // Its generation is not to blame.
         self.judge(request, Outcome::Unknown);
         self.fail_request(request, status, cause);

@@ -9,7 +9,7 @@ use crate::http::{RequestHead, same_name};
 /// More than the names and values take that are not copied from the head.
 const FIXED_SIZE: usize = 256;
 
-/// The most bytes that [`Variables::push_head`] can write for `head`.
+/// The most bytes that [`Variables::push_head`] can write for `head`. ASGI's pairs take no more.
 pub fn size_bound(head: &RequestHead) -> usize {
     // The target and the host are written twice.
     2 * head.size() + FIXED_SIZE
@@ -55,12 +55,7 @@ impl<'a> Variables<'a> {
     /// Does nothing if a trusted proxy has told its own time. `time` is since the Unix epoch.
     pub fn push_request_start(&mut self, time: Duration) {
         if !self.has_request_start {
-            self.push_with("HTTP_X_REQUEST_START", |out| {
-                out.extend_from_slice(b"t=");
-                push_decimal(out, time.as_secs());
-                let digit = |unit: u32| b'0' + (time.subsec_millis() / unit % 10) as u8;
-                out.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
-            });
+            self.push_with("HTTP_X_REQUEST_START", |out| push_request_start(out, time));
         }
     }
 
@@ -140,7 +135,14 @@ fn variable_byte(byte: u8) -> u8 {
     if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() }
 }
 
-fn push_address(out: &mut Vec<u8>, address: IpAddr) {
+pub fn push_request_start(out: &mut Vec<u8>, time: Duration) {
+    out.extend_from_slice(b"t=");
+    push_decimal(out, time.as_secs());
+    let digit = |unit: u32| b'0' + (time.subsec_millis() / unit % 10) as u8;
+    out.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
+}
+
+pub fn push_address(out: &mut Vec<u8>, address: IpAddr) {
     match address {
         IpAddr::V4(address) => {
             for octet in address.octets() {

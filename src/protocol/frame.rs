@@ -19,9 +19,15 @@ impl Kind {
     pub const BODY: Self = Self(b'B');
     pub const FILE: Self = Self(b'F');
     pub const HIJACK: Self = Self(b'J');
+    pub const WEBSOCKET: Self = Self(b'W');
     pub const ABORT: Self = Self(b'A');
     pub const EXTEND: Self = Self(b'T');
     pub const GARBAGE: Self = Self(b'G');
+
+    /// Whether the connection outlives the response, as a tunnel to the worker.
+    pub fn takes_connection(self) -> bool {
+        matches!(self, Self::HIJACK | Self::WEBSOCKET)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

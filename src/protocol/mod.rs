@@ -7,6 +7,7 @@ mod frame;
 mod holding;
 mod message;
 mod order;
+mod pairs;
 mod report;
 mod request;
 mod text;

@@ -34,6 +34,9 @@ pub struct Boot {
     pub audit: bool,
     /// The levers to try.
     pub sharing: Vec<String>,
+    /// `asgi.lifespan`.
+    pub lifespan: String,
+    pub uvloop: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,7 +83,9 @@ impl Order {
                 .with("threads", boot.threads)
                 .with("fibers", boot.fibers)
                 .with_flag("audit", boot.audit)
-                .with("sharing", boot.sharing.join(",")),
+                .with("sharing", boot.sharing.join(","))
+                .with("lifespan", &boot.lifespan)
+                .with_flag("uvloop", boot.uvloop),
             Self::Fork(fork) => Writer::new("fork")
                 .with("role", fork.role.name())
                 .with("id", fork.id)
@@ -127,6 +132,8 @@ impl Order {
                 fibers: fields.parse("fibers")?,
                 audit: fields.flag("audit"),
                 sharing: fields.list("sharing"),
+                lifespan: fields.text("lifespan"),
+                uvloop: fields.flag("uvloop"),
             }),
             b"fork" => Self::Fork(Fork {
                 role: [Role::Mold, Role::Worker, Role::Service]

@@ -9,6 +9,8 @@ pub struct Ready {
     pub protocol: u32,
     pub runtime: String,
     pub service: bool,
+    /// The app runs on an event loop, and takes requests as ASGI's pairs.
+    pub asgi: bool,
     pub collects: bool,
     pub separates: bool,
     pub signal: Option<i32>,
@@ -81,6 +83,7 @@ pub enum Leftover {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
     Spawned { pid: i32 },
+    Settled,
     Ready(Ready),
     Failed(Fault),
     Tidying,
@@ -107,10 +110,12 @@ impl Report {
     pub fn encode(&self) -> Vec<u8> {
         match self {
             Self::Spawned { pid } => Writer::new("spawned").with("pid", pid),
+            Self::Settled => Writer::new("settled"),
             Self::Ready(ready) => Writer::new("ready")
                 .with("protocol", ready.protocol)
                 .with("runtime", &ready.runtime)
                 .with_flag("service", ready.service)
+                .with_flag("asgi", ready.asgi)
                 .with_flag("collects", ready.collects)
                 .with_flag("separates", ready.separates)
                 .with_some("sharing", Some(ready.sharing.join(",")).filter(|list| !list.is_empty()))
@@ -169,10 +174,12 @@ impl Report {
         let fields = Reader::new(message)?;
         Ok(Some(match fields.verb {
             b"spawned" => Self::Spawned { pid: fields.parse("pid")? },
+            b"settled" => Self::Settled,
             b"ready" => Self::Ready(Ready {
                 protocol: fields.parse("protocol")?,
                 runtime: fields.text("runtime"),
                 service: fields.flag("service"),
+                asgi: fields.flag("asgi"),
                 collects: fields.flag("collects"),
                 separates: fields.flag("separates"),
                 sharing: fields.list("sharing"),

@@ -22,6 +22,8 @@ fn every_order_reads_back() {
         fibers,
         audit: true,
         sharing: vec!["trim".into(), "early_jit".into()],
+        lifespan: "carry".into(),
+        uvloop: true,
     };
     for order in [
         Order::Boot(boot),
@@ -64,6 +66,7 @@ fn every_report_reads_back() {
             path: Some("/export".into()),
             ..Holding::default()
         })),
+        Report::Settled,
         Report::Finishing { work: "2 jobs".into() },
         Report::Leftover(Leftover::Kill { pid: -7, signal: 15 }),
         Report::Leftover(Leftover::Remove { path: "/tmp/a".into(), inode: 9, tree: true }),
@@ -77,6 +80,7 @@ fn every_report_reads_back() {
             protocol: 1,
             runtime: "ruby".into(),
             service: true,
+            asgi: true,
             collects: true,
             signal: Some(12),
             dump: Some(7),

@@ -205,6 +205,7 @@ impl Supervisor {
         let Some(child) = cx.children.get_mut(id) else { return };
         let (pool, now) = (&mut self.pools[child.pool], cx.tick.now);
         match report {
+            Report::Settled => child.said_settled(&mut cx.tick),
             Report::Ready(ready) => child.said_ready(ready, &mut cx.tick),
             Report::Failed(fault) => child.failed(fault, &mut cx.tick),
             Report::Prepared => pool.on_candidate_report(id, report, cx),

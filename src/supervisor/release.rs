@@ -63,6 +63,10 @@ impl Lineage {
     pub fn new(number: u32, release: Rc<Release>) -> Rc<Self> {
         Rc::new(Self { number, release, booted: OnceCell::new(), resident: OnceCell::new() })
     }
+
+    pub fn is_asgi(&self) -> bool {
+        self.booted.get().is_some_and(|ready| ready.asgi)
+    }
 }
 
 /// What a pool's workers should be forks of.
@@ -80,6 +84,11 @@ pub struct Template {
 impl Template {
     pub fn settings(&self) -> &config::Pool {
         &self.lineage.release.pools[self.pool]
+    }
+
+    /// Requests that one worker runs at once.
+    pub fn capacity(&self) -> usize {
+        self.settings().capacity(self.lineage.is_asgi())
     }
 
     pub fn reforks(&self) -> bool {

@@ -61,7 +61,7 @@ struct TrialArgs {
     #[arg(long = "refork-after", value_name = "SCHEDULE", default_values = ["auto", "off", "50,100,1000", "300,stop"])]
     schedules: Vec<String>,
 
-    /// Numbers or ranges of single-request workers to try [default: 1, 2 and 4 times the CPUs]
+    /// Numbers or ranges of single-request or ASGI workers to try [default: 1, 2 and 4 times the CPUs]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     workers: Vec<Workers>,
 

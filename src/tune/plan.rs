@@ -20,10 +20,14 @@ pub struct Choices {
 /// The setups to try after the present one.
 pub fn alternatives(present: &Setup, choices: &Choices) -> Vec<Setup> {
     let schedules = choices.schedules.iter().cloned().map(|schedule| Setup { schedule, ..present.clone() });
-    let singles = choices.workers.iter().map(|workers| (*workers, Model::Single));
+    let (plain, others) = match present.model {
+        Model::Tasks => (Model::Tasks, &[][..]),
+        _ => (Model::Single, &choices.models[..]),
+    };
+    let singles = choices.workers.iter().map(|workers| (*workers, plain));
     let fewest = choices.workers.iter().map(|it| it.least).fold(choices.cpus, usize::min);
     let fewest = Workers::exactly(fewest);
-    let shapes = singles.chain(choices.models.iter().map(|model| (fewest, *model)));
+    let shapes = singles.chain(others.iter().map(|model| (fewest, *model)));
     let shapes = shapes.map(|(workers, model)| Setup { workers, model, ..present.clone() });
     let mut setups = Vec::new();
     for setup in schedules.chain(shapes).chain([Setup { scheduling: choices.scheduling, ..present.clone() }])

@@ -35,17 +35,18 @@ struct Search<'a, 'b> {
 
 pub fn run(bench: &mut Bench, choices: &Choices) -> Result<Found, Error> {
     let present = Setup::of(&bench.app.config);
-    let alternatives = plan::alternatives(&present, choices);
     // The present setup runs first and again last, and the combination may follow.
-    let most = alternatives.len() as u32 + 3;
+    let most = plan::alternatives(&present, choices).len() as u32 + 3;
     let total = humantime::format_duration(Duration::from_secs((bench.length * most).as_secs()));
     let _ = writeln!(io::stderr(), "Running up to {most} trials: {total}, plus a boot for each.\n");
     let progress = progress_bar(u64::from(most) * STEPS);
     let mut search = Search { bench, progress, started: 0, trials: Vec::new(), left_out: Vec::new() };
 
     let first = search.measure(&present)?;
+    // Only a boot shows that an app is ASGI.
+    let present = first.setup.clone();
     search.trials.push(first);
-    for setup in &alternatives {
+    for setup in &plan::alternatives(&present, choices) {
         search.attempt(setup)?;
     }
     let again = search.measure(&present)?;

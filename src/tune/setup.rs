@@ -15,6 +15,8 @@ pub enum Model {
     Single,
     Threads(u32),
     Fibers(u32),
+    /// An ASGI app has no other.
+    Tasks,
 }
 
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -52,6 +54,7 @@ impl Setup {
             Model::Single => format!("{workers} single"),
             Model::Threads(threads) => format!("{workers} × {threads} threads"),
             Model::Fibers(fibers) => format!("{workers} × {}", count(fibers as usize, "fiber")),
+            Model::Tasks => format!("{workers} ASGI"),
         };
         self.scheduling.map_or(shape.clone(), |scheduling| format!("{shape}, {scheduling}"))
     }
@@ -91,9 +94,11 @@ impl Setup {
         let Self { workers, schedule, .. } = self;
         let (threads, fibers) = (self.threads(), self.fibers_or_off());
         let scheduling = self.scheduling.map(|it| format!("scheduling: {it}\n")).unwrap_or_default();
-        format!(
-            "workers: {workers}\nthreads: {threads}\nfibers: {fibers}\n{scheduling}refork:\n  after: {schedule}\n"
-        )
+        let model = match self.model {
+            Model::Tasks => String::new(),
+            _ => format!("threads: {threads}\nfibers: {fibers}\n"),
+        };
+        format!("workers: {workers}\n{model}{scheduling}refork:\n  after: {schedule}\n")
     }
 }
 
@@ -104,6 +109,7 @@ impl fmt::Display for Setup {
             Model::Single => write!(f, "{}", self.counted("single-request worker")),
             Model::Threads(threads) => write!(f, "{workers} of {threads} threads"),
             Model::Fibers(fibers) => write!(f, "{workers} of {}", count(fibers as usize, "fiber")),
+            Model::Tasks => write!(f, "{}", self.counted("ASGI worker")),
         }?;
         write!(f, " with refork.after {}", self.schedule)?;
         self.scheduling.map_or(Ok(()), |scheduling| write!(f, " and scheduling {scheduling}"))

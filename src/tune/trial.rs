@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::figures::{Figures, Latency, PERCENTILES, Sample, Trial};
 use super::load::{self, Pace, Tally};
-use super::setup::Setup;
+use super::setup::{Model, Setup};
 use crate::config::MAIN_POOL;
 use crate::replay::terminal::count;
 use crate::replay::{Answers, ConfiguredApp, Error, PrivateServer, Traffic, interrupt};
@@ -56,7 +56,9 @@ impl Bench<'_> {
         let status = server.status()?;
         self.runtime.clone_from(&status.runtime);
         let figures = Figures { throughput, throughput_requests, ..self.figures(&full, &steady, &status) };
-        Ok(Trial { setup: setup.clone(), figures, samples: [full.samples, steady.samples].concat() })
+        let is_asgi = status.pools.iter().any(|pool| pool.tasks > 0);
+        let setup = Setup { model: if is_asgi { Model::Tasks } else { setup.model }, ..setup.clone() };
+        Ok(Trial { setup, figures, samples: [full.samples, steady.samples].concat() })
     }
 
     fn phase(

@@ -41,6 +41,6 @@ fn describe(pool: &Pool) -> String {
     let least = if pool.workers.is_range() { format!("{} to ", pool.workers.least) } else { String::new() };
     format!(
         "{least}{}; {schedule}; {timeout}{paths}",
-        pool_size(pool.workers.most, pool.threads, pool.fibers)
+        pool_size(pool.workers.most, pool.threads, pool.fibers, 0)
     )
 }

@@ -105,7 +105,7 @@ fn pool(status: &Status, pool: &Pool) -> Vec<Line> {
         "Pool {}{paths}: generation {}, {}, {} busy, {queue}",
         pool.name,
         pool.generation,
-        pool_size(pool.workers, pool.threads, pool.fibers),
+        pool_size(pool.workers, pool.threads, pool.fibers, pool.tasks),
         workers.iter().filter(|worker| worker.running > 0).count(),
     )));
     lines.push(promotion(&pool.promotion));
@@ -153,9 +153,10 @@ fn scheduling(pool: &Pool) -> impl Iterator<Item = Line> {
 
 fn waiting(pool: &Pool) -> Option<Line> {
     let mut text = format!("  requests wait for {} of their time", percent(pool.wait_share?));
-    let is_shared = pool.threads > 1 || pool.fibers > 0;
+    let has_loop = pool.fibers > 0 || pool.tasks > 0;
+    let is_shared = pool.threads > 1 || has_loop;
     if let Some((io, lock)) = pool.io_share.zip(pool.lock_wait_share).filter(|_| is_shared) {
-        let rival = if pool.fibers > 0 { "the event loop" } else { "the interpreter's lock" };
+        let rival = if has_loop { "the event loop" } else { "the interpreter's lock" };
         text += &format!(": {} on I/O, {} on {rival}", percent(io), percent(lock));
     }
     Some(line(Tone::Plain, text))

@@ -44,9 +44,10 @@ pub fn percent(share: f64) -> String {
 }
 
 /// `4 workers`, `2 workers of 8 threads`.
-pub fn pool_size(workers: usize, threads: u32, fibers: u32) -> String {
+pub fn pool_size(workers: usize, threads: u32, fibers: u32, tasks: u32) -> String {
     let workers = counted(workers as u64, "worker");
     match (threads, fibers) {
+        _ if tasks > 0 => format!("{workers} of {}", counted(tasks.into(), "task")),
         (0 | 1, 0) => workers,
         (_, 0) => format!("{workers} of {}", counted(threads.into(), "thread")),
         _ => format!("{workers} of {}", counted(fibers.into(), "fiber")),

@@ -2,7 +2,7 @@
 
 import random
 import time
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote, unquote_to_bytes
 
 BYTE_FIELDS = ("path", "query", "x-test", "cookie", "content-type", "content-length")
 
@@ -60,7 +60,11 @@ def test_odd_bytes_arrive_in_the_form_that_the_interface_asks_for(shared, subjec
         "rust": (b"/request/caf%C3%A9%00%2F%ff%7C", b"q=%7B%C3%A9%7D%7C%00"),
     }
     request = seen(shared, head)
-    assert (request["path"], request["query"]) == expected[subject.language]
+    as_text = (unquote(path).encode(), query)
+    is_asgi = subject.mode == "tasks"
+    assert (request["path"], request["query"]) == (
+        as_text if is_asgi else expected[subject.language]
+    )
     assert request["x-test"] == value
 
 

@@ -17,6 +17,7 @@ APP = APPS / "short_buffers"
 SUBJECTS = {
     "ruby": (APP / "config.ru", runtimes.RUBY, {}),
     "python": ("app:application", runtimes.PYTHON, {"env": {"PYTHONPATH": str(APP)}}),
+    "asgi": ("app:asgi", runtimes.PYTHON_NEWEST, {"env": {"PYTHONPATH": str(APP)}}),
 }
 
 

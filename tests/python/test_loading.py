@@ -20,13 +20,7 @@ SHOP = dedent("""
     class holder:
         app = make("held")
 
-    class Asgi:
-        async def __call__(self, scope, receive, send): ...
-
-    async def asgi(scope, receive, send): ...
-
     application = make("default")
-    asgi_object = Asgi()
     number = 5
 """)
 
@@ -66,8 +60,6 @@ def test_the_app_is_named_as_for_gunicorn(serve, app, body):
         ("shop:aplication", "did you mean 'application'"),
         ("shop:number", "int is not callable"),
         ("shop:make(open('x'))", "module:factory(literal, ...)"),
-        ("shop:asgi", "is an ASGI app"),
-        ("shop:asgi_object", "is an ASGI app"),
     ],
 )
 def test_a_wrong_name_is_explained_without_a_traceback(boot_failure, app, message):

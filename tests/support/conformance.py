@@ -35,7 +35,8 @@ class Subject:
             app: Json = {"app": APP / "config.ru", "hooks": APP / "hooks.rb"}
         else:
             path = {"PYTHONPATH": str(APP)}
-            app = {"app": "app:application", "hooks": APP / "hooks.py", "env": path}
+            module = "asgi_app" if self.mode == "tasks" else "app"
+            app = {"app": f"{module}:application", "hooks": APP / "hooks.py", "env": path}
         mode = {} if self.mode == "single" else {self.mode: CONCURRENCY}
         return merge(self.runtime.config(), app | mode)
 
@@ -49,9 +50,10 @@ RUBY_THREADS = Subject("ruby", runtimes.RUBY_RACK3, "threads")
 RUBY_FIBERS = Subject("ruby", runtimes.RUBY_4, "fibers")
 PYTHON = Subject("python", runtimes.PYTHON_NEWEST)
 PYTHON_THREADS = Subject("python", runtimes.PYTHON_OLDEST, "threads")
+ASGI = Subject("python", runtimes.PYTHON_UVLOOP, "tasks")
 
 # Each mode of each mold once, with the versions spread among them.
-MODES = (RUST, RUBY, RUBY_THREADS, RUBY_FIBERS, PYTHON, PYTHON_THREADS)
+MODES = (RUST, RUBY, RUBY_THREADS, RUBY_FIBERS, PYTHON, PYTHON_THREADS, ASGI)
 
 # Each mode on the oldest and the newest version of its runtime.
 SUBJECTS = (
@@ -61,6 +63,8 @@ SUBJECTS = (
     Subject("ruby", runtimes.RUBY, "fibers"),
     Subject("python", runtimes.PYTHON_OLDEST),
     Subject("python", runtimes.PYTHON_NEWEST, "threads"),
+    Subject("python", runtimes.PYTHON_OLDEST, "tasks"),
+    Subject("python", runtimes.PYTHON_NEWEST, "tasks"),
 )
 
 

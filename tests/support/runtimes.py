@@ -42,4 +42,6 @@ PYTHON = Runtime("python", CACHE / "venv/bin/python")
 PYTHON_OLDEST = Runtime("python-3.10", CACHE / "python-3.10/bin/python")
 PYTHON_3_13 = Runtime("python-3.13", CACHE / "python-3.13/bin/python")
 PYTHON_NEWEST = Runtime("python-newest", CACHE / "python-newest/bin/python")
+# The newest, with uvloop and the asyncio clients.
+PYTHON_UVLOOP = Runtime("python-uvloop", CACHE / "venv-newest/bin/python")
 PYTHONS = (PYTHON_OLDEST, PYTHON, PYTHON_NEWEST)

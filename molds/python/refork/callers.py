@@ -1,7 +1,7 @@
 """Reads a stack: which library is at work, and which line of the app called it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from inspect import unwrap
 from threading import Thread, Timer
@@ -26,10 +26,10 @@ def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def library_and_line(innermost: FrameType) -> tuple[str | None, str | None]:
-    """A package of the standard library, such as multiprocessing, is named only if no other is."""
+def library_and_line(frames: Iterable[FrameType]) -> tuple[str | None, str | None]:
+    """`frames` go outwards. A package of the standard library is named only if no other is."""
     library = standard = None
-    for frame in outwards(innermost):
+    for frame in frames:
         path = frame.f_code.co_filename
         if path.startswith("<"):
             continue

@@ -9,6 +9,9 @@ _HIDDEN_FILES = ("<refork>/", "<frozen importlib.")
 class ReforkError(Exception):
     """A problem that its message explains in full, so that it needs no traceback."""
 
+    # Shown in place of one.
+    details = ""
+
 
 def summary(error: BaseException) -> str:
     if isinstance(error, ReforkError):
@@ -20,7 +23,7 @@ def summary(error: BaseException) -> str:
 
 def backtrace(error: BaseException) -> str:
     if isinstance(error, ReforkError):
-        return ""
+        return error.details
     whole = TracebackException.from_exception(error)
     pending: list[TracebackException | None] = [whole]
     while pending:
@@ -35,6 +38,10 @@ def stack(frame: FrameType) -> str:
     frames = extract_stack(frame)
     ours = [at for at, entry in enumerate(frames) if entry.filename.startswith("<refork>/")]
     del frames[: min(ours, default=0)]
+    return as_text(frames)
+
+
+def as_text(frames: StackSummary) -> str:
     return "".join(_of_the_app(frames).format()).rstrip()
 
 

@@ -33,6 +33,10 @@ class Guard:
             self._depths -= Counter([thread])
             self._changed.notify_all()
 
+    def is_held_here(self) -> bool:
+        """On an event loop, by a task that is waiting."""
+        return bool(self._depths[get_ident()])
+
     def was_used_by(self, thread: Thread | None) -> bool:
         return thread is not None and _USES_GUARD in vars(thread)
 

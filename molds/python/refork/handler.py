@@ -99,7 +99,7 @@ class Handler:
             return
         body_at = _STRINGS_AT + length
         response = Response(self._channel, self._flow, request)
-        upload = _open_upload(ancillary) if ancillary else None
+        upload = wire.open_upload(ancillary) if ancillary else None
 
         environ = self._template.copy()
         strings = iter(buffer[_STRINGS_AT:body_at].decode("latin-1").split("\0"))
@@ -180,10 +180,3 @@ class Handler:
         self._process.exit_if_forked_by_app(error)
         if not isinstance(error, ClientGoneError):
             self._process.orders.log_error(error, request=request)
-
-
-def _open_upload(ancillary: list[tuple[int, int, bytes]]) -> BinaryIO | None:
-    for descriptor in wire.descriptors(ancillary):
-        os.lseek(descriptor, 0, os.SEEK_SET)
-        return os.fdopen(descriptor, "rb")
-    return None

@@ -4,6 +4,7 @@ from refork.wire import MAX_PAYLOAD
 
 # Leaves room for a Content-Length.
 _MAX_HEAD = MAX_PAYLOAD - 64
+_TOO_LARGE = f"the response's headers take over {_MAX_HEAD} bytes"
 
 # Parsed once, since an app has few.
 KNOWN_STATUSES: dict[str, tuple[int, str]] = {}
@@ -30,7 +31,19 @@ def encode(fields: list[str]) -> bytes:
     if strings.count(0) >= len(fields):
         raise ValueError("a response header contains a NUL")
     if len(strings) > _MAX_HEAD:
-        raise ValueError(f"the response's headers take over {_MAX_HEAD} bytes")
+        raise ValueError(_TOO_LARGE)
+    return strings
+
+
+def encode_pairs(fields: list[bytes]) -> bytes:
+    """The same for ASGI. The monitor finds a NUL by the count."""
+    try:
+        strings = b"\0".join(fields)
+    except TypeError:
+        wrong = next(field for field in fields if not isinstance(field, bytes))
+        raise TypeError(f"ASGI headers are made of bytes, and {wrong!r} is not") from None
+    if len(strings) > _MAX_HEAD:
+        raise ValueError(_TOO_LARGE)
     return strings
 
 

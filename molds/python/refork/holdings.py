@@ -53,7 +53,9 @@ def of_root(libraries: Libraries, earlier_ids: ThreadIds) -> Iterable[Holding]:
     return [each._replace(place=None) if each.verdict else each for each in merged]
 
 
-def of_worker(libraries: Libraries, earlier_ids: ThreadIds) -> Iterable[Holding]:
+def of_worker(
+    libraries: Libraries, earlier_ids: ThreadIds, own: Iterable[Holding]
+) -> Iterable[Holding]:
     """`earlier_ids` are those of the Python threads from before the worker stopped its own."""
     threads = other_threads()
     # The id of one that ended longer ago may have been given to a native thread since.
@@ -67,7 +69,9 @@ def of_worker(libraries: Libraries, earlier_ids: ThreadIds) -> Iterable[Holding]
         for descriptor, origin in origins.of_descriptors().items()
         if origin.method and separation.is_inseparable_datagram_socket(descriptor)
     ]
-    return _merge([*_facts(threads), *stuck_shared, *libraries.holdings(threads), *guarded, *ended])
+    return _merge(
+        [*_facts(threads), *stuck_shared, *libraries.holdings(threads), *guarded, *ended, *own]
+    )
 
 
 def _ended(
@@ -91,7 +95,7 @@ def _merge(holdings: list[Holding]) -> Iterable[Holding]:
     """One for each thing. What is said later wins, except over `unsafe`."""
     merged: dict[object, Holding] = {}
     for holding in holdings:
-        key = holding.kind, holding.id or (holding.library, holding.name)
+        key = holding.kind, holding.id or (holding.library, holding.name, holding.path)
         known = merged.get(key, holding)
         news = {name: value for name, value in holding._asdict().items() if value is not None}
         merged[key] = known if known.verdict == "unsafe" else known._replace(**news)

@@ -2,9 +2,9 @@
 
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from difflib import get_close_matches
-from inspect import iscoroutinefunction, isfunction, signature
+from inspect import iscoroutine, iscoroutinefunction, isfunction, signature
 from pathlib import Path
 from threading import Thread
 from types import ModuleType
@@ -25,6 +25,11 @@ _PARAMETERS = {
     "before_service_worker_ready": ("server", "service"),
     "before_service_worker_exit": ("server", "service"),
 }
+# For an ASGI app these may be `async def`, and then run on its event loop.
+_AWAITABLE = (
+    *("before_fork", "after_worker_fork", "after_worker_ready"),
+    *("after_request_complete", "before_worker_exit"),
+)
 _OTHER_SERVERS_NAMES = {
     "after_fork": "after_worker_fork",
     "pre_fork": "before_fork",
@@ -81,14 +86,30 @@ class Hooks:
     def __init__(self, orders: Orders, path: str) -> None:
         self._orders = orders
         self._server = Server(orders)
-        self._functions = _load(Path(path).absolute()) if path else {}
+        self._path = Path(path).absolute()
+        self._functions = _load(self._path) if path else {}
+        # Pitchfork gives this hook the server alone.
+        self._short_before_fork = _accepts(self._functions.get("before_fork"), ("server",))
+        # Set in an ASGI worker. A mold has nothing open on the loop, and skips such a hook.
+        self.wait_for: Callable[[Coroutine[Any, Any, object]], object] | None = None
 
     def __contains__(self, name: str) -> bool:
         return name in self._functions
 
+    def refuse_coroutines(self) -> None:
+        for name, function in self._functions.items():
+            if iscoroutinefunction(function):
+                raise ReforkError(f"{self._path}: {_plain_function(name)}")
+
+    def call(self, name: str, *arguments: object) -> object:
+        if name == "before_fork" and self._short_before_fork:
+            arguments = ()
+        function = self._functions.get(name)
+        return function(self._server, *arguments) if function else None
+
     def run(self, name: str, *arguments: object) -> None:
-        if function := self._functions.get(name):
-            function(self._server, *arguments)
+        if iscoroutine(result := self.call(name, *arguments)):
+            self.wait_for(result) if self.wait_for else result.close()
 
     def run_or_log(self, name: str, *arguments: object) -> None:
         try:
@@ -107,9 +128,6 @@ def _load(path: Path) -> dict[str, Callable[..., object]]:
     exec(compile(source, path, "exec"), vars(module))
 
     defined: dict[str, Any] = dict(vars(module))
-    # Pitchfork gives this hook the server alone.
-    if _accepts(before_fork := defined.get("before_fork", 0), ("server",)):
-        defined["before_fork"] = lambda server, _: before_fork(server)
     for name, value in defined.items():
         if name in _PARAMETERS:
             problem = _wrong_signature(name, value)
@@ -126,12 +144,21 @@ def _accepts(function: Any, parameters: tuple[str, ...]) -> bool:
         signature(function).bind(*parameters)
     except TypeError:
         return False
-    return not iscoroutinefunction(function)
+    return True
 
 
 def _wrong_signature(name: str, value: object) -> str | None:
-    if _accepts(value, _PARAMETERS[name]):
-        return None
+    fits = _accepts(value, _PARAMETERS[name]) or (
+        name == "before_fork" and _accepts(value, ("server",))
+    )
+    return (
+        None
+        if fits and (name in _AWAITABLE or not iscoroutinefunction(value))
+        else _plain_function(name)
+    )
+
+
+def _plain_function(name: str) -> str:
     return f"{name} must be a plain function: `def {name}({', '.join(_PARAMETERS[name])})`"
 
 

@@ -17,6 +17,11 @@ def when_imported(name: str, callback: Callable[[Any], None]) -> None:
     _awaited[name] = callback
 
 
+def no_longer_awaited(*names: str) -> None:
+    for name in names:
+        _awaited.pop(name, None)
+
+
 class _Finder:
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if name not in _awaited:

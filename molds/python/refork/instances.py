@@ -1,13 +1,15 @@
 """Finds libraries' objects in the heap by class name, so that nothing is imported or patched."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import compress
 from typing import Any
 from weakref import WeakValueDictionary
 
 # Objects found so far, by class name and then by id. Once frozen they cannot be found again.
 _found: dict[str, WeakValueDictionary[int, Any]] = {}
+# Those that take no weak reference. They are kept until their adapter forgets them.
+_kept: defaultdict[str, dict[int, Any]] = defaultdict(dict)
 
 
 def want(*class_names: str) -> None:
@@ -16,14 +18,20 @@ def want(*class_names: str) -> None:
 
 
 def of(class_name: str) -> list[Any]:
-    return list(_found[class_name].values())
+    return [*_found[class_name].values(), *_kept[class_name].values()]
+
+
+def forget(class_name: str, instance: object) -> None:
+    _kept[class_name].pop(id(instance), None)
 
 
 def find_among(objects: list[object]) -> None:
     for instance in select(objects, lambda cls: any(_wanted_names(cls))):
         for name in _wanted_names(type(instance)):
-            with suppress(TypeError):  # It takes no weak references.
+            try:
                 _found[name][id(instance)] = instance
+            except TypeError:
+                _kept[name][id(instance)] = instance
 
 
 def select(objects: list[object], is_wanted: Callable[[type], bool]) -> Iterator[object]:

@@ -52,6 +52,10 @@ class Libraries:
         self._run(lambda adapter: adapter.before_fork())
         _flush_files()
 
+    async def close_on_loop(self) -> None:
+        for adapter in self._adapters:
+            await adapter.close_on_loop()
+
     def at_each_fork(self) -> None:
         self._run(lambda adapter: adapter.at_each_fork())
 

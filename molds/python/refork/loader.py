@@ -1,20 +1,18 @@
-"""Finds the WSGI app that `module:callable` names."""
+"""Finds the WSGI or ASGI app that `module:callable` names."""
 
 import ast
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from difflib import get_close_matches
-from inspect import iscoroutinefunction
+from inspect import iscoroutine, iscoroutinefunction, signature, unwrap
 from typing import Any
 
 from refork.errors import ReforkError
 
-App = Callable[[dict[str, Any], Callable[..., Any]], Iterable[bytes]]
-
 _FORMS = "module, module:name, module:name.attribute or module:factory(literal, ...)"
 
 
-def load_app(spec: str) -> App:
+def load_app(spec: str) -> Callable[..., Any]:
     module_name, _, expression = (part.strip() for part in spec.partition(":"))
     try:
         target = ast.parse(expression or "application", mode="eval").body
@@ -28,15 +26,45 @@ def load_app(spec: str) -> App:
     found = _import(module_name)
     for depth, name in enumerate(names):
         found = _attribute(found, name, ".".join([module_name, *names[:depth]]))
-    if call:
+    if call or _is_factory(_callable(found, spec)):
         found = _callable(found, spec)(*arguments, **keywords)
-    app: App = _callable(found, spec)
-    if iscoroutinefunction(app) or iscoroutinefunction(type(app).__call__):
+    if iscoroutine(found):
+        found.close()
         raise ReforkError(
-            f"{spec} is an ASGI app, and refork serves WSGI: name a WSGI app, "
-            "such as a Django project's wsgi:application"
+            f"{spec} is an `async def` factory: make it a plain function, "
+            "and do what it awaits in the app's lifespan"
+        )
+    if _takes(app := _callable(found, spec), 1) and not (_takes(app, 2) or _takes(app, 3)):
+        raise ReforkError(
+            f"{spec} takes one argument, and an app takes (environ, start_response) "
+            "for WSGI, or (scope, receive, send) for ASGI 3"
         )
     return app
+
+
+def is_asgi(app: Any) -> bool:
+    """A wrapper may be a plain function that returns its app's coroutine."""
+    if not (_takes(app, 2) and _takes(app, 3)):
+        return _takes(app, 3)
+    return any(
+        iscoroutinefunction(each) or iscoroutinefunction(each.__call__)
+        for each in (app, unwrap(app))
+    )
+
+
+def _is_factory(found: Callable[..., Any]) -> bool:
+    return _takes(found, 0) and not (_takes(found, 2) or _takes(found, 3))
+
+
+def _takes(function: Callable[..., Any], count: int) -> bool:
+    try:
+        # A decorator may add arguments of its own.
+        signature(function, follow_wrapped=False).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # Native code, which does not tell.
+        pass
+    return True
 
 
 def _dotted(node: ast.expr) -> list[str]:
@@ -76,5 +104,5 @@ def _attribute(owner: object, name: str, owner_name: str) -> object:
 
 def _callable(found: object, spec: str) -> Callable[..., Any]:
     if not callable(found):
-        raise ReforkError(f"{spec} is not a WSGI app: {type(found).__name__} is not callable")
+        raise ReforkError(f"{spec} is not an app: {type(found).__name__} is not callable")
     return found

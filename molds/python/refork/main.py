@@ -9,7 +9,6 @@ from typing import NoReturn
 from refork import libraries, mold
 from refork.orders import Order, Orders
 from refork.process import Process
-from refork.worker import Worker
 
 _ORDER_DESCRIPTOR = 3
 
@@ -38,7 +37,7 @@ def _start(process: Process, order: Order) -> Callable[[], Order]:
     elif order.text("role") == "mold":
         mold.start(process)
     elif order.text("role") == "worker":
-        return Worker(process, order).run
+        return process.worker_class(process, order).run
     else:
         return partial(_run_service, process)
     return partial(mold.run, process)
@@ -48,6 +47,4 @@ def _run_service(process: Process) -> NoReturn:
     process.hooks.run("before_service_worker_ready", process.identity)
     process.libraries.after_hooks()
     process.report_ready()
-    while (order := process.waiter.next_order()).verb != "exit":
-        pass
-    process.finish_and_exit(order, "before_service_worker_exit")
+    process.finish_and_exit(process.waiter.next_order_of("exit"), "before_service_worker_exit")

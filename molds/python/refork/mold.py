@@ -3,15 +3,18 @@
 import io
 import os
 import sys
+from importlib import import_module
 
 from refork import generators, heap, holdings, origins, separation, sockets, sources, wire
+from refork.asgi import early
 from refork.errors import ReforkError
 from refork.guard import GUARD
 from refork.hooks import Hooks
-from refork.loader import load_app
+from refork.loader import is_asgi, load_app
 from refork.orders import Order
 from refork.process import Process
 from refork.title import set_title
+from refork.wsgi_worker import WsgiWorker
 
 # For the advice in findings.
 _HOOK_SYNTAX = {
@@ -26,7 +29,7 @@ def boot(process: Process, order: Order) -> None:
     if order.number("protocol") != wire.PROTOCOL:
         raise ReforkError(f"this mold speaks protocol {wire.PROTOCOL}, and the monitor another")
     if order.number("fibers"):
-        raise ReforkError("`fibers` is for Rack apps: use `threads` for a WSGI app")
+        raise ReforkError("`fibers` is for Rack apps: use `threads`, or `tasks` for ASGI")
     process.window = order.number("window")
     process.audit = bool(order.number("audit"))
 
@@ -39,7 +42,13 @@ def boot(process: Process, order: Order) -> None:
     origins.watch()
     generators.watch()
     process.hooks = Hooks(process.orders, order.text("hooks"))
-    process.app = load_app(order.text("app"))
+    with early.lending_loop(may_use_uvloop=bool(order.number("uvloop"))):
+        process.app = load_app(order.text("app"))
+    if is_asgi(process.app):
+        import_module("refork.asgi.worker").set_up(process, order)
+    else:
+        process.hooks.refuse_coroutines()
+        process.worker_class = WsgiWorker
     process.libraries.after_load()
 
     thread_ids = holdings.python_thread_ids()

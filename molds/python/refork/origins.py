@@ -10,6 +10,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import update_wrapper, wraps
 from threading import Thread, current_thread
 from types import FrameType
@@ -28,6 +29,7 @@ class Origin(NamedTuple):
     method: str | None = None
     path: str | None = None
     place: str | None = None
+    advice: str | None = None
 
 
 class Serving(Protocol):
@@ -35,6 +37,10 @@ class Serving(Protocol):
     running: tuple[int, dict[str, Any]] | None
 
 
+# Of an ASGI app: the id, method and raw path of the request that the running code serves.
+REQUEST: ContextVar[tuple[int, str, bytes]] = ContextVar("refork_request")
+# What to do about anything that the running code leaves behind.
+ADVICE: ContextVar[str] = ContextVar("refork_advice")
 # This worker's, which know the request that each thread runs.
 handlers: Sequence[Serving] = ()
 # The kernel lists a thread for a moment after Python has let it go.
@@ -89,8 +95,10 @@ def _origin(frame: FrameType) -> Origin:
     for handler in handlers:
         if handler.thread is thread and (running := handler.running):
             method, path = running[1].get("REQUEST_METHOD"), running[1].get("REQUEST_URI")
-    library, line = callers.library_and_line(frame)
-    return Origin(library, line or inherited.line, method, path)
+    if request := REQUEST.get(None):
+        method, path = request[1], request[2].decode("latin-1")
+    library, line = callers.library_and_line(callers.outwards(frame))
+    return Origin(library, line or inherited.line, method, path, advice=ADVICE.get(None))
 
 
 def _is_ours(frame: FrameType) -> bool:

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Container, Iterable
 from contextlib import ExitStack
 from time import sleep
-from typing import NoReturn
+from typing import Any, NoReturn, Protocol
 
 from refork import (
     background,
@@ -29,18 +29,22 @@ from refork.guard import GUARD
 from refork.hooks import Hooks, Identity
 from refork.inheritance import Inheritance
 from refork.libraries import Libraries
-from refork.loader import App
 from refork.orders import Order, Orders
 from refork.signals import Waiter
 from refork.sockets import Connection
 from refork.title import set_title
 
 
+class Role(Protocol):
+    def run(self) -> Order: ...
+
+
 class Process:
     """Made once, in the generation-0 mold, and inherited by all its descendants."""
 
-    app: App
+    app: Callable[..., Any]
     hooks: Hooks
+    worker_class: Callable[["Process", Order], Role]
 
     def __init__(self, orders: Orders) -> None:
         self.orders = orders
@@ -51,10 +55,15 @@ class Process:
         self.root = os.getpid()
         self.window = 0
         self.audit = False
+        self.runtime = f"python {sys.version.split()[0]}"
+        self.is_asgi = False
+        # Gives a new process an event loop that is its own.
+        self.renew_loop: Callable[[], None] = lambda: None
         # What this process has open for its role, and no child may keep.
         self.private = ExitStack()
         self.private.callback(self.waiter.close)
         self._forking_thread: int | None = None
+        self._exit_guard: ExitGuard | None = None
         GUARD.on_unsafe = lambda reason: orders.report("unforkable", reason=reason)
         os.register_at_fork(
             before=self._before_any_fork,
@@ -64,8 +73,9 @@ class Process:
 
     def report_ready(self, **keys: object) -> None:
         self.waiter.trap()  # Again, in case the app or a hook has put its own handlers in.
-        runtime = f"python {sys.version.split()[0]}"
-        self.orders.report("ready", protocol=wire.PROTOCOL, runtime=runtime, **keys)
+        self.orders.report(
+            "ready", protocol=wire.PROTOCOL, runtime=self.runtime, asgi=self.is_asgi or None, **keys
+        )
 
     def report_connections(self, among: Container[Connection] | None = None) -> None:
         for connection in sockets.connections():
@@ -113,24 +123,37 @@ class Process:
         finally:
             os._exit(0)
 
-    def finish_and_exit(self, order: Order, hook: str | None = None) -> NoReturn:
+    def finish_and_exit(
+        self,
+        order: Order,
+        hook: str | None = None,
+        wind_down: Callable[[Order], float] | None = None,
+    ) -> NoReturn:
         """Exit as a Python program does. A worker, which has a `hook`, also flushes libraries and
-        gives daemon threads a grace."""
+        gives daemon threads a grace. `wind_down` ends an event loop, and returns the seconds that
+        are left for other work."""
         try:
             if hook:
                 self.hooks.run_or_log(hook, self.identity)
+            finish = wind_down(order) if wind_down else order.number("finish") / 1000
             self.libraries.before_exit()
-            finish, grace = order.number("finish"), order.number("grace") if hook else 0
-            background.finish(self.orders, self.libraries, finish / 1000, grace / 1000)
+            grace = order.number("grace") / 1000 if hook else 0
+            background.finish(self.orders, self.libraries, finish, grace)
             if hook:
                 self.libraries.at_exit()
-            ExitGuard(self.inheritance).install()
+            self.guard_exit()
             atexit._run_exitfuncs()
             self.libraries.after_exit_handlers()
         except BaseException as error:
             self.orders.log_error(error, "exiting")
         finally:
             self.exit()
+
+    def guard_exit(self) -> None:
+        """From here on, this thread removes and kills nothing that other processes use."""
+        if not self._exit_guard:
+            self._exit_guard = ExitGuard(self.inheritance)
+            self._exit_guard.install()
 
     def exit_if_forked_by_app(self, error: BaseException | None = None) -> None:
         """End a child of the app's that has come back out of the app."""
@@ -168,10 +191,10 @@ class Process:
         self.report_connections()
         self.orders.report("spawned", pid=os.getpid())
         signals.unblock()
-        while (start := self.waiter.next_order()).verb != "start":
-            if start.verb == "exit":
-                self.exit()
+        if (start := self.waiter.next_order_of("start", "exit")).verb == "exit":
+            self.exit()
         sockets.sever(int(number) for number in start.text("sever").split(",") if number)
+        self.renew_loop()
         self.libraries.in_child(role)
 
     # These three run at every fork, and act only on the app's own.

@@ -95,3 +95,9 @@ class Waiter:
         while (order := self.wait()) is None:
             pass
         return order
+
+    def next_order_of(self, *verbs: str) -> Order:
+        """Drops any other."""
+        while (order := self.next_order()).verb not in verbs:
+            pass
+        return order

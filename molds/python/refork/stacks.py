@@ -1,26 +1,15 @@
-"""Says where requests stand: when the operator asks, and when one is past its deadline."""
+"""Says where WSGI requests stand: when the operator asks, and when one is past its deadline."""
 
-import faulthandler
-import fcntl
-import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from importlib import import_module
 from threading import get_ident
 from types import FrameType
 
-from refork import errors, signal_stack, signals
+from refork import dump, errors, signals
 from refork.handler import Environ, Handler
 from refork.hooks import TimeoutInfo
 from refork.process import Process
-
-# Portable builds of Python, such as conda's, are compiled for a libc too old to have this.
-_memfd_create: Callable[[bytes, int], int] | None = getattr(os, "memfd_create", None)
-if not _memfd_create:
-    with suppress(AttributeError, ImportError, OSError):
-        _memfd_create = import_module("ctypes").CDLL(None).memfd_create
-_MFD_CLOEXEC = 1
 
 
 class Stacks:
@@ -36,20 +25,7 @@ class Stacks:
             signal.signal(signals.STACKS, self._on_stacks)
             signal.siginterrupt(signals.STACKS, False)
             named["stacks_signal"] = signals.STACKS
-        if not _memfd_create or (dump := _memfd_create(b"refork-stack", _MFD_CLOEXEC)) < 0:
-            return named
-        # Python's handlers wait for native code to return, but faulthandler's does not.
-        fcntl.fcntl(dump, fcntl.F_SETFL, os.O_APPEND)
-        self._process.private.callback(os.close, dump)
-        faulthandler.register(signals.TIMEOUT, dump, not is_single, chain=True)
-        self._process.private.callback(faulthandler.unregister, signals.TIMEOUT)
-        signal_stack.widen()
-        # Reading the frames of threads that are running could crash a worker that is to live on.
-        if is_single:
-            faulthandler.register(signals.DUMP, dump, all_threads=False)
-            self._process.private.callback(faulthandler.unregister, signals.DUMP)
-            named["dump_signal"] = signals.DUMP
-        return {**named, "dump": dump}
+        return named | dump.trap(self._process.private, all_threads=not is_single)
 
     def report(self, frames: dict[int, FrameType]) -> None:
         for _, request, _, frame in self._running(frames):

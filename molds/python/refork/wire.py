@@ -1,5 +1,6 @@
 """What both channels have in common, and the layout of messages on the request channel."""
 
+import os
 from array import array
 from collections.abc import Sequence
 from errno import EMSGSIZE, ENOBUFS, ENOMEM
@@ -15,6 +16,7 @@ from socket import (
 )
 from struct import Struct
 from time import sleep
+from typing import BinaryIO
 
 from refork.errors import ReforkError
 
@@ -28,7 +30,7 @@ HEADER = Struct("<BBHIIIII")
 MAX_PAYLOAD = MAX_MESSAGE - HEADER.size
 MAX_NUMBER = 2**32 - 1
 
-REQUEST, HINTS, HEAD, BODY, FILE, ABORT, EXTEND, HIJACK, GARBAGE = b"RIHBFATJG"
+REQUEST, HINTS, HEAD, BODY, FILE, ABORT, EXTEND, HIJACK, WEBSOCKET, GARBAGE = b"RIHBFATJWG"
 END, DONE = 1, 2
 
 NO_ROOM = (EMSGSIZE, ENOBUFS, ENOMEM)
@@ -90,6 +92,14 @@ def channel(descriptor: int) -> socket:
 
 def descriptors(ancillary: Sequence[tuple[int, int, bytes]]) -> list[int]:
     return [descriptor for _, _, data in ancillary for descriptor in array("i", data)]
+
+
+def open_upload(ancillary: Sequence[tuple[int, int, bytes]]) -> BinaryIO | None:
+    """The file of a request's body, if one came with it."""
+    for descriptor in descriptors(ancillary):
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        return os.fdopen(descriptor, "rb")
+    return None
 
 
 def receive_buffer() -> mmap:

@@ -1,69 +1,76 @@
-"""The worker: serves requests, and obeys orders between them."""
+"""What every worker does: serve requests, collect garbage between them, and fork a mold."""
 
-import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from time import thread_time_ns
+from typing import NoReturn
 
-from refork import heap, holdings, live_memory, mutexes, origins, wire
+from refork import heap, holdings, live_memory, mutexes, wire
+from refork.adapters import Holding
 from refork.guard import GUARD
 from refork.orders import Order
 from refork.process import Process
-from refork.single import SingleRequest
-from refork.stacks import Stacks
-from refork.threads import ThreadPool
 
 
-class Worker:
+class Worker(ABC):
     def __init__(self, process: Process, order: Order) -> None:
         self._process = process
         self._has_let_go = False
-        requests = process.private.enter_context(wire.channel(order.descriptors.pop()))
-        threads = order.number("threads", 1)
-        self._model = (
-            ThreadPool(process, requests, threads)
-            if threads > 1
-            else SingleRequest(process, requests)
-        )
-        origins.handlers = self._model.handlers
-        self._stacks = Stacks(process, self._model.handlers)
-
-        process.hooks.run("after_worker_fork", process.identity)
-        process.hooks.run("after_worker_ready", process.identity)
-        process.libraries.after_hooks()
-        heap.GC_CLOCK.start()
-        signals = self._stacks.trap()
-        self._live_memory = live_memory.size()
-        self._model.start()
-        process.report_ready(collects=heap.COLLECTS, separates=True, **signals)
+        self._live_memory: int | None = None
+        self._channel = process.private.enter_context(wire.channel(order.descriptors.pop()))
 
     def run(self) -> Order:
         """Returns only in a new mold, with the order that forked it."""
         while True:
-            order = self._model.serve_until_order()
-            if order.verb in ("credit", "cancel"):
-                self._model.flow.apply(order)
-            elif order.verb == "collect":
-                self._collect(trim=bool(order.number("trim")))
-            elif order.verb == "timeout":
-                self._stacks.time_out(order.number("request"), sys._current_frames())
-            elif order.verb == "stacks":
-                self._stacks.report(sys._current_frames())
-            elif order.verb == "exit":
-                self._process.finish_and_exit(order, "before_worker_exit")
-            elif order.verb == "prepare":
-                if fork := self._promote(order):
-                    return fork
-                self._model.start()
+            if (order := self._serve()).verb == "prepare":
+                order = self._promote(order)
+            if order.verb == "fork":
+                return order
+            if order.verb == "exit":
+                self._exit(order)
+            self._resume()
 
-    def _collect(self, *, trim: bool) -> None:
+    @abstractmethod
+    def _serve(self) -> Order:
+        """Until the order to prepare or to exit."""
+
+    @abstractmethod
+    def _pause(self, order: Order) -> None:
+        """Stop what a fork cannot inherit, take the guard and run `before_fork`."""
+
+    @abstractmethod
+    def _resume(self) -> None:
+        """After `_pause`, also if that has failed."""
+
+    def _let_go(self) -> Iterable[Holding]:
+        """Close what libraries hold. Returns what only this kind of worker knows of."""
+        self._process.libraries.before_fork(promoting=True)
+        return ()
+
+    def _exit(self, order: Order) -> NoReturn:
+        self._process.finish_and_exit(order, "before_worker_exit")
+
+    def _run_first_hooks(self) -> None:
+        process = self._process
+        process.hooks.run("after_worker_fork", process.identity)
+        process.hooks.run("after_worker_ready", process.identity)
+        process.libraries.after_hooks()
+        heap.GC_CLOCK.start()
+
+    def _report_ready(self, signals: dict[str, int]) -> None:
+        self._live_memory = live_memory.size()
+        self._process.report_ready(collects=heap.COLLECTS, separates=True, **signals)
+
+    def _collect(self, order: Order) -> None:
         started = thread_time_ns()
-        heap.collect(trim=trim)
+        heap.collect(trim=bool(order.number("trim")))
         before, self._live_memory = self._live_memory, live_memory.size()
         kept = self._live_memory - before if before and self._live_memory else None
         cpu = (thread_time_ns() - started) // 1000
         self._process.orders.report("collected", cpu=cpu, kept=kept)
 
-    def _promote(self, order: Order) -> Order | None:
-        """Stop serving and fork a mold, unless something speaks against it."""
+    def _promote(self, order: Order) -> Order:
+        """Fork a mold, unless something speaks against it. Only that mold gets `fork` back."""
         process = self._process
         try:
             self._prepare(order)
@@ -71,8 +78,7 @@ class Worker:
             process.orders.report_error("refused", error)
         else:
             process.orders.report("prepared")
-            while (order := process.waiter.next_order()).verb not in ("fork", "resume", "exit"):
-                pass
+            order = process.waiter.next_order_of("fork", "resume", "exit")
             if order.verb == "fork" and process.fork(order):
                 return order
         finally:
@@ -80,23 +86,19 @@ class Worker:
         if self._has_let_go:
             self._has_let_go = False
             process.libraries.after_fork_in_parent()
-        if order.verb == "exit":
-            process.finish_and_exit(order, "before_worker_exit")
-        return None
+        return order if order.verb == "exit" else order._replace(verb="resume")
 
     def _prepare(self, order: Order) -> None:
         process = self._process
         thread_ids = holdings.python_thread_ids()
         process.libraries.load()
-        self._model.stop()
-        process.take_guard(order)
-        process.hooks.run("before_fork", process.identity)
+        self._pause(order)
         # An unreachable connection closes now, and an unreachable session gives its own back.
         heap.collect()
         self._has_let_go = True
-        process.libraries.before_fork(promoting=True)
+        own = self._let_go()
         process.report_connections()
-        process.report_holdings(holdings.of_worker(process.libraries, thread_ids))
+        process.report_holdings(holdings.of_worker(process.libraries, thread_ids, own))
         if process.audit:
             for finding in dict.fromkeys(mutexes.held()):
                 process.orders.report("finding", **finding._asdict())

@@ -25,6 +25,11 @@ pub enum Wait {
     Spool,
     /// For the client to read.
     Send,
+    /// For a websocket's client to send anything, before it is pinged.
+    Quiet,
+    Pong,
+    /// For the app to take the last messages of a websocket that has closed.
+    Farewell,
     /// For the client to close, or at least to stop sending.
     Linger,
 }
@@ -70,7 +75,8 @@ impl Timer {
             Wait::Body => timeouts.body,
             Wait::App | Wait::Spool => return None,
             Wait::AppEnd => APP_END,
-            Wait::Send => timeouts.send,
+            Wait::Send | Wait::Farewell => timeouts.send,
+            Wait::Quiet | Wait::Pong => timeouts.ping?,
             Wait::Linger => LINGER,
         })
     }

@@ -54,3 +54,12 @@ pub enum ResponsePart<'a> {
     Body(&'a [u8]),
     File(OwnedFd, Range<u64>),
 }
+
+/// How an app takes a connection over.
+#[derive(Debug)]
+pub enum Takeover<'a> {
+    /// It speaks to the client itself, after this head if there is one.
+    Hijack(Option<ResponseHead<'a>>),
+    /// It has whole messages, after this head.
+    Websocket(ResponseHead<'a>),
+}

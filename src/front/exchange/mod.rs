@@ -1,8 +1,8 @@
 //! One request and its response, whichever version of HTTP carries them.
 //!
 //! The body arrives in an [`Upload`], and the monitor gets a whole [`Request`]. The response comes
-//! back in [`ResponsePart`]s, and waits for its client in an [`Output`] or turns into a [`Tunnel`].
-//! All of it ends in one [`Record`].
+//! back in [`ResponsePart`]s, and waits for its client in an [`Output`] or turns into a [`Tunnel`]
+//! or a [`Websocket`]. All of it ends in one [`Record`].
 
 mod credit;
 mod event;
@@ -11,16 +11,18 @@ mod output;
 mod record;
 mod tunnel;
 mod upload;
+mod websocket;
 
 use std::time::{Duration, Instant};
 
 use self::credit::Credit;
 pub use self::event::{Event, ExchangeId};
-pub use self::message::{Body, Request, ResponsePart};
+pub use self::message::{Body, Request, ResponsePart, Takeover};
 pub use self::output::{Output, OutputError};
 pub use self::record::{Delivery, Identity, Record};
 pub use self::tunnel::{Relayed, Tunnel};
 pub use self::upload::{Upload, Uploaded};
+pub use self::websocket::{Pulse, Websocket};
 
 /// An exchange from when its request is whole, or refused, until its response has ended.
 pub struct Exchange {

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use super::*;
+use crate::http::ResponseHead;
 
 const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nHost: h\r\n\r\n";
 const OK: ResponseHead<'_> = ResponseHead { status: 200, reason: b"", fields: b"" };
@@ -107,7 +108,7 @@ fn a_stale_exchange_cannot_reach_the_next_client_in_its_slot() {
     assert_eq!(fresh.slot, stale.slot);
     rig.front.respond(stale, ResponsePart::Head(OK, b"secret"), true, rig.now).unwrap();
     rig.front.fail(stale, 502, "", rig.now);
-    rig.front.hijack(stale, None, UnixStream::pair().unwrap().0.into(), rig.now).unwrap();
+    rig.front.hijack(stale, Takeover::Hijack(None), UnixStream::pair().unwrap().0.into(), rig.now).unwrap();
     assert!(matches!(rig.events()[..], [Event::TunnelClosed(closed)] if closed == stale));
     assert_eq!(drain(&mut client), 0);
 }

@@ -76,6 +76,18 @@ impl Child {
         self.pid = Some(pid);
     }
 
+    /// A worker has run its hooks. What it gains from here on is the app's, whose start-up may take as long as a boot.
+    pub fn said_settled(&mut self, tick: &mut Tick) {
+        let deadline = tick.now + self.settings().timeouts.boot;
+        if let Self::Worker(worker) = self
+            && worker.is_loading()
+            && !std::mem::replace(&mut worker.has_settled, true)
+        {
+            worker.process.life = Life::Starting { deadline };
+            tick.act(Action::Inspect(self.id, Depth::Start));
+        }
+    }
+
     /// It becomes active once the monitor has looked at what it holds.
     pub fn said_ready(&mut self, ready: Ready, tick: &mut Tick) {
         if self.is_loading() && self.pid.is_some() {
@@ -87,6 +99,14 @@ impl Child {
 
     /// Returns its `ready`, if that has made it active.
     pub fn activate(&mut self, holdings: Option<&Holdings>, tick: &mut Tick) -> Option<Ready> {
+        if let Self::Worker(worker) = self
+            && worker.has_settled
+            && worker.is_loading()
+        {
+            worker.process.fitness.started(holdings);
+            tick.act(Action::Order(self.id, Order::Resume));
+            return None;
+        }
         let ready = self.ready.take().filter(|_| self.is_starting())?;
         if ready.protocol != protocol::VERSION {
             let error = format!("it speaks protocol {}, not {}", ready.protocol, protocol::VERSION);
@@ -96,7 +116,10 @@ impl Child {
         (self.life, self.was_ready) = (Life::Active, true);
         self.same_user = holdings.is_some_and(|holdings| holdings.same_user);
         if let Self::Worker(worker) = self {
-            worker.process.fitness.started(holdings, ready.separates);
+            if !worker.has_settled {
+                worker.process.fitness.started(holdings);
+            }
+            worker.process.fitness.separates = ready.separates;
             worker.start_limits(tick.now);
         }
         Some(ready)
@@ -262,7 +285,7 @@ impl Child {
     fn late_start(&self) -> Fault {
         let timeouts = &self.settings().timeouts;
         let (key, limit) = match self {
-            Self::Mold(_) => ("boot", timeouts.boot),
+            Self::Mold(_) | Self::Worker(Worker { has_settled: true, .. }) => ("boot", timeouts.boot),
             Self::Worker(_) | Self::Service(_) => ("spawn", Waits::new(timeouts).fork),
         };
         Fault::new(format!("it was not ready within timeouts.{key} ({})", humantime::format_duration(limit)))

@@ -53,6 +53,8 @@ pub struct Worker {
     /// Known only while it is closed to requests.
     pub(super) load: Option<Load>,
     pub(super) timed_out_at: Option<Instant>,
+    /// It has said `settled`, so what it held then counts as what it started with.
+    pub(super) has_settled: bool,
     /// A promotion keeps it from requests, and it reads no `exit` until it has been let go.
     held: bool,
 }
@@ -77,6 +79,7 @@ impl Worker {
             expires: None,
             load: None,
             timed_out_at: None,
+            has_settled: false,
             held: false,
         }
     }
@@ -152,7 +155,7 @@ impl Worker {
         if !self.is_active() || self.last_route.is_none() {
             return false;
         }
-        let runs_one = self.settings().threads.max(self.settings().fibers) <= 1 && self.owed <= 1;
+        let runs_one = self.settings().capacity(self.lineage.is_asgi()) == 1 && self.owed <= 1;
         self.marked_on = self.last_route.clone().filter(|_| runs_one || self.duty.watched);
         self.taint == Taint::None
     }

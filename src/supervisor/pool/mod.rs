@@ -191,8 +191,8 @@ impl Pool {
         let (pool, settings) = (worker.pool, worker.settings());
         let has_served = |peer: &Worker| peer.epoch == worker.epoch && peer.is_active() && peer.has_served();
         let model = Model {
-            capacity: settings.capacity(),
-            event_loop: settings.fibers > 0,
+            capacity: settings.capacity(ready.asgi),
+            event_loop: settings.fibers > 0 || ready.asgi,
             collects: ready.collects,
             cold: worker.generation == 0 && self.threshold().is_some(),
             // Until one worker of a new mold has served, each goes first, so that a bad mold shows early.

@@ -62,7 +62,7 @@ impl Sizing {
             _ => return self.survey = Some((cx.survey_in_full(), now)),
         }
         let room = cx.surveys.room_for_workers(plan.template(), &cx.children);
-        let added = self.elastic.grow(&Facts { size, most, capacity: plan.settings().capacity(), room }, now);
+        let added = self.elastic.grow(&Facts { size, most, capacity: plan.template().capacity(), room }, now);
         if added > 0 {
             let why = format!("requests wait for workers ({requests}), and the CPUs have room");
             self.tell(size + added, "shortage", &why, plan, cx);

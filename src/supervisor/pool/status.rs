@@ -33,6 +33,7 @@ impl Pool {
             last_scaling: self.sizing.last_change().map(String::from),
             threads: settings.threads,
             fibers: settings.fibers,
+            tasks: if self.plan.template().lineage.is_asgi() { settings.tasks } else { 0 },
             generation: self.plan.template().generation,
             mold: self.plan.mold(&cx.children).and_then(|mold| cx.surveys.status_of(mold)),
             promotion: status::Promotion { state: state.into(), threshold, reason },

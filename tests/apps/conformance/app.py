@@ -61,8 +61,11 @@ def answer(path, query, environ, served):
             raise RuntimeError("planted failure")
         case "/raise-midway":
             return raise_midway()
-    child = act(path, query, environ)
-    facts = {
+    return [facts(served, act(path, query, environ))]
+
+
+def facts(served, child):
+    known = {
         "pid": os.getpid(),
         **state.identity,
         "release": RELEASE,
@@ -72,7 +75,7 @@ def answer(path, query, environ, served):
         "protocol": os.environ.get("REFORK_PROTOCOL"),
         "child": child,
     }
-    return [json.dumps(facts).encode()]
+    return json.dumps(known).encode()
 
 
 def work_later(tag):

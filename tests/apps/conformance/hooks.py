@@ -23,7 +23,10 @@ def after_worker_ready(server, worker):
 
 
 def after_request_complete(server, worker, environ):
-    for tag in parse_qs(environ["QUERY_STRING"]).get("tag", []):
+    query = (
+        environ["query_string"].decode("latin-1") if "asgi" in environ else environ["QUERY_STRING"]
+    )
+    for tag in parse_qs(query).get("tag", []):
         hook("after_request_complete", worker, tag)
 
 

@@ -29,3 +29,18 @@ def application(environ, start_response):
     if way == "stream":
         return (chunk for chunk in [text.encode()])
     return (Closing if way == "closing" else list)([text.encode()])
+
+
+async def asgi(scope, receive, send):
+    _, way, size = scope["path"].split("/")
+    text = b"01234" * (int(size) // 5)
+    if way == "shrink":
+        shrink_buffers()
+    elif way == "hints":
+        await send({"type": "http.response.early_hint", "links": [text]})
+    elif way == "raise":
+        raise RuntimeError(f"é{text.decode()}")
+    headers = [(b"x-long", text)] if way == "head" else []
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": text, "more_body": way == "stream"})
+    await send({"type": "http.response.body"})

@@ -9,7 +9,7 @@ An adapter imports nothing that the app has not: it looks in `sys.modules`, or a
 
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from importlib import import_module
 from threading import Thread
 from types import FrameType
@@ -99,6 +99,13 @@ class Adapter:
             except Exception as error:
                 self._on_error(self, error)
 
+    async def each_on_loop(self, class_name: str, step: Callable[[Any], Awaitable[object]]) -> None:
+        for instance in self.instances(class_name):
+            try:
+                await step(instance)
+            except Exception as error:
+                self._on_error(self, error)
+
     def after_load(self) -> None:
         """In the generation-0 mold, once the app is loaded. An exception fails the boot."""
 
@@ -110,6 +117,9 @@ class Adapter:
 
         If this fails, what the adapter calls `safe` does not count.
         """
+
+    async def close_on_loop(self) -> None:
+        """In an ASGI worker, after `before_fork`: let go of what needs the event loop."""
 
     def at_each_fork(self) -> None:
         """In a mold or a worker that is now sure to fork, just before it does."""

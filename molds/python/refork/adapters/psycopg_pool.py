@@ -11,15 +11,19 @@ from refork import sockets
 from refork.adapters import Adapter, Holding, LiveThread
 
 _POOL = "psycopg_pool.pool.ConnectionPool"
+_ASYNC_POOL = "psycopg_pool.pool_async.AsyncConnectionPool"
 
 
 class PsycopgPool(Adapter):
     versions = ("3.2", "4")
-    classes = (_POOL,)
+    classes = (_POOL, _ASYNC_POOL)
 
     def before_fork(self) -> None:
         if not self.promoting:
             self.each(_POOL, _close_idle)
+
+    async def close_on_loop(self) -> None:
+        await self.each_on_loop(_ASYNC_POOL, _close_idle_on_loop)
 
     def in_mold(self) -> None:
         self.each(_POOL, lambda pool: _restart(pool, 0))
@@ -48,6 +52,13 @@ def _close_idle(pool: Any) -> None:
         while pool._pool:
             pool._pool.pop().close()
             pool._nconns -= 1
+
+
+async def _close_idle_on_loop(pool: Any) -> None:
+    """Its tasks cross the fork with the loop."""
+    while pool._pool:
+        pool._nconns -= 1
+        await pool._pool.pop().close()
 
 
 def _restart(pool: Any, connections: int) -> None:

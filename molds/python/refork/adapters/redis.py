@@ -8,15 +8,21 @@ from refork.adapters import Adapter
 
 _POOL = "redis.connection.ConnectionPool"
 _CLIENT = "redis.client.Redis"
+_ASYNC_POOL = "redis.asyncio.connection.ConnectionPool"
+_ASYNC_CLIENT = "redis.asyncio.client.Redis"
 
 
 class Redis(Adapter):
     versions = ("3", "9")
-    classes = (_POOL, _CLIENT)
+    classes = (_POOL, _CLIENT, _ASYNC_POOL, _ASYNC_CLIENT)
 
     def before_fork(self) -> None:
         self.each(_POOL, _disconnect_pool)
         self.each(_CLIENT, _disconnect_client)
+
+    async def close_on_loop(self) -> None:
+        await self.each_on_loop(_ASYNC_POOL, _disconnect_async_pool)
+        await self.each_on_loop(_ASYNC_CLIENT, _disconnect_async_client)
 
 
 def _disconnect_pool(pool: Any) -> None:
@@ -36,3 +42,22 @@ def _disconnect_client(client: Any) -> None:
             client.connection.disconnect()
         finally:
             lock.release()
+
+
+async def _disconnect_async_pool(pool: Any) -> None:
+    """Each is out of the pool while it closes, since a task of the app may want one meanwhile."""
+    available = getattr(pool, "_available_connections", [])
+    for connection in list(available):
+        if connection.is_connected and connection in available:
+            available.remove(connection)
+            try:
+                await connection.disconnect()
+            finally:
+                available.append(connection)
+
+
+async def _disconnect_async_client(client: Any) -> None:
+    lock = getattr(client, "_single_conn_lock", None)
+    if lock and client.single_connection_client and client.connection and not lock.locked():
+        async with lock:
+            await client.connection.disconnect()

@@ -1,7 +1,7 @@
 //! A connection of HTTP/1.0 or 1.1, which carries one exchange at a time.
 //!
 //! ```text
-//! receiving <-> responding -> [tunnel] -> closing -> lingering
+//! receiving <-> responding -> [tunnel or websocket] -> closing -> lingering
 //! ```
 //!
 //! Nothing is read while a request is out, so pipelined requests wait in the kernel's buffer.
@@ -21,13 +21,15 @@ use self::responder::{Responder, Sink};
 use super::timer::{Timer, Wait};
 use crate::front::context::Context;
 use crate::front::exchange::{
-    Event, Exchange, ExchangeId, Output, OutputError, Relayed, ResponsePart, Tunnel,
+    Event, Exchange, ExchangeId, Output, OutputError, Pulse, Relayed, ResponsePart, Takeover, Tunnel,
+    Websocket,
 };
 use crate::front::service::Service;
 use crate::front::transport::token::{Kind, token};
 use crate::front::transport::{Stream, Transport};
 use crate::http::h1::{Afterwards, Stage, Terms};
-use crate::http::{BadResponse, Rejection, ResponseHead};
+use crate::http::websocket::End;
+use crate::http::{BadResponse, Rejection};
 use crate::loss::Loss;
 
 /// For a client that goes on sending after its response.
@@ -46,6 +48,7 @@ enum Phase {
     Receiving,
     Responding(Responder),
     Tunnel(Box<Tunnel>),
+    Websocket(Box<Websocket>),
     /// Writing the last of the output.
     Closing,
     /// Discarding input: closing on unread bytes would send a reset, which can destroy the response.
@@ -81,6 +84,7 @@ impl Connection {
         match &self.phase {
             Phase::Responding(responder) => responder.open_exchange() == Some(exchange),
             Phase::Tunnel(tunnel) => tunnel.id() == exchange,
+            Phase::Websocket(websocket) => websocket.id() == exchange,
             _ => false,
         }
     }
@@ -133,7 +137,7 @@ impl Connection {
     pub fn hijack(
         &mut self,
         exchange: ExchangeId,
-        head: Option<ResponseHead<'_>>,
+        takeover: Takeover<'_>,
         socket: OwnedFd,
         cx: &mut Context,
     ) -> Result<(), BadResponse> {
@@ -147,9 +151,21 @@ impl Connection {
         let (socket, token) = (Socket::from(socket), token(Kind::Tunnel, self.slot, exchange.serial));
         let (responder, mut sink) = self.responder().ok_or_else(already_hijacked)?;
         let app = socket.set_nonblocking(true).and_then(|()| Stream::new(socket, token, &cx.registry));
+        let head = match takeover {
+            Takeover::Hijack(head) => head,
+            Takeover::Websocket(head) => Some(head),
+        };
         let (app, sent_ahead) = responder.hijack(head, app, &mut sink, cx)?;
-        let tunnel = Tunnel::new(exchange, app, claim, self.receiver.take_unread(), sent_ahead);
-        self.enter(Phase::Tunnel(Box::new(tunnel)), cx);
+        let (early, largest) = (self.receiver.take_unread(), cx.settings.of(self.service).websocket_message);
+        let next = match takeover {
+            Takeover::Hijack(_) => {
+                Phase::Tunnel(Box::new(Tunnel::new(exchange, app, claim, early, sent_ahead)))
+            }
+            Takeover::Websocket(_) => {
+                Phase::Websocket(Box::new(Websocket::new(exchange, app, claim, &early, largest)))
+            }
+        };
+        self.enter(next, cx);
         Ok(())
     }
 
@@ -158,6 +174,9 @@ impl Connection {
         if let Phase::Tunnel(tunnel) = &mut self.phase {
             let buffering = &cx.settings.of(self.service).buffering;
             tunnel.drain(&mut self.transport, &mut self.output, &mut cx.read_buffer, buffering);
+            self.enter(Phase::Closing, cx);
+        } else if let Phase::Websocket(websocket) = &mut self.phase {
+            websocket.cut(&mut self.transport, &mut self.output, &mut cx.read_buffer);
             self.enter(Phase::Closing, cx);
         } else if let Some((responder, mut sink)) = self.responder() {
             responder.fail(status, cause, &mut sink, cx);
@@ -187,11 +206,13 @@ impl Connection {
         if self.deadline(cx).is_none_or(|deadline| deadline > cx.now) {
             return Ok(());
         }
-        match self.timer.wait() {
-            Wait::Head => self.refuse(Rejection::HeadTimeout, cx),
-            Wait::Body => self.refuse(Rejection::BodyTimeout, cx),
-            Wait::AppEnd => self.end_without_app(cx),
-            Wait::Send => {
+        match (self.timer.wait(), &mut self.phase) {
+            (Wait::Head, _) => self.refuse(Rejection::HeadTimeout, cx),
+            (Wait::Body, _) => self.refuse(Rejection::BodyTimeout, cx),
+            (Wait::AppEnd, _) => self.end_without_app(cx),
+            (Wait::Quiet, Phase::Websocket(websocket)) => websocket.ping(),
+            (Wait::Pong, Phase::Websocket(websocket)) => websocket.close_session(End::ClientGone),
+            (Wait::Send, _) => {
                 let message = "cut a response off: its client has stopped reading (timeouts.send)";
                 self.count_loss(Loss::SendTimeout, message, cx);
                 return Err(Closed);
@@ -227,7 +248,7 @@ impl Connection {
     fn step(&mut self, cx: &mut Context) -> Result<bool, Closed> {
         self.flush(cx)?;
         match self.phase {
-            Phase::Tunnel(_) => self.relay(cx),
+            Phase::Tunnel(_) | Phase::Websocket(_) => self.relay(cx),
             _ if self.transport.stream().hung_up() => Err(Closed),
             Phase::Receiving => self.receive(cx),
             Phase::Responding(_) => self.conclude(cx),
@@ -319,11 +340,24 @@ impl Connection {
     }
 
     fn relay(&mut self, cx: &mut Context) -> Result<bool, Closed> {
-        let Phase::Tunnel(tunnel) = &mut self.phase else {
-            return Ok(false);
-        };
+        let (client, output) = (&mut self.transport, &mut self.output);
         let buffering = &cx.settings.of(self.service).buffering;
-        match tunnel.relay(&mut self.transport, &mut self.output, &mut cx.read_buffer, buffering) {
+        let relayed = match &mut self.phase {
+            Phase::Tunnel(tunnel) => tunnel.relay(client, output, &mut cx.read_buffer, buffering),
+            Phase::Websocket(websocket) => {
+                // Its client can reconnect at once, and the server need not wait for it.
+                if !cx.accepting {
+                    websocket.close_session(End::Restart);
+                }
+                let relayed = websocket.relay(client, output, &mut cx.read_buffer, buffering);
+                if websocket.take_news() {
+                    self.timer.progress(Wait::Quiet, cx.now);
+                }
+                relayed
+            }
+            _ => Relayed::Nothing,
+        };
+        match relayed {
             Relayed::Bytes => {}
             Relayed::Nothing => return Ok(false),
             Relayed::Ended => self.enter(Phase::Closing, cx),
@@ -355,6 +389,14 @@ impl Connection {
         match mem::replace(&mut self.phase, next) {
             Phase::Responding(responder) => responder.end(cx),
             Phase::Tunnel(tunnel) => cx.events.push_back(tunnel.close(&cx.registry)),
+            Phase::Websocket(websocket) => {
+                if websocket.end() == Some(End::TooLarge) {
+                    let message =
+                        "closed a websocket: its client's message is too large (limits.websocket_message)";
+                    self.count_loss(Loss::TooLarge, message, cx);
+                }
+                cx.events.push_back(websocket.close(&cx.registry));
+            }
             _ => {}
         }
     }
@@ -373,6 +415,12 @@ impl Connection {
             _ if self.output.awaits_spool() && !self.transport.stream().is_full() => Wait::Spool,
             _ if !self.output.is_empty() => Wait::Send,
             Phase::Responding(responder) if responder.lacks_only_its_end() => Wait::AppEnd,
+            Phase::Websocket(websocket) => match websocket.pulse() {
+                Pulse::Heard => Wait::Quiet,
+                Pulse::Pinged => Wait::Pong,
+                Pulse::Unread => Wait::App,
+                Pulse::Over => Wait::Farewell,
+            },
             _ => Wait::App,
         }
     }
@@ -387,6 +435,7 @@ impl Connection {
     fn streams(&mut self) -> impl Iterator<Item = &mut Stream> {
         let app = match &mut self.phase {
             Phase::Tunnel(tunnel) => Some(tunnel.app_stream()),
+            Phase::Websocket(websocket) => Some(websocket.app_stream()),
             _ => None,
         };
         std::iter::once(self.transport.stream_mut()).chain(app)

@@ -1,0 +1,86 @@
+"""The lifespan protocol. Its task waits between start-up and shutdown, and so crosses a fork."""
+
+import asyncio
+from collections.abc import Callable
+from contextvars import copy_context
+from typing import Any
+
+from refork import errors, origins
+from refork.errors import ReforkError
+from refork.orders import Orders
+
+Message = dict[str, Any]
+
+ADVICE = (
+    "The app's lifespan made it. If that can shut down and start up again in one process, "
+    "set `asgi.lifespan: restart`."
+)
+
+
+class Lifespan:
+    """`start` and `stop` return futures, which end with the app's answer."""
+
+    def __init__(
+        self, app: Callable[..., Any], loop: asyncio.AbstractEventLoop, orders: Orders
+    ) -> None:
+        self.state: dict[str, Any] = {}
+        self.has_started = False
+        self._app = app
+        self._loop = loop
+        self._orders = orders
+        self._task: asyncio.Task[None] | None = None
+        self._events: asyncio.Queue[Message] = asyncio.Queue()
+        self._phase = ""
+        self._answer = loop.create_future()
+
+    def start(self, advice: str | None) -> asyncio.Future[None]:
+        self.state, self.has_started, self._events = {}, True, asyncio.Queue()
+        context = copy_context()
+        if advice:
+            context.run(origins.ADVICE.set, advice)
+        self._task = context.run(self._loop.create_task, self._run())
+        return self._ask("startup")
+
+    def stop(self) -> asyncio.Future[None]:
+        self.has_started = False
+        answer = self._ask("shutdown")
+        if not self._task or self._task.done():
+            answer.set_result(None)
+        return answer
+
+    def _ask(self, phase: str) -> asyncio.Future[None]:
+        self._phase, self._answer = phase, self._loop.create_future()
+        self._events.put_nowait({"type": f"lifespan.{phase}"})
+        return self._answer
+
+    async def _run(self) -> None:
+        version = {"version": "3.0", "spec_version": "2.0"}
+        scope = {"type": "lifespan", "asgi": version, "state": self.state}
+        try:
+            await self._app(scope, self._events.get, self._send)
+        except asyncio.CancelledError:
+            pass
+        except BaseException as error:
+            if self._answer.done() and self._answer.exception():
+                pass  # It has been told already.
+            elif self._phase == "startup" and not self._events.empty():
+                message = f"the app has no lifespan: {errors.summary(error)}"
+                self._orders.report("log", level="debug", message=message)
+            else:
+                self._orders.log_error(error, "lifespan")
+        if not self._answer.done():
+            self._answer.set_result(None)
+
+    async def _send(self, message: Message) -> None:
+        kind = message["type"]
+        expected = (f"lifespan.{self._phase}.complete", f"lifespan.{self._phase}.failed")
+        if kind not in expected or self._answer.done():
+            raise RuntimeError(f"the ASGI message {kind!r} is out of place in the lifespan")
+        if kind == expected[0]:
+            self._answer.set_result(None)
+            return
+        # Frameworks give a whole traceback, whose last line names the error.
+        text = str(message.get("message") or "it gave no reason").strip()
+        failure = ReforkError(f"the app's lifespan {self._phase} failed: {text.splitlines()[-1]}")
+        failure.details = text if "\n" in text else ""
+        self._answer.set_exception(failure)

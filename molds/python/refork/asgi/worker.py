@@ -1,0 +1,289 @@
+"""The worker of an ASGI app: many requests at once, on an event loop that its forks carry on."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, NoReturn, TypeVar
+
+from refork import holdings
+from refork.adapters import Holding
+from refork.asgi import lifespan, loops
+from refork.asgi.calls import Calls
+from refork.asgi.lifespan import Lifespan
+from refork.asgi.stacks import Stacks
+from refork.asgi.tasks import Task, Tasks, Work
+from refork.asgi.websocket import Websocket
+from refork.errors import ReforkError
+from refork.guard import GUARD
+from refork.orders import Order
+from refork.process import Process
+from refork.worker import Worker
+
+_Result = TypeVar("_Result")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
+# Turns of the loop in which a new task gets to its first wait, and a transport closes its socket.
+_SETTLING_TURNS = 5
+# Seconds for tasks to react to being cancelled, and for a library to close its connections.
+_LAST_WORDS = 1.0
+_MOST_NAMED = 5
+_LIBUV_THREAD = "libuv-worker"
+_ADVICE = "Let it end sooner, or start it in the app's lifespan"
+_WEBSOCKET_ADVICE = "Nothing is needed: only what this route loads goes unshared"
+
+
+class Carried(NamedTuple):
+    """What the generation-0 mold makes, and every worker takes over from its ancestors."""
+
+    loop: asyncio.AbstractEventLoop
+    lifespan: Lifespan
+    tasks: Tasks
+    # `asgi.lifespan`
+    choice: str
+
+
+def set_up(process: Process, boot: Order) -> None:
+    if boot.number("threads") > 1:
+        raise ReforkError(
+            "`threads` is not for ASGI apps: a worker runs up to `tasks` requests at once"
+        )
+    loop = loops.get(bool(boot.number("uvloop")))
+    carried = Carried(
+        loop, Lifespan(process.app, loop, process.orders), Tasks(loop), boot.text("lifespan")
+    )
+    carried.tasks.adopt(carried.tasks.all())
+    carried.tasks.unlist()
+    process.is_asgi = True
+    process.runtime += " with uvloop" if loops.is_uvloop(loop) else " with asyncio"
+    process.renew_loop = partial(loops.renew, loop)
+    process.worker_class = partial(AsgiWorker, carried)
+
+
+class AsgiWorker(Worker):
+    def __init__(self, carried: Carried, process: Process, order: Order) -> None:
+        super().__init__(process, order)
+        self._loop, self._lifespan, self._tasks, self._choice = carried
+        self._calls = Calls(process, self._channel, self._loop, self._lifespan)
+        self._stacks = Stacks(process, self._loop, self._calls)
+        # The order that ends the serving.
+        self._last_order: asyncio.Future[Order] = self._loop.create_future()
+        self._has_timed_out = False
+        self._tasks.list_again()
+        process.hooks.wait_for = self._run
+        process.private.callback(setattr, process.hooks, "wait_for", None)
+
+        self._run_first_hooks()
+        signals = self._stacks.trap()
+        # Unlike what the hooks have started, what the lifespan starts will not come back in a fork.
+        process.orders.report("settled")
+        if process.waiter.next_order_of("resume", "exit").verb == "exit":
+            process.exit()
+        self._resume()
+        self._report_ready(signals)
+
+    def _serve(self) -> Order:
+        self._last_order = self._loop.create_future()
+        self._calls.forget_idle_time()
+        self._watch(self._channel.fileno(), self._calls.read)
+        try:
+            while not self._last_order.done():
+                with suppress(asyncio.CancelledError):  # An app may cancel every task.
+                    self._run_taking_orders(asyncio.wait([self._last_order]))
+        finally:
+            self._loop.remove_reader(self._channel)
+        return self._last_order.result()
+
+    def _pause(self, order: Order) -> None:
+        # The other half of the wait is for the guard.
+        deadline = self._loop.time() + order.number("wait") / 2000
+        self._run_taking_orders(self._drain(deadline))
+        if GUARD.is_held_here():
+            raise ReforkError("a task stayed inside refork.prevent_fork() for too long")
+        self._process.take_guard(order)
+        self._process.hooks.run("before_fork", self._process.identity)
+        # What is still running needs the lifespan, and makes this worker unfit anyway.
+        if self._choice == "restart" and not self._unfinished():
+            self._run(self._lifespan.stop())
+            self._run(_cancel(self._tasks.disown()))
+
+    def _let_go(self) -> Iterable[Holding]:
+        super()._let_go()
+        self._run(_within(_LAST_WORDS, self._process.libraries.close_on_loop()))
+        self._run(_settle())
+        own = list(self._holdings())
+        self._tasks.unlist()
+        return own
+
+    def _resume(self) -> None:
+        self._tasks.list_again()
+        if self._choice != "off" and not self._lifespan.has_started:
+            before = self._tasks.all()
+            self._run(self._lifespan.start(lifespan.ADVICE if self._choice == "carry" else None))
+            self._run(_settle())
+            self._tasks.adopt(self._tasks.all() - before)
+
+    def _exit(self, order: Order) -> NoReturn:
+        self._tasks.list_again()
+        self._process.finish_and_exit(order, "before_worker_exit", self._wind_down)
+
+    def _run(self, awaitable: Awaitable[_Result]) -> _Result:
+        future = asyncio.ensure_future(awaitable, loop=self._loop)
+        with loops.woken_by_signals(self._loop):
+            while not future.done():
+                try:
+                    self._loop.run_until_complete(future)
+                except BaseException as error:
+                    self._process.exit_if_forked_by_app(error)
+                    # Any task can end the run with SystemExit, or by stopping the loop.
+                    if self._loop.is_closed():
+                        raise
+                    if not future.done():
+                        self._process.orders.log_error(error, "on the event loop")
+        return future.result()
+
+    def _run_taking_orders(self, awaitable: Awaitable[_Result]) -> _Result:
+        descriptor = self._process.orders.fileno()
+        self._watch(descriptor, self._take_order)
+        try:
+            return self._run(awaitable)
+        finally:
+            self._loop.remove_reader(descriptor)
+
+    def _watch(self, channel: int, read: Callable[[], None]) -> None:
+        self._loop.add_reader(channel, read)
+        os.set_blocking(channel, True)  # uvloop has changed that, and sends must wait for room.
+
+    def _take_order(self) -> None:
+        orders = self._process.orders
+        if not (order := orders.receive()):
+            return
+        if order.verb == "ping":
+            orders.report("pong")
+        elif order.verb == "credit":
+            self._calls.credit(order.number("request"), order.number("bytes"))
+        elif order.verb == "cancel":
+            self._calls.cancel(order.number("request"))
+        elif order.verb == "collect":
+            self._collect(order)
+            self._calls.forget_idle_time()
+        elif order.verb == "timeout":
+            self._has_timed_out = True
+            self._stacks.time_out(order.number("request"))
+        elif self._last_order.done():
+            orders.deferred.append(order)
+        elif order.verb in ("prepare", "exit"):
+            self._last_order.set_result(order)
+
+    def _unfinished(self) -> list[Work]:
+        own: set[Task] = {exchange.task for exchange in self._calls.running.values()}
+        work = list(
+            self._tasks.unfinished(
+                besides=own | set(filter(None, [asyncio.current_task(self._loop)]))
+            )
+        )
+        for request, exchange in self._calls.running.items():
+            scope = exchange.scope
+            origin = request, scope.get("method", "GET"), scope["raw_path"]
+            if isinstance(exchange, Websocket) and not exchange.is_gone:
+                work.append(Work("an open websocket", origin, due=float("inf")))
+            else:
+                work.append(Work("work that follows a response", origin))
+        return work
+
+    async def _drain(self, deadline: float) -> None:
+        """Wait for the work that may end by then."""
+        for pause in _pauses():
+            work = self._unfinished()
+            is_futile = any(each.due > deadline for each in work if each.request)
+            if not (work or GUARD.is_held_here()) or is_futile or self._loop.time() >= deadline:
+                return
+            await asyncio.sleep(pause)
+
+    def _holdings(self) -> Iterator[Holding]:
+        for work in self._unfinished():
+            method, path = (
+                (work.request[1], work.request[2].decode("latin-1"))
+                if work.request
+                else (None, None)
+            )
+            yield Holding(
+                "library",
+                verdict="unsafe" if work.request else "passing",
+                name=f"{work.name}, which would run again in every fork",
+                advice=_WEBSOCKET_ADVICE if "websocket" in work.name else _ADVICE,
+                library=work.library or "the app",
+                line=work.line,
+                method=method,
+                path=path,
+            )
+        for exchange in self._calls.running.values():
+            if isinstance(exchange, Websocket) and exchange.transport and not exchange.is_gone:
+                yield Holding(
+                    "descriptor", exchange.transport.get_extra_info("socket").fileno(), "safe"
+                )
+        if loops.is_uvloop(self._loop):
+            is_busy = loops.has_native_work(self._loop)
+            for thread in holdings.other_threads():
+                if thread.name == _LIBUV_THREAD and not thread.python:
+                    yield thread.holding("passing" if is_busy else "safe")
+
+    def _wind_down(self, order: Order) -> float:
+        process, began = self._process, self._loop.time()
+        finish, grace = order.number("finish") / 1000, order.number("grace") / 1000
+        self._run_taking_orders(self._finish(began + finish, began + grace))
+        process.guard_exit()
+        if self._lifespan.has_started:
+            try:
+                self._run(self._lifespan.stop())
+            except ReforkError as error:
+                process.orders.log_error(error)
+        self._run(_cancel(self._tasks.all()))
+        self._run(_within(_LAST_WORDS, self._loop.shutdown_asyncgens()))
+        # The thread of a request that has timed out may never end.
+        left = max(began + finish - self._loop.time(), 0)
+        return min(left, grace) if self._has_timed_out else left
+
+    async def _finish(self, deadline: float, end_of_grace: float) -> None:
+        def awaited() -> list[str]:
+            now = self._loop.time()
+            return [
+                work.name
+                for work in self._unfinished()
+                if now < (deadline if work.due < deadline else end_of_grace)
+            ]
+
+        # Most requests are through a moment after their response.
+        await _settle()
+        if names := awaited():
+            self._process.orders.report("finishing", work=", ".join(names[:_MOST_NAMED]))
+        for pause in _pauses():
+            if not awaited():
+                break
+            await asyncio.sleep(pause)
+        if lost := [work.name for work in self._unfinished() if work.due < float("inf")]:
+            message = f"exiting with work unfinished: {', '.join(lost[:_MOST_NAMED])}"
+            self._process.orders.report("log", level="warn", message=message)
+
+
+def _pauses() -> Iterator[float]:
+    pause = _FIRST_PAUSE
+    while True:
+        yield pause
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+async def _settle() -> None:
+    for _ in range(_SETTLING_TURNS):
+        await asyncio.sleep(0)
+
+
+async def _within(seconds: float, awaitable: Awaitable[object]) -> None:
+    with suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(awaitable, seconds)
+
+
+async def _cancel(tasks: set[Task]) -> None:
+    if cancelled := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(cancelled, timeout=_LAST_WORDS)
