@@ -6,7 +6,12 @@ import pytest
 
 from support import MongoDB, Postgres, Redis, Server
 
-LONGEST_FILES = ("test_real_stacks.py", "test_packages.py", "test_real_apps.py")
+LONGEST_FILES = (
+    "test_real_stacks.py",
+    "test_packages.py",
+    "test_real_asgi.py",
+    "test_real_apps.py",
+)
 
 
 @pytest.fixture

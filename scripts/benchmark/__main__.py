@@ -65,7 +65,7 @@ def parser() -> argparse.ArgumentParser:
         nargs=3,
         action="append",
         default=[],
-        metavar=("NAME", "rack|wsgi", "COMMAND"),
+        metavar=("NAME", "rack|wsgi|asgi", "COMMAND"),
         help="one more server",
     )
     add("--out", type=Path, metavar="DIRECTORY", help="a new one; by default under target/bench")
@@ -78,8 +78,8 @@ def chosen_servers(options: argparse.Namespace) -> list[Contender]:
     variants = {name: variant(name, settings) for name, *settings in options.variant}
     known = {"refork": Contender("refork"), **variants, **{peer.name: peer for peer in PEERS}}
     for name, interface, command in options.peer:
-        if interface not in ("rack", "wsgi"):
-            raise ValueError(f"the peer {name} must be rack or wsgi, not {interface}")
+        if interface not in ("rack", "wsgi", "asgi"):
+            raise ValueError(f"the peer {name} must be rack, wsgi or asgi, not {interface}")
         known[name] = Contender(name, command, interface)
     names = {*(options.server or known), *variants}
     if unknown := names - known.keys():

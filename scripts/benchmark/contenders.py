@@ -26,7 +26,7 @@ class Contender:
     name: str
     # A peer's shell command, with {placeholders}. Empty for refork.
     command: str = ""
-    # "rack" or "wsgi", for a peer.
+    # "rack", "wsgi" or "asgi", for a peer.
     interface: str = ""
     workers: int = 8
     threads: int = 1
@@ -45,7 +45,7 @@ class Contender:
         return not self.command
 
     def serves(self, load: Workload) -> bool:
-        interface = "rack" if load.site.is_rack else "wsgi"
+        interface = "rack" if load.site.is_rack else "asgi" if load.site.is_asgi else "wsgi"
         return self.is_refork or (load.has_peers and self.interface == interface)
 
     def configured(self, config: Mapping[str, Any]) -> "Contender":
@@ -71,6 +71,18 @@ PEERS = (
         "{interpreter} -m granian --interface wsgi --host 127.0.0.1 --port {port} --no-ws"
         " --workers {workers} --blocking-threads {threads} {app}",
         "wsgi",
+    ),
+    Contender(
+        "uvicorn",
+        "{interpreter} -m uvicorn --host 127.0.0.1 --port {port} --workers {workers}"
+        " --loop uvloop --http httptools --no-access-log {app}",
+        "asgi",
+    ),
+    Contender(
+        "granian-asgi",
+        "{interpreter} -m granian --interface asgi --host 127.0.0.1 --port {port} --loop uvloop"
+        " --workers {workers} {app}",
+        "asgi",
     ),
 )
 

@@ -144,6 +144,13 @@ SCENARIOS = {
         measures.worker_cost,
         seconds=60,
     ),
+    "asgi": Scenario(
+        "An ASGI app at full load, with all 8 workers in use",
+        ("depot",),
+        lambda server: [server],
+        measures.worker_cost,
+        seconds=30,
+    ),
     "generations": Scenario(
         "The mold's size over many generations",
         ("redmine6", "redmine6-jemalloc", "wagtail-3.13"),
@@ -172,6 +179,14 @@ SCENARIOS = {
     "hello": Scenario(
         "Hello world on 2 workers, with keep-alive",
         ("hello-rack", "hello-wsgi"),
+        _two_workers,
+        measures.hello,
+        seconds=2,
+        rounds=3,
+    ),
+    "hello-asgi": Scenario(
+        "Hello world in ASGI on 2 workers, with keep-alive",
+        ("hello-asgi",),
         _two_workers,
         measures.hello,
         seconds=2,

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from support import CACHE, Client, Postgres, Runtime, runtimes
-from support.real_apps import blog, redmine, shop, wagtail
+from support.real_apps import blog, depot, redmine, shop, wagtail
 from support.real_apps.site import Site
 from support.real_apps.stack import Stack
 
@@ -70,6 +70,13 @@ _SHOP = {
     "/products/{item}/delivery/": 5,
     "/admin/login/": 3,
 }
+_DEPOT = {
+    "/{kind}/{item}": 45,
+    "/{kind}?page={page}": 20,
+    "/{kind}?q={word}": 15,
+    "/owners/{author}": 10,
+    "/reports/{kind}": 10,
+}
 _SUPERSET = {
     "/api/v1/chart/{item}": 25,
     "/api/v1/chart/?q=(page:{page})": 15,
@@ -123,6 +130,7 @@ class Workload:
                     item=index + 1,
                     page_id=index + wagtail.FIRST_PAGE_ID,
                     author=index % 20 + 1,
+                    kind=depot.KINDS[index % len(depot.KINDS)],
                     project=index % 5,
                     page=dice.randint(1, 2),
                     wiki=dice.randrange(10),
@@ -185,8 +193,8 @@ def _generated(name: str, app: ModuleType, stack: type[Stack], mix: Mapping[str,
     return Workload(site, mix, stack=stack)
 
 
-def _small(app: str, runtime: Runtime) -> Workload:
-    return Workload(Site(_SMALL_APPS, app, runtime, {"RACK_ENV": "production"}))
+def _small(app: str, runtime: Runtime, *, is_asgi: bool = False) -> Workload:
+    return Workload(Site(_SMALL_APPS, app, runtime, {"RACK_ENV": "production"}, is_asgi))
 
 
 APPS: dict[str, tuple[str, Callable[[], Workload]]] = {
@@ -206,6 +214,11 @@ APPS: dict[str, tuple[str, Callable[[], Workload]]] = {
     ),
     "blog": ("The Rails 7.2 blog", lambda: _generated("blog", blog, blog.Blog, _BLOG)),
     "shop": ("The Django shop", lambda: _generated("shop", shop, shop.Shop, _SHOP)),
+    "depot": (
+        "The FastAPI depot, Python 3.11",
+        lambda: _generated("depot", depot, depot.Depot, _DEPOT),
+    ),
+    "hello-asgi": ("ASGI", lambda: _small("hello_asgi:app", runtimes.PYTHON, is_asgi=True)),
     "hello-rack": ("Rack", lambda: _small("hello.ru", runtimes.RUBY)),
     "hello-wsgi": ("WSGI", lambda: _small("hello:app", runtimes.PYTHON)),
     "mixed": ("Ruby 3.1", lambda: _small("mixed.ru", runtimes.RUBY)),

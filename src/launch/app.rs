@@ -106,7 +106,7 @@ fn callable(file: &Path) -> Option<&'static str> {
             let is_import = code.starts_with("from ");
             let names = match code.split_once(" import ") {
                 Some((_, imported)) if is_import => imported,
-                _ => code.strip_prefix("def ").unwrap_or(code),
+                _ => code.trim_start_matches("async ").strip_prefix("def ").unwrap_or(code),
             };
             if is_import {
                 names.split(',').any(|item| item.split_whitespace().last() == Some(name))

@@ -31,7 +31,7 @@ def refusal(server):
 
 def roll(server):
     """Returns the pid of the worker that was promoted, once it has gone."""
-    [pid] = server.worker_pids()
+    [pid] = [worker["pid"] for worker in server.wait_for_full_strength()["workers"]]
     server.command("promote")
     assert server.wait_for_event("worker_exit", pid=pid)["status"] == "status 0"
     return pid

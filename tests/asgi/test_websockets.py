@@ -217,7 +217,7 @@ def test_a_client_that_is_behind_holds_the_app_back_and_loses_nothing(probe):
 
 
 def test_websockets_take_no_task_and_outlive_reforks_a_timeout_and_a_reload(probe):
-    config = {"workers": 2, "tasks": 1, "timeouts": {"request": "1s", "cleanup": "100ms"}}
+    config = {"tasks": 1, "timeouts": {"request": "1s", "cleanup": "100ms"}}
     server = probe(config, boot=BOOT)
     with opened(server) as websocket:
         pid = int(websocket.response.headers["x-pid"])

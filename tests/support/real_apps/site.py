@@ -21,6 +21,7 @@ class Site:
     app: str
     runtime: Runtime
     env: Mapping[str, str] = field(default_factory=dict)
+    is_asgi: bool = False
 
     @property
     def is_rack(self) -> bool:

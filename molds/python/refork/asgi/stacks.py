@@ -41,7 +41,7 @@ class Stacks:
             signal.siginterrupt(number, False)
         named = dump.trap(self._process.private, all_threads=False)
         self._dump = named.get("dump")
-        return {"signal": signals.TIMEOUT, "stacks_signal": signals.STACKS, **named}
+        return {"signal": int(signals.TIMEOUT), "stacks_signal": signals.STACKS, **named}
 
     def time_out(self, request: int) -> None:
         if not (exchange := self._calls.running.get(request)):
