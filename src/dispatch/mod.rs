@@ -28,7 +28,7 @@ pub use duty::{Duty, Lane, Takes};
 pub use job::{Flow, Progress};
 pub use pool::Rules;
 pub use usage::{Cost, Usage};
-pub use worker::{Activity, Load, Model};
+pub use worker::{Activity, Collects, Load, Model};
 
 use crate::child_id::ChildId;
 use crate::routes::{Route, RouteKey};

@@ -3,7 +3,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::*;
 
 const CPUS: usize = 2;
-const SINGLE: Model = Model { capacity: 1, event_loop: false, collects: false, cold: false, spare: false };
+const SINGLE: Model =
+    Model { capacity: 1, event_loop: false, collects: Collects::Never, cold: false, spare: false };
 const THREADS: Model = Model { capacity: 4, ..SINGLE };
 const SHORT: Cost = Cost { cpu: Duration::from_micros(20), wall: Duration::from_micros(20) };
 const HEAVY: Cost = Cost { cpu: Duration::from_millis(40), wall: Duration::from_millis(40) };
@@ -197,7 +198,7 @@ fn only_heavy_requests_make_a_burst_also_in_closed_workers() {
 #[test]
 fn a_request_waits_briefly_for_a_collection_rather_than_share_a_worker() {
     for collected in [true, false] {
-        let mut bench = Bench::new(2, Model { collects: true, capacity: 4, ..SINGLE });
+        let mut bench = Bench::new(2, Model { collects: Collects::WhenItPays, capacity: 4, ..SINGLE });
         bench.submit();
         assert_eq!(bench.done(2, 1, HEAVY), [Action::Collect { worker: ChildId(2), trim: false }]);
         assert_eq!([bench.submit(), bench.submit()], [Some(1), None]);
@@ -334,11 +335,11 @@ fn a_blocked_event_loop_gets_no_requests_until_it_answers() {
 
 #[test]
 fn garbage_is_collected_after_heavy_requests_and_never_by_every_worker_at_once() {
-    let mut bench = Bench::new(2, Model { collects: true, ..SINGLE });
+    let mut bench = Bench::new(2, Model { collects: Collects::WhenItPays, ..SINGLE });
     bench.submit();
     assert_eq!(bench.done(2, 1, SHORT), []);
 
-    let mut bench = Bench::new(2, Model { collects: true, ..SINGLE });
+    let mut bench = Bench::new(2, Model { collects: Collects::WhenItPays, ..SINGLE });
     bench.submit();
     assert_eq!(bench.done(2, 1, HEAVY), [Action::Collect { worker: ChildId(2), trim: false }]);
     assert_eq!(bench.submit(), Some(1));

@@ -23,11 +23,20 @@ pub struct Model {
     pub capacity: usize,
     /// It runs them on one event loop, which any of them can block.
     pub event_loop: bool,
-    pub collects: bool,
+    pub collects: Collects,
     /// It is a fork of a fresh boot, which a refork will soon replace.
     pub cold: bool,
     /// It starts as the last choice, and so shares all its memory until it is needed.
     pub spare: bool,
+}
+
+/// When a worker is told to collect garbage between requests.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Collects {
+    Never,
+    /// Only to find a leak: a collection would hold up the websockets and tasks on its event loop.
+    WhenProbed,
+    WhenItPays,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -217,7 +226,12 @@ impl Worker {
     }
 
     pub fn may_collect(&self) -> bool {
-        self.model.collects && self.open && self.jobs.is_empty()
+        let is_worth_it = match self.model.collects {
+            Collects::Never => false,
+            Collects::WhenProbed => self.garbage.is_probed(),
+            Collects::WhenItPays => true,
+        };
+        is_worth_it && self.open && self.jobs.is_empty()
     }
 
     pub fn is_awake(&self) -> bool {
@@ -247,6 +261,7 @@ impl Worker {
         }
         self.enforce_deadlines(id, rules, now, actions);
         match self.pulse {
+            _ if self.garbage.since().is_some() => {}
             Pulse::Heard(at) if now >= at + rules.blocked_after / 4 => {
                 self.pulse = Pulse::Pinged(now);
                 actions.push_back(Action::Ping(id));

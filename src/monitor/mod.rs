@@ -96,6 +96,8 @@ struct Monitor {
     orphans: Vec<(i32, sys::Lifeline)>,
     /// Channels with more to read than one turn allows.
     unread: VecDeque<(ChildId, Side)>,
+    /// ASGI workers whose requests are sent together, once the dispatcher has handed out all that it can.
+    unflushed: Vec<ChildId>,
     /// For one message at a time. Lent out while a message is being handled.
     buffers: Vec<Vec<u8>>,
     signals: signals::Signals,

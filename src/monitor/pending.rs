@@ -1,5 +1,6 @@
 //! The app's requests, from their arrival until both their workers and their clients are through with them.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::io::{self, ErrorKind, IoSlice};
 use std::os::fd::AsFd;
@@ -61,8 +62,8 @@ pub struct Requests {
     last_id: RequestId,
     /// `http.request_id`.
     pub adds_ids: bool,
-    /// For one message at a time.
-    message: Vec<u8>,
+    /// For those that are being sent.
+    messages: [Vec<u8>; 16],
 }
 
 impl Pending {
@@ -76,6 +77,28 @@ impl Pending {
             self.spooling = Spooling::UnderWay;
             self.body.bytes()
         })
+    }
+
+    /// Returns false if it has no head.
+    fn encode(&self, dispatched: &Dispatched, is_asgi: bool, adds_id: bool, out: &mut Vec<u8>) -> bool {
+        let Some(head) = self.record.head() else { return false };
+        let message = RequestMessage {
+            id: dispatched.request,
+            head,
+            protocol: self.record.protocol(),
+            body_length: self.body.length(),
+            received: self.received,
+            waited: dispatched.waited,
+            time_limit: dispatched.limit,
+            is_warm_up: self.errand.is_some(),
+            request_id: (adds_id && self.record.own_id().is_none()).then(|| self.record.id()),
+        };
+        if is_asgi {
+            message.encode_pairs(out)
+        } else {
+            message.encode(out)
+        }
+        true
     }
 
     pub fn end_spooling(&mut self, file: Option<SpoolFile>) {
@@ -153,32 +176,30 @@ impl Requests {
     }
 
     pub fn send(&mut self, channel: &Channel, dispatched: &Dispatched, is_asgi: bool) -> io::Result<()> {
-        let pending = self.pending.get(&dispatched.request).filter(|pending| !pending.released);
-        let Some((pending, head)) = pending.and_then(|pending| Some((pending, pending.record.head()?)))
-        else {
+        let Some(pending) = self.pending.get(&dispatched.request).filter(|pending| !pending.released) else {
             return Ok(());
         };
         if pending.spooling == Spooling::UnderWay {
             return Err(ErrorKind::WouldBlock.into());
         }
-        let message = RequestMessage {
-            id: dispatched.request,
-            head,
-            protocol: pending.record.protocol(),
-            body_length: pending.body.length(),
-            received: pending.received,
-            waited: dispatched.waited,
-            time_limit: dispatched.limit,
-            is_warm_up: pending.errand.is_some(),
-            request_id: (self.adds_ids && pending.record.own_id().is_none()).then(|| pending.record.id()),
-        };
-        if is_asgi {
-            message.encode_pairs(&mut self.message)
-        } else {
-            message.encode(&mut self.message)
+        let message = &mut self.messages[0];
+        if !pending.encode(dispatched, is_asgi, self.adds_ids, message) {
+            return Ok(());
         }
-        let parts = [IoSlice::new(&self.message), IoSlice::new(pending.body.bytes())];
+        let parts = [IoSlice::new(message), IoSlice::new(pending.body.bytes())];
         channel.try_send(&parts, pending.body.file().map(AsFd::as_fd).as_slice())
+    }
+
+    /// Sends those at the front of `waiting` that have no body. The worker is woken once, and finds them all.
+    pub fn send_together(&mut self, channel: &Channel, waiting: &mut VecDeque<Dispatched>, is_asgi: bool) {
+        let encoded = waiting.iter().zip(&mut self.messages).map_while(|(dispatched, message)| {
+            let pending = self.pending.get(&dispatched.request)?;
+            let is_plain = !pending.released && matches!(pending.body, Body::Absent);
+            (is_plain && pending.encode(dispatched, is_asgi, self.adds_ids, message)).then_some(())
+        });
+        if let count @ 2.. = encoded.count() {
+            waiting.drain(..channel.try_send_several(&self.messages[..count]));
+        }
     }
 
     /// The workers are through with the request. If its client is too, shows it to `close`.

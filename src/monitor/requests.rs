@@ -81,7 +81,7 @@ impl Monitor {
     /// Carries out the dispatcher's decisions. Returns whether there were any.
     pub(super) fn follow_dispatcher(&mut self) -> bool {
         let mut acted = false;
-        while let Some(action) = self.dispatcher.next_action() {
+        while let Some(action) = self.next_of_dispatcher() {
             acted = true;
             match action {
                 Action::Send { worker, request, waited, limit } => {
@@ -103,6 +103,17 @@ impl Monitor {
             }
         }
         acted
+    }
+
+    /// Once it has no more, what has gathered for each event loop is sent.
+    fn next_of_dispatcher(&mut self) -> Option<Action> {
+        loop {
+            if let Some(action) = self.dispatcher.next_action() {
+                return Some(action);
+            }
+            let worker = self.unflushed.pop()?;
+            self.flush_requests(worker);
+        }
     }
 
     fn sense(&mut self, pool: usize) {
@@ -141,11 +152,18 @@ impl Monitor {
             return self.withdraw(worker, dispatched.request, head.status, "");
         }
         requests.line.waiting.push_back(dispatched);
-        self.flush_requests(worker);
+        if !is_asgi {
+            self.flush_requests(worker);
+        } else if !self.unflushed.contains(&worker) {
+            self.unflushed.push(worker);
+        }
     }
 
     pub(super) fn flush_requests(&mut self, worker: ChildId) {
         let Some(Link { requests: Some(requests), ready, .. }) = self.links.get_mut(&worker) else { return };
+        if requests.line.waiting.len() > 1 {
+            self.requests.send_together(&requests.line.channel, &mut requests.line.waiting, ready.asgi);
+        }
         let failed = requests.line.flush(self.poll.registry(), |channel, dispatched| {
             self.requests.send(channel, dispatched, ready.asgi)
         });

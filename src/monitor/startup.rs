@@ -73,6 +73,7 @@ impl Monitor {
             links: FxHashMap::default(),
             orphans: Vec::new(),
             unread: VecDeque::new(),
+            unflushed: Vec::new(),
             buffers: Vec::new(),
             draining: false,
             outcome: None,

@@ -23,18 +23,23 @@ impl<'a> Pairs<'a> {
     }
 
     pub fn push_head(&mut self, head: &RequestHead, protocol: &str) {
-        let version = protocol.trim_start_matches("HTTP/");
-        for fact in
-            [head.method_bytes(), head.path(), head.query(), version.as_bytes(), head.scheme().as_bytes()]
-        {
-            self.string(|out| out.extend_from_slice(fact));
-        }
+        self.string(|out| {
+            let version = protocol.trim_start_matches("HTTP/");
+            for part in [head.method_bytes(), b" ", version.as_bytes(), b" ", head.scheme().as_bytes()] {
+                out.extend_from_slice(part);
+            }
+            if let Some(server) = head.server() {
+                out.push(b' ');
+                push_address(out, server.ip());
+                out.push(b' ');
+                push_decimal(out, server.port());
+            }
+        });
+        self.string(|out| out.extend_from_slice(head.path()));
+        self.string(|out| out.extend_from_slice(head.query()));
         let (client, port) = head.client();
         self.string(|out| push_address(out, client));
         self.string(|out| push_decimal(out, port.unwrap_or(0)));
-        let server = head.server();
-        self.string(|out| server.iter().for_each(|server| push_address(out, server.ip())));
-        self.string(|out| server.iter().for_each(|server| push_decimal(out, server.port())));
         if let Some(authority) = head.authority() {
             self.push("host", authority);
         }

@@ -4,7 +4,9 @@ use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
-use nix::sys::socket::{AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, sendmsg, socketpair};
+use nix::sys::socket::{
+    AddressFamily, ControlMessage, MsgFlags, MultiHeaders, SockFlag, SockType, sendmmsg, sendmsg, socketpair,
+};
 use socket2::SockRef;
 
 /// The protocol's longest message. It is repeated here so that `sys` imports no other module.
@@ -51,6 +53,15 @@ impl Channel {
     /// Fails with `WouldBlock` where `send` would wait.
     pub fn try_send(&self, parts: &[IoSlice<'_>], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         self.send_with(parts, descriptors, MsgFlags::MSG_DONTWAIT)
+    }
+
+    /// Sends the first of `messages` in one call, without waiting. Returns how many, and leaves it to
+    /// [`Self::try_send`] to find out what is wrong with the next.
+    pub fn try_send_several(&self, messages: &[Vec<u8>]) -> usize {
+        let slices: Vec<_> = messages.iter().map(|message| [IoSlice::new(message)]).collect();
+        let mut headers = MultiHeaders::<()>::preallocate(slices.len(), None);
+        let (addresses, flags) = (vec![None; slices.len()], MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL);
+        sendmmsg(self.0.as_raw_fd(), &mut headers, &slices, addresses, [], flags).map_or(0, Iterator::count)
     }
 
     /// Waits for a message.

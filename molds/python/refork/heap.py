@@ -68,9 +68,9 @@ def tidy() -> None:
     gc.freeze()
 
 
-def collect(*, trim: bool = False) -> None:
+def collect(*, trim: bool = False, generation: int = 2) -> None:
     """In a worker: free the garbage made since the fork. Frozen objects are not visited."""
-    gc.collect()
+    gc.collect(generation)
     if trim and "trim" in _in_use:
         malloc_holes.trim()
 

@@ -61,9 +61,9 @@ class Worker(ABC):
         self._live_memory = live_memory.size()
         self._process.report_ready(collects=heap.COLLECTS, separates=True, **signals)
 
-    def _collect(self, order: Order) -> None:
+    def _collect(self, order: Order, generation: int = 2) -> None:
         started = thread_time_ns()
-        heap.collect(trim=bool(order.number("trim")))
+        heap.collect(trim=bool(order.number("trim")), generation=generation)
         before, self._live_memory = self._live_memory, live_memory.size()
         kept = self._live_memory - before if before and self._live_memory else None
         cpu = (thread_time_ns() - started) // 1000

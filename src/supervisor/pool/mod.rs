@@ -49,7 +49,7 @@ use super::release::Template;
 use super::timers::{Timer, Timers};
 use crate::child_id::ChildId;
 use crate::config::After;
-use crate::dispatch::{Lane, Model};
+use crate::dispatch::{Collects, Lane, Model};
 use crate::fitness::Holdings;
 use crate::log;
 use crate::protocol::{Fault, Ready, Report};
@@ -193,7 +193,11 @@ impl Pool {
         let model = Model {
             capacity: settings.capacity(ready.asgi),
             event_loop: settings.fibers > 0 || ready.asgi,
-            collects: ready.collects,
+            collects: match (ready.collects, ready.asgi) {
+                (false, _) => Collects::Never,
+                (true, true) => Collects::WhenProbed,
+                (true, false) => Collects::WhenItPays,
+            },
             cold: worker.generation == 0 && self.threshold().is_some(),
             // Until one worker of a new mold has served, each goes first, so that a bad mold shows early.
             spare: cx.children.workers(pool).any(has_served),

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from socket import socket
 from stat import S_ISREG
-from time import monotonic
+from time import monotonic, monotonic_ns
 from typing import Any, BinaryIO
 
 from refork.files import Span
@@ -25,7 +25,8 @@ _UNHEARD_STREAM = 1.0
 
 
 class Exchange(Reply):
-    """`settle` is called once the app has given all of the response, and must `end` it."""
+    """`settle` is called once the app has given all of the response, and must `end` it. It is also
+    told whether that is an error page."""
 
     __slots__ = (
         "_body", "_credit", "_dropping_since", "_sends", "_settle", "_waiters", "is_done",
@@ -41,8 +42,7 @@ class Exchange(Reply):
         scope: Message,
         body: bytes | BinaryIO | None,
         window: int,
-        settle: Callable[[Any], None],
-        started: int,
+        settle: Callable[[Any, bool], None],
     ) -> None:
         self._channel = channel
         self._request = request
@@ -50,17 +50,13 @@ class Exchange(Reply):
         self._body = body
         self._credit = window
         self._settle = settle
-        self.started = started
+        self.started = monotonic_ns()
         self._status = self._count = self._sends = 0
         self._strings = self._last_chunk = b""
         self._dropping_since = 0.0
         self._waiters: tuple[asyncio.Future[None], ...] = ()
         self._head_sent = self._streaming = self._failed = self.ended = False
         self.is_done = self.is_gone = False
-
-    @property
-    def status(self) -> int:
-        return self._status
 
     async def receive(self) -> Message:
         body = self._body
@@ -91,7 +87,9 @@ class Exchange(Reply):
                 self._last_chunk = body
             else:
                 await self._write(body, is_whole=not self._head_sent)
-            self._settle(self)
+            self._settle(self, self._status >= 500)
+            if self._waiters:
+                self.wake()
         elif kind == "http.response.start" and not self._status:
             fields = [b""]
             for pair in message.get("headers", ()):
@@ -107,7 +105,8 @@ class Exchange(Reply):
                 self.task.get_loop().call_soon(self._send_head)
         elif kind == "http.response.pathsend" and self._status:
             self._send_path(message["path"])
-            self._settle(self)
+            self._settle(self, False)
+            self.wake()
         elif kind == "http.response.early_hint":
             fields = [field for link in message["links"] for field in (b"link", link)]
             self._send_hints(len(fields), encode_pairs([*fields, b""]))

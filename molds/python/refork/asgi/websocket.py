@@ -81,7 +81,7 @@ class Websocket(Exchange, asyncio.Protocol):
         with monitors:
             await self.task.get_loop().create_unix_connection(lambda: self, sock=ours)
             self._hand_over(WEBSOCKET, monitors, len(fields), strings)
-        self._settle(self)
+        self._settle(self, False)
 
     async def _send_message(self, data: bytes | None, text: str | None) -> None:
         if data is not None:

@@ -5,9 +5,10 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, NoReturn, TypeVar
 
-from refork import holdings
+from refork import holdings, sockets
 from refork.adapters import Holding
 from refork.asgi import lifespan, loops
 from refork.asgi.calls import Calls
@@ -28,6 +29,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
 _SETTLING_TURNS = 5
 # Seconds for tasks to react to being cancelled, and for a library to close its connections.
 _LAST_WORDS = 1.0
+_CLOSING_TRIES = 6
 _MOST_NAMED = 5
 _LIBUV_THREAD = "libuv-worker"
 _ADVICE = "Let it end sooner, or start it in the app's lifespan"
@@ -110,8 +112,7 @@ class AsgiWorker(Worker):
 
     def _let_go(self) -> Iterable[Holding]:
         super()._let_go()
-        self._run(_within(_LAST_WORDS, self._process.libraries.close_on_loop()))
-        self._run(_settle())
+        self._run(_within(_LAST_WORDS, self._close_connections()))
         own = list(self._holdings())
         self._tasks.unlist()
         return own
@@ -166,7 +167,8 @@ class AsgiWorker(Worker):
         elif order.verb == "cancel":
             self._calls.cancel(order.number("request"))
         elif order.verb == "collect":
-            self._collect(order)
+            # A full collection would hold up whatever else is on the loop.
+            self._collect(order, generation=1)
             self._calls.forget_idle_time()
         elif order.verb == "timeout":
             self._has_timed_out = True
@@ -198,6 +200,15 @@ class AsgiWorker(Worker):
             work = self._unfinished()
             is_futile = any(each.due > deadline for each in work if each.request)
             if not (work or GUARD.is_held_here()) or is_futile or self._loop.time() >= deadline:
+                return
+            await asyncio.sleep(pause)
+
+    async def _close_connections(self) -> None:
+        """The lifespan's tasks run meanwhile, and one may be using a connection for a moment."""
+        for pause in islice(_pauses(), _CLOSING_TRIES):
+            await self._process.libraries.close_on_loop()
+            await _settle()
+            if not any(sockets.connections()):
                 return
             await asyncio.sleep(pause)
 
