@@ -22,7 +22,7 @@ use settings::Settings;
 
 type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
 
-/// A reforking HTTP application server for Ruby (Rack), Python (WSGI) and Rust apps
+/// A reforking HTTP application server for Ruby (Rack), Python (WSGI and ASGI) and Rust apps
 #[derive(Parser)]
 #[command(name = "refork", version, max_term_width = 100)]
 struct Arguments {

@@ -42,7 +42,10 @@ fn environment(variables: &[(&str, &str)]) -> Environment {
 #[test]
 fn the_app_is_detected() {
     let wsgi = "application = get_wsgi_application()";
-    let projects: [(&[_], _); 8] = [
+    let projects: [(&[_], _); 11] = [
+        (&[("app/main.py", "app = FastAPI()")], "Python app.main:app"),
+        (&[("site/asgi.py", "async def application(scope, receive, send):")], "Python site.asgi:application"),
+        (&[("asgi.py", wsgi), ("site/wsgi.py", wsgi)], "Python site.wsgi:application"),
         (&[("config.ru", "run App"), ("app.py", "app = 1")], "Ruby config.ru"),
         (
             &[("manage.py", DJANGO), ("shop/wsgi.py", wsgi), ("a/wsgi.py", wsgi)],

@@ -4,6 +4,7 @@ import pytest
 
 from support import Load, runtimes
 from support.mocks.http import Echo
+from support.python_apps import run
 
 # For each: how it is made, how it is asked to repeat `word`, and how it is closed.
 CLIENTS = {
@@ -113,3 +114,14 @@ def test_a_client_works_on_the_standard_loop_too(roll_under_load, name):
 
 def test_psycopgs_pool_carries_its_tasks_over(roll_under_load):
     roll_under_load(PSYCOPG, "startup", runtimes.PYTHON, "await client.open()")
+
+
+def test_each_fork_has_its_own_name_in_a_channel_layer(probe, redis):
+    server = probe(runtime=runtimes.PYTHON)
+    make = f"import channels_redis.core as core; layer = core.RedisChannelLayer([{redis.url!r}])"
+    names = {run(server, f"{make}; result = layer.client_prefix")}
+    server.command("promote")
+    for _ in range(2):
+        names.add(run(server, "result = layer.client_prefix"))
+        server.command("kill", 0)
+    assert len(names) == 3

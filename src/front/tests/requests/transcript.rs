@@ -82,8 +82,8 @@ fn read<'a>(
 
 fn request(head: &RequestHead, body: Option<Vec<u8>>, terms: Terms, awaits_continue: bool) -> Request {
     let protocol = terms.version.name();
-    let mut message = Vec::new();
-    RequestMessage {
+    let (mut message, mut pairs) = (Vec::new(), Vec::new());
+    let request = RequestMessage {
         id: 1,
         head,
         protocol,
@@ -93,11 +93,13 @@ fn request(head: &RequestHead, body: Option<Vec<u8>>, terms: Terms, awaits_conti
         is_warm_up: false,
         request_id: None,
         time_limit: None,
-    }
-    .encode(&mut message);
+    };
+    request.encode(&mut message);
+    request.encode_pairs(&mut pairs);
+    assert!(Frame::decode(&pairs).is_ok_and(|frame| frame.strings().is_some()), "the pairs are miscounted");
 
     let room = room_for_body(head, protocol, usize::MAX).expect("the head fits");
-    assert!(message.len() + room <= MAX_MESSAGE);
+    assert!(message.len().max(pairs.len()) + room <= MAX_MESSAGE);
     assert_eq!(room_for_body(head, protocol, room + 1), Some(room), "the estimate promised too much");
 
     let frame = Frame::decode(&message).expect("the message is whole");
