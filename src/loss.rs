@@ -11,6 +11,8 @@ pub enum Loss {
     Unsupported,
     TooLarge,
     ReceiveTimeout,
+    Handshake,
+    Resets,
     Connections,
     Descriptors,
     Spool,
@@ -28,11 +30,13 @@ pub enum Loss {
 }
 
 impl Loss {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 20] = [
         Self::Malformed,
         Self::Unsupported,
         Self::TooLarge,
         Self::ReceiveTimeout,
+        Self::Handshake,
+        Self::Resets,
         Self::Connections,
         Self::Descriptors,
         Self::Spool,
@@ -57,6 +61,8 @@ impl Loss {
     /// The reason, and the name and level of the event. What a client brings on itself is no warning.
     fn words(self) -> (&'static str, &'static str, Level) {
         match self {
+            Self::Handshake => ("handshake", "connection_closed", Level::Info),
+            Self::Resets => ("resets", "connection_closed", Level::Info),
             Self::Malformed => ("malformed", "request_refused", Level::Info),
             Self::Unsupported => ("unsupported", "request_refused", Level::Info),
             Self::TooLarge => ("too_large", "request_refused", Level::Info),

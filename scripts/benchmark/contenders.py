@@ -33,6 +33,8 @@ class Contender:
     config: Mapping[str, Any] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     binary: Path | None = None
+    # An address of refork's, beside the plain port.
+    also_listens: str = ""
     # Tells apart several set-ups of one server in a scenario.
     setup: str = ""
 
@@ -130,7 +132,7 @@ def running(contender: Contender, site: Site, records: Path) -> Iterator[tuple[D
 def _start(contender: Contender, site: Site, port: int, records: Path) -> Daemon:
     if contender.is_refork:
         config = {
-            "listen": [f"127.0.0.1:{port}"],
+            "listen": [f"127.0.0.1:{port}", *filter(None, [contender.also_listens])],
             "workers": contender.workers,
             "threads": contender.threads,
             "refork": {"after": "auto"},

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from support.server import merge
 
-from . import culprits, measures, tails
+from . import culprits, front, measures, tails
 from .contenders import Contender
 from .results import Figures
 from .workloads import Workload
@@ -191,6 +191,15 @@ SCENARIOS = {
         measures.hello,
         seconds=2,
         rounds=3,
+    ),
+    "front": Scenario(
+        "TLS, HTTP/2 and static files, alone and behind nginx",
+        ("hello-rack",),
+        front.lineup,
+        front.measure,
+        seconds=2,
+        rounds=3,
+        prepare=front.prepare,
     ),
     "monitor": Scenario(
         "The monitor's own cost", ("hello-rack",), _few_and_many, measures.monitor, seconds=6

@@ -165,13 +165,25 @@ class Totals(NamedTuple):
     failed: int
 
 
-def wrk(port: int, connections: int, seconds: float) -> Totals:
+def wrk(
+    port: int, connections: int, seconds: float, scheme: str = "http", path: str = "/"
+) -> Totals:
     """A closed loop with keep-alive, for apps that outrun a client written in Python."""
     options = ["-t1", f"-c{connections}", f"-d{math.ceil(seconds)}s", "--timeout", "30s"]
-    text = subprocess.check_output(["wrk", *options, f"http://127.0.0.1:{port}/"], text=True)
+    text = subprocess.check_output(
+        ["wrk", *options, f"{scheme}://127.0.0.1:{port}{path}"], text=True
+    )
     errors = "".join(re.findall(r"(?:Socket errors|or 3xx responses)(:.*)", text))
     return Totals(
         int(re.findall(r"(\d+) requests in", text)[0]),
         float(re.findall(r"Requests/sec: *([\d.]+)", text)[0]),
         sum(map(int, re.findall(r"\d+", errors))),
     )
+
+
+def h2load(port: int, connections: int, streams: int, seconds: float) -> Totals:
+    """As `wrk`, over HTTP/2 with TLS, with that many streams on each connection."""
+    options = [f"-c{connections}", f"-m{streams}", f"-D{math.ceil(seconds)}", "--npn-list=h2"]
+    text = subprocess.check_output(["h2load", *options, f"https://127.0.0.1:{port}/"], text=True)
+    [(succeeded, failed)] = re.findall(r"(\d+) succeeded, (\d+) failed", text)
+    return Totals(int(succeeded), float(re.findall(r"([\d.]+) req/s", text)[0]), int(failed))

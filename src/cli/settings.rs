@@ -24,7 +24,7 @@ pub struct Settings {
     /// The app's directory; a symlink is followed again at each reload
     #[arg(short = 'C', long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     directory: Option<String>,
-    /// HOST:PORT, PORT or unix:PATH; may be repeated [default: 127.0.0.1:8080]
+    /// HOST:PORT, PORT, https://HOST:PORT or unix:PATH; may be repeated [default: 127.0.0.1:8080]
     #[arg(short, long, value_name = "ADDR")]
     listen: Vec<String>,
     /// The number of workers, or a range such as 4..32 [default: one for each CPU]

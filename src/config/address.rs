@@ -8,13 +8,25 @@ use std::str::FromStr;
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum Address {
     Tcp(SocketAddr),
+    Tls(SocketAddr),
     Unix(PathBuf),
+}
+
+impl Address {
+    /// None for a Unix socket.
+    pub fn ip_socket(&self) -> Option<SocketAddr> {
+        match *self {
+            Self::Tcp(address) | Self::Tls(address) => Some(address),
+            Self::Unix(_) => None,
+        }
+    }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tcp(address) => address.fmt(formatter),
+            Self::Tls(address) => write!(formatter, "https://{address}"),
             Self::Unix(path) => write!(formatter, "unix:{}", path.display()),
         }
     }
@@ -23,9 +35,9 @@ impl fmt::Display for Address {
 impl FromStr for Address {
     type Err = String;
 
-    /// Also takes the spellings of other servers: `tcp://HOST:PORT`, `unix:///PATH` and `/PATH`.
+    /// Also takes the spellings of other servers: `tcp://HOST:PORT`, `ssl://HOST:PORT`, `unix:///PATH` and `/PATH`.
     fn from_str(text: &str) -> Result<Self, String> {
-        let expected = || format!("expected HOST:PORT, PORT or unix:PATH, not `{text}`");
+        let expected = || format!("expected HOST:PORT, PORT, https://HOST:PORT or unix:PATH, not `{text}`");
         let path = text.strip_prefix("unix://").or(text.strip_prefix("unix:"));
         match path.or(text.starts_with('/').then_some(text)) {
             Some("") => return Err(expected()),
@@ -33,9 +45,13 @@ impl FromStr for Address {
             None => {}
         }
 
-        let address = text.strip_prefix("tcp://").unwrap_or(text);
+        let (kind, address): (fn(_) -> _, _) = match text.split_once("://") {
+            Some(("https" | "ssl", address)) => (Self::Tls, address.trim_end_matches('/')),
+            Some(("http" | "tcp", address)) => (Self::Tcp, address.trim_end_matches('/')),
+            _ => (Self::Tcp, text),
+        };
         if let Ok(address) = address.parse() {
-            return Ok(Self::Tcp(address));
+            return Ok(kind(address));
         }
         let (host, port) = address.rsplit_once(':').unwrap_or(("", address));
         if host.contains([':', '/']) || port.is_empty() || !port.bytes().all(|b| b.is_ascii_digit()) {
@@ -44,13 +60,13 @@ impl FromStr for Address {
         let port: u16 =
             port.parse().map_err(|_| format!("{port} is too high for a port: the most is 65535"))?;
         if matches!(host, "" | "*") {
-            return Ok(Self::Tcp((Ipv4Addr::UNSPECIFIED, port).into()));
+            return Ok(kind((Ipv4Addr::UNSPECIFIED, port).into()));
         }
         // IPv4 first: whoever writes `localhost` has clients that try 127.0.0.1.
         let found = (host, port).to_socket_addrs().ok();
         found
             .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6))
-            .map(Self::Tcp)
+            .map(kind)
             .ok_or_else(|| format!("the host name `{host}` has no address"))
     }
 }

@@ -7,7 +7,8 @@ use super::error::{Fault, closest};
 use super::special_values::*;
 use super::values::*;
 use super::{
-    AccessField, Config, Format, Level, Lifespan, MAIN_POOL, Pool, Scheduling, Workers, warmup, workers,
+    AccessField, Config, Format, Http2, Level, Lifespan, MAIN_POOL, Pool, Scheduling, Workers, front, warmup,
+    workers,
 };
 
 const MANY: u64 = i32::MAX as u64;
@@ -32,6 +33,14 @@ macro_rules! keys {
 const ENV: Key = Key {
     name: "env",
     set: |config, node| map(variable)(node).map(|variables| config.env.extend(variables)),
+};
+
+/// Flags can give a pair's two keys one by one.
+const TLS: Key = Key { name: "tls", set: |config, node| front::tls(&mut config.tls, node) };
+
+const STATIC: Key = Key {
+    name: "static",
+    set: |config, node| front::static_roots(node).map(|roots| config.static_roots = roots),
 };
 
 /// Those that a pool can set for itself.
@@ -103,6 +112,7 @@ const SERVER_KEYS: &[Key] = keys! {
     limits.body = or_off(size(1)),
     limits.websocket_message = size(1),
     limits.connections = number(1, MANY),
+    limits.streams = number(1, 1000),
     limits.response_buffer = size(KIB),
     spool.directory = optional(path),
     spool.threshold = size(0),
@@ -112,6 +122,9 @@ const SERVER_KEYS: &[Key] = keys! {
     http.underscore_headers = list(header_name),
     http.early_hints = switch,
     http.request_id = switch,
+    http.http2 = choice(&[("tls", Http2::Tls), ("all", Http2::All), ("off", Http2::Off)]),
+    http.compress = switch,
+    http.sendfile = list(path),
     metrics.listen = |node| optional(or_off(address))(node).map(Option::flatten),
     log.format = choice(&[("text", Format::Text), ("json", Format::Json)]),
     log.level = choice(LEVELS),
@@ -145,13 +158,16 @@ const FOREIGN_KEYS: &[(&str, &str)] = &[
     ("worker_connections", "tasks"),
     ("ws_max_size", "limits.websocket_message"),
     ("ws_ping_interval", "timeouts.ping"),
+    ("ssl", "tls"),
+    ("certfile", "tls"),
+    ("keyfile", "tls"),
     ("accesslog", "log.access"),
     ("errorlog", "log.file"),
     ("stderr_path", "log.file"),
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Key> {
-    POOL_KEYS.iter().chain([&ENV]).chain(SERVER_KEYS)
+    POOL_KEYS.iter().chain([&ENV, &TLS, &STATIC]).chain(SERVER_KEYS)
 }
 
 /// Applies all but `pools`, which inherit from the result.

@@ -7,6 +7,7 @@ mod control_path;
 mod document;
 mod error;
 mod fork_safety;
+mod front;
 mod keys;
 mod layer;
 mod paths;
@@ -26,6 +27,7 @@ use std::time::Duration;
 pub use address::Address;
 pub use error::Error;
 pub use fork_safety::{Connections, ForkSafety, Subprocesses, Threads, file_of};
+pub use front::{Http2, KeyPair};
 pub use pools::{MAIN_POOL, Pool};
 pub use sections::{
     Access, AccessField, After, Asgi, Format, Gc, Http, Level, Lifespan, Limits, Listener, Log, Metrics,
@@ -55,6 +57,10 @@ pub struct Config {
     pub hooks: Option<PathBuf>,
     pub listen: Vec<Address>,
     pub listener: Listener,
+    /// The first is for a client whose name none of them has.
+    pub tls: Vec<KeyPair>,
+    /// `static`: by path prefix, which does not end in a slash.
+    pub static_roots: BTreeMap<String, PathBuf>,
     /// See [`Config::control_path`].
     pub control: Option<PathBuf>,
     pub workers: Workers,
@@ -91,6 +97,8 @@ impl Default for Config {
             hooks: None,
             listen: vec![Address::Tcp(([127, 0, 0, 1], 8080).into())],
             listener: Listener::default(),
+            tls: Vec::new(),
+            static_roots: BTreeMap::new(),
             control: None,
             workers: Workers::exactly(cpus()),
             threads: 1,

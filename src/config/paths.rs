@@ -13,7 +13,7 @@ impl Config {
         let addresses = self.listen.iter_mut().chain(&mut self.metrics.listen);
         let sockets = addresses.filter_map(|address| match address {
             Address::Unix(path) => Some(path),
-            Address::Tcp(_) => None,
+            Address::Tcp(_) | Address::Tls(_) => None,
         });
         let access = match &mut self.log.access {
             Access::File(path) => Some(path),
@@ -21,7 +21,10 @@ impl Config {
         };
         let urls = if let Urls::File(path) = &mut self.warmup.urls { Some(path) } else { None };
         let files = [&mut self.control, &mut self.spool.directory, &mut self.log.file];
-        for path in sockets.chain(access).chain(urls).chain(files.into_iter().flatten()) {
+        let pairs = self.tls.iter_mut().flat_map(|pair| [&mut pair.certificate, &mut pair.key]);
+        let named = pairs.filter(|path| !path.as_os_str().is_empty());
+        let served = named.chain(self.static_roots.values_mut()).chain(&mut self.http.sendfile);
+        for path in sockets.chain(served).chain(access).chain(urls).chain(files.into_iter().flatten()) {
             *path = join(&self.directory, path);
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytesize::{GIB, KIB, MIB};
 use ipnet::{IpNet, Ipv4Net};
 
-use super::Address;
+use super::{Address, Http2};
 
 /// Declares a section and its defaults in one place.
 macro_rules! section {
@@ -91,6 +91,7 @@ section!(Limits {
     body: Option<u64> = Some(4 * GIB),
     websocket_message: u64 = 16 * MIB,
     connections: usize = 16384,
+    streams: u32 = 128,
     queue_length: usize = 4096,
     queue_age: Option<Duration> = Some(seconds(30)),
     response_buffer: u64 = 64 * MIB,
@@ -118,6 +119,9 @@ section!(Http {
     underscore_headers: Vec<String> = Vec::new(),
     early_hints: bool = false,
     request_id: bool = false,
+    http2: Http2 = Http2::Tls,
+    compress: bool = false,
+    sendfile: Vec<PathBuf> = Vec::new(),
 });
 
 section!(Metrics {

@@ -15,6 +15,7 @@ const LONGEST_SOCKET_PATH: usize = 107;
 
 pub fn validate(config: &Config) -> Read<()> {
     listeners(config)?;
+    tls(config)?;
     request_head(config)?;
     let pools = config.pools();
     concurrency(&pools[0])?;
@@ -35,20 +36,38 @@ fn listeners(config: &Config) -> Read<()> {
         .chain(control.iter().map(|address| ("control", address)));
     let mut seen = Vec::new();
     for (key, address) in addresses {
+        let place = address.ip_socket().map_or_else(|| address.clone(), Address::Tcp);
         match address {
-            Address::Tcp(address) if address.port() == 0 => {}
+            Address::Tcp(address) | Address::Tls(address) if address.port() == 0 => {}
             Address::Unix(path) if path.as_os_str().len() > LONGEST_SOCKET_PATH => {
                 let cause =
                     format!("is longer than the {LONGEST_SOCKET_PATH} bytes that a socket's path can have");
                 return Err(Fault::at(key, format!("{} {cause}", path.display())));
             }
-            _ if seen.contains(&address) => {
+            _ if seen.contains(&place) => {
                 return Err(Fault::at(key, format!("{address} is used twice")));
             }
-            _ => seen.push(address),
+            _ => seen.push(place),
         }
     }
     Ok(())
+}
+
+fn tls(config: &Config) -> Read<()> {
+    let is_secure = |address: &&Address| matches!(address, Address::Tls(_));
+    if config.metrics.listen.iter().any(|address| is_secure(&address)) {
+        return Err(Fault::at("metrics.listen", "is plain HTTP, and cannot be https"));
+    }
+    if config.tls.iter().any(|pair| [&pair.certificate, &pair.key].iter().any(|it| it.as_os_str().is_empty()))
+    {
+        return Err(Fault::at("tls", "a pair needs both `certificate` and `key`"));
+    }
+    match config.listen.iter().find(is_secure) {
+        Some(address) if config.tls.is_empty() => {
+            Err(Fault::at("listen", format!("{address} needs `tls: {{certificate: FILE, key: FILE}}`")))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn request_head(config: &Config) -> Read<()> {

@@ -124,5 +124,5 @@ fn accept_one(
         let message = format!("refusing connections to {name} while {open} are open ({cause})");
         cx.warnings.lost(Loss::Connections, message, &peer, cx.now);
     }
-    connections.add(socket, service, peer, cx)
+    connections.add(socket, service, peer, listener.is_secure(), cx)
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 use socket2::Socket;
 
-use super::connection::{Closed, Connection};
+use super::connection::{self, Carrier, Closed, Connection, Turn};
 use super::context::Context;
 use super::descriptors::Claim;
 use super::exchange::ExchangeId;
@@ -27,8 +27,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 const EXPENDABLE_AFTER: Duration = Duration::from_secs(5);
 
 struct Entry {
-    /// Boxed, so that the slab stays small once a crowd has left.
-    connection: Box<Connection>,
+    connection: Box<dyn Connection>,
+    service: Service,
     refused: bool,
     awaits_turn: bool,
     _claim: Option<Claim>,
@@ -77,7 +77,14 @@ impl Connections {
     }
 
     /// Past the limit, the connection is told 503 at once.
-    pub fn add(&mut self, socket: Socket, service: Service, peer: Peer, cx: &mut Context) -> io::Result<()> {
+    pub fn add(
+        &mut self,
+        socket: Socket,
+        service: Service,
+        peer: Peer,
+        is_secure: bool,
+        cx: &mut Context,
+    ) -> io::Result<()> {
         let refused = self.is_full(service, cx);
         let vacant = self.entries.vacant_entry();
         let slot = vacant.key();
@@ -85,24 +92,29 @@ impl Connections {
         let settings = cx.settings.of(service);
         let transport =
             Transport::new(stream, peer, settings.proxy_protocol && settings.http.trusts(peer.address));
-        let connection = Box::new(Connection::new(slot, service, transport, cx.now));
+        let connection = connection::new(slot, service, transport, is_secure, cx);
         let claim = (service == Service::App && !refused).then(|| cx.descriptors.claim().ok()).flatten();
-        vacant.insert(Entry { connection, refused, awaits_turn: false, _claim: claim });
+        vacant.insert(Entry { connection, service, refused, awaits_turn: false, _claim: claim });
         if refused {
             self.refuse(slot, service, cx);
         } else {
             self.counts[service as usize].served += 1;
-            self.turn(slot, cx, |_, _| Ok(()));
+            self.give_turn(slot, cx);
         }
         Ok(())
     }
 
-    /// None if `exchange` is stale.
-    pub fn carrying(&self, exchange: ExchangeId) -> Option<&Connection> {
-        self.entries
-            .get(exchange.slot)
-            .map(|entry| &*entry.connection)
-            .filter(|connection| connection.carries(exchange))
+    /// Whether the monitor may still act on `exchange`.
+    pub fn carries(&mut self, exchange: ExchangeId) -> bool {
+        self.carrier(exchange).is_some()
+    }
+
+    pub fn is_backlogged(&mut self, exchange: ExchangeId, cx: &Context) -> bool {
+        self.carrier(exchange).is_some_and(|carrier| carrier.is_backlogged(cx))
+    }
+
+    fn carrier(&mut self, exchange: ExchangeId) -> Option<&mut dyn Carrier> {
+        self.entries.get_mut(exchange.slot)?.connection.carrier(exchange)
     }
 
     /// Gives the connection of `exchange` a turn that starts with `act`, unless it is stale.
@@ -110,12 +122,13 @@ impl Connections {
         &mut self,
         exchange: ExchangeId,
         cx: &mut Context,
-        act: impl FnOnce(&mut Connection, &mut Context) -> T,
+        act: impl FnOnce(&mut dyn Carrier, &mut Context) -> T,
     ) -> Option<T> {
-        self.carrying(exchange)?;
+        self.carrier(exchange)?;
         let mut result = None;
         self.turn(exchange.slot, cx, |connection, cx| {
-            result = Some(act(connection, cx));
+            result = connection.carrier(exchange).map(|carrier| act(carrier, cx));
+            connection.gather();
             Ok(())
         });
         result
@@ -126,16 +139,22 @@ impl Connections {
         &mut self,
         slot: usize,
         cx: &mut Context,
-        act: impl FnOnce(&mut Connection, &mut Context) -> Result<(), Closed>,
+        act: impl FnOnce(&mut dyn Connection, &mut Context) -> Result<(), Closed>,
     ) {
         let Some(Entry { connection, awaits_turn, .. }) = self.entries.get_mut(slot) else {
             return;
         };
         connection.start_turn();
-        match act(connection, cx).and_then(|()| connection.advance(cx)) {
-            Ok(unfinished) => {
+        match act(&mut **connection, cx).and_then(|()| connection.advance(cx)) {
+            Ok(Turn::Succeeded) => {
+                // The slab gives out the slot that was freed last.
+                let entry = self.entries.remove(slot);
+                self.entries.insert(Entry { connection: entry.connection.successor(cx), ..entry });
+                self.give_turn(slot, cx);
+            }
+            Ok(turn) => {
                 self.earliest_deadline = earlier(self.earliest_deadline, connection.deadline(cx));
-                if unfinished && !std::mem::replace(awaits_turn, true) {
+                if turn == Turn::Again && !std::mem::replace(awaits_turn, true) {
                     self.awaiting_turn.push(slot);
                 }
             }
@@ -143,22 +162,28 @@ impl Connections {
         }
     }
 
+    fn give_turn(&mut self, slot: usize, cx: &mut Context) {
+        self.turn(slot, cx, |_, _| Ok(()));
+    }
+
     /// Lets every connection take note of a change in the context.
     pub fn turn_all(&mut self, cx: &mut Context) {
         let slots: Vec<_> = self.entries.iter().map(|(slot, _)| slot).collect();
         for slot in slots {
-            self.turn(slot, cx, |_, _| Ok(()));
+            self.give_turn(slot, cx);
         }
     }
 
     pub fn tick(&mut self, cx: &mut Context) {
-        for slot in cx.spool.ended_writes(cx.now) {
-            self.turn(slot, cx, |_, _| Ok(()));
+        let mut slots = cx.spool.ended_writes(cx.now);
+        cx.handshakes.advance(cx.now).into_iter().for_each(|ended| ended.run_sequel(&mut slots));
+        for slot in slots {
+            self.give_turn(slot, cx);
         }
         for slot in std::mem::take(&mut self.awaiting_turn) {
             if let Some(entry) = self.entries.get_mut(slot) {
                 entry.awaits_turn = false;
-                self.turn(slot, cx, |_, _| Ok(()));
+                self.give_turn(slot, cx);
             }
         }
         if self.next_sweep().is_some_and(|due| due <= cx.now) {
@@ -179,8 +204,8 @@ impl Connections {
             return self.close_idle(cx);
         }
         // A probe that is refused gets the server restarted, so here the newcomer always wins.
-        for slot in self.oldest_first(service, Connection::stalled_since) {
-            self.turn(slot, cx, Connection::catch_up);
+        for slot in self.oldest_first(service, |connection| connection.stalled_since()) {
+            self.turn(slot, cx, |connection, cx| connection.catch_up(cx));
             if self.entries.get(slot).is_some_and(|entry| entry.connection.stalled_since().is_some()) {
                 self.evict(slot, "a silent connection to the control or metrics socket, for a new one", cx);
             }
@@ -197,7 +222,7 @@ impl Connections {
             return;
         }
         self.closed_idle_at = now;
-        let expendable = |connection: &Connection| {
+        let expendable = |connection: &dyn Connection| {
             connection.idle_since().filter(|&since| since + EXPENDABLE_AFTER <= now)
         };
         for slot in self.oldest_first(Service::App, expendable).take(self.count(Service::App).div_ceil(16)) {
@@ -227,21 +252,26 @@ impl Connections {
     }
 
     /// The slots of the connections for which `since` has an answer.
-    fn oldest_first<F: Fn(&Connection) -> Option<Instant>>(
+    fn oldest_first<F: Fn(&dyn Connection) -> Option<Instant>>(
         &self,
         service: Service,
         since: F,
     ) -> impl Iterator<Item = usize> + use<F> {
         let mut found: Vec<_> = (self.entries.iter())
-            .filter(|(_, entry)| entry.connection.service() == service)
-            .filter_map(|(slot, entry)| Some((since(&entry.connection)?, slot)))
+            .filter(|(_, entry)| entry.service == service)
+            .filter_map(|(slot, entry)| Some((since(&*entry.connection)?, slot)))
             .collect();
         found.sort_unstable();
         found.into_iter().map(|(_, slot)| slot)
     }
 
     fn evict(&mut self, slot: usize, what: &str, cx: &mut Context) {
-        self.entries[slot].connection.count_loss(Loss::Evicted, format_args!("closed {what}"), cx);
+        cx.warnings.lost(
+            Loss::Evicted,
+            format_args!("closed {what}"),
+            self.entries[slot].connection.peer(),
+            cx.now,
+        );
         self.remove(slot, cx);
     }
 
@@ -253,15 +283,12 @@ impl Connections {
             let oldest = refused[0];
             self.turn(oldest, cx, |connection, cx| connection.catch_up(cx).and(Err(Closed)));
         }
-        self.turn(slot, cx, |connection, cx| {
-            connection.refuse(Rejection::TooManyConnections, cx);
-            Ok(())
-        });
+        self.turn(slot, cx, |connection, cx| connection.refuse(Rejection::TooManyConnections, cx));
     }
 
     fn remove(&mut self, slot: usize, cx: &mut Context) {
-        let Entry { mut connection, refused, .. } = self.entries.remove(slot);
-        let count = &mut self.counts[connection.service() as usize];
+        let Entry { mut connection, service, refused, .. } = self.entries.remove(slot);
+        let count = &mut self.counts[service as usize];
         if refused {
             count.refused.retain(|&other| other != slot);
         } else {
@@ -285,7 +312,7 @@ impl Connections {
             }
         }
         for slot in expired {
-            self.turn(slot, cx, Connection::expire);
+            self.turn(slot, cx, |connection, cx| connection.expire(cx));
         }
     }
 }

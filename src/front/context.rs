@@ -1,16 +1,20 @@
 //! What all connections share.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use mio::Registry;
+use mio::{Registry, Waker};
 
 use super::descriptors::Descriptors;
 use super::exchange::Event;
 use super::settings::Settings;
 use super::spool::Spool;
+use super::transport::Security;
 use super::warnings::Warnings;
 use crate::http::Clock;
+use crate::thread_pool::ThreadPool;
 
 const READ_BUFFER: usize = 64 * 1024;
 
@@ -19,6 +23,11 @@ pub struct Context {
     pub settings: Settings,
     pub spool: Spool,
     pub descriptors: Descriptors,
+    pub security: Security,
+    /// Each step ends by listing the slot of its connection.
+    pub handshakes: ThreadPool<Vec<usize>>,
+    /// Each open stream of HTTP/2 holds a copy.
+    pub streams: Rc<()>,
     pub events: VecDeque<Event>,
     pub warnings: Warnings,
     pub now: Instant,
@@ -34,13 +43,16 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(registry: Registry, settings: Settings, spool: Spool, descriptors: Descriptors) -> Self {
+    pub fn new(registry: Registry, settings: Settings, spool: Spool, waker: Arc<Waker>) -> Self {
         let now = Instant::now();
         Self {
             registry,
             settings,
             spool,
-            descriptors,
+            descriptors: Descriptors::new(0),
+            security: Security::default(),
+            handshakes: ThreadPool::new(waker, now),
+            streams: Rc::default(),
             events: VecDeque::new(),
             warnings: Warnings::default(),
             now,

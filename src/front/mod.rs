@@ -1,45 +1,53 @@
 //! The client side of the monitor: listeners, connections, spooled bodies and relayed sockets.
 //!
 //! It turns sockets into whole [`Request`]s, and takes responses at any speed. Bytes pass through a
-//! `transport`, a `connection` makes exchanges of them, and `exchange` holds their bodies. What HTTP
-//! demands is decided in [`crate::http`]; this module does the I/O.
+//! `transport`, a `connection` makes exchanges of them, and `exchange` holds their bodies. On the way,
+//! `files` answers some requests, and `compressing` alters some responses. What HTTP demands is decided in [`crate::http`]; this module does the I/O.
 
 mod acceptor;
 mod access_log;
+mod compressing;
 mod connection;
 mod connections;
 mod context;
 mod descriptors;
 mod exchange;
+mod files;
 mod service;
 mod settings;
 mod spool;
 mod transport;
 mod warnings;
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
+use rustc_hash::FxHashMap;
+
 use self::acceptor::Acceptor;
+use self::compressing::Compression;
 use self::connections::{Connections, earlier};
 use self::context::Context;
-use self::descriptors::Descriptors;
 pub use self::exchange::{
     Body, Delivery, Event, ExchangeId, Identity, Record, Request, ResponsePart, Takeover,
 };
+use self::files::Files;
+pub use self::files::Roots;
 pub use self::service::Service;
 use self::settings::Settings;
 use self::spool::Spool;
 pub use self::spool::{SpoolFile, check_directory as check_spool_directory};
-pub use self::transport::proxy_header;
 pub use self::transport::token::TOKEN_LIMIT;
+pub use self::transport::{Certificates, proxy_header};
 use self::transport::{Listener, token};
-use crate::config::{Address, Config};
+use crate::config::{Address, Config, Http2};
 use crate::http::h1::{Part, Reader};
-use crate::http::{BadResponse, Peer, Rejection};
+use crate::http::{BadResponse, Peer, Rejection, RequestHead, ResponseHead};
 use crate::loss::Loss;
+use crate::thread_pool::ThreadPool;
 
 /// For each of the control and metrics listeners.
 const INTERNAL_CONNECTIONS: usize = 128;
@@ -49,11 +57,17 @@ pub struct Front {
     connections: Connections,
     cx: Context,
     internal_connections: usize,
+    files: Files,
+    compressions: FxHashMap<ExchangeId, Compression>,
+    /// For those two.
+    threads: ThreadPool<Self>,
+    /// Events that are for the monitor as they are.
+    sifted: VecDeque<Event>,
 }
 
 impl Front {
     /// Fails if the spool directory cannot be used. Clients can make it hold `descriptors` at most.
-    /// `waker` brings the loop to `tick` when a write to the spool has ended.
+    /// `waker` brings the loop to `tick` when a thread has ended its job.
     pub fn new(
         registry: mio::Registry,
         waker: Arc<mio::Waker>,
@@ -62,13 +76,18 @@ impl Front {
     ) -> io::Result<Self> {
         let internal_connections = (descriptors / 32).clamp(4, INTERNAL_CONNECTIONS);
         let settings = Settings::new(config, internal_connections);
-        let spool = Spool::new(config.spool.path(), config.spool.total, waker, Instant::now())?;
-        let cx = Context::new(registry, settings, spool, Descriptors::new(0));
+        let spool = Spool::new(config.spool.path(), config.spool.total, waker.clone(), Instant::now())?;
+        let mut cx = Context::new(registry, settings, spool, waker.clone());
+        cx.security.offer_h2(config.http.http2 != Http2::Off);
         let mut front = Self {
             acceptor: Acceptor::default(),
             connections: Connections::new(cx.now),
+            threads: ThreadPool::new(waker, cx.now),
             cx,
             internal_connections,
+            files: Files::default(),
+            compressions: FxHashMap::default(),
+            sifted: VecDeque::new(),
         };
         front.limit_descriptors(descriptors, front.cx.now);
         Ok(front)
@@ -111,7 +130,22 @@ impl Front {
         cx.set_time(Instant::now());
         cx.settings = Settings::new(config, self.internal_connections);
         cx.spool.reconfigure(config.spool.path(), config.spool.total);
+        cx.security.offer_h2(config.http.http2 != Http2::Off);
         self.connections.turn_all(cx);
+    }
+
+    /// For new connections. Those that are open are not touched.
+    pub fn use_certificates(&mut self, certificates: Certificates) -> io::Result<()> {
+        self.cx
+            .security
+            .use_certificates(certificates)
+            .map_err(|error| io::Error::other(format!("tls: {error}")))
+    }
+
+    /// Those of every release that still serves. The first to have a file gives it.
+    pub fn serve_files(&mut self, releases: impl Iterator<Item = Arc<Roots>>) {
+        self.files.releases =
+            releases.filter(|it| !(it.mounts.is_empty() && it.sendfile.is_empty())).collect();
     }
 
     /// Binds, and returns the address as bound. A control socket is its owner's alone. A stale
@@ -123,7 +157,11 @@ impl Front {
 
     /// Serves the app on a listener from systemd, which is never unlinked or shut down.
     pub fn adopt(&mut self, listener: OwnedFd) -> io::Result<String> {
-        self.acceptor.add(Listener::adopt(listener)?, Service::App, &self.cx.registry)
+        self.acceptor.add(
+            Listener::adopt(listener, &self.cx.settings.listening)?,
+            Service::App,
+            &self.cx.registry,
+        )
     }
 
     pub fn ready(&mut self, event: &mio::event::Event, now: Instant) {
@@ -143,7 +181,9 @@ impl Front {
     pub fn tick(&mut self, now: Instant) {
         self.cx.set_time(now);
         self.cx.warnings.tick(now);
+        self.threads.advance(now).into_iter().for_each(|ended| ended.run_sequel(self));
         self.connections.tick(&mut self.cx);
+        self.resume_compressing();
         self.acceptor.tick(&mut self.connections, &mut self.cx);
     }
 
@@ -169,7 +209,37 @@ impl Front {
 
     /// Any other method may add events.
     pub fn next_event(&mut self) -> Option<Event> {
-        self.cx.events.pop_front()
+        loop {
+            if let Some(event) = self.sifted.pop_front() {
+                return Some(event);
+            }
+            let event = self.cx.events.pop_front()?;
+            if let Some(event) = self.sift(event) {
+                return Some(event);
+            }
+        }
+    }
+
+    /// Keeps back what concerns only a static file or a compression.
+    fn sift(&mut self, event: Event) -> Option<Event> {
+        match event {
+            Event::Request(exchange, Service::App, request) => self
+                .try_static(exchange, request)
+                .map(|request| Event::Request(exchange, Service::App, request)),
+            Event::Credit(exchange, bytes) if self.takes_credit(exchange, bytes) => None,
+            Event::Gone(exchange) => {
+                self.drops(exchange, &[], true);
+                Some(event)
+            }
+            Event::Ended(exchange, delivery) => {
+                self.compressions.remove(&exchange);
+                Some(
+                    self.end_static(exchange, delivery)
+                        .map_or(event, |record| Event::Answered(Box::new(record))),
+                )
+            }
+            _ => Some(event),
+        }
     }
 
     /// Adds to a response, and with `end` completes it. If the part is not valid, the client gets 500 or a
@@ -182,15 +252,43 @@ impl Front {
         now: Instant,
     ) -> Result<(), BadResponse> {
         self.cx.set_time(now);
+        let body = if let ResponsePart::Body(body) = part { body } else { &[] };
+        if self.drops(exchange, body, end) { Ok(()) } else { self.go_on(exchange, part, end) }
+    }
+
+    /// As [`Self::respond`] for the app's head, which may name a file to send or call for compression.
+    pub fn respond_to(
+        &mut self,
+        exchange: ExchangeId,
+        request: &RequestHead,
+        (head, body): (ResponseHead<'_>, &[u8]),
+        end: bool,
+        now: Instant,
+    ) -> Result<(), BadResponse> {
+        self.cx.set_time(now);
+        if self.try_sendfile(exchange, request, &head) {
+            self.drops(exchange, body, end);
+            return Ok(());
+        }
+        self.begin(exchange, request, head, body, end)
+    }
+
+    fn deliver(
+        &mut self,
+        exchange: ExchangeId,
+        part: ResponsePart<'_>,
+        end: bool,
+    ) -> Result<(), BadResponse> {
         self.connections
-            .act_on(exchange, &mut self.cx, |connection, cx| connection.respond(part, end, cx))
+            .act_on(exchange, &mut self.cx, |carrier, cx| carrier.respond(part, end, cx))
             .unwrap_or(Ok(()))
     }
 
-    /// Whether a response has come faster than the spool takes it. Until that has passed, for which the
-    /// loop is woken, any more of it would pile up in memory.
-    pub fn is_backlogged(&self, exchange: ExchangeId) -> bool {
-        self.connections.carrying(exchange).is_some_and(|connection| connection.is_backlogged(&self.cx))
+    /// Whether a response has come faster than the spool or its compression takes it. Until that has passed,
+    /// for which the loop is woken, any more of it would pile up in memory.
+    pub fn is_backlogged(&mut self, exchange: ExchangeId) -> bool {
+        self.connections.is_backlogged(exchange, &self.cx)
+            || self.compressions.get(&exchange).is_some_and(Compression::is_backlogged)
     }
 
     /// Relays between the client and `socket`. If the client has already gone, `TunnelClosed` follows at once.
@@ -217,7 +315,15 @@ impl Front {
     /// Also closes a tunnel. Does nothing to a response that has ended.
     pub fn fail(&mut self, exchange: ExchangeId, status: u16, cause: &str, now: Instant) {
         self.cx.set_time(now);
-        self.connections.act_on(exchange, &mut self.cx, |connection, cx| connection.fail(status, cause, cx));
+        let has_ended = self.compressions.get(&exchange).is_some_and(Compression::has_ended);
+        if !(self.drops(exchange, &[], true) || has_ended) {
+            self.cut(exchange, status, cause);
+        }
+    }
+
+    fn cut(&mut self, exchange: ExchangeId, status: u16, cause: &str) {
+        self.compressions.remove(&exchange);
+        self.connections.act_on(exchange, &mut self.cx, |carrier, cx| carrier.fail(status, cause, cx));
     }
 
     /// From now on every response of the app closes its connection.

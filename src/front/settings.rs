@@ -2,7 +2,7 @@
 
 use super::access_log::Layout;
 use super::service::Service;
-use crate::config::{self, Address, Config, Timeouts};
+use crate::config::{self, Address, Config, Http2, Timeouts};
 use crate::http;
 
 const INTERNAL_BODY: u64 = 64 * 1024;
@@ -14,6 +14,10 @@ pub struct Settings {
     internal: ServiceSettings,
     pub listening: Listening,
     pub access_log: Option<Layout>,
+    pub http2: Http2,
+    /// Of one connection of HTTP/2.
+    pub streams: u32,
+    pub compresses: bool,
 }
 
 pub struct ServiceSettings {
@@ -38,6 +42,7 @@ pub struct Listening {
     pub socket_mode: u32,
     /// Where an IPv6 listener must leave IPv4 to another one.
     pub ipv4_ports: Vec<u16>,
+    pub secure_ports: Vec<u16>,
 }
 
 impl Settings {
@@ -47,6 +52,9 @@ impl Settings {
             internal: ServiceSettings::internal(internal_connections),
             listening: Listening::new(config),
             access_log: Layout::of(&config.log),
+            http2: config.http.http2,
+            streams: config.limits.streams,
+            compresses: config.http.compress,
         }
     }
 
@@ -98,14 +106,16 @@ impl Buffering {
 
 impl Listening {
     fn new(config: &Config) -> Self {
-        let ipv4_port = |address: &Address| match address {
-            Address::Tcp(address) if address.is_ipv4() => Some(address.port()),
-            _ => None,
-        };
+        let ipv4_port = |address: &Address| address.ip_socket().filter(|it| it.is_ipv4()).map(|it| it.port());
         Self {
             backlog: config.listener.backlog,
             socket_mode: config.listener.socket_mode,
             ipv4_ports: config.listen.iter().filter_map(ipv4_port).collect(),
+            secure_ports: (config.listen.iter())
+                .filter_map(
+                    |address| if let Address::Tls(address) = address { Some(address.port()) } else { None },
+                )
+                .collect(),
         }
     }
 }

@@ -45,6 +45,13 @@ impl Warnings {
         self.losses.record(loss, now, message, |event| event.field("peer", name(peer)));
     }
 
+    /// For a fault that shows only after the monitor has passed the response on.
+    pub fn bad_response(&mut self, fault: impl Display, now: Instant) {
+        self.throttle.emit("bad_response", "", now, || {
+            log::error("bad_response", format!("the app's response is not valid: {fault}"))
+        });
+    }
+
     pub fn accept_paused(&mut self, listener: &str, cause: &dyn Display, now: Instant) {
         self.throttle.emit("accept_paused", "", now, || {
             log::warn("accept_paused", format!("connections to {listener} must wait: {cause}"))

@@ -7,6 +7,8 @@ pub enum Rejection {
     RequestLine,
     #[error("this looks like TLS, and the server speaks plain HTTP")]
     Tls,
+    #[error("this is plain HTTP, and the server speaks TLS here: use https://")]
+    NotTls,
     #[error("the request target is malformed")]
     Target,
     #[error("a header is malformed")]
@@ -57,7 +59,7 @@ pub enum Rejection {
     SpoolFailed,
     #[error("the server is near its limit on open files")]
     NoDescriptor,
-    #[error("only HTTP/1.0 and HTTP/1.1 are supported")]
+    #[error("only HTTP/1.0 and HTTP/1.1 are spoken on this connection (http.http2)")]
     Version,
 }
 
@@ -66,6 +68,7 @@ impl Rejection {
         match self {
             Self::RequestLine
             | Self::Tls
+            | Self::NotTls
             | Self::Target
             | Self::Header
             | Self::Host

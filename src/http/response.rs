@@ -1,6 +1,8 @@
 //! What an app answers, less the body, and what HTTP allows of it.
 
-use super::syntax::{decimal, is_token, is_value, lists, pairs};
+use super::syntax::{bare, decimal, is_token, is_value, lists, pairs};
+
+const EVENT_TYPES: [&[u8]; 3] = [b"text/event-stream", b"application/x-ndjson", b"multipart/x-mixed-replace"];
 
 /// A response's head as the app gave it, not yet checked.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +42,24 @@ impl<'a> ResponseHead<'a> {
     pub fn value(&self, name: &str) -> Option<&'a [u8]> {
         pairs(self.fields)
             .find_map(|(found, value)| found.eq_ignore_ascii_case(name.as_bytes()).then_some(value))
+    }
+
+    /// Its fields, less those of these names.
+    pub fn fields_without(&self, names: &[&str]) -> Vec<u8> {
+        let mut kept = Vec::with_capacity(self.fields.len());
+        for (name, value) in pairs(self.fields) {
+            if !names.iter().any(|left_out| name.eq_ignore_ascii_case(left_out.as_bytes())) {
+                push_field(&mut kept, name, value);
+            }
+        }
+        kept
+    }
+
+    /// Whether it carries events as they happen, so that it may start late and never end.
+    pub fn is_event_stream(&self) -> bool {
+        let is =
+            |name, wanted: &[u8]| self.value(name).is_some_and(|it| bare(it).eq_ignore_ascii_case(wanted));
+        EVENT_TYPES.iter().any(|kind| is("content-type", kind)) || is("x-accel-buffering", b"no")
     }
 
     /// Checks the status, and returns the reason phrase to send with it.
@@ -103,6 +123,14 @@ impl<'a> ResponseHead<'a> {
             // An app that leaves out the body for `HEAD` has not said that it is empty.
             _ => declared.or(whole.filter(|&length| length > 0 || !head_only)),
         }
+    }
+}
+
+/// Adds to the fields of a [`ResponseHead`].
+pub fn push_field(fields: &mut Vec<u8>, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
+    for string in [name.as_ref(), value.as_ref()] {
+        fields.extend_from_slice(string);
+        fields.push(0);
     }
 }
 

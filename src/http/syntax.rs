@@ -26,6 +26,11 @@ pub fn lists(list: &[u8], token: &[u8]) -> bool {
     elements(list).any(|element| element.eq_ignore_ascii_case(token))
 }
 
+/// A value without its parameters.
+pub fn bare(value: &[u8]) -> &[u8] {
+    value[..memchr::memchr(b';', value).unwrap_or(value.len())].trim_ascii()
+}
+
 /// Digits alone: no sign and no space.
 pub fn decimal(digits: &[u8]) -> Option<u64> {
     if digits.is_empty() {

@@ -6,6 +6,7 @@
 mod admin;
 mod allowance;
 mod backtraces;
+mod certificates;
 mod children;
 mod clock;
 mod descriptors;
@@ -83,6 +84,7 @@ struct Monitor {
     dispatcher: Dispatcher,
     supervisor: Supervisor,
     releases: releases::Releases,
+    renewals: certificates::Renewals,
     requests: pending::Requests,
     replies: replies::Replies,
     routes: Routes,
@@ -124,6 +126,9 @@ impl Monitor {
                 self.front.tick(self.clock.real);
                 self.follow_front();
                 return outcome.map_err(Error::Start);
+            }
+            if let Some(roots) = self.releases.changed_roots(&self.supervisor) {
+                self.front.serve_files(roots);
             }
             self.resume_replies();
             let wait = self.clock.wait(self.own_deadline(), self.front.deadline());

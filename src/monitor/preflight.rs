@@ -14,6 +14,11 @@ use crate::front;
 /// Leaves out the sockets that the `running` server has, or does without.
 pub fn preflight(config: &Config, running: Option<&Config>) -> io::Result<()> {
     front::check_spool_directory(&config.spool.path())?;
+    // A reload has just read both.
+    if running.is_none() {
+        front::Certificates::read(&config.tls).map_err(io::Error::other)?;
+        front::Roots::resolve(config)?;
+    }
     let access = if let Access::File(path) = &config.log.access { Some(path) } else { None };
     for path in config.log.file.iter().chain(access) {
         check_log(path)
@@ -22,7 +27,7 @@ pub fn preflight(config: &Config, running: Option<&Config>) -> io::Result<()> {
     let (wanted, held) = (addresses(config), running.map(addresses).unwrap_or_default());
     for address in wanted.iter().filter(|address| !held.contains(address)) {
         let checked = match address {
-            Address::Tcp(address) => check_port(*address, &wanted),
+            Address::Tcp(address) | Address::Tls(address) => check_port(*address, &wanted),
             Address::Unix(path) => match check_socket(path) {
                 // A service manager makes this directory as it starts the server.
                 Err(error) if error.kind() == ErrorKind::NotFound && path.starts_with("/run") => Ok(()),
@@ -69,7 +74,7 @@ fn check_port(address: SocketAddr, all: &[Address]) -> io::Result<()> {
         other.ip().is_unspecified() && other.is_ipv4() == address.is_ipv4() && other.port() == address.port()
     };
     let is_covered =
-        all.iter().any(|other| matches!(other, Address::Tcp(other) if *other != address && covers(other)));
+        all.iter().filter_map(Address::ip_socket).any(|other| other != address && covers(&other));
     if is_covered && address.port() != 0 {
         return Err(io::Error::new(
             ErrorKind::AddrInUse,

@@ -22,7 +22,7 @@ pub const LIGHT_READINGS: Allowance = Allowance::new(Duration::from_millis(50), 
 const NAMED_ROUTES: usize = 3;
 
 impl Monitor {
-    pub(super) fn on_refused(&self, record: &Record) {
+    pub(super) fn on_answered_by_front(&self, record: &Record) {
         self.metrics.iter().for_each(|metrics| metrics.ended(record));
         self.front.log_access(record);
     }

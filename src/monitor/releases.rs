@@ -1,7 +1,9 @@
 //! The code and settings that the server has been told to run: at the start, and at each reload.
 
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustc_hash::FxHashMap;
@@ -9,6 +11,7 @@ use rustc_hash::FxHashMap;
 use super::{Error, Monitor, preflight};
 use crate::child_id::ChildId;
 use crate::config::{Config, Source};
+use crate::front::{Certificates, Roots};
 use crate::launch::Launch;
 use crate::log;
 use crate::protocol::Order;
@@ -18,6 +21,8 @@ use crate::supervisor::{Command, Event, Release, Supervisor, Ticket};
 pub struct Loaded {
     pub config: Config,
     pub launch: Launch,
+    pub certificates: Certificates,
+    roots: Roots,
     /// The config file, unless there is none or it is empty.
     file: Option<PathBuf>,
     /// What was left out of the file of `warmup.urls`.
@@ -27,6 +32,7 @@ pub struct Loaded {
 struct Entry {
     release: Rc<Release>,
     launch: Launch,
+    roots: Arc<Roots>,
     file: Option<PathBuf>,
     first_booted: Option<SystemTime>,
 }
@@ -36,19 +42,24 @@ pub struct Releases {
     /// By number.
     entries: FxHashMap<usize, Entry>,
     added: usize,
+    /// Those whose files the front serves.
+    serving: Vec<usize>,
 }
 
 impl Releases {
     pub fn new(source: Source) -> Self {
-        Self { source, entries: FxHashMap::default(), added: 0 }
+        Self { source, entries: FxHashMap::default(), added: 0, serving: Vec::new() }
     }
 
     /// Also forgets those that the supervisor has let go of.
-    pub fn add(&mut self, Loaded { config, launch, file, remarks }: Loaded) -> Rc<Release> {
+    pub fn add(&mut self, Loaded { config, launch, roots, file, remarks, .. }: Loaded) -> Rc<Release> {
         remarks.into_iter().for_each(|remark| log::warn("warmup", remark).data("stage", "reading").emit());
         self.entries.retain(|_, entry| Rc::strong_count(&entry.release) > 1);
         let release = Release::new(self.added, config);
-        self.entries.insert(self.added, Entry { release: release.clone(), launch, file, first_booted: None });
+        self.entries.insert(
+            self.added,
+            Entry { release: release.clone(), launch, roots: roots.into(), file, first_booted: None },
+        );
         self.added += 1;
         release
     }
@@ -64,6 +75,18 @@ impl Releases {
         &self.entries[&supervisor.release()].release
     }
 
+    /// The roots of those that have processes, the running one's first, if they are not the same as last time.
+    pub fn changed_roots(&mut self, supervisor: &Supervisor) -> Option<impl Iterator<Item = Arc<Roots>>> {
+        if self.entries.len() == 1 && self.serving.len() == 1 && self.serving[0] == supervisor.release() {
+            return None;
+        }
+        self.entries.retain(|_, entry| Rc::strong_count(&entry.release) > 1);
+        let mut in_use: Vec<_> = self.entries.keys().copied().collect();
+        in_use.sort_by_key(|&number| (number != supervisor.release(), Reverse(number)));
+        let has_changed = std::mem::replace(&mut self.serving, in_use) != self.serving;
+        has_changed.then(|| self.serving.iter().map(|number| self.entries[number].roots.clone()))
+    }
+
     pub fn running_launch(&self, supervisor: &Supervisor) -> &Launch {
         &self.entries[&supervisor.release()].launch
     }
@@ -74,7 +97,9 @@ pub fn load(source: &Source, earlier_file: Option<&Path>) -> Result<Loaded, Erro
     let (mut config, file) = source.reload(earlier_file)?;
     let launch = Launch::resolve(&config)?;
     let remarks = config.warmup.read_file().map_err(Error::Start)?;
-    Ok(Loaded { config, launch, file, remarks })
+    let (certificates, roots) =
+        (Certificates::read(&config.tls).map_err(Error::Start)?, Roots::resolve(&config)?);
+    Ok(Loaded { config, launch, certificates, roots, file, remarks })
 }
 
 /// Puts back what only a restart can change, and returns the names of those keys.
@@ -134,6 +159,8 @@ impl Monitor {
             log::warn("restart_needed", remark.clone()).emit();
             self.admin.remark(ticket, remark);
         }
+        // They have nothing to do with the app, so they stay even if that fails to boot.
+        self.adopt_certificates(&mut loaded).map_err(|error| error.to_string())?;
         let release = self.releases.add(loaded);
         self.tell(Event::Command(ticket, Command::Reload(release)));
         Ok(())

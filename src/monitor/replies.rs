@@ -15,14 +15,12 @@ use crate::log;
 use crate::protocol::{DONE, END, Frame, Header, Kind, strings};
 use crate::supervisor::Outcome;
 
-const EVENT_TYPES: [&[u8]; 3] = [b"text/event-stream", b"application/x-ndjson", b"multipart/x-mixed-replace"];
-
 /// What outlasts a single reply.
 #[derive(Default)]
 pub struct Replies {
     /// Hijacked connections, and the workers that they lead to.
     pub tunnels: FxHashMap<ExchangeId, ChildId>,
-    /// Workers that are not read, until the spool has caught up with this response of theirs. Credit
+    /// Workers that are not read, until the spool or a compression has caught up with this response of theirs. Credit
     /// cannot hold them back, since each response starts with far more than belongs in memory.
     paused: Vec<(ChildId, ExchangeId)>,
 }
@@ -126,7 +124,9 @@ impl Monitor {
         match kind {
             Kind::HINTS => self.front.respond(exchange, ResponsePart::EarlyHints(block), end, real)?,
             Kind::HEAD => {
-                self.front.respond(exchange, ResponsePart::Head(head(), frame.body), end, real)?;
+                if let Some(asked) = self.requests.get(request).and_then(|pending| pending.record.head()) {
+                    self.front.respond_to(exchange, asked, (head(), frame.body), end, real)?;
+                }
                 let flow = (!end).then(|| flow(&head()));
                 if let Some(flow) = flow {
                     self.dispatcher.progress(worker, request, Progress::Began(flow), now);
@@ -189,13 +189,9 @@ impl Monitor {
 }
 
 fn flow(head: &ResponseHead<'_>) -> Flow {
-    let value = |name| head.value(name)?.split(|&byte| byte == b';').next().map(<[u8]>::trim_ascii);
-    let is_any = |name, wanted: &[&[u8]]| {
-        value(name).is_some_and(|value| wanted.iter().any(|wanted| value.eq_ignore_ascii_case(wanted)))
-    };
-    if value("content-length").is_some() {
+    if head.value("content-length").is_some() {
         Flow::Sized
-    } else if is_any("content-type", &EVENT_TYPES) || is_any("x-accel-buffering", &[b"no"]) {
+    } else if head.is_event_stream() {
         Flow::Events
     } else {
         Flow::Unsized

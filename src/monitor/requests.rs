@@ -36,7 +36,7 @@ impl Monitor {
                 front::Event::Credit(exchange, bytes) => self.on_credit(exchange, bytes),
                 front::Event::TunnelClosed(exchange) => self.on_tunnel_closed(exchange),
                 front::Event::Ended(exchange, delivery) => self.on_ended(exchange, delivery),
-                front::Event::Refused(record) => self.on_refused(&record),
+                front::Event::Answered(record) => self.on_answered_by_front(&record),
             }
         }
     }

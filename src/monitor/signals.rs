@@ -41,7 +41,10 @@ impl Monitor {
                 SIGTTIN => command(Command::ScaleBy(1)),
                 SIGTTOU => command(Command::ScaleBy(-1)),
                 SIGHUP => self.reload(ticket),
-                SIGUSR1 => log::reopen(),
+                SIGUSR1 => {
+                    log::reopen();
+                    self.renew_certificates();
+                }
                 // The write fails instead. Ignoring the signal would pass on to the app.
                 SIGXFSZ => {}
                 _ => self.reap(),

@@ -30,7 +30,8 @@ const AUDIT_VARIABLE: &str = "REFORK_AUDIT";
 impl Monitor {
     pub(super) fn start(source: Source) -> Result<Self, Error> {
         let activated = sys::inherit_listeners()?;
-        let loaded = releases::load(&source, None)?;
+        let mut loaded = releases::load(&source, None)?;
+        let certificates = std::mem::take(&mut loaded.certificates);
         // While there is no other thread.
         sys::set_title("refork monitor");
         log::init(&loaded.config.log)?;
@@ -49,6 +50,7 @@ impl Monitor {
         let for_clients = super::descriptors::for_clients(open_files, children, 0);
         let mut front =
             Front::new(poll.registry().try_clone()?, waker.clone(), &release.config, for_clients)?;
+        front.use_certificates(certificates)?;
         let admin = listen(&mut front, &release.config, activated)?;
 
         let rules = (0..release.pools.len()).map(|pool| release.rules(pool)).collect();
@@ -57,6 +59,7 @@ impl Monitor {
         requests.adds_ids = release.config.http.request_id;
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
+            renewals: super::certificates::Renewals::new(&release.config.tls),
             metrics: admin.metrics_listen.is_some().then(|| Metrics::new(pool_names)),
             dispatcher: Dispatcher::new(rules, cpus, fastrand::u64(..), clock.now),
             supervisor: Supervisor::new(release, std::env::var_os(AUDIT_VARIABLE).is_some(), clock.now),
@@ -106,8 +109,12 @@ fn listen(front: &mut Front, config: &Config, activated: Vec<std::os::fd::OwnedF
         ))
     })?;
     for address in &admin.listen {
-        let scheme = if address.starts_with("unix:") { "" } else { "http://" };
+        let scheme =
+            if address.starts_with("unix:") || address.starts_with("https:") { "" } else { "http://" };
         log::info("listening", format!("listening on {scheme}{address}")).data("address", address).emit();
+    }
+    if !config.tls.is_empty() && !admin.listen.iter().any(|address| address.starts_with("https:")) {
+        log::warn("tls_unused", "`tls` is set, and no address in `listen` starts with https://").emit();
     }
     if let Some(address) = &admin.metrics_listen {
         log::info("metrics", format!("metrics and probes are on {address}")).emit();

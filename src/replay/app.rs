@@ -9,9 +9,10 @@ use crate::config::{Config, MAIN_POOL, Pool, Source, Timeouts};
 use crate::launch::Launch;
 
 /// What would reach beyond a private server, or keep it from being driven. They are turned off.
-const PRIVATE: [(&str, &str); 11] = [
+const PRIVATE: [(&str, &str); 12] = [
     ("debug", "false"),
     ("metrics.listen", "null"),
+    ("tls", "null"),
     ("log.file", "null"),
     ("log.access", "off"),
     ("log.format", "json"),

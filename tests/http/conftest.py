@@ -12,13 +12,24 @@ def keep():
         yield stack.enter_context
 
 
+@pytest.fixture(scope="module", params=[False, True], ids=["plain", "tls"])
+def secure(request):
+    return request.param
+
+
 @pytest.fixture
-def start(keep):
+def start(keep, secure):
+    return lambda *args, **options: keep(HttpServer(*args, secure=secure, **options))
+
+
+@pytest.fixture
+def start_plain(keep):
+    """For a test that names its own listeners, puts a proxy in front, or is to get no handshake."""
     return lambda *args, **options: keep(HttpServer(*args, **options))
 
 
 @pytest.fixture(scope="module")
-def shared():
+def shared(secure):
     """A server with the default limits, for tests that leave it as it was."""
-    with HttpServer() as server:
+    with HttpServer(secure=secure) as server:
         yield server

@@ -20,8 +20,8 @@ def cpu_seconds(server):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def test_with_no_descriptor_left_clients_wait_and_control_still_answers(start, keep):
-    server = start({"metrics": {"listen": "127.0.0.1:0"}, "timeouts": {"idle": "2s"}})
+def test_with_no_descriptor_left_clients_wait_and_control_still_answers(start_plain, keep):
+    server = start_plain({"metrics": {"listen": "127.0.0.1:0"}, "timeouts": {"idle": "2s"}})
     metrics = server.status()["metrics_listen"]
     working = keep(server.ask("/hold?gate=short"))
     server.wait_for_call("/hold?gate=short")
@@ -49,8 +49,8 @@ def test_with_no_descriptor_left_clients_wait_and_control_still_answers(start, k
     assert {connection.response().status for connection in crowd} == {200}
 
 
-def test_connections_stop_short_of_the_limit_on_open_files(start, keep):
-    server = start(prefix=["prlimit", "--nofile=256"])
+def test_connections_stop_short_of_the_limit_on_open_files(start_plain, keep):
+    server = start_plain(prefix=["prlimit", "--nofile=256"])
     first = keep(server.client())
     crowd = [keep(server.raw()) for _ in range(256)]
     assert crowd[-1].response().status == 503

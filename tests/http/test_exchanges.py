@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from support import APPS, RawConnection, free_port, runtimes
+from support import APPS, RawConnection, free_port, runtimes, tls
 from support.http_app import MIB, blocks, request, start_stream
 
 
@@ -122,8 +122,8 @@ def test_what_real_clients_send_passes_the_validators(serve, app, runtime):
         assert expected.items() <= response.json().items()
 
 
-def test_ipv4_ipv6_and_unix_listeners_each_give_a_usable_address(start):
-    server = start({"listen": ["127.0.0.1:0", "[::1]:0", "unix:app.sock"]})
+def test_ipv4_ipv6_and_unix_listeners_each_give_a_usable_address(start_plain):
+    server = start_plain({"listen": ["127.0.0.1:0", "[::1]:0", "unix:app.sock"]})
     seen = []
     for address in server.status()["listen"]:
         with RawConnection(address) as connection:
@@ -132,25 +132,25 @@ def test_ipv4_ipv6_and_unix_listeners_each_give_a_usable_address(start):
     assert seen == ["127.0.0.1", "::1", "127.0.0.1"]
 
 
-def test_a_killed_servers_socket_is_replaced_and_a_stopped_servers_is_removed(start):
-    first = start({"listen": ["unix:app.sock"]})
+def test_a_killed_servers_socket_is_replaced_and_a_stopped_servers_is_removed(start_plain):
+    first = start_plain({"listen": ["unix:app.sock"]})
     path = first.directory / "app.sock"
     first.process.kill()
     first.wait_for_exit()
     assert path.is_socket()
-    second = start({"listen": [f"unix:{path}"]})
+    second = start_plain({"listen": [f"unix:{path}"]})
     assert second.get().status == 200
     second.command("stop")
     assert not path.exists()
 
 
-def test_a_port_can_be_taken_again_while_old_connections_wind_down(start):
+def test_a_port_can_be_taken_again_while_old_connections_wind_down(start_plain):
     config = {"listen": [f"127.0.0.1:{free_port()}"]}
-    first = start(config)
+    first = start_plain(config)
     with first.ask("/echo", "Connection: close") as connection:
         connection.read_to_end()
     first.close()
-    assert start(config).get().status == 200
+    assert start_plain(config).get().status == 200
 
 
 def test_head_of_an_endless_stream_frees_the_connection_and_the_worker(shared):
@@ -200,5 +200,6 @@ def test_curl_uploads_and_downloads_on_one_connection(shared):
     body = os.urandom(2 * MIB)
     url = f"{shared.url}/echo"
     command = ["curl", "-sS", "--noproxy", "*", "--data-binary", "@-", "-w", "%{num_connects}"]
+    command += ["--cacert", tls.trusted(shared.directory)]
     result = subprocess.run([*command, url, url], input=body, capture_output=True, check=True)
     assert result.stdout == body + b"1" + body + b"0"

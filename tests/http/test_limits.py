@@ -13,16 +13,18 @@ SMUGGLED = request("/?smuggled")
 
 
 @pytest.fixture(scope="module")
-def strict():
+def strict(secure):
     limits = {"request_line": "1KiB", "headers": "2KiB", "header_count": 16, "body": "100KiB"}
-    with HttpServer({"limits": limits}) as server:
+    with HttpServer({"limits": limits}, secure) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
-def impatient():
+def impatient(secure):
     timeouts = {"idle": "1s", "header": "1s", "body": "1s", "send": "1s"}
-    with HttpServer({"timeouts": timeouts, "limits": {"response_buffer": "1MiB"}}) as server:
+    with HttpServer(
+        {"timeouts": timeouts, "limits": {"response_buffer": "1MiB"}}, secure
+    ) as server:
         yield server
 
 
@@ -137,8 +139,8 @@ def test_no_client_timeout_runs_while_the_app_works(impatient):
         assert held.response().body == b"released"
 
 
-def test_past_the_connection_limit_newcomers_get_503_and_the_rest_carry_on(start, keep):
-    server = start({"limits": {"connections": 3}, "metrics": {"listen": "127.0.0.1:0"}})
+def test_past_the_connection_limit_newcomers_get_503_and_the_rest_carry_on(start_plain, keep):
+    server = start_plain({"limits": {"connections": 3}, "metrics": {"listen": "127.0.0.1:0"}})
     clients = [keep(server.client()) for _ in range(3)]
     server.wait_for_connections(3)
     # More than may linger at one time.
@@ -155,8 +157,8 @@ def test_past_the_connection_limit_newcomers_get_503_and_the_rest_carry_on(start
     server.wait_for_event("connections_refused")
 
 
-def test_at_the_connection_limit_a_long_idle_connection_makes_way(start, keep):
-    server = start({"limits": {"connections": 1}})
+def test_at_the_connection_limit_a_long_idle_connection_makes_way(start_plain, keep):
+    server = start_plain({"limits": {"connections": 1}})
     idle = keep(server.ask("/echo"))
     assert idle.response().status == 200
     wait_until(lambda: server.get("/echo").status == 200, "room for a newcomer")
@@ -206,7 +208,7 @@ def test_a_spool_directory_that_cannot_be_written_costs_only_large_bodies(start,
     assert server.post("/echo", b"small").body == b"small"
 
 
-def test_a_missing_spool_directory_stops_the_start(start, tmp_path):
-    server = start({"spool": {"directory": tmp_path / "missing"}}, wait=False)
+def test_a_missing_spool_directory_stops_the_start(start_plain, tmp_path):
+    server = start_plain({"spool": {"directory": tmp_path / "missing"}}, wait=False)
     assert server.wait_for_exit() != 0
     assert "spool.directory" in server.output()

@@ -130,8 +130,8 @@ def assert_everything_passes(server, address):
 
 
 @pytest.mark.parametrize("listen", ["127.0.0.1:0", "unix:app.sock"])
-def test_behind_nginx(start, proxy, listen):
-    server = start({"listen": [listen], "proxy": {"trusted": TRUSTED}})
+def test_behind_nginx(start_plain, proxy, listen):
+    server = start_plain({"listen": [listen], "proxy": {"trusted": TRUSTED}})
     address = nginx(proxy, server)
     [seen] = seen_from_outside(address, {"X-Forwarded-For": "192.0.2.66"})
     assert (seen["REMOTE_ADDR"], seen["REQUEST_SCHEME"]) == (CLIENT, "https")
@@ -139,8 +139,8 @@ def test_behind_nginx(start, proxy, listen):
     assert_everything_passes(server, address)
 
 
-def test_a_client_that_leaves_nginx_leaves_the_queue(start, proxy, keep):
-    server = start()
+def test_a_client_that_leaves_nginx_leaves_the_queue(start_plain, proxy, keep):
+    server = start_plain()
     address = nginx(proxy, server)
     keep(server.ask("/hold?gate=never"))
     server.wait_for_call("/hold?gate=never")
@@ -151,8 +151,8 @@ def test_a_client_that_leaves_nginx_leaves_the_queue(start, proxy, keep):
     assert "/?abandoned" not in server.calls()
 
 
-def test_behind_haproxy_with_shared_connections(start, proxy):
-    server = start({"proxy": {"trusted": TRUSTED}})
+def test_behind_haproxy_with_shared_connections(start_plain, proxy):
+    server = start_plain({"proxy": {"trusted": TRUSTED}})
     options = ["mode http", "option forwardfor", "http-reuse always", "server app UPSTREAM"]
     address = haproxy(proxy, server, *options)
     [seen] = seen_from_outside(address, {"X-Forwarded-For": "192.0.2.66"})
@@ -161,8 +161,8 @@ def test_behind_haproxy_with_shared_connections(start, proxy):
 
 
 @pytest.mark.parametrize("option", ["send-proxy", "send-proxy-v2 proxy-v2-options crc32c"])
-def test_behind_haproxy_with_the_proxy_protocol(start, proxy, option):
-    server = start({"proxy": {"trusted": TRUSTED, "protocol": True}})
+def test_behind_haproxy_with_the_proxy_protocol(start_plain, proxy, option):
+    server = start_plain({"proxy": {"trusted": TRUSTED, "protocol": True}})
     check = ["option httpchk GET /?health", f"server app UPSTREAM {option} check inter 1h"]
     address = haproxy(proxy, server, "mode tcp", *check)
     server.wait_for_call("/?health")
@@ -170,9 +170,9 @@ def test_behind_haproxy_with_the_proxy_protocol(start, proxy, option):
         assert (seen["REMOTE_ADDR"], seen.get("HTTP_X_FORWARDED_FOR")) == (CLIENT, None)
 
 
-def test_the_proxy_header_is_demanded_of_trusted_peers_and_refused_from_others(start):
+def test_the_proxy_header_is_demanded_of_trusted_peers_and_refused_from_others(start_plain):
     metrics = {"listen": "127.0.0.1:0"}
-    server = start({"proxy": {"trusted": TRUSTED, "protocol": True}, "metrics": metrics})
+    server = start_plain({"proxy": {"trusted": TRUSTED, "protocol": True}, "metrics": metrics})
     response = server.get()
     assert (response.status, "proxy.protocol" in response.text) == (400, True)
     assert seen_from_outside(server.address, {})[0]["REMOTE_ADDR"] == CLIENT
@@ -186,8 +186,8 @@ def test_the_proxy_header_is_demanded_of_trusted_peers_and_refused_from_others(s
         assert client.get("/live").status == 200
 
 
-def test_an_untrusted_peers_headers_are_dropped_with_one_warning(start):
-    server = start({"proxy": {"trusted": TRUSTED}})
+def test_an_untrusted_peers_headers_are_dropped_with_one_warning(start_plain):
+    server = start_plain({"proxy": {"trusted": TRUSTED}})
     forged = {"X-Forwarded-For": "192.0.2.66", "X-Forwarded-Proto": "https", "X-Request-Start": "1"}
     before = time.time() - 1
     for seen in seen_from_outside(server.address, forged, times=3):
@@ -198,10 +198,10 @@ def test_an_untrusted_peers_headers_are_dropped_with_one_warning(start):
     assert [event["peer"] for event in server.events("untrusted_proxy")] == [CLIENT]
 
 
-def test_the_nginx_snippet_of_the_docs_lets_no_claim_of_a_client_through(start, proxy):
+def test_the_nginx_snippet_of_the_docs_lets_no_claim_of_a_client_through(start_plain, proxy):
     snippet = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/http.md").read_text(), re.DOTALL)[1]
     config = re.sub(r"( *proxy_set_header .*\n)+", lambda _: snippet, NGINX)
-    server = start({"proxy": {"trusted": TRUSTED}})
+    server = start_plain({"proxy": {"trusted": TRUSTED}})
     address = proxy(server, ["nginx", "-e", "stderr", "-p", server.directory, "-c"], config)
     names = [
         "Forwarded",

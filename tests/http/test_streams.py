@@ -44,7 +44,7 @@ def test_a_tunnel_carries_bulk_both_ways_and_holds_no_worker(shared):
 
 
 def test_streams_tunnels_and_idle_connections_outlive_rolls(start, keep):
-    server = start({"workers": 2, "threads": 2, "limits": {"draining_workers": 8}})
+    server = start({**RELAY_ALLOWED, "workers": 2, "threads": 2, "limits": {"draining_workers": 8}})
     idle = keep(server.client())
     assert idle.get().status == 200
     tunnel = start_tunnel(keep(server.ask("/tunnel")))

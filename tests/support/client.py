@@ -6,13 +6,18 @@ import json
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
+from . import tls
 from .waiting import PATIENCE
 
 
-def connect(address: str, timeout: float = PATIENCE) -> socket.socket:
-    """`address` is `HOST:PORT`, `[::1]:PORT` or `unix:PATH`."""
+def connect(address: str, timeout: float = PATIENCE, protocol: str = "http/1.1") -> socket.socket:
+    """`address` is `HOST:PORT`, `[::1]:PORT`, `https://HOST:PORT` or `unix:PATH`."""
+    if (plain := address.removeprefix(tls.SCHEME)) != address:
+        name = plain.rpartition(":")[0].strip("[]")
+        secure = tls.TlsSocket(connect(plain, timeout), name, tls.context(protocol))
+        return cast(socket.socket, secure)
     if address.startswith("unix:"):
         connection = socket.socket(socket.AF_UNIX)
         try:
@@ -53,7 +58,7 @@ class Client:
     def __init__(self, address: str, timeout: float = PATIENCE) -> None:
         self.address = address
         self._http = http.client.HTTPConnection(
-            "localhost" if address.startswith("unix:") else address
+            "localhost" if address.startswith("unix:") else address.removeprefix(tls.SCHEME)
         )
         self._http.auto_open = 0
         self._http.sock = connect(address, timeout)

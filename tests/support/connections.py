@@ -15,6 +15,7 @@ from . import Load
 from .http_app import BLOCK, MIB, HttpServer, block, request
 
 CROWD_BUDGET = 50 * MIB
+TLS_CROWD_BUDGET = 150 * MIB
 TRANSFER_BUDGET = 20 * MIB
 TRICKLE_INTERVAL = 0.2
 
@@ -45,12 +46,13 @@ class Crowd:
     failures: int
     pss: int
     peak: int
+    budget: int
 
     def faults(self) -> list[str]:
         checks = {
             "connections were lost": self.held >= self.wanted,
             "requests failed": self.failures == 0,
-            f"the monitor passed {mib(CROWD_BUDGET)}": self.peak < CROWD_BUDGET,
+            f"the monitor passed {mib(self.budget)}": self.peak < self.budget,
         }
         return [fault for fault, passed in checks.items() if not passed]
 
@@ -108,7 +110,8 @@ def crowd(server: HttpServer, idle: int, trickling: int, seconds: float) -> Crow
         load.stop()
     failures = len(load.failures) + sum(status != 200 for status in statuses)
     requests = load.completed + len(statuses)
-    return Crowd(held, idle + trickling, requests, failures, pss, peak_resident(server))
+    budget = TLS_CROWD_BUDGET if "tls" in server.config else CROWD_BUDGET
+    return Crowd(held, idle + trickling, requests, failures, pss, peak_resident(server), budget)
 
 
 def transfer(server: HttpServer, size: int) -> Transfer:
@@ -136,6 +139,7 @@ def main() -> None:
     parser.add_argument("--trickling", type=int, default=500, help="slowly sending connections")
     parser.add_argument("--seconds", type=int, default=20, help="of trickling; under 30")
     parser.add_argument("--mib", type=int, default=1024, help="to upload, and to download")
+    parser.add_argument("--tls", action="store_true", help="on every connection")
     options = parser.parse_args()
 
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -145,10 +149,10 @@ def main() -> None:
 
     # A server for each, or the transfer could hide in memory that the crowd has freed.
     config = {"workers": 2, "timeouts": {"request": "5m"}}
-    with HttpServer(config) as server:
+    with HttpServer(config, options.tls) as server:
         crowded = crowd(server, options.idle, options.trickling, options.seconds)
     print(f"{options.idle} idle and {options.trickling} trickling: {crowded}")
-    with HttpServer(config) as server:
+    with HttpServer(config, options.tls) as server:
         moved = transfer(server, options.mib * MIB)
     print(f"{options.mib} MiB up and down: {moved}")
     if faults := crowded.faults() + moved.faults():

@@ -5,8 +5,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
-from . import APPS, RawConnection, Response, Server, runtimes, wait_until
+from . import APPS, RawConnection, Response, Server, runtimes, tls, wait_until
+from .http2 import H2Client
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -16,9 +18,18 @@ BLOCK = 64 * KIB
 class HttpServer(Server):
     """Has one worker unless told otherwise, so that a client who holds it is noticed."""
 
-    def __init__(self, config: Mapping[str, Any] | None = None, **options: Any) -> None:
+    def __init__(
+        self, config: Mapping[str, Any] | None = None, secure: bool = False, **options: Any
+    ) -> None:
         options.setdefault("runtime", runtimes.RUBY)
-        super().__init__(APPS / "http/config.ru", {"workers": 1, **(config or {})}, **options)
+        own: dict[str, Any] = {"workers": 1}
+        if secure:
+            own |= tls.CONFIG
+            options["files"] = tls.pair() | options.get("files", {})
+        super().__init__(APPS / "http/config.ru", {**own, **(config or {})}, **options)
+
+    def h2(self, **options: Any) -> H2Client:
+        return H2Client(self.address, **options)
 
     def ask(self, target: str, *headers: str, **options: Any) -> RawConnection:
         """A new connection, on which the request has been sent."""
@@ -73,6 +84,11 @@ def request(
     if body:
         lines.append(f"Content-Length: {len(body)}")
     return "".join(f"{line}\r\n" for line in [*lines, ""]).encode("latin-1") + body
+
+
+def custom(**headers: object) -> str:
+    """The target that answers with the request's body, these headers and perhaps a `status`."""
+    return "/custom?" + urlencode({key.replace("_", "-"): it for key, it in headers.items()})
 
 
 def block(number: int) -> bytes:

@@ -159,13 +159,13 @@ class Server(Daemon):
 
     @property
     def address(self) -> str:
-        """The first listener, as `HOST:PORT` or `unix:PATH`."""
+        """The first listener, as `HOST:PORT`, `https://HOST:PORT` or `unix:PATH`."""
         self._address = self._address or self.wait_until(lambda status: status["listen"])[0]
         return self._address
 
     @property
     def url(self) -> str:
-        return f"http://{self.address}"
+        return self.address if "://" in self.address else f"http://{self.address}"
 
     def client(self, timeout: float = PATIENCE) -> Client:
         return Client(self.address, timeout)

@@ -28,7 +28,7 @@ pub enum Wait {
     /// For a websocket's client to send anything, before it is pinged.
     Quiet,
     Pong,
-    /// For the app to take the last messages of a websocket that has closed.
+    /// For the last of what has ended to be taken: a websocket's messages, or the data of HTTP/2's streams.
     Farewell,
     /// For the client to close, or at least to stop sending.
     Linger,
@@ -65,6 +65,11 @@ impl Timer {
         if wait == self.wait {
             self.since = now;
         }
+    }
+
+    /// For a connection that is still opening while the server stops.
+    pub fn last_call(&self) -> Option<Instant> {
+        self.since.checked_add(LINGER)
     }
 
     pub fn deadline(&self, timeouts: &Timeouts) -> Option<Instant> {

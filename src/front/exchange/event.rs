@@ -24,6 +24,6 @@ pub enum Event {
     TunnelClosed(ExchangeId),
     /// The response has been sent, cut off or hijacked. Follows every request of [`Service::App`], once.
     Ended(ExchangeId, Delivery),
-    /// The front has answered a request of [`Service::App`] by itself. The record has ended.
-    Refused(Box<Record>),
+    /// The front has answered a request of [`Service::App`] by itself, with a refusal or a file. The record has ended.
+    Answered(Box<Record>),
 }

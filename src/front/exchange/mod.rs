@@ -74,7 +74,7 @@ impl Exchange {
             Answerer::Monitor(id) => Event::Ended(id, delivery),
             Answerer::Front(mut record) => {
                 record.end(delivery);
-                Event::Refused(record)
+                Event::Answered(record)
             }
         }
     }

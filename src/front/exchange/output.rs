@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use crate::front::descriptors::{Claim, Descriptors, Exhausted};
 use crate::front::settings::Buffering;
 use crate::front::spool::{Spool, SpoolError, SpoolWriter};
-use crate::front::transport::Transport;
+use crate::front::transport::Outlet;
 
 /// Bounds the descriptors that an app can pile up behind one slow client.
 const MOST_SEGMENTS: usize = 1024;
@@ -74,7 +74,7 @@ impl Output {
     }
 
     /// Writes what the client takes at once, and keeps the rest. [`Self::spill`] follows.
-    pub fn send(&mut self, mut bytes: &[u8], client: &mut Transport) {
+    pub fn send(&mut self, mut bytes: &[u8], client: &mut impl Outlet) {
         if self.failure.is_some() || bytes.is_empty() {
             return;
         }
@@ -104,7 +104,7 @@ impl Output {
     }
 
     /// Returns whether anything was written.
-    pub fn flush(&mut self, client: &mut Transport) -> bool {
+    pub fn flush(&mut self, client: &mut impl Outlet) -> bool {
         if let Err(error) = self.segments.iter_mut().try_for_each(Segment::poll) {
             self.fail(error.into());
         }
@@ -202,7 +202,7 @@ impl Segment {
         if let Self::Spooled { file, .. } = self { file.poll() } else { Ok(()) }
     }
 
-    fn write(&self, client: &mut Transport) -> Result<Option<usize>, OutputError> {
+    fn write(&self, client: &mut impl Outlet) -> Result<Option<usize>, OutputError> {
         let (file, range) = match self {
             Self::Memory(buffer) => {
                 return client.write(buffer.as_slices().0).map_err(|_| OutputError::Socket);

@@ -31,24 +31,28 @@ pub struct Listener {
     socket: Socket,
     name: String,
     local: Option<SocketAddr>,
+    is_secure: bool,
 }
 
 impl Listener {
     pub fn bind(address: &Address, service: Service, settings: &Listening) -> io::Result<Self> {
         let mode = if service == Service::Control { OWNER_ONLY } else { settings.socket_mode };
         let bound = match address {
-            Address::Tcp(address) => bind_tcp(*address, settings).map(|socket| (socket, None)),
+            Address::Tcp(address) | Address::Tls(address) => {
+                bind_tcp(*address, settings).map(|socket| (socket, None))
+            }
             Address::Unix(path) => bind_unix(path, mode).map(|(socket, file)| (socket, Some(file))),
         };
         bound
             .and_then(|(socket, file)| {
                 socket.listen(settings.backlog)?;
-                Self::new(socket, file)
+                Self::new(socket, file, |_| matches!(address, Address::Tls(_)))
             })
             .map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}")))
     }
 
-    pub fn adopt(descriptor: OwnedFd) -> io::Result<Self> {
+    /// It speaks TLS if `listen` has its port for that.
+    pub fn adopt(descriptor: OwnedFd, settings: &Listening) -> io::Result<Self> {
         let number = descriptor.as_raw_fd();
         let socket = Socket::from(descriptor);
         if !socket.is_listener().unwrap_or(false) || socket.r#type()? != Type::STREAM {
@@ -56,14 +60,16 @@ impl Listener {
             return Err(io::Error::new(ErrorKind::InvalidInput, cause));
         }
         socket.set_cloexec(true)?;
-        Self::new(socket, None)
+        Self::new(socket, None, |port| settings.secure_ports.contains(&port))
     }
 
-    fn new(socket: Socket, file: Option<SocketFile>) -> io::Result<Self> {
+    fn new(socket: Socket, file: Option<SocketFile>, is_secure: impl Fn(u16) -> bool) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let address = socket.local_addr()?;
         let local = address.as_socket();
+        let is_secure = local.is_some_and(|local| is_secure(local.port()));
         let name = match (local, address.as_pathname()) {
+            (Some(local), _) if is_secure => Address::Tls(local).to_string(),
             (Some(local), _) => local.to_string(),
             (None, Some(path)) => format!("unix:{}", path.display()),
             (None, None) => {
@@ -75,11 +81,15 @@ impl Listener {
             socket.set_tcp_nodelay(true)?;
             socket.set_tcp_keepalive(&KEEPALIVE)?;
         }
-        Ok(Self { _file: file, socket, name, local })
+        Ok(Self { _file: file, socket, name, local, is_secure })
     }
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn is_secure(&self) -> bool {
+        self.is_secure
     }
 
     pub fn register(&self, registry: &Registry, token: Token) -> io::Result<()> {

@@ -2,7 +2,7 @@
 //!
 //! It makes no system call that it knows will block, and only so many in one turn.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, IoSlice, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
@@ -108,6 +108,10 @@ impl Stream {
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<Option<usize>> {
         attempt(&mut self.writable, &mut self.calls_left, || self.socket.send(bytes))
+    }
+
+    pub fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<Option<usize>> {
+        attempt(&mut self.writable, &mut self.calls_left, || self.socket.send_vectored(parts))
     }
 
     pub fn send_file(&mut self, file: BorrowedFd<'_>, offset: u64, length: u64) -> io::Result<Option<usize>> {

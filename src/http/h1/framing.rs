@@ -43,6 +43,12 @@ impl Framer {
         self.framing
     }
 
+    /// Whether the body has said by itself that it is whole.
+    pub fn is_complete(&self) -> bool {
+        matches!(self.framing, Framing::Bodiless | Framing::Sized { remaining: 0 })
+            || self.app_chunks.as_ref().is_some_and(|chunks| chunks.decoder.is_done())
+    }
+
     pub fn write(&mut self, mut body: &[u8], out: &mut Vec<u8>) -> Result<(), BadResponse> {
         let Some(chunks) = &mut self.app_chunks else {
             return self.framing.write(body, out);

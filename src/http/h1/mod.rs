@@ -5,7 +5,7 @@
 
 mod chunked;
 mod encoder;
-mod framing;
+pub(super) mod framing;
 mod headers;
 mod reader;
 mod scanner;

@@ -6,7 +6,7 @@ pub use session::{End, Session};
 use tungstenite::handshake::derive_accept_key;
 
 use super::syntax::{elements, lists, pairs};
-use super::{BadResponse, RequestHead, ResponseHead};
+use super::{BadResponse, RequestHead, ResponseHead, push_field};
 
 /// The app's own would contradict the handshake.
 const SERVERS_FIELDS: [&[u8]; 6] = [
@@ -52,7 +52,7 @@ pub fn acceptance(request: &RequestHead, own: &[u8]) -> Result<Vec<u8>, BadRespo
             return Err(BadResponse(format!("the client did not offer the subprotocol \"{subprotocol}\"")));
         }
         if !SERVERS_FIELDS.iter().any(|field| name.eq_ignore_ascii_case(field)) {
-            fields.extend([name, b"\0", value, b"\0"].concat());
+            push_field(&mut fields, name, value);
         }
     }
     Ok(fields)

@@ -64,11 +64,13 @@ class HttpApp
     stream { |out| loop { out << "tick\n".tap { sleep 0.02 } } }
   end
 
+  def noise = stream { |out| loop { out << Random.bytes(BLOCK) } }
+
   def file
     path = File.expand_path(@query["name"])
     body = Enumerator.new { raise "the file was read by the worker" }
     body.define_singleton_method(:to_path) { path }
-    [200, {}, body]
+    [200, @query.slice("content-type"), body]
   end
 
   def hints
@@ -76,7 +78,21 @@ class HttpApp
     text("page")
   end
 
+  # The request's body, with the headers that the query names.
+  def custom
+    headers = @query.transform_values { |value| Rack::Utils.unescape(value) }
+    status = Integer(headers.delete("status") || 200)
+    [status, headers, [@env["rack.input"].read]]
+  end
+
   def mismatch = [200, { "content-length" => @query["length"] }, %w[12345 67890].each]
+
+  def hijacked
+    socket = @env["rack.hijack"].call
+    socket.write(@env["rack.input"].read)
+    socket.close
+    [200, {}, []]
+  end
 
   # Echoes until the client stops sending, and then says goodbye.
   def tunnel
@@ -92,7 +108,7 @@ class HttpApp
   def text(body) = [200, { "content-type" => "text/plain" }, [body.b]]
 
   def stream(&)
-    [200, {}, Rack::BodyProxy.new(Enumerator.new(&)) { File.write("closed", ".", mode: "a") }]
+    [200, @query.slice("content-type"), Rack::BodyProxy.new(Enumerator.new(&)) { File.write("closed", ".", mode: "a") }]
   end
 
   def wait_for(gate)

@@ -19,6 +19,7 @@ use socket2::Socket;
 use self::receiver::{Received, Receiver};
 use self::responder::{Responder, Sink};
 use super::timer::{Timer, Wait};
+use super::{Carrier, Closed, Connection, Turn, already_hijacked};
 use crate::front::context::Context;
 use crate::front::exchange::{
     Event, Exchange, ExchangeId, Output, OutputError, Pulse, Relayed, ResponsePart, Takeover, Tunnel,
@@ -29,20 +30,11 @@ use crate::front::transport::token::{Kind, token};
 use crate::front::transport::{Stream, Transport};
 use crate::http::h1::{Afterwards, Stage, Terms};
 use crate::http::websocket::End;
-use crate::http::{BadResponse, Rejection};
+use crate::http::{BadResponse, Peer, Rejection};
 use crate::loss::Loss;
 
 /// For a client that goes on sending after its response.
 const LONGEST_LINGER: Duration = Duration::from_secs(30);
-
-/// The connection is over: [`Connection::close`] must follow.
-pub struct Closed;
-
-impl From<std::io::Error> for Closed {
-    fn from(_: std::io::Error) -> Self {
-        Self
-    }
-}
 
 enum Phase {
     Receiving,
@@ -57,7 +49,7 @@ enum Phase {
     },
 }
 
-pub struct Connection {
+pub struct H1 {
     slot: usize,
     service: Service,
     transport: Transport,
@@ -68,73 +60,113 @@ pub struct Connection {
     phase: Phase,
 }
 
-/// What the table of connections asks.
-impl Connection {
-    pub fn new(slot: usize, service: Service, transport: Transport, now: Instant) -> Self {
-        let (receiver, output, timer) = (Receiver::new(slot, service), Output::default(), Timer::new(now));
-        Self { slot, service, transport, receiver, output, timer, phase: Phase::Receiving }
+impl Connection for H1 {
+    fn peer(&self) -> &Peer {
+        self.transport.peer()
     }
 
-    pub fn service(&self) -> Service {
-        self.service
-    }
-
-    /// Whether the monitor may still act on this exchange.
-    pub fn carries(&self, exchange: ExchangeId) -> bool {
-        match &self.phase {
-            Phase::Responding(responder) => responder.open_exchange() == Some(exchange),
-            Phase::Tunnel(tunnel) => tunnel.id() == exchange,
-            Phase::Websocket(websocket) => websocket.id() == exchange,
-            _ => false,
-        }
-    }
-
-    pub fn deadline(&self, cx: &Context) -> Option<Instant> {
+    fn deadline(&self, cx: &Context) -> Option<Instant> {
         self.timer.deadline(&cx.settings.of(self.service).timeouts)
     }
 
-    /// Since when it has been kept alive with no request.
-    pub fn idle_since(&self) -> Option<Instant> {
+    fn idle_since(&self) -> Option<Instant> {
         let idle = self.timer.wait() == Wait::NextRequest && !self.transport.stream().may_have_input();
         idle.then(|| self.timer.since())
     }
 
-    /// Since when it has made no progress, unless it is the app's turn.
-    pub fn stalled_since(&self) -> Option<Instant> {
+    fn stalled_since(&self) -> Option<Instant> {
         (!matches!(self.timer.wait(), Wait::App | Wait::AppEnd)).then(|| self.timer.since())
     }
 
-    /// Whether closing it loses no request that has arrived whole.
-    pub fn is_receiving(&self) -> bool {
+    fn is_receiving(&self) -> bool {
         matches!(self.phase, Phase::Receiving) && !self.receiver.has_whole_request()
     }
 
-    pub fn is_backlogged(&self, cx: &Context) -> bool {
-        self.output.is_backlogged(&cx.settings.of(self.service).buffering)
-    }
-}
-
-/// How a turn may start. [`Connection::advance`] does the rest of it.
-impl Connection {
-    pub fn start_turn(&mut self) {
+    fn start_turn(&mut self) {
         self.streams().for_each(Stream::start_turn);
     }
 
-    pub fn notice(&mut self, event: &PollEvent) {
+    fn notice(&mut self, event: &PollEvent) {
         self.streams().for_each(|stream| stream.notice(event));
     }
 
-    pub fn respond(
-        &mut self,
-        part: ResponsePart<'_>,
-        end: bool,
-        cx: &mut Context,
-    ) -> Result<(), BadResponse> {
+    fn catch_up(&mut self, cx: &mut Context) -> Result<(), Closed> {
+        self.transport.stream_mut().assume_ready();
+        self.advance(cx).map(drop)
+    }
+
+    fn expire(&mut self, cx: &mut Context) -> Result<(), Closed> {
+        // A slow reader frees too little of the socket's buffer to cause an event.
+        self.catch_up(cx)?;
+        if self.deadline(cx).is_none_or(|deadline| deadline > cx.now) {
+            return Ok(());
+        }
+        match (self.timer.wait(), &mut self.phase) {
+            (Wait::Head, _) => self.answer_with(Rejection::HeadTimeout, cx),
+            (Wait::Body, _) => self.answer_with(Rejection::BodyTimeout, cx),
+            (Wait::AppEnd, _) => self.end_without_app(cx),
+            (Wait::Quiet, Phase::Websocket(websocket)) => websocket.ping(),
+            (Wait::Pong, Phase::Websocket(websocket)) => websocket.close_session(End::ClientGone),
+            (Wait::Send, _) => {
+                let message = "cut a response off: its client has stopped reading (timeouts.send)";
+                self.count_loss(Loss::SendTimeout, message, cx);
+                return Err(Closed);
+            }
+            _ => return Err(Closed),
+        }
+        Ok(())
+    }
+
+    fn refuse(&mut self, rejection: Rejection, cx: &mut Context) -> Result<(), Closed> {
+        self.answer_with(rejection, cx);
+        Ok(())
+    }
+
+    fn advance(&mut self, cx: &mut Context) -> Result<Turn, Closed> {
+        while self.step(cx)? || self.output.failure().is_some() {}
+        self.timer.wait_for(self.wait(cx), cx.now);
+        self.streams().try_fold(Turn::Done, |turn, stream| {
+            Ok(if stream.end_turn(&cx.registry)? { Turn::Again } else { turn })
+        })
+    }
+
+    fn successor(self: Box<Self>, _: &mut Context) -> Box<dyn Connection> {
+        self
+    }
+
+    fn close(&mut self, cx: &mut Context) {
+        let (unfinished, is_cut) = match &self.phase {
+            Phase::Responding(it) => {
+                (it.open_exchange().is_some(), it.afterwards() == Some(Afterwards::Reset))
+            }
+            _ => (false, false),
+        };
+        if unfinished || is_cut || self.output.failure().is_some() || !self.output.is_empty() {
+            self.transport.stream().reset_on_close();
+        } else {
+            self.transport.take_leave();
+        }
+        self.enter(Phase::Closing, cx);
+    }
+
+    fn carrier(&mut self, exchange: ExchangeId) -> Option<&mut dyn Carrier> {
+        let carried = match &self.phase {
+            Phase::Responding(responder) => responder.open_exchange(),
+            Phase::Tunnel(tunnel) => Some(tunnel.id()),
+            Phase::Websocket(websocket) => Some(websocket.id()),
+            _ => None,
+        };
+        (carried == Some(exchange)).then_some(self)
+    }
+}
+
+impl Carrier for H1 {
+    fn respond(&mut self, part: ResponsePart<'_>, end: bool, cx: &mut Context) -> Result<(), BadResponse> {
         let (responder, mut sink) = self.responder().ok_or_else(already_hijacked)?;
         responder.add(part, end, &mut sink, cx)
     }
 
-    pub fn hijack(
+    fn hijack(
         &mut self,
         exchange: ExchangeId,
         takeover: Takeover<'_>,
@@ -169,8 +201,7 @@ impl Connection {
         Ok(())
     }
 
-    /// Ends the response with an error or by cutting it off, and a tunnel after what the app has written.
-    pub fn fail(&mut self, status: u16, cause: &str, cx: &mut Context) {
+    fn fail(&mut self, status: u16, cause: &str, cx: &mut Context) {
         if let Phase::Tunnel(tunnel) = &mut self.phase {
             let buffering = &cx.settings.of(self.service).buffering;
             tunnel.drain(&mut self.transport, &mut self.output, &mut cx.read_buffer, buffering);
@@ -183,8 +214,29 @@ impl Connection {
         }
     }
 
+    fn is_backlogged(&self, cx: &Context) -> bool {
+        self.output.is_backlogged(&cx.settings.of(self.service).buffering)
+    }
+}
+
+impl H1 {
+    /// `early` has been read from the client already.
+    pub fn new(slot: usize, service: Service, transport: Transport, early: Vec<u8>, now: Instant) -> Self {
+        let (receiver, output, timer) =
+            (Receiver::new(slot, service, early), Output::default(), Timer::new(now));
+        Self { slot, service, transport, receiver, output, timer, phase: Phase::Receiving }
+    }
+
+    /// For a connection of any kind that has only its last bytes to send.
+    pub fn closing(slot: usize, transport: Transport, last: &[u8], now: Instant) -> Self {
+        let mut closing =
+            Self { phase: Phase::Closing, ..Self::new(slot, Service::App, transport, Vec::new(), now) };
+        closing.output.send(last, &mut closing.transport);
+        closing
+    }
+
     /// Answers without the app, and closes afterwards.
-    pub fn refuse(&mut self, rejection: Rejection, cx: &mut Context) {
+    pub fn answer_with(&mut self, rejection: Rejection, cx: &mut Context) {
         let peer = self.transport.peer();
         cx.warnings.refused(rejection, peer, cx.now);
         let exchange = Exchange::refused(self.receiver.refuse(peer, cx), cx.now);
@@ -193,55 +245,8 @@ impl Connection {
         self.fail(rejection.status(), &rejection.to_string(), cx);
     }
 
-    /// Reads and writes what it can, without waiting to be told so by an event.
-    pub fn catch_up(&mut self, cx: &mut Context) -> Result<(), Closed> {
-        self.transport.stream_mut().assume_ready();
-        self.advance(cx).map(drop)
-    }
-
-    /// Acts on a deadline that has passed.
-    pub fn expire(&mut self, cx: &mut Context) -> Result<(), Closed> {
-        // A slow reader frees too little of the socket's buffer to cause an event.
-        self.catch_up(cx)?;
-        if self.deadline(cx).is_none_or(|deadline| deadline > cx.now) {
-            return Ok(());
-        }
-        match (self.timer.wait(), &mut self.phase) {
-            (Wait::Head, _) => self.refuse(Rejection::HeadTimeout, cx),
-            (Wait::Body, _) => self.refuse(Rejection::BodyTimeout, cx),
-            (Wait::AppEnd, _) => self.end_without_app(cx),
-            (Wait::Quiet, Phase::Websocket(websocket)) => websocket.ping(),
-            (Wait::Pong, Phase::Websocket(websocket)) => websocket.close_session(End::ClientGone),
-            (Wait::Send, _) => {
-                let message = "cut a response off: its client has stopped reading (timeouts.send)";
-                self.count_loss(Loss::SendTimeout, message, cx);
-                return Err(Closed);
-            }
-            _ => return Err(Closed),
-        }
-        Ok(())
-    }
-}
-
-impl Connection {
-    /// Does what can be done in this turn. Returns whether it needs another.
-    pub fn advance(&mut self, cx: &mut Context) -> Result<bool, Closed> {
-        while self.step(cx)? || self.output.failure().is_some() {}
-        self.timer.wait_for(self.wait(cx), cx.now);
-        self.streams().try_fold(false, |unfinished, stream| Ok(stream.end_turn(&cx.registry)? | unfinished))
-    }
-
-    pub fn count_loss(&self, loss: Loss, message: impl std::fmt::Display, cx: &mut Context) {
+    fn count_loss(&self, loss: Loss, message: impl std::fmt::Display, cx: &mut Context) {
         cx.warnings.lost(loss, message, self.transport.peer(), cx.now);
-    }
-
-    pub fn close(&mut self, cx: &mut Context) {
-        let unfinished =
-            matches!(&self.phase, Phase::Responding(responder) if responder.open_exchange().is_some());
-        if unfinished || self.output.failure().is_some() || !self.output.is_empty() {
-            self.transport.stream().reset_on_close();
-        }
-        self.enter(Phase::Closing, cx);
     }
 
     /// Returns whether another step may get further.
@@ -268,6 +273,7 @@ impl Connection {
     }
 
     fn flush(&mut self, cx: &mut Context) -> Result<(), Closed> {
+        self.transport.flush()?;
         if !self.output.is_empty() {
             if self.output.flush(&mut self.transport) {
                 self.timer.progress(Wait::Send, cx.now);
@@ -298,7 +304,7 @@ impl Connection {
                 self.phase = Phase::Responding(Responder::new(exchange, self.service, self.receiver.terms()));
                 cx.events.push_back(Event::Request(id, self.service, request));
             }
-            Err(rejection) => self.refuse(rejection, cx),
+            Err(rejection) => self.answer_with(rejection, cx),
         }
         Ok(true)
     }
@@ -332,10 +338,7 @@ impl Connection {
                 self.enter(Phase::Closing, cx);
                 Ok(true)
             }
-            Afterwards::Reset => {
-                self.transport.stream().reset_on_close();
-                Err(Closed)
-            }
+            Afterwards::Reset => Err(Closed),
         }
     }
 
@@ -440,8 +443,4 @@ impl Connection {
         };
         std::iter::once(self.transport.stream_mut()).chain(app)
     }
-}
-
-fn already_hijacked() -> BadResponse {
-    BadResponse("the connection is already hijacked".into())
 }

@@ -2,15 +2,13 @@
 
 use std::mem;
 
+use crate::front::connection::bodies::{admit, check_spool, refusal};
 use crate::front::context::Context;
 use crate::front::exchange::{Body, Output, Record, Request, Upload, Uploaded};
 use crate::front::service::Service;
-use crate::front::spool::SpoolError;
 use crate::front::transport::{ReadError, Transport};
 use crate::http::h1::{BodyLength, Encoder, Part, Reader, Stage, Terms};
 use crate::http::{Peer, Rejection, RequestHead};
-use crate::loss::Loss;
-use crate::protocol;
 
 pub struct Receiver {
     slot: usize,
@@ -32,8 +30,9 @@ pub enum Received {
 }
 
 impl Receiver {
-    pub fn new(slot: usize, service: Service) -> Self {
-        Self { slot, service, reader: Reader::default(), unread: Vec::new(), incoming: None }
+    /// `unread` has been read from the client already.
+    pub fn new(slot: usize, service: Service, unread: Vec<u8>) -> Self {
+        Self { slot, service, reader: Reader::default(), unread, incoming: None }
     }
 
     pub fn stage(&self) -> Stage {
@@ -135,16 +134,12 @@ impl Receiver {
         while let Some(part) = self.reader.read(input, client.peer(), &cx.settings.of(self.service).http)? {
             match (part, self.incoming.as_deref_mut()) {
                 (Part::Head { head, body, awaits_continue }, _) => {
-                    let room = self.admit(&head, body, client.peer(), cx)?;
+                    let room = admit(&head, self.protocol(), body, self.service, client.peer(), cx)?;
                     if body == BodyLength::Absent {
                         return Ok(self.request(head, Body::Absent, cx));
                     }
                     self.incoming = Some(Box::new((head, Upload::new(room))));
-                    if let BodyLength::Declared(length) = body
-                        && length > room as u64
-                    {
-                        cx.spool.check_room(length).map_err(|error| refusal(error, client.peer(), cx))?;
-                    }
+                    check_spool(body, room, client.peer(), cx)?;
                     if awaits_continue {
                         output.send(Encoder::CONTINUE, client);
                     }
@@ -158,28 +153,6 @@ impl Receiver {
             }
         }
         Ok(Received::Bytes)
-    }
-
-    /// Returns how much of the body may stay in memory.
-    fn admit(
-        &self,
-        head: &RequestHead,
-        body: BodyLength,
-        peer: &Peer,
-        cx: &mut Context,
-    ) -> Result<usize, Rejection> {
-        let longest = match body {
-            BodyLength::Absent => 0,
-            BodyLength::Declared(length) => length.try_into().unwrap_or(usize::MAX),
-            BodyLength::Chunked => usize::MAX,
-        };
-        let wanted = longest.min(cx.settings.of(self.service).buffering.in_memory);
-        let room =
-            protocol::room_for_body(head, self.protocol(), wanted).ok_or(Rejection::MessageTooLarge)?;
-        if head.dropped_proxy_fields() {
-            cx.warnings.untrusted_proxy(peer);
-        }
-        Ok(room)
     }
 
     /// Looks after the body that is on its way. None asks for more bytes.
@@ -204,14 +177,4 @@ impl Receiver {
     fn protocol(&self) -> &'static str {
         self.terms().version.name()
     }
-}
-
-fn refusal(error: SpoolError, peer: &Peer, cx: &mut Context) -> Rejection {
-    let rejection = match error {
-        SpoolError::NoDescriptor(_) => return Rejection::NoDescriptor,
-        SpoolError::Full => Rejection::SpoolFull,
-        SpoolError::Failed(_) => Rejection::SpoolFailed,
-    };
-    cx.warnings.lost(Loss::Spool, format_args!("refused a request's body: {error}"), peer, cx.now);
-    rejection
 }
