@@ -106,9 +106,9 @@ def test_each_piece_of_a_streamed_page_can_be_read_at_once(site):
 
 def test_a_page_that_fails_is_cut_off(site):
     site.open_gate("open")
-    with site.ask("/events?gate=open&fail&content-type=text/html", "Accept-Encoding: gzip") as it:
-        with pytest.raises((EOFError, ConnectionResetError)):
-            it.response()
+    connection = site.ask("/events?gate=open&fail&content-type=text/html", "Accept-Encoding: gzip")
+    with connection, pytest.raises((EOFError, ConnectionResetError)):
+        connection.response()
     assert site.get().status == 200
 
 

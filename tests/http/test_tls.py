@@ -1,4 +1,4 @@
-"""Handshakes and certificates. The other files of this directory send their requests over TLS too."""
+"""Handshakes and certificates. The other files here send their requests over TLS too."""
 
 import base64
 import contextlib
@@ -13,6 +13,7 @@ import pytest
 
 from support import Client, Load, connect, tls, wait_until
 from support.http_app import HttpServer, request
+from support.steps import renew_certificate
 
 QUICK_RELOADS = {"refork": {"probation": "100ms"}}
 
@@ -36,12 +37,6 @@ def shown(server, name="127.0.0.1"):
         return ssl.DER_cert_to_PEM_cert(connection.session.getpeercert(binary_form=True))
 
 
-def install(server, files):
-    for name, text in files.items():
-        (server.directory / name).write_text(text)
-    return files.get("cert.pem")
-
-
 def answer(connection):
     connection.sendall(request("/echo", "Connection: close"))
     return b"".join(iter(lambda: connection.recv(4096), b""))
@@ -54,9 +49,7 @@ def test_a_session_is_resumed_even_after_a_new_certificate(start, version):
     with shake(server, context=context) as first:
         assert answer(first).startswith(b"HTTP/1.1 200")
         assert first.was_told
-    install(server, tls.pair())
-    server.signal(signal.SIGUSR1)
-    server.wait_for_event("certificates", outcome="done")
+    renew_certificate(server, server.directory)
     with shake(server, context=context, session=first.session.session) as second:
         assert second.session.session_reused
         assert answer(second).startswith(b"HTTP/1.1 200")
@@ -90,7 +83,7 @@ def test_new_certificates_come_at_usr1_and_a_reload_and_close_nothing(start, kee
     idle, idle_h2 = keep(server.client()), keep(server.h2())
     with Load(server.address, "/echo") as load:
         for renew in (lambda: server.signal(signal.SIGUSR1), lambda: server.command("reload")):
-            new = install(server, tls.pair())
+            new = tls.install(server.directory)
             renew()
             wait_until(lambda new=new: shown(server) == new, "the new certificate")
             load.wait_for(20)

@@ -7,8 +7,9 @@ import pytest
 from websockets.sync.client import connect
 
 from ruby.helpers import RAILS_7, RUBY_APPS
-from support import PATIENCE, runtimes
-from support.steps import promote
+from support import PATIENCE, runtimes, tls, wait_until
+from support.chromium import chromium
+from support.steps import promote, renew_certificate
 
 ROOM = json.dumps({"channel": "RoomChannel"})
 
@@ -52,6 +53,45 @@ def test_old_and_new_websockets_get_pings_and_broadcasts(serve, postgres, redis,
             say(old, "old", *([] if adapter == "async" else [new]))
             expect(new, type="ping")
     assert promote(server)["findings"] == []
+
+
+JOIN = """
+new Promise((resolve, reject) => {
+  const socket = new WebSocket(`wss://${location.host}/cable`), heard = []
+  const send = order => socket.send(JSON.stringify({identifier: ROOM, ...order}))
+  const say = word => send({command: "message", data: JSON.stringify({action: "say", word})})
+  socket.onclose = reject
+  socket.onmessage = ({data}) => {
+    const {type, message} = JSON.parse(data)
+    if (type == "welcome") send({command: "subscribe"})
+    if (type == "confirm_subscription") resolve((window.members ??= []).push({say, heard}))
+    if (!type) heard.push(message)
+  }
+})
+""".replace("ROOM", json.dumps(ROOM))
+
+
+def test_chromium_on_http_2_keeps_its_websockets_through_reforks_and_new_certificates(
+    serve, redis, tmp_path
+):
+    env = {"RAILS_ENV": "production", "CABLE": "redis", "REDIS_URL": redis.url}
+    config = {"workers": 1, "env": env, **tls.CONFIG}
+    server = serve(RUBY_APPS / "cable.ru", config, runtime=RAILS_7, files=tls.pair())
+    with chromium(tmp_path) as tab:
+        tab.call("Page.navigate", url=server.url)
+        wait_until(lambda: tab.evaluate("location.protocol == 'https:'"), "the page")
+        for count in (1, 2, 3):
+            assert tab.evaluate(JOIN) == count
+            renew_certificate(server, server.directory)
+            assert promote(server)["findings"] == []
+            assert tab.evaluate("fetch('/').then(response => response.status)") == 200
+            tab.evaluate(f"members[0].say({count})")
+            everyone = f"members.every(member => member.heard.includes({count}))"
+            wait_until(lambda script=everyone: tab.evaluate(script), "the broadcast")
+        assert tab.evaluate("members.map(member => member.heard)") == [[1, 2, 3], [2, 3], [3]]
+        assert set(
+            tab.evaluate("performance.getEntries().flatMap(e => e.nextHopProtocol || [])")
+        ) == {"h2"}
 
 
 def test_check_finds_nothing_in_a_websocket(serve):

@@ -1,5 +1,9 @@
 """Steps that tests of any app take."""
 
+import signal
+from pathlib import Path
+
+from . import tls
 from .server import Json, Server
 
 
@@ -24,3 +28,10 @@ def stop(server: Server) -> None:
 def open_gate(server: Server, name: str) -> None:
     """Lets an app go on that waits for the file `gate.NAME`."""
     (server.directory / f"gate.{name}").touch()
+
+
+def renew_certificate(server: Server, directory: Path) -> None:
+    renewals = len(server.events("certificates"))
+    tls.install(directory)
+    server.signal(signal.SIGUSR1)
+    assert server.wait_for_event("certificates", renewals + 1)["outcome"] == "done"

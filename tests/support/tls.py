@@ -35,6 +35,14 @@ def pair(*names: str, prefix: str = "", is_rsa: bool = False) -> dict[str, str]:
     }
 
 
+def install(directory: Path) -> str:
+    """Writes a new pair, and returns its certificate."""
+    files = pair()
+    for name, text in files.items():
+        (directory / name).write_text(text)
+    return files["cert.pem"]
+
+
 def trusted(directory: Path) -> Path:
     """The authority's certificate as a file, for other clients."""
     authority().cert_pem.write_to_path(str(directory / "authority.pem"))

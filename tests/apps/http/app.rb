@@ -108,7 +108,8 @@ class HttpApp
   def text(body) = [200, { "content-type" => "text/plain" }, [body.b]]
 
   def stream(&)
-    [200, @query.slice("content-type"), Rack::BodyProxy.new(Enumerator.new(&)) { File.write("closed", ".", mode: "a") }]
+    body = Rack::BodyProxy.new(Enumerator.new(&)) { File.write("closed", ".", mode: "a") }
+    [200, @query.slice("content-type"), body]
   end
 
   def wait_for(gate)

@@ -1,39 +1,41 @@
-"""curl and headless Chromium, each using Redmine as a person would."""
+"""curl, nghttp and headless Chromium, each using Redmine over HTTP/2 as a person would.
+
+Each calls `upheaval` halfway.
+"""
 
 import base64
-import contextlib
-import itertools
 import json
-import os
 import random
+import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .. import Daemon, wait_until
+from .. import tls
+from ..chromium import chromium
 from .site import PASSWORD
 from .visitor import find, require
 
-_CHROMIUM_FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --window-size=1280,900 --remote-debugging-pipe"
-)
 
-
-def use_with_curl(url: str, scratch: Path) -> str:
+def use_with_curl(url: str, scratch: Path, upheaval: Callable[[], None]) -> str:
     def curl(path: str, *args: str, data: bytes = b"") -> bytes:
         jar = str(scratch / "cookies")
         options = ["--silent", "--show-error", "--fail", "--location", "--noproxy", "*"]
+        options += ["--compressed", "--cacert", str(tls.trusted(scratch)), "-w", "%{http_version}"]
         command = ["curl", *options, "--max-time", "60", "-b", jar, "-c", jar, *args, url + path]
-        return subprocess.check_output(command, input=data)
+        output = subprocess.check_output(command, input=data)
+        require(output.endswith(b"2"), "curl was not on HTTP/2")
+        return output[:-1]
 
     token = find(r'name="authenticity_token" value="([^"]+)"', curl("/login").decode())
     fields = (f"authenticity_token={token}", "username=user0", f"password={PASSWORD}")
     page = curl("/login", *(word for field in fields for word in ("--data-urlencode", field)))
     require(b">user0</a>" in page, "curl could not log in")
 
-    # From a pipe, curl sends the body chunked and with Expect: 100-continue.
+    upheaval()
+
+    # From a pipe, curl sends the body with no length.
     api, upload = ("--user", f"user0:{PASSWORD}"), random.randbytes(2_000_000)
     binary = ("-X", "POST", "-T", "-", "-H", "Content-Type: application/octet-stream")
     stored = json.loads(curl("/uploads.json", *api, *binary, data=upload))["upload"]
@@ -42,67 +44,41 @@ def use_with_curl(url: str, scratch: Path) -> str:
     curl("/issues.json", *api, "--json", json.dumps(issue))
     download = curl(f"/attachments/download/{stored['id']}")
     require(download == upload, "curl's upload came back changed")
-    return f"logged in, uploaded {len(upload):,} bytes in chunks and got the same back"
+    return f"logged in, uploaded {len(upload):,} bytes and got the same back"
 
 
-class _Tab:
-    """Chromium's DevTools protocol: JSON messages, each ended by a NUL, over two pipes."""
+def use_with_nghttp(url: str, upheaval: Callable[[], None]) -> str:
+    def statuses() -> list[str]:
+        command = [
+            "nghttp",
+            "--null-out",
+            "--get-assets",
+            "--stat",
+            "--timeout=60",
+            f"{url}/projects",
+        ]
+        table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        return re.findall(r"^ *\d+ +\+.* (\d+) +\S+ /\S*$", table, re.MULTILINE)
 
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
-        assert process.stdin
-        assert process.stdout
-        self._orders, self._answers = process.stdin, process.stdout
-        self._ids = itertools.count(1)
-        self._session: dict[str, str] = {}
-        target = self.call("Target.createTarget", url="about:blank")
-        self._session = self.call("Target.attachToTarget", flatten=True, **target)
-
-    def call(self, method: str, **params: object) -> Any:
-        order = {"id": next(self._ids), "method": method, "params": params, **self._session}
-        self._orders.write(json.dumps(order).encode() + b"\0")
-        self._orders.flush()
-        while (answer := self._receive()).get("id") != order["id"]:
-            pass
-        # A page that is just being replaced answers with an error, and so with no result.
-        return answer.get("result", {})
-
-    def _receive(self) -> Any:
-        message = bytearray()
-        while (byte := self._answers.read(1)) != b"\0":
-            require(byte, "Chromium has exited")
-            message += byte
-        return json.loads(message)
-
-    def evaluate(self, script: str) -> Any:
-        answer = self.call("Runtime.evaluate", expression=script, returnByValue=True)
-        return answer.get("result", {}).get("value")
-
-    def wait_for(self, selector: str) -> None:
-        loaded = f"document.readyState == 'complete' && !!document.querySelector({selector!r})"
-        wait_until(lambda: self.evaluate(loaded), f"Chromium to show {selector}")
+    before = statuses()
+    upheaval()
+    seen = before + statuses()
+    require(len(before) > 3 and seen == ["200"] * 2 * len(before), f"nghttp got {seen}")
+    return f"loaded a page and its {len(before) - 1} assets, twice"
 
 
-@contextlib.contextmanager
-def _chromium(scratch: Path) -> Iterator[_Tab]:
-    flags = [*_CHROMIUM_FLAGS.split(), f"--user-data-dir={scratch / 'profile'}"]
-    flags.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    if os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    # Chromium wants the pipes as descriptors 3 and 4.
-    command = ["sh", "-c", 'exec chromium "$@" 3<&0 4>&1 >&2 </dev/null', "sh", *flags]
-    pipe = subprocess.PIPE
-    with Daemon(command, scratch / "chromium.log", stdin=pipe, stdout=pipe) as browser:
-        yield _Tab(browser.process)
-
-
-def use_with_chromium(url: str, scratch: Path, screenshot: Path | None) -> str:
+def use_with_chromium(
+    url: str, scratch: Path, upheaval: Callable[[], None], screenshot: Path | None
+) -> str:
     statuses: list[list[Any]] = []
-    with _chromium(scratch) as tab:
+    with chromium(scratch) as tab:
 
         def arrive_at(selector: str) -> None:
             tab.wait_for(selector)
             entries = "performance.getEntries().filter(entry => 'responseStatus' in entry)"
-            statuses.extend(tab.evaluate(f"{entries}.map(e => [e.name, e.responseStatus])"))
+            # What came from the cache has no protocol.
+            facts = "e => [e.name, e.responseStatus, e.nextHopProtocol || !e.transferSize && 'h2']"
+            statuses.extend(tab.evaluate(f"{entries}.map({facts})"))
 
         # Redmine's own jQuery fills the forms, so this works only if its scripts have come.
         tab.call("Page.navigate", url=f"{url}/login")
@@ -112,10 +88,11 @@ def use_with_chromium(url: str, scratch: Path, screenshot: Path | None) -> str:
         arrive_at("#loggedas")
         tab.call("Page.navigate", url=f"{url}/projects/project-0/issues/new")
         arrive_at("#issue_subject")
+        upheaval()
         tab.evaluate("$('#issue_subject').val('From Chromium'); $('[name=commit]').click()")
         arrive_at("#flash_notice")
         if screenshot:
             screenshot.write_bytes(base64.b64decode(tab.call("Page.captureScreenshot")["data"]))
-    failed = [(name, status) for name, status in statuses if status != 200]
+    failed = [entry for entry in statuses if entry[1:] != [200, "h2"]]
     require(not failed, f"Chromium could not load {failed}")
     return f"logged in and filed an issue, with {len(statuses)} pages and assets loaded"

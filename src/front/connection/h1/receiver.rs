@@ -20,6 +20,7 @@ pub struct Receiver {
     incoming: Option<Box<(RequestHead, Upload)>>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is only returned, and a box would cost each request")]
 pub enum Received {
     /// It waits for the client, or for the spool.
     Nothing,
