@@ -29,6 +29,7 @@ mod demo;
 mod dispatch;
 mod fitness;
 mod http_client;
+mod import;
 mod inspect;
 mod loss;
 #[path = "../molds/rust/mod.rs"]

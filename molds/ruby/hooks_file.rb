@@ -3,11 +3,16 @@
 module Refork
   # What a hooks file runs in: a method for each hook, and a clear error for anything else.
   class HooksFile
-    # Pitchfork and Unicorn run these in a process that, here, runs no Ruby.
-    MONITOR_HOOKS = %i[after_monitor_ready after_worker_exit after_worker_hard_timeout].freeze
+    # Pitchfork, Unicorn and Puma run these in a process that, here, runs no Ruby.
+    MONITOR_HOOKS = %i[
+      after_monitor_ready after_worker_exit after_worker_hard_timeout after_worker_boot after_worker_shutdown
+      after_refork after_stopped on_stopped before_restart on_restart
+    ].freeze
     # Unicorn's and Puma's names.
     RENAMED = {
-      after_fork: :after_worker_fork, on_refork: :before_fork,
+      after_fork: :after_worker_fork, on_refork: :before_fork, before_refork: :before_fork,
+      on_worker_fork: :before_fork, before_worker_fork: :before_fork,
+      on_booted: :after_mold_fork, after_booted: :after_mold_fork,
       on_worker_boot: :after_worker_fork, before_worker_boot: :after_worker_fork,
       on_worker_shutdown: :before_worker_exit, before_worker_shutdown: :before_worker_exit
     }.freeze

@@ -9,6 +9,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::Source;
@@ -16,7 +17,7 @@ use crate::control::Command;
 use crate::launch::Launch;
 #[cfg(feature = "terminal-tools")]
 use crate::{check, demo, tune};
-use crate::{log, view};
+use crate::{import, log, view};
 use remote::Server;
 use settings::Settings;
 
@@ -116,6 +117,8 @@ enum Action {
     /// Replay traffic under several schedules, worker counts and models, and recommend one
     #[cfg(feature = "terminal-tools")]
     Tune(tune::Args),
+    /// Print a refork.yml for a config of Puma, Unicorn, Pitchfork or gunicorn, or for a Procfile
+    Import(import::Args),
     /// Print every config key with its default, or check a config
     Config {
         /// Check the config and find the app as `serve` would, but start nothing
@@ -162,8 +165,8 @@ fn run(mut command: clap::Command, source: Source) -> ExitCode {
     if demo::is_launched() {
         return demo::serve();
     }
-    let parsed = Arguments::from_arg_matches(&command.clone().get_matches());
-    let arguments = parsed.unwrap_or_else(|error| error.exit());
+    let parsed = command.clone().try_get_matches().and_then(|matches| Arguments::from_arg_matches(&matches));
+    let arguments = parsed.unwrap_or_else(|error| with_hint(error).exit());
     let outcome = arguments.action.run(&mut command, source);
     log::flush();
     outcome.unwrap_or_else(|error| {
@@ -175,11 +178,24 @@ fn run(mut command: clap::Command, source: Source) -> ExitCode {
     })
 }
 
+/// For another server's flag, a hint takes the place of clap's guess at a typing error.
+fn with_hint(mut error: clap::Error) -> clap::Error {
+    let is_serving = std::env::args_os().nth(1).is_some_and(|action| action == "serve" || action == "config");
+    if let Some(ContextValue::String(flag)) = error.get(ContextKind::InvalidArg)
+        && error.kind() == ErrorKind::UnknownArgument
+        && let Some(hint) = import::hints::on_flag(flag).filter(|_| is_serving)
+    {
+        error.remove(ContextKind::SuggestedArg);
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![hint.into()]));
+    }
+    error
+}
+
 impl Action {
     #[cfg_attr(not(feature = "terminal-tools"), expect(unused_variables, reason = "for completions and man"))]
     fn run(self, command: &mut clap::Command, source: Source) -> Outcome {
         match self {
-            Self::Serve(settings) => serve(settings.apply(source)),
+            Self::Serve(settings) => serve(settings.checked(source)?),
             #[cfg(feature = "terminal-tools")]
             Self::Demo => Ok(demo::run()?),
             Self::Status { json, server } => remote::status(&server.client(source)?, json),
@@ -207,9 +223,16 @@ impl Action {
             Self::Check(args) => Ok(check::run(args, source)),
             #[cfg(feature = "terminal-tools")]
             Self::Tune(args) => Ok(tune::run(args, source).map(|()| ExitCode::SUCCESS)?),
+            Self::Import(args) => {
+                let imported = import::run(args, source)?;
+                eprintln!("Left out, or different:");
+                imported.notes.iter().for_each(|note| eprintln!("- {}", log::printable(note)));
+                eprintln!("With this as refork.yml, run `refork check` and then `refork serve`.");
+                print(imported.yaml)
+            }
             Self::Config { check: false, .. } => print(include_str!("../../config.yml.example")),
             Self::Config { check: true, settings } => {
-                let mut config = settings.apply(source).load()?;
+                let mut config = settings.checked(source)?.load()?;
                 let launch = Launch::resolve(&config)?;
                 crate::monitor::preflight(&config, None)?;
                 let remarks = config.warmup.read_file().map_err(crate::monitor::Error::Start)?;

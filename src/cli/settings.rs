@@ -1,10 +1,11 @@
 //! The flags that override the config file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
 
 use crate::config::Source;
+use crate::import::hints;
 
 pub const SIGNALS: &str = "\
 Flags beat the config file, which beats the environment (PORT, WEB_CONCURRENCY).
@@ -52,7 +53,7 @@ pub struct Settings {
     #[arg(long, value_name = "PROGRAM", value_hint = ValueHint::CommandName)]
     interpreter: Option<String>,
     /// Add to the app's environment; may be repeated
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = assignment)]
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
     /// The socket for `status` and the other commands
     #[arg(long, value_name = "PATH")]
@@ -78,7 +79,16 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn apply(self, mut source: Source) -> Source {
+    /// Refuses another server's config, whether after its `-c` or after Puma's `-C`.
+    pub fn checked(self, source: Source) -> Result<Source, String> {
+        let as_config = self.config.as_deref().and_then(hints::on_file);
+        let as_directory =
+            self.directory.as_deref().map(Path::new).filter(|path| path.is_file()).and_then(hints::on_file);
+        let source = self.apply(source);
+        as_config.filter(|_| source.load().is_err()).or(as_directory).map_or(Ok(source), Err)
+    }
+
+    fn apply(self, mut source: Source) -> Source {
         // The commands that find this socket take the same flag, from where they are run.
         let control = self.control.map(|path| source.absolute(path).to_string_lossy().into_owned());
         let listen =
@@ -119,6 +129,11 @@ impl Settings {
 
 fn split(lists: &[String]) -> Vec<&str> {
     lists.iter().flat_map(|list| list.split(',')).collect()
+}
+
+/// Puma and Rails take an environment's name after `-e`.
+fn variable(text: &str) -> Result<(String, String), String> {
+    assignment(text).map_err(|cause| format!("{cause}, as in --env RAILS_ENV=production"))
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {

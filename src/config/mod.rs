@@ -63,6 +63,7 @@ pub struct Config {
     pub static_roots: BTreeMap<String, PathBuf>,
     /// See [`Config::control_path`].
     pub control: Option<PathBuf>,
+    pub pid_file: Option<PathBuf>,
     pub workers: Workers,
     pub threads: u32,
     /// 0 for none.
@@ -100,6 +101,7 @@ impl Default for Config {
             tls: Vec::new(),
             static_roots: BTreeMap::new(),
             control: None,
+            pid_file: None,
             workers: Workers::exactly(cpus()),
             threads: 1,
             fibers: 0,

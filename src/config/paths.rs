@@ -20,7 +20,7 @@ impl Config {
             Access::Off | Access::Stdout => None,
         };
         let urls = if let Urls::File(path) = &mut self.warmup.urls { Some(path) } else { None };
-        let files = [&mut self.control, &mut self.spool.directory, &mut self.log.file];
+        let files = [&mut self.control, &mut self.pid_file, &mut self.spool.directory, &mut self.log.file];
         let pairs = self.tls.iter_mut().flat_map(|pair| [&mut pair.certificate, &mut pair.key]);
         let named = pairs.filter(|path| !path.as_os_str().is_empty());
         let served = named.chain(self.static_roots.values_mut()).chain(&mut self.http.sendfile);

@@ -112,6 +112,8 @@ section!(Trusted {
     ],
     /// Whether peers on Unix sockets are trusted.
     unix: bool = true,
+    /// Whether every peer is. That says nothing of the addresses in its headers.
+    all: bool = false,
 });
 
 section!(Http {

@@ -100,15 +100,16 @@ pub fn mold_memory(node: &Node) -> Read<MoldMemory> {
 pub fn trusted(node: &Node) -> Read<Trusted> {
     let network = |text: &str| {
         let network = text.parse::<IpNet>().or(text.parse::<IpAddr>().map(IpNet::from));
-        network.or(expected("an address, a network such as 10.0.0.0/8, private or unix", text))
+        network.or(expected("an address, a network such as 10.0.0.0/8, private, unix or all", text))
     };
-    // `None` stands for Unix sockets.
-    let peers = list(|item| match text(item)?.to_lowercase().as_str() {
-        "unix" => Ok(None),
-        "private" => PRIVATE_NETWORKS.into_iter().map(network).collect::<Read<_>>().map(Some),
-        other => Ok(Some(vec![network(other)?])),
+    let networks = list(|item| match text(item)?.to_lowercase().as_str() {
+        "unix" | "all" => Ok(Vec::new()),
+        "private" => PRIVATE_NETWORKS.into_iter().map(network).collect(),
+        other => Ok(vec![network(other)?]),
     })(node)?;
-    Ok(Trusted { unix: peers.contains(&None), networks: peers.into_iter().flatten().flatten().collect() })
+    let words = list(|item| Ok(text(item)?.to_lowercase()))(node)?;
+    let has = |word: &str| words.iter().any(|listed| listed == word);
+    Ok(Trusted { unix: has("unix"), all: has("all"), networks: networks.concat() })
 }
 
 pub fn header_name(node: &Node) -> Read<String> {

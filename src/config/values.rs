@@ -48,8 +48,15 @@ pub fn path(node: &Node) -> Read<PathBuf> {
     Ok(home.map_or_else(|| path.into(), |(rest, home)| home.join(rest)))
 }
 
+/// Its port may be `${PORT:-3000}`.
 pub fn address(node: &Node) -> Read<Address> {
-    Ok(text(node)?.parse::<Address>()?)
+    match node {
+        Node::Text(written) if written.matches('$').count() == 1 && written.contains(":${PORT:-") => {
+            let port = |name: &str| std::env::var(name).ok().filter(|port| !port.is_empty());
+            Ok(shellexpand::env_with_context_no_errors(written.trim(), port).parse::<Address>()?)
+        }
+        _ => Ok(text(node)?.parse::<Address>()?),
+    }
 }
 
 pub fn optional<T>(read: impl Fn(&Node) -> Read<T>) -> impl Fn(&Node) -> Read<Option<T>> {

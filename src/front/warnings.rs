@@ -21,7 +21,9 @@ impl Warnings {
         }
         let peer = name(peer);
         let message = format!(
-            "dropped X-Forwarded-For or a like header from {peer}; if that is your proxy, add it to proxy.trusted"
+            "dropped X-Forwarded-For or a like header from {peer}; if that is your proxy, add it to proxy.trusted, \
+             or write `all` there if only your platform's proxies can connect. Until then the app takes HTTPS for HTTP, \
+             and may redirect for ever"
         );
         log::warn("untrusted_proxy", message).field("peer", peer).emit();
     }

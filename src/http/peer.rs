@@ -10,6 +10,6 @@ pub struct Peer {
     pub port: Option<u16>,
     /// Where it connected to, if that is an IP address.
     pub server: Option<SocketAddr>,
-    /// A PROXY header said that the client came over TLS.
+    /// It came over TLS, or a PROXY header said so.
     pub secure: bool,
 }

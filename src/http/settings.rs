@@ -44,7 +44,7 @@ impl Settings {
 
     /// `address` is None for a peer on a Unix socket.
     pub fn trusts(&self, address: Option<IpAddr>) -> bool {
-        address.map_or(self.trusted.unix, |address| self.trusted.contains(address))
+        self.trusted.all || address.map_or(self.trusted.unix, |address| self.trusted.contains(address))
     }
 }
 

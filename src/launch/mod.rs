@@ -124,6 +124,15 @@ impl Launch {
     }
 }
 
+/// The app's Ruby or Python in the app's directory, for other work than a mold's.
+pub fn interpreter_command(language: Language, config: &Config) -> Result<Command, Error> {
+    let (directory, mut environment) =
+        (release::resolve(&config.directory)?, Environment::clean(env::vars_os()));
+    let mut command = Command::new(interpreter::find(language, config, &directory, &mut environment)?);
+    command.current_dir(directory).env_clear().envs(environment.variables());
+    Ok(command)
+}
+
 impl fmt::Display for Language {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {

@@ -19,6 +19,7 @@ mod losses;
 mod metrics;
 mod notices;
 mod pending;
+mod pid_file;
 mod preflight;
 mod records;
 mod releases;
@@ -84,6 +85,7 @@ struct Monitor {
     dispatcher: Dispatcher,
     supervisor: Supervisor,
     releases: releases::Releases,
+    _pid_file: Option<pid_file::PidFile>,
     renewals: certificates::Renewals,
     requests: pending::Requests,
     replies: replies::Replies,

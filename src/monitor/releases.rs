@@ -24,7 +24,7 @@ pub struct Loaded {
     pub certificates: Certificates,
     roots: Roots,
     /// The config file, unless there is none or it is empty.
-    file: Option<PathBuf>,
+    pub file: Option<PathBuf>,
     /// What was left out of the file of `warmup.urls`.
     remarks: Vec<String>,
 }
@@ -118,6 +118,7 @@ fn keep_fixed_settings(new: &mut Config, old: &Config) -> Result<Vec<&'static st
         keep("listen", &mut new.listen, &old.listen),
         keep("listener", &mut new.listener, &old.listener),
         keep("control", &mut new.control, &old.control),
+        keep("pid_file", &mut new.pid_file, &old.pid_file),
         keep("metrics", &mut new.metrics, &old.metrics),
         keep("limits.response_buffer", &mut new.limits.response_buffer, &old.limits.response_buffer),
     ];

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::admin::Admin;
 use super::clock::Clock;
 use super::metrics::Metrics;
+use super::pid_file::PidFile;
 use super::releases::{self, Releases};
 use super::signals::Signals;
 use super::systemd::Systemd;
@@ -19,6 +20,7 @@ use super::{Error, HELPER, Monitor};
 use crate::config::{Address, Config, Source};
 use crate::dispatch::Dispatcher;
 use crate::front::{Front, Service};
+use crate::import::hints;
 use crate::loss::Losses;
 use crate::supervisor::Supervisor;
 use crate::thread_pool::ThreadPool;
@@ -35,6 +37,7 @@ impl Monitor {
         // While there is no other thread.
         sys::set_title("refork monitor");
         log::init(&loaded.config.log)?;
+        hints::warn_of_unread(&loaded.launch.directory, loaded.file.is_some());
         nix::sys::prctl::set_child_subreaper(true).map_err(io::Error::from)?;
         let file_limit = getrlimit(Resource::RLIMIT_NOFILE).map_err(io::Error::from)?;
         let raised = setrlimit(Resource::RLIMIT_NOFILE, file_limit.1, file_limit.1)
@@ -59,6 +62,7 @@ impl Monitor {
         requests.adds_ids = release.config.http.request_id;
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
+            _pid_file: release.config.pid_file.as_deref().map(PidFile::write).transpose()?,
             renewals: super::certificates::Renewals::new(&release.config.tls),
             metrics: admin.metrics_listen.is_some().then(|| Metrics::new(pool_names)),
             dispatcher: Dispatcher::new(rules, cpus, fastrand::u64(..), clock.now),

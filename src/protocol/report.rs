@@ -8,6 +8,10 @@ use super::text::{Reader, Writer};
 pub struct Ready {
     pub protocol: u32,
     pub runtime: String,
+    /// What the app's framework calls the settings that it has booted with.
+    pub environment: Option<String>,
+    /// Those are not for production.
+    pub development: bool,
     pub service: bool,
     /// The app runs on an event loop, and takes requests as ASGI's pairs.
     pub asgi: bool,
@@ -114,6 +118,8 @@ impl Report {
             Self::Ready(ready) => Writer::new("ready")
                 .with("protocol", ready.protocol)
                 .with("runtime", &ready.runtime)
+                .with_some("environment", ready.environment.as_ref())
+                .with_flag("development", ready.development)
                 .with_flag("service", ready.service)
                 .with_flag("asgi", ready.asgi)
                 .with_flag("collects", ready.collects)
@@ -178,6 +184,8 @@ impl Report {
             b"ready" => Self::Ready(Ready {
                 protocol: fields.parse("protocol")?,
                 runtime: fields.text("runtime"),
+                environment: fields.some("environment"),
+                development: fields.flag("development"),
                 service: fields.flag("service"),
                 asgi: fields.flag("asgi"),
                 collects: fields.flag("collects"),

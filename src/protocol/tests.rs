@@ -79,6 +79,8 @@ fn every_report_reads_back() {
             },
             protocol: 1,
             runtime: "ruby".into(),
+            environment: Some("development".into()),
+            development: true,
             service: true,
             asgi: true,
             collects: true,

@@ -9,10 +9,11 @@ use crate::config::{Config, MAIN_POOL, Pool, Source, Timeouts};
 use crate::launch::Launch;
 
 /// What would reach beyond a private server, or keep it from being driven. They are turned off.
-const PRIVATE: [(&str, &str); 12] = [
+const PRIVATE: [(&str, &str); 13] = [
     ("debug", "false"),
     ("metrics.listen", "null"),
     ("tls", "null"),
+    ("pid_file", "null"),
     ("log.file", "null"),
     ("log.access", "off"),
     ("log.format", "json"),

@@ -277,6 +277,16 @@ impl Supervisor {
             mold.fitness.molded();
             return self.pools[mold.pool].on_promoted_mold_ready(id, cx);
         };
+        if let Some(name) =
+            ready.environment.as_ref().filter(|_| matches!(purpose, Purpose::First | Purpose::Reload))
+        {
+            let message = format!("the app's environment is {name}");
+            let event = match ready.development {
+                true => log::warn("environment", message + ", which is slow and shows its errors to anyone"),
+                false => log::info("environment", message),
+            };
+            cx.tick.log(event.data("name", name).data("development", ready.development));
+        }
         mold.lineage.booted.get_or_init(|| ready);
         match purpose {
             Purpose::First => {}

@@ -8,7 +8,7 @@ import ssl
 
 import yaml
 
-from cli.project import SMALL, WSGI_APP
+from cli.project import RACK_APP, SMALL, WSGI_APP
 from support import CACHE, ROOT, Client, Daemon, binary, free_port, wait_until
 
 EXAMPLES = ROOT / "examples"
@@ -108,3 +108,27 @@ def test_the_alerts_and_the_dashboard_pass_promtool_and_use_metrics_that_exist(p
         served = set(re.findall(r"^refork_\w+", client.get("/metrics").text, re.M))
     assert used
     assert used <= served
+
+
+def test_the_heroku_and_kamal_configs_serve_an_app_that_is_behind_their_proxies(project):
+    for recipe in ("heroku", "kamal"):
+        config = (EXAMPLES / recipe / "refork.yml").read_text()
+        project.write({"refork.yml": config, "app.py": ECHO, "public/robots.txt": "robots"})
+        project.start(binary(), "serve", *SMALL)
+        with Client(project.status()["listen"][0]) as client:
+            assert (
+                client.get("/", {"X-Forwarded-Proto": "https"}).json()["wsgi.url_scheme"] == "https"
+            )
+        assert project.get("/robots.txt") == "robots"
+        project.refork("stop")
+
+
+def test_the_compose_file_is_valid_and_its_health_check_passes(project):
+    project.env["SECRET_KEY_BASE"] = "secret"
+    compose = CACHE / "compose/bin/docker-compose"
+    parsed = project.run(compose, "--file", EXAMPLES / "compose/compose.yml", "config").stdout
+    web = yaml.safe_load(parsed.replace("9394", str(free_port())))["services"]["web"]
+    project.write({"config.ru": RACK_APP})
+    assert project.run(*web["healthcheck"]["test"][1:], check=False).returncode != 0
+    project.start(binary(), *web["command"][3:], "--listen", "127.0.0.1:0")
+    project.run(*web["healthcheck"]["test"][1:])

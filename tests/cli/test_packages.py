@@ -1,12 +1,16 @@
 """Each package, installed outside the checkout, serves an app through two generations."""
 
 import fcntl
+import json
 import os
+import re
 import shutil
 import subprocess
+import sysconfig
 import tarfile
 import tempfile
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,8 +20,10 @@ from support import CACHE, ROOT, Load, free_port, runtimes, wait_until
 from support.paths import TARGET
 
 # Compiling takes most of it.
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(1200)
 
+GEM, WHEEL = "*-linux-gnu.gem", "*-manylinux_2_28_*.whl"
+PYTHON_CALLS = "import refork\nwith refork.prevent_fork(): refork.no_longer_fork_safe()"
 CONFIG = {"refork.yml": "listen: 127.0.0.1:0\nworkers: 1\nrefork: {after: [3, 3, stop]}\n"}
 RAILS = {
     "Gemfile": 'gem "railties"\ngem "actionpack"\ngem "refork"\n',
@@ -54,7 +60,7 @@ def build():
 @pytest.fixture(scope="module")
 def package(build, tmp_path_factory):
     dist = tmp_path_factory.mktemp("dist")
-    build(ROOT / "scripts/package", "--debug", dist)
+    build(ROOT / "scripts/package", dist)
     return lambda pattern: next(dist.glob(pattern))
 
 
@@ -73,8 +79,23 @@ def sources():
 def with_gem(project, package):
     home = project.root / "gems"
     project.env |= {"GEM_HOME": home, "PATH": f"{home}/bin:/usr/bin:/bin"}
-    project.run("gem", "install", "--local", "--no-document", package("*.gem"))
+    project.run("gem", "install", "--local", "--no-document", package(GEM))
     return project
+
+
+def new_virtualenv(project):
+    """Returns the directory of its programs. It also sees the tests' packages, pip among them."""
+    virtualenv = project.root / "env"
+    project.run(runtimes.PYTHON.interpreter, "-m", "venv", "--without-pip", virtualenv)
+    (packages,) = virtualenv.glob("lib/*/site-packages")
+    (packages / "tests.pth").write_text(sysconfig.get_path("purelib"))
+    return virtualenv / "bin"
+
+
+def install_wheel(project, wheel):
+    programs = new_virtualenv(project)
+    project.run(programs / "python", "-m", "pip", "install", "--no-index", wheel)
+    return programs
 
 
 def serve_two_generations(project, *command):
@@ -95,11 +116,11 @@ def serve_two_generations(project, *command):
 
 
 def test_the_wheel_the_gem_and_the_tarball_hold_the_same_binary(package):
-    with zipfile.ZipFile(package("*.whl")) as wheel:
+    with zipfile.ZipFile(package(WHEEL)) as wheel:
         (name,) = (name for name in wheel.namelist() if name.endswith("scripts/refork"))
         expected = wheel.read(name)
     with (
-        tarfile.open(package("*.gem")) as gem,
+        tarfile.open(package(GEM)) as gem,
         tarfile.open(fileobj=gem.extractfile("data.tar.gz")) as data,
     ):
         assert data.extractfile("libexec/refork").read() == expected
@@ -118,6 +139,7 @@ def test_rails_server_runs_the_gem(with_gem):
     with_gem.run("bundle", "install", "--local")
     command = ("ruby", "bin/rails", "server", "-u", "refork", "-e", "test")
     assert serve_two_generations(with_gem, *command) == "test"
+    assert list((with_gem.directory / "tmp/pids").iterdir()) == []
 
 
 def test_rack_3_runs_the_gem_on_the_address_that_was_typed(with_gem):
@@ -131,14 +153,10 @@ def test_rack_3_runs_the_gem_on_the_address_that_was_typed(with_gem):
 
 
 def test_the_wheel_serves_with_its_own_virtualenv(project, package):
-    virtualenv = project.root / "env"
-    python = virtualenv / "bin/python"
-    project.run(runtimes.PYTHON.interpreter, "-m", "venv", "--without-pip", virtualenv)
-    pip = (runtimes.PYTHON.interpreter, "-m", "pip", "--python", python)
-    project.run(*pip, "install", "--no-index", package("*.whl"))
-    project.run(python, "-c", "import refork\nwith refork.prevent_fork(): pass")
+    programs = install_wheel(project, package(WHEEL))
+    project.run(programs / "python", "-c", PYTHON_CALLS)
     project.write({**CONFIG, "app.py": WSGI_APP})
-    assert serve_two_generations(project, virtualenv / "bin/refork", "serve") == str(virtualenv)
+    assert serve_two_generations(project, programs / "refork", "serve") == str(programs.parent)
 
 
 def test_the_tarball_serves_and_has_man_pages_and_completions(project, package):
@@ -155,6 +173,103 @@ def test_the_tarball_serves_and_has_man_pages_and_completions(project, package):
     )
     project.write({**CONFIG, "config.ru": RACK_APP})
     assert serve_two_generations(project, project.root / "bin/refork", "serve") == "rack"
+
+
+def test_the_binary_runs_on_glibc_2_28(project, package):
+    project.run("tar", "-xf", package("*.tar.gz"), "--strip-components=1", "-C", project.root)
+    (loader,) = CACHE.glob("glibc-2.28/*/sysroot/lib64/ld-2.28.so")
+    project.write({**CONFIG, "app.py": WSGI_APP})
+    command = (loader, "--library-path", loader.parent, project.root / "bin/refork", "serve")
+    assert serve_two_generations(project, *command)
+
+
+def test_the_plain_gem_and_the_pure_wheel_define_the_calls_and_explain_themselves(project, package):
+    project.env["GEM_HOME"] = project.root / "gems"
+    project.run("gem", "install", "--local", "--no-document", package("*[0-9].gem"))
+    project.run("ruby", "-rrefork", "-e", "Refork.prevent_fork { Refork.no_longer_fork_safe! }")
+    programs = install_wheel(project, package("*-py3-none-any.whl"))
+    project.run(programs / "python", "-c", PYTHON_CALLS)
+    for program in (project.root / "gems/bin/refork", programs / "refork"):
+        result = project.run(program, "serve", check=False)
+        assert (result.returncode, "has no server" in result.stderr) == (1, True)
+
+
+def follow_the_readme(project, framework, package):
+    """Runs its steps for a framework, and then shows that the last of them reforks."""
+    readme = (ROOT / "README.md").read_text()
+    [steps] = re.findall(rf"```sh\n# {framework}\n(.*?)```", readme, re.S)
+    *before, serve = (line.partition("  #")[0].strip() for line in steps.splitlines())
+    shutil.copy(package, project.directory)
+    project.run("sh", "-ec", "\n".join(before))
+    server = project.start("sh", "-c", f"exec {serve} --listen 127.0.0.1:0")
+    with Load(project.status()["listen"][0], "/", clients=2) as load:
+        wait_until(lambda: project.status()["generation"], "a refork")
+        load.wait_for(10)
+    assert "does not read" not in server.output()
+    return server
+
+
+def test_a_new_rails_app_moves_in_by_the_readme(project, package):
+    project.env |= {
+        "GEM_HOME": project.root / "gems",
+        "PATH": f"{project.root}/gems/bin:/usr/bin:/bin",
+    }
+    rails = ("ruby", "-e", 'load Gem.bin_path("railties", "rails")', "--")
+    project.run(*rails, "new", ".", "--api", "--minimal", "--skip-bundle", "--skip-git")
+    gemfile = project.directory / "Gemfile"
+    # Debian does not package it.
+    gemfile.write_text(re.sub(r".*(byebug|tzinfo-data).*", "", gemfile.read_text()))
+    project.write(
+        {"config/routes.rb": "Rails.application.routes.draw { root to: proc { [200, {}, []] } }"}
+    )
+    server = follow_the_readme(project, "Rails", package(GEM))
+    assert "environment is production" in server.output()
+    assert "threads: 5" in (project.directory / "refork.yml").read_text()
+
+
+def test_a_new_django_project_moves_in_by_the_readme(project, package):
+    project.env["PATH"] = f"{new_virtualenv(project)}:/usr/bin:/bin"
+    project.run("python", "-m", "django", "startproject", "shop", ".")
+    project.write({"gunicorn.conf.py": 'wsgi_app = "shop.wsgi"\nworkers = 2\nthreads = 2\n'})
+    server = follow_the_readme(project, "Django", package(WHEEL))
+    assert "shop.settings with DEBUG on" in server.output()
+
+
+def test_the_dockerfiles_steps_work_with_the_gem_in_vendor_cache(project, package):
+    """With no Docker, each stage is a directory, and this machine has the base image's programs."""
+    project.write(
+        {**CONFIG, "config.ru": RACK_APP, "Gemfile": 'gem "refork"\n', "vendor/cache/.keep": ""}
+    )
+    for pattern in (GEM, "*[0-9].gem"):
+        shutil.copy(package(pattern), project.directory / "vendor/cache")
+    project.env["GEM_HOME"] = project.root / "gems"
+    project.run("bundle", "lock", "--local")
+    context, stages = project.directory, []
+    for line in (ROOT / "examples/docker/Dockerfile").read_text().splitlines():
+        match [word for word in line.split() if not word.startswith("--chown")]:
+            case ["FROM", *_]:
+                project.directory = project.root / f"stage-{len(stages)}"
+                project.directory.mkdir()
+                stages.append(project.directory)
+            case ["ENV", *pairs]:
+                project.env |= dict(pair.split("=") for pair in pairs)
+            case ["COPY", "--from=gems", source, target]:
+                shutil.copytree(
+                    stages[0] / source.removeprefix("/app/"), project.directory / target
+                )
+            case ["COPY", *sources, target]:
+                for source in (context / name for name in sources):
+                    copy = (
+                        shutil.copy
+                        if source.is_file()
+                        else partial(shutil.copytree, dirs_exist_ok=True)
+                    )
+                    copy(source, project.directory / target)
+            case ["RUN", "bundle", *arguments]:
+                project.run("bundle", *arguments)
+            case ["CMD", *words]:
+                command = json.loads("".join(words))
+    assert serve_two_generations(project, *command) == "rack"
 
 
 def test_the_build_refuses_other_systems_than_linux(project, build):

@@ -39,6 +39,15 @@ _OTHER_SERVERS_NAMES = {
     "worker_abort": "after_worker_timeout",
     "worker_exit": "before_worker_exit",
 }
+# gunicorn's hooks that are never called here.
+_NEVER_RUN = {
+    **dict.fromkeys(("on_starting", "when_ready"), "after_mold_fork runs after the boot"),
+    **dict.fromkeys(("child_exit", "worker_int"), "before_worker_exit runs in the worker"),
+    **dict.fromkeys(("on_exit", "on_reload", "pre_exec"), "the monitor runs no Python"),
+    "nworkers_changed": "see the log's scale event",
+    "pre_request": "use a middleware",
+    "ssl_context": "see the setting tls",
+}
 _MONITOR_EVENTS = {
     "after_monitor_ready": "ready",
     "after_worker_exit": "worker_exit",
@@ -87,7 +96,7 @@ class Hooks:
         self._orders = orders
         self._server = Server(orders)
         self._path = Path(path).absolute()
-        self._functions = _load(self._path) if path else {}
+        self._functions = _load(self._path, self._server.logger) if path else {}
         # Pitchfork gives this hook the server alone.
         self._short_before_fork = _accepts(self._functions.get("before_fork"), ("server",))
         # Set in an ASGI worker. A mold has nothing open on the loop, and skips such a hook.
@@ -118,7 +127,7 @@ class Hooks:
             self._orders.log_error(error, name)
 
 
-def _load(path: Path) -> dict[str, Callable[..., object]]:
+def _load(path: Path, logger: logging.Logger) -> dict[str, Callable[..., object]]:
     try:
         source = path.read_bytes()
     except OSError as error:
@@ -136,6 +145,8 @@ def _load(path: Path) -> dict[str, Callable[..., object]]:
             problem = _wrong_name(name) if own and not name.startswith("_") else None
         if problem:
             raise ReforkError(f"{path}: {problem}")
+        if name in _NEVER_RUN and callable(value):
+            logger.warning(f"{path}: refork never runs gunicorn's {name}: {_NEVER_RUN[name]}")
     return {name: value for name, value in defined.items() if name in _PARAMETERS}
 
 

@@ -5,7 +5,17 @@ import os
 import sys
 from importlib import import_module
 
-from refork import generators, heap, holdings, origins, separation, sockets, sources, wire
+from refork import (
+    environment,
+    generators,
+    heap,
+    holdings,
+    origins,
+    separation,
+    sockets,
+    sources,
+    wire,
+)
 from refork.asgi import early
 from refork.errors import ReforkError
 from refork.guard import GUARD
@@ -58,7 +68,7 @@ def boot(process: Process, order: Order) -> None:
     separation.mark_boots_own()
     process.report_holdings(holdings.of_root(process.libraries, thread_ids))
     process.report_connections()
-    _report_ready(process, sharing=",".join(levers))
+    _report_ready(process, sharing=",".join(levers), **environment.describe(process.app))
 
 
 def start(process: Process) -> None:

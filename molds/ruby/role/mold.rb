@@ -29,7 +29,7 @@ module Refork
       tidy
       Separation.share(Descriptors.links.keys)
       report_holdings(Descriptors.ios)
-      report_ready(service: service?, sharing: Heap.levers.sort.join(","), **HOOK_SYNTAX)
+      report_ready(service: service?, sharing: Heap.levers.sort.join(","), **HOOK_SYNTAX, **environment)
     end
 
     def run
@@ -58,6 +58,14 @@ module Refork
 
     def report_changed(since)
       Orders.report("changed", path: server.sources.changed_since(since))
+    end
+
+    def environment
+      name = if defined?(::Rails.application.config) then ::Rails.env
+             elsif defined?(::Sinatra::Base) then ::Sinatra::Base.environment
+             else ENV.fetch("RACK_ENV", nil)
+             end
+      name ? { environment: name.to_s, development: name.to_s == "development" } : {}
     end
 
     def service?

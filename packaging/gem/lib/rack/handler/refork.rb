@@ -12,7 +12,7 @@ module Refork
         abort "refork serves a rackup file, and there is no #{rackup}" unless File.file?(rackup)
 
         # A relative name is found again in the next release.
-        Launcher.exec("serve", rackup.delete_prefix("#{Dir.pwd}/"), *listen(options))
+        Launcher.exec("serve", rackup.delete_prefix("#{Dir.pwd}/"), *listen(options), *pid_file(options[:pid]))
       end
 
       # Rails shows this name as it boots.
@@ -23,15 +23,23 @@ module Refork
       # The command's default address gives way to the config file's, but one that was typed does not.
       def listen(options)
         typed = options.fetch(:user_supplied_options, [:Port]).intersect?(%i[Host Port])
-        return [] if !options[:Port] || (!typed && config_listens?)
+        return [] if !options[:Port] || (!typed && config_sets?("listen"))
 
         host = options[:Host] || "localhost"
         host = "[#{host}]" if host.include?(":") && !host.start_with?("[")
         ["--listen", "#{host}:#{options[:Port]}"]
       end
 
-      def config_listens?
-        Dir.glob("refork.{yml,yaml}").any? { |path| File.binread(path).match?(/^[^#\w\s]*listen\W*:/) }
+      # The command would remove its file at its exit, which never comes. So refork takes the file over.
+      def pid_file(path)
+        return [] unless path && File.file?(path)
+
+        File.delete(path)
+        config_sets?("pid_file") ? [] : ["--set", "pid_file=#{File.expand_path(path)}"]
+      end
+
+      def config_sets?(key)
+        Dir.glob("refork.{yml,yaml}").any? { |path| File.binread(path).match?(/^[^#\w\s]*#{key}\W*:/) }
       end
     end
   end
