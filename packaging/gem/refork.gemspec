@@ -4,7 +4,9 @@
 Gem::Specification.new do |gem|
   gem.name = "refork"
   gem.version = ENV.fetch("REFORK_VERSION")
-  gem.platform = ENV.fetch("REFORK_PLATFORM")
+  # In parts, since an older RubyGems would drop "gnu" from the whole.
+  parts = ENV.fetch("REFORK_PLATFORM").split("-")
+  gem.platform = parts.one? ? parts.first : Gem::Platform.new(parts)
   gem.summary = "A reforking HTTP application server for Rack"
   gem.description = "Replaces all workers with forks of a warm one, so that they share its memory."
   gem.authors = ["The refork authors"]

@@ -183,6 +183,17 @@ def test_the_binary_runs_on_glibc_2_28(project, package):
     assert serve_two_generations(project, *command)
 
 
+def test_the_gem_for_glibc_does_not_claim_musl(project, package):
+    script = """
+        gem = Gem::Package.new(ARGV[0]).spec.platform
+        print %w[linux linux-musl].map { gem === Gem::Platform.new("#{gem.cpu}-#{_1}") }
+    """
+    result = project.run(
+        CACHE / "ruby-3.4/bin/ruby", "-rrubygems/package", "-e", script, package(GEM)
+    )
+    assert result.stdout == "[true, false]"
+
+
 def test_the_plain_gem_and_the_pure_wheel_define_the_calls_and_explain_themselves(project, package):
     project.env["GEM_HOME"] = project.root / "gems"
     project.run("gem", "install", "--local", "--no-document", package("*[0-9].gem"))
@@ -199,7 +210,7 @@ def follow_the_readme(project, framework, package):
     readme = (ROOT / "README.md").read_text()
     [steps] = re.findall(rf"```sh\n# {framework}\n(.*?)```", readme, re.S)
     *before, serve = (line.partition("  #")[0].strip() for line in steps.splitlines())
-    shutil.copy(package, project.directory)
+    project.env["DIST"] = package.parent
     project.run("sh", "-ec", "\n".join(before))
     server = project.start("sh", "-c", f"exec {serve} --listen 127.0.0.1:0")
     with Load(project.status()["listen"][0], "/", clients=2) as load:
@@ -215,7 +226,9 @@ def test_a_new_rails_app_moves_in_by_the_readme(project, package):
         "PATH": f"{project.root}/gems/bin:/usr/bin:/bin",
     }
     rails = ("ruby", "-e", 'load Gem.bin_path("railties", "rails")', "--")
-    project.run(*rails, "new", ".", "--api", "--minimal", "--skip-bundle", "--skip-git")
+    project.run(
+        *rails, "new", ".", "--api", "--minimal", "--skip-listen", "--skip-bundle", "--skip-git"
+    )
     gemfile = project.directory / "Gemfile"
     # Debian does not package it.
     gemfile.write_text(re.sub(r".*(byebug|tzinfo-data).*", "", gemfile.read_text()))
@@ -242,8 +255,13 @@ def test_the_dockerfiles_steps_work_with_the_gem_in_vendor_cache(project, packag
     )
     for pattern in (GEM, "*[0-9].gem"):
         shutil.copy(package(pattern), project.directory / "vendor/cache")
-    project.env["GEM_HOME"] = project.root / "gems"
-    project.run("bundle", "lock", "--local")
+    project.env |= {
+        "GEM_HOME": project.root / "gems",
+        "PATH": f"{CACHE}/ruby-3.4/bin:/usr/bin:/bin",
+    }
+    project.env |= runtimes.RUBY_RACK3.env
+    project.run("bundle", "install", "--local")
+    shutil.rmtree(project.root / "gems")
     context, stages = project.directory, []
     for line in (ROOT / "examples/docker/Dockerfile").read_text().splitlines():
         match [word for word in line.split() if not word.startswith("--chown")]:
