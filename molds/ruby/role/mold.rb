@@ -61,10 +61,8 @@ module Refork
     end
 
     def environment
-      name = if defined?(::Rails.application.config) then ::Rails.env
-             elsif defined?(::Sinatra::Base) then ::Sinatra::Base.environment
-             else ENV.fetch("RACK_ENV", nil)
-             end
+      name = ::Rails.env if defined?(::Rails.application.config)
+      name ||= defined?(::Sinatra::Base) ? ::Sinatra::Base.environment : ENV.fetch("RACK_ENV", nil)
       name ? { environment: name.to_s, development: name.to_s == "development" } : {}
     end
 

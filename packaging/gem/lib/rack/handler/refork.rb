@@ -12,7 +12,8 @@ module Refork
         abort "refork serves a rackup file, and there is no #{rackup}" unless File.file?(rackup)
 
         # A relative name is found again in the next release.
-        Launcher.exec("serve", rackup.delete_prefix("#{Dir.pwd}/"), *listen(options), *pid_file(options[:pid]))
+        app = rackup.delete_prefix("#{Dir.pwd}/")
+        Launcher.exec("serve", app, *listen(options), *pid_file(options[:pid]))
       end
 
       # Rails shows this name as it boots.
