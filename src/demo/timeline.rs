@@ -24,8 +24,11 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn observe(&mut self, status: Status) {
-        let generation = status.workers.iter().map(|worker| worker.process.generation).max().unwrap_or(0);
-        let rolling = status.molds.len() > 1 || !status.other_workers.is_empty();
+        let generations = status.workers.iter().map(|worker| worker.process.generation);
+        let (oldest, generation) = (generations.clone().min().unwrap_or(0), generations.max().unwrap_or(0));
+        // The first mold stays for good if it has a thread that is not ours, such as an emulator's.
+        let rolling = status.molds.iter().any(|mold| ![0, oldest].contains(&mold.generation))
+            || !status.other_workers.is_empty();
         self.samples.push(Sample { pss_bytes: status.memory.pss_bytes, generation, rolling });
         self.status = status;
     }
