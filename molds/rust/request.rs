@@ -119,6 +119,7 @@ pub fn build(frame: &Frame<'_>, spool: Option<OwnedFd>, worker: &Worker) -> Resu
             b"PATH_INFO" => path = value,
             b"QUERY_STRING" => query = value,
             b"SERVER_PROTOCOL" if value == b"HTTP/1.0" => *request.version_mut() = Version::HTTP_10,
+            b"SERVER_PROTOCOL" if value == b"HTTP/2" => *request.version_mut() = Version::HTTP_2,
             b"REMOTE_ADDR" => facts.remote_addr = parse(value),
             b"REQUEST_SCHEME" => facts.https = value == b"https",
             b"REFORK_QUEUE_TIME" => facts.queue_time = Duration::from_micros(parse(value).unwrap_or(0)),

@@ -110,6 +110,18 @@ def test_a_file_is_sent_through_a_small_window(shared):
         assert client.get("/file?name=file").body == content
 
 
+def test_a_client_with_a_wide_window_need_not_say_anything_to_get_more(shared):
+    content = os.urandom(8 * MIB)
+    (shared.directory / "wide").write_bytes(content)
+    with shared.h2(window=1 << 30) as client:
+        # Far less than timeouts.send, whose passing would also move the stream on.
+        client.socket.settimeout(20)
+        client.ping()
+        stream = client.open("/file?name=wide", is_read=False)
+        client.wait(lambda: stream.has_ended)
+    assert stream.body == content
+
+
 def test_continue_and_early_hints_come_before_the_response(start, keep):
     client = keep(start({"http": {"early_hints": True}}).h2())
     stream = client.open("/hints", "PUT", {"expect": "100-continue"}, end=False)

@@ -109,19 +109,20 @@ impl H2Stream {
             Ok(fate) => return fate,
             Err(rejection) => self.refuse(rejection, cx),
         }
-        if self.responder.flush(self.id.slot, cx) {
+        // The crate takes a piece at a time, and need not say when it has room for the next.
+        let mut has_moved = self.responder.flush(self.id.slot, cx);
+        if has_moved {
             self.timer.progress(Wait::Send, cx.now);
         }
-        let mut has_relayed = false;
         if let Some(hijacked) = &mut self.hijacked {
-            has_relayed = hijacked.relay(&mut self.responder, cx);
+            has_moved |= hijacked.relay(&mut self.responder, cx);
         } else if let Some(exchange) = self.exchange.as_mut().filter(|_| !self.responder.has_ended()) {
             let window = cx.settings.of(Service::App).buffering.window;
             cx.events.extend(exchange.credit(self.responder.output(), window));
         }
         self.timer.wait_for(self.wait(), cx.now);
         match self.responder.conclude(&self.peer, cx) {
-            Fate::Open if has_relayed => Fate::Busy,
+            Fate::Open if has_moved => Fate::Busy,
             fate => fate,
         }
     }
