@@ -1,4 +1,4 @@
-# Builds every package for a tag, tries each binary on its own kind of machine, and drafts a release.
+# For a tag: runs every test, builds every package, tries each binary on its own kind of machine, and drafts a release.
 name: Release
 
 on:
@@ -10,6 +10,15 @@ permissions:
   contents: read
 
 jobs:
+  test:
+    runs-on: ubuntu-24.04
+    container:
+      image: rust:1-bookworm
+      options: --init
+    steps:
+      - uses: actions/checkout@v5
+      - run: scripts/test --all
+
   build:
     strategy:
       matrix:
@@ -36,7 +45,7 @@ jobs:
 
   draft:
     if: github.ref_type == 'tag'
-    needs: build
+    needs: [test, build]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

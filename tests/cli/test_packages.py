@@ -20,7 +20,7 @@ from support import CACHE, ROOT, Load, free_port, runtimes, wait_until
 from support.paths import TARGET
 
 # Compiling takes most of it.
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 GEM, WHEEL = "*-linux-gnu.gem", "*-manylinux_2_28_*.whl"
 PYTHON_CALLS = "import refork\nwith refork.prevent_fork(): refork.no_longer_fork_safe()"
