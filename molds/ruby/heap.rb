@@ -36,11 +36,13 @@ module Refork
       def collect_young(trim:)
         GC.start(full_mark: false)
         # Otherwise the next collection would be a major one, and might fall into a request.
-        GC.start if levers.include?("defer_major_gc") && GC.latest_gc_info[:need_major_by]
+        GC.start if levers.include?("defer_major_gc") && major_due?
         allocator.trim if trim && levers.include?("trim")
       end
 
       private
+
+      def major_due? = GC.latest_gc_info[:need_major_by] || Headroom.used_up?
 
       def use(lever)
         levers << lever if @wanted.include?(lever) && yield

@@ -9,10 +9,13 @@ module Refork
     # Ruby takes each size to have at least this many.
     LEAST_SLOTS = 10_000
     SMALLEST_SLOT = 40
+    SCARCE_SHARE = 0.05
+    AMPLE_SHARE = 0.15
     # What a string's slot holds beside its text.
     STRING_OVERHEAD = 25
 
     @keepers = []
+    @had_room = false
 
     class << self
       def drop = @keepers.clear
@@ -29,7 +32,27 @@ module Refork
         end
       end
 
+      # After a minor collection. From 3.4 on, Ruby announces no major one while the heap may grow by a page.
+      # It says so once, until there has been room again, since a heap may be full of what is alive.
+      def used_up?
+        share = room or return false
+        used_up = @had_room && share < SCARCE_SHARE
+        @had_room = share > AMPLE_SHARE || (@had_room && !used_up)
+        used_up
+      end
+
       private
+
+      # For the smallest objects, as a share of their slots.
+      def room
+        growth, empty_pages = GC.stat.values_at(:heap_allocatable_slots, :heap_empty_pages)
+        return unless growth && empty_pages
+
+        pool = GC.stat_heap(0)
+        free = pool[:heap_eden_slots] - pool[:total_allocated_objects] + pool[:total_freed_objects]
+        empty = empty_pages * GC::INTERNAL_CONSTANTS[:HEAP_PAGE_SIZE] / pool[:slot_size]
+        (free + empty + growth).fdiv(pool[:heap_eden_slots])
+      end
 
       def filler(slot_size) = slot_size <= SMALLEST_SLOT ? Object.new : "\0" * (slot_size - STRING_OVERHEAD)
 
