@@ -60,3 +60,20 @@ impl Timeline {
         rolls.map(|(before, after)| (after.generation, before.pss_bytes, after.pss_bytes))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::status::{Process, Worker};
+
+    #[test]
+    fn it_ends_though_the_first_mold_stays() {
+        let of = |generation| Process { generation, ..Process::default() };
+        let mut timeline = Timeline::default();
+        for _ in 0..CLOSING_SAMPLES {
+            let workers = vec![Worker { process: of(2), ..Worker::default() }];
+            timeline.observe(Status { workers, molds: vec![of(0), of(2)], ..Status::default() });
+        }
+        assert!(timeline.is_over());
+    }
+}

@@ -292,3 +292,9 @@ def test_the_access_log_names_the_protocol(start, keep):
 def test_h2load_gets_every_answer(shared):
     command = ["h2load", "-n", "2000", "-c", "4", "-m", "50", f"{shared.url}/echo"]
     assert "status codes: 2000 2xx" in subprocess.check_output(command, text=True)
+
+
+def test_a_head_that_is_many_times_too_large_never_reaches_the_app(strict):
+    with strict.h2() as client, pytest.raises((EOFError, ConnectionError)):
+        client.get("/?huge", [(f"x-{number}", "a" * KIB) for number in range(300)])
+    assert "/?huge" not in strict.calls()
