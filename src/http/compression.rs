@@ -1,6 +1,6 @@
 //! Which responses are compressed, by what, and what that does to their heads.
 
-use super::syntax::{bare, elements, lists, pairs, parse};
+use super::syntax::{bare, elements, lists, parse};
 use super::{RequestHead, ResponseHead, push_field};
 
 /// Less fits one packet anyway.
@@ -43,17 +43,12 @@ impl Coding {
 
 /// None if the response is left alone. `whole` is the body's length, if all of it is here.
 pub fn plan(request: &RequestHead, head: &ResponseHead<'_>, whole: Option<u64>) -> Option<Plan> {
-    let values = |wanted: &'static str| {
-        pairs(head.fields)
-            .filter(move |(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()))
-            .map(|(_, value)| value)
-    };
     if !is_compressible(head.value("content-type")?)
         || matches!(head.status, ..200 | 204 | 206 | 304)
         || ["content-encoding", "content-range", "content-digest"]
             .iter()
             .any(|name| head.value(name).is_some())
-        || values("cache-control").any(|list| lists(list, b"no-transform"))
+        || head.values("cache-control").any(|list| lists(list, b"no-transform"))
         || head.is_event_stream()
     {
         return None;
@@ -74,11 +69,11 @@ pub fn plan(request: &RequestHead, head: &ResponseHead<'_>, whole: Option<u64>) 
         fields = head.fields_without(&["content-length", "accept-ranges", "etag"]);
         push_field(&mut fields, "Content-Encoding", coding.name());
         // No two compressions have the same bytes.
-        for tag in values("etag") {
+        for tag in head.values("etag") {
             push_field(&mut fields, "ETag", [b"W/", tag.strip_prefix(b"W/").unwrap_or(tag)].concat());
         }
     }
-    if !values("vary").any(|list| lists(list, b"accept-encoding") || lists(list, b"*")) {
+    if !head.values("vary").any(|list| lists(list, b"accept-encoding") || lists(list, b"*")) {
         push_field(&mut fields, "Vary", "Accept-Encoding");
     }
     Some(Plan { coding, fields, length })

@@ -40,8 +40,13 @@ impl<'a> ResponseHead<'a> {
 
     /// Of the first field called `name`.
     pub fn value(&self, name: &str) -> Option<&'a [u8]> {
+        self.values(name).next()
+    }
+
+    pub fn values(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
         pairs(self.fields)
-            .find_map(|(found, value)| found.eq_ignore_ascii_case(name.as_bytes()).then_some(value))
+            .filter(|(own, _)| own.eq_ignore_ascii_case(name.as_bytes()))
+            .map(|(_, value)| value)
     }
 
     /// Its fields, less those of these names.

@@ -102,7 +102,6 @@ pub fn parse(
         before.iter().filter_map(|word| word.split_once('=')).filter(|(name, _)| !name.starts_with('-'));
     let is_usual = |word: &str| {
         Server::of_program(word).is_some()
-            || word.contains('=')
             || word.starts_with("python")
             || ["bundle", "exec", "env", "rails", "server", "s", "-m"].contains(&word)
     };

@@ -54,7 +54,7 @@ impl Releases {
     /// Also forgets those that the supervisor has let go of.
     pub fn add(&mut self, Loaded { config, launch, roots, file, remarks, .. }: Loaded) -> Rc<Release> {
         remarks.into_iter().for_each(|remark| log::warn("warmup", remark).data("stage", "reading").emit());
-        self.entries.retain(|_, entry| Rc::strong_count(&entry.release) > 1);
+        self.forget_unused();
         let release = Release::new(self.added, config);
         self.entries.insert(
             self.added,
@@ -75,12 +75,16 @@ impl Releases {
         &self.entries[&supervisor.release()].release
     }
 
+    fn forget_unused(&mut self) {
+        self.entries.retain(|_, entry| Rc::strong_count(&entry.release) > 1);
+    }
+
     /// The roots of those that have processes, the running one's first, if they are not the same as last time.
     pub fn changed_roots(&mut self, supervisor: &Supervisor) -> Option<impl Iterator<Item = Arc<Roots>>> {
         if self.entries.len() == 1 && self.serving.len() == 1 && self.serving[0] == supervisor.release() {
             return None;
         }
-        self.entries.retain(|_, entry| Rc::strong_count(&entry.release) > 1);
+        self.forget_unused();
         let mut in_use: Vec<_> = self.entries.keys().copied().collect();
         in_use.sort_by_key(|&number| (number != supervisor.release(), Reverse(number)));
         let has_changed = std::mem::replace(&mut self.serving, in_use) != self.serving;
