@@ -68,6 +68,11 @@ impl Output {
         self.in_memory.saturating_sub(buffering.in_memory) > MOST_BACKLOG
     }
 
+    /// Whether more may be read for it from a socket of the app's, which no credit holds back.
+    pub fn has_room(&self, buffering: &Buffering) -> bool {
+        self.buffered() <= buffering.window && !self.is_backlogged(buffering)
+    }
+
     /// Whether the next bytes are in a file that is being written.
     pub fn awaits_spool(&self) -> bool {
         self.segments.front().is_some_and(Segment::is_writing)

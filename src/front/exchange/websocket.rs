@@ -101,7 +101,7 @@ impl Websocket {
         buffering: &Buffering,
     ) -> Relayed {
         // The client waits too, since each of its pings adds to the output.
-        let has_room = output.buffered() <= buffering.window && !output.is_backlogged(buffering);
+        let has_room = output.has_room(buffering);
         let mut moved = has_room && self.session.for_app.is_empty() && self.read_client(client, buffer);
         moved |= (has_room || self.end().is_some()) && self.read_app(buffer);
         moved |= self.write_app();

@@ -42,7 +42,7 @@ impl Hijacked {
     /// Reads once at most. Returns whether it has.
     pub fn relay(&mut self, responder: &mut Responder, cx: &mut Context) -> bool {
         let (output, buffering) = (responder.output(), &cx.settings.of(Service::App).buffering);
-        if responder.has_ended() || output.buffered() > buffering.window || output.is_backlogged(buffering) {
+        if responder.has_ended() || !output.has_room(buffering) {
             return false;
         }
         self.app.start_turn();
