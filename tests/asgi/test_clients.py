@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import Load, runtimes
+from support import CACHE, Load, runtimes
 from support.mocks.http import Echo
 from support.python_apps import run
 
@@ -73,7 +73,7 @@ async def repeat(scope, receive, send):
 
 @pytest.fixture
 def roll_under_load(probe, postgres, redis):
-    def roll(client, place, runtime, opening="", uvloop="auto"):
+    def roll(client, place, runtime, opening="", **config):
         make, ask, close = client
         # By name, so that the resolver's threads take part.
         urls = {"POSTGRES": postgres.url, "REDIS": redis.url, "ECHO": echo.url}
@@ -83,7 +83,7 @@ def roll_under_load(probe, postgres, redis):
         sources = {"boot": boot, "startup": "", "shutdown": close}
         sources[place] += f"client = {make}\n"
         sources["startup"] += f"{opening}\nassert await ask('first') == 'first'"
-        server = probe({"workers": 2, "asgi": {"uvloop": uvloop}}, runtime=runtime, **sources)
+        server = probe({"workers": 2, **config}, runtime=runtime, **sources)
         with Load(server.address, lambda it, number: it.get(f"/repeat?{number}")) as load:
             for _ in range(3):
                 load.wait_for(30)
@@ -109,7 +109,13 @@ def test_a_client_works_in_every_generation(roll_under_load, name, place):
 
 @pytest.mark.parametrize("name", CLIENTS)
 def test_a_client_works_on_the_standard_loop_too(roll_under_load, name):
-    roll_under_load(CLIENTS[name], "boot", runtimes.PYTHON, uvloop="off")
+    roll_under_load(CLIENTS[name], "boot", runtimes.PYTHON, asgi={"uvloop": "off"})
+
+
+def test_the_threads_of_an_older_anyio_end_before_the_fork(roll_under_load):
+    older = {"PYTHONPATH": str(CACHE / "pylib/anyio-4.16")}
+    check = "assert import_module('importlib.metadata').version('anyio') == '4.16.0'"
+    roll_under_load(CLIENTS["threads"], "boot", runtimes.PYTHON, check, env=older)
 
 
 def test_psycopgs_pool_carries_its_tasks_over(roll_under_load):

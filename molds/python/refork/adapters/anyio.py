@@ -1,5 +1,5 @@
-"""AnyIO, and so the synchronous endpoints of Starlette and FastAPI: idle threads end, and new
-ones start on demand."""
+"""AnyIO, and so the synchronous endpoints of Starlette and FastAPI: a fork has none of the idle
+threads, and starts new ones on demand."""
 
 from collections.abc import Iterator
 from threading import enumerate as all_threads
@@ -11,8 +11,22 @@ _BACKEND = "anyio._backends._asyncio"
 _JOIN_SECONDS = 1.0
 
 
-class Anyio(Adapter):
-    versions = ("3.2", "5")
+class SharedPool(Adapter):
+    """The process has one pool, which AnyIO itself makes anew in a fork."""
+
+    versions = ("4.17", "5")
+    distribution = "anyio"
+
+    def holdings(self, threads: list[LiveThread]) -> Iterator[Holding]:
+        for thread in threads:
+            if _is_of_pool(thread.python):
+                yield thread.holding("safe" if _is_idle(thread) else "passing")
+
+
+class PoolOfEachLoop(Adapter):
+    """A fork would wait for ever on threads that it takes to be idle, so those end first."""
+
+    versions = ("3.2", "4.17")
     distribution = "anyio"
 
     def before_fork(self) -> None:
@@ -27,11 +41,16 @@ class Anyio(Adapter):
                 yield thread.holding("passing")
 
     def ends_at_exit(self, thread: LiveThread) -> bool:
-        return _is_of_pool(thread.python) and thread.calls[-2:] == ("queue.get", "threading.wait")
+        return _is_of_pool(thread.python) and _is_idle(thread)
 
 
 def _is_of_pool(thread: object) -> bool:
     return type(thread).__module__ == _BACKEND
+
+
+def _is_idle(thread: LiveThread) -> bool:
+    """A job that itself waits on a queue has frames of its own in between."""
+    return thread.calls[-3:] == (f"{_BACKEND}.run", "queue.get", "threading.wait")
 
 
 def _end_if_idle(thread: Any) -> None:
