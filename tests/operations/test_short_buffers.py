@@ -52,6 +52,8 @@ def every_other_send_refused(server):
             wait_until(lambda: f"TracerPid:\t{strace.pid}\n" in status.read_text(), "strace")
             wait_until(lambda: server.get("/whole/5") and trace.read_text(), "a traced call")
             yield
+            # A send that strace has begun to fail gets ENOSYS if strace leaves before its end.
+            server.wait_until(lambda status: status["workers"][0]["state"] == "idle")
         finally:
             strace.terminate()
     assert "ENOBUFS" in trace.read_text()
