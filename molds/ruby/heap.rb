@@ -3,6 +3,9 @@
 module Refork
   # All care of the garbage collector and the allocator, so that workers keep sharing the mold's pages.
   module Heap
+    # The collections that an object must survive.
+    AGE_OF_THE_OLD = GC::INTERNAL_CONSTANTS.fetch(:RVALUE_OLD_AGE, 3)
+
     @levers = []
 
     class << self
@@ -20,15 +23,16 @@ module Refork
         use("defer_major_gc") { true }
       end
 
-      # In each mold: ages and packs the survivors, so that workers' collections leave their pages shared.
-      def tidy
+      # In each mold. It ages the survivors, so that workers' collections leave their pages shared, and
+      # moves none, since extensions keep addresses. Unless it is `full`, it touches only what is young.
+      def tidy(full:)
         LiveMemory.mallinfo
         EarlyJit.review if levers.include?("early_jit")
         holes = allocator if levers.include?("fill_holes")
-        holes&.reopen
-        Headroom.drop
-        pack
-        make_headroom if levers.include?("defer_major_gc")
+        [holes, Headroom].compact.each(&:reopen) if full
+        GC.start(full_mark: full)
+        without_gc { defer_major } if levers.include?("defer_major_gc")
+        AGE_OF_THE_OLD.times { GC.start(full_mark: false) }
         without_gc { holes&.fill }
       end
 
@@ -50,23 +54,12 @@ module Refork
 
       def allocator = @allocator ||= [MallocHoles, JemallocHoles].find(&:possible?)
 
-      def pack
-        return Process.warmup if Process.respond_to?(:warmup)
-
-        # An object is old once it has survived three collections, and compacting runs one.
-        2.times { GC.start }
-        compact
-      end
-
-      def compact
-        GC.respond_to?(:compact) ? GC.compact : GC.start
-      rescue NotImplementedError
-        GC.start
-      end
-
-      def make_headroom
-        without_gc { Headroom.add }
-        GC.start(full_mark: false)
+      # Ruby also runs a major collection once malloc has given enough since the last. Every worker would
+      # inherit that count, and all would copy the heap at the same time.
+      def defer_major
+        Headroom.add
+        @adjust ||= Native.function("rb_gc_adjust_memory_usage", :void, :long)
+        @adjust&.call(-GC.stat.fetch(:oldmalloc_increase_bytes, 0))
       end
 
       def without_gc

@@ -4,7 +4,6 @@ module Refork
   # What the app's objects and malloc's blocks take, read after a collection. Unlike the resident size,
   # it shows a leak at the request that made it.
   class LiveMemory
-    SMALLEST_SLOT = 40
     # `struct mallinfo2`, and its fields `hblkhd` and `uordblks`.
     MALLINFO_SIZE = 80
     IN_USE = "x32Qx16Q"
@@ -38,7 +37,7 @@ module Refork
 
     def slots
       heaps = GC.respond_to?(:stat_heap) ? GC.stat_heap.values : []
-      return GC.stat(:heap_live_slots) * SMALLEST_SLOT unless heaps.first&.key?(:total_freed_objects)
+      return GC.stat(:heap_live_slots) * Slots.smallest.to_i unless heaps.first&.key?(:total_freed_objects)
 
       heaps.sum { |heap| heap[:slot_size] * (heap[:total_allocated_objects] - heap[:total_freed_objects]) }
     end

@@ -11,9 +11,9 @@ from refork.imports import when_imported
 
 # Instances of `random.Random`, by id.
 _unseeded: WeakValueDictionary[int, Any] = WeakValueDictionary()
-# NumPy's take no weak references, so each mold looks for them anew.
-_bit_generators: list[Any] = []
-_random_states: list[Any] = []
+# NumPy's take no weak references, so each mold adds the new ones and drops the unused. By id.
+_bit_generators: dict[int, Any] = {}
+_random_states: dict[int, Any] = {}
 
 
 class _FreshEntropy(int):
@@ -29,17 +29,17 @@ def watch() -> None:
 
 
 def find_numpys(objects: Callable[[], list[object]]) -> None:
-    _bit_generators.clear()
-    _random_states.clear()
+    _drop_unused(_random_states)
+    _drop_unused(_bit_generators)
     numpy: Any = sys.modules.get("numpy.random")
     if not hasattr(numpy, "BitGenerator"):
         return
     kinds = (numpy.BitGenerator, numpy.RandomState)
     for each in instances.select(objects(), lambda cls: issubclass(cls, kinds)):
         if type(each) is numpy.RandomState:
-            _random_states.append(each)
+            _random_states[id(each)] = each
         elif isinstance(each, numpy.BitGenerator) and _is_unseeded(each):
-            _bit_generators.append(each)
+            _bit_generators[id(each)] = each
 
 
 def reseed() -> None:
@@ -50,6 +50,14 @@ def reseed() -> None:
         sys.modules["random"].Random.seed(generator)
     if _bit_generators:
         _reseed_numpys()
+
+
+def _drop_unused(known: dict[int, Any]) -> None:
+    known[0] = object()
+    counts = dict(zip(known, map(sys.getrefcount, known.values()), strict=True))
+    for key, count in counts.items():
+        if count <= counts[0]:
+            del known[key]
 
 
 def _watch_random(random: Any) -> None:
@@ -89,13 +97,13 @@ def _is_unseeded(generator: Any) -> bool:
 
 
 def _reseed_numpys() -> None:
-    generators = {id(each): each for each in _bit_generators if _is_unseeded(each)}
+    generators = {key: each for key, each in _bit_generators.items() if _is_unseeded(each)}
     for generator in generators.values():
         # In place, so that the generators that it spawns from now on differ too.
         sequence = generator._seed_seq
         sequence.__init__(pool_size=sequence.pool_size)
         generator.state = type(generator)(sequence).state
-    for legacy in _random_states:
+    for legacy in _random_states.values():
         if id(legacy._bit_generator) in generators:
             # It makes normal deviates in pairs, and may have one in hand.
             legacy.set_state({**legacy.get_state(legacy=False), "has_gauss": 0})

@@ -6,7 +6,7 @@ from time import thread_time_ns
 from types import ModuleType
 
 from refork import live_memory
-from refork.sharing import huge_pages, immortals, malloc_holes, pool_holes, refcounts
+from refork.sharing import freezer, huge_pages, immortals, malloc_holes, pool_holes, refcounts
 
 # Whether `collect` between requests is worth an order from the monitor.
 COLLECTS = True
@@ -32,6 +32,7 @@ class GcClock:
 
 
 GC_CLOCK = GcClock()
+_FREEZER = freezer.Freezer()
 _IMMORTALS = immortals.Immortals()
 _in_use: set[str] = set()
 
@@ -44,33 +45,40 @@ def use_levers(wanted: list[str]) -> list[str]:
         "fill_holes": lambda: bool(_fillable()),
         "trim": malloc_holes.is_possible,
     }
+    _FREEZER.watch()
     _in_use.update(name for name, works in tests.items() if name in wanted and works())
     return sorted(_in_use)
 
 
-def tidy() -> None:
-    """In a mold: free the garbage, then hide the survivors from the collector, which writes to
-    every object that it visits."""
+def tidy(*, full: bool, is_boot: bool = False) -> None:
+    """In a mold: freeze what is alive. Unless it is `full`, this touches only what is young, and
+    counts on the worker to have collected that."""
     live_memory.size()  # So that workers share what this loads.
     allocators = _fillable() if "fill_holes" in _in_use else []
-    for holes in allocators:
-        holes.reopen()
-    # What an earlier generation froze may be garbage by now.
-    gc.unfreeze()
-    gc.collect()
-    if "immortal_objects" in _in_use:
+    if full:
+        for holes in allocators:
+            holes.reopen()
+        _FREEZER.thaw()
+        freezer.collect()
+    # After a thaw, all of the heap would pass for young.
+    if "immortal_objects" in _in_use and (full or _FREEZER.is_frozen):
         _IMMORTALS.extend()
-    gc.freeze()
+    _FREEZER.freeze(is_boot=is_boot)
     # With nothing to visit, this only empties Python's free lists, whose blocks are holes too.
-    gc.collect()
+    freezer.collect()
     for holes in allocators:
         holes.fill()
-    gc.freeze()
+    _FREEZER.freeze(is_boot=is_boot)
 
 
-def collect(*, trim: bool = False, generation: int = 2) -> None:
-    """In a worker: free the garbage made since the fork. Frozen objects are not visited."""
-    gc.collect(generation)
+def collect() -> None:
+    """In a worker: free the garbage made since the fork."""
+    freezer.collect()
+
+
+def collect_between_requests(*, trim: bool, only_youngest: bool) -> None:
+    # Once the app has thawed the heap, the oldest generation is all of it.
+    freezer.collect(1 if only_youngest or not _FREEZER.is_frozen else freezer.OLDEST)
     if trim and "trim" in _in_use:
         malloc_holes.trim()
 
@@ -82,10 +90,10 @@ def _fillable() -> list[ModuleType]:
 
 def recent_objects() -> list[object]:
     """The containers and instances made since the last `tidy`."""
-    return gc.get_objects()
+    return freezer.get_objects()
 
 
 def all_objects() -> list[object]:
     """Every container and instance. This unshares the heap, and thaws it until `tidy`."""
-    gc.unfreeze()
-    return gc.get_objects()
+    _FREEZER.thaw()
+    return freezer.get_objects()

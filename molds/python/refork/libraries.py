@@ -43,10 +43,10 @@ class Libraries:
     def before_thread_ends(self) -> None:
         self._run(lambda adapter: adapter.before_thread_ends())
 
-    def before_fork(self, *, promoting: bool) -> None:
+    def before_fork(self, objects: Callable[[], list[object]], *, promoting: bool) -> None:
         """Close connections and flush buffers. One that stays open is for the monitor to judge."""
         self._failed.clear()
-        self._look_around(heap.recent_objects if promoting else heap.all_objects)
+        self._look_around(objects)
         Adapter.promoting = promoting
         self.before_thread_ends()
         self._run(lambda adapter: adapter.before_fork())

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 
 from refork import (
@@ -63,8 +64,10 @@ def boot(process: Process, order: Order) -> None:
 
     thread_ids = holdings.python_thread_ids()
     process.hooks.run("after_mold_fork", process.identity)
-    _let_go(process)
-    _tidy(process)
+    # The app may have frozen some itself.
+    _let_go(process, heap.all_objects)
+    process.orders.report("tidying")
+    heap.tidy(full=True, is_boot=True)
     separation.mark_boots_own()
     process.report_holdings(holdings.of_root(process.libraries, thread_ids))
     process.report_connections()
@@ -77,9 +80,10 @@ def start(process: Process) -> None:
     process.hooks.run("after_mold_fork", process.identity)
     opened = set(sockets.connections()) - inherited
     process.libraries.after_hooks()
-    _let_go(process)
+    _let_go(process, heap.recent_objects)
     process.report_connections(opened)
-    _tidy(process)
+    process.orders.report("tidying")
+    heap.tidy(full=bool(process.start_order.number("full")))
     _report_ready(process)
 
 
@@ -100,14 +104,9 @@ def run(process: Process) -> Order:
             process.exit()
 
 
-def _let_go(process: Process) -> None:
-    process.libraries.before_fork(promoting=False)
-    generators.find_numpys(heap.all_objects)
-
-
-def _tidy(process: Process) -> None:
-    process.orders.report("tidying")
-    heap.tidy()
+def _let_go(process: Process, objects: Callable[[], list[object]]) -> None:
+    process.libraries.before_fork(objects, promoting=False)
+    generators.find_numpys(objects)
 
 
 def _report_ready(process: Process, **keys: str) -> None:

@@ -44,6 +44,8 @@ class Process:
 
     app: Callable[..., Any]
     hooks: Hooks
+    # In a fork.
+    start_order: Order
     worker_class: Callable[["Process", Order], Role]
 
     def __init__(self, orders: Orders) -> None:
@@ -193,6 +195,7 @@ class Process:
         signals.unblock()
         if (start := self.waiter.next_order_of("start", "exit")).verb == "exit":
             self.exit()
+        self.start_order = start
         sockets.sever(int(number) for number in start.text("sever").split(",") if number)
         self.renew_loop()
         self.libraries.in_child(role)

@@ -44,7 +44,7 @@ class Worker(ABC):
 
     def _let_go(self) -> Iterable[Holding]:
         """Close what libraries hold. Returns what only this kind of worker knows of."""
-        self._process.libraries.before_fork(promoting=True)
+        self._process.libraries.before_fork(heap.recent_objects, promoting=True)
         return ()
 
     def _exit(self, order: Order) -> NoReturn:
@@ -61,9 +61,9 @@ class Worker(ABC):
         self._live_memory = live_memory.size()
         self._process.report_ready(collects=heap.COLLECTS, separates=True, **signals)
 
-    def _collect(self, order: Order, generation: int = 2) -> None:
+    def _collect(self, order: Order, *, only_youngest: bool = False) -> None:
         started = thread_time_ns()
-        heap.collect(trim=bool(order.number("trim")), generation=generation)
+        heap.collect_between_requests(trim=bool(order.number("trim")), only_youngest=only_youngest)
         before, self._live_memory = self._live_memory, live_memory.size()
         kept = self._live_memory - before if before and self._live_memory else None
         cpu = (thread_time_ns() - started) // 1000

@@ -10,16 +10,12 @@ module Refork
     class << self
       def watch = Wrapper.around(ObjectSpace.singleton_class, %i[define_finalizer], "Finalizers.define")
 
-      # Whether one has been defined since the last fork.
-      def any_new? = @latest == Cleanup.forks
-
       def define(_receiver, arguments, block)
         callable = arguments.fetch(1, block)
         return yield unless callable.respond_to?(:call) && arguments.size.positive? && Refork.main_ractor?
 
-        @latest = Cleanup.forks
         # A Tempfile defines its finalizer again when it is reopened.
-        arguments[1] = Finalizer.new(callable, Tempfiles.forks_before(arguments.first) || @latest)
+        arguments[1] = Finalizer.new(callable, Tempfiles.forks_before(arguments.first) || Cleanup.forks)
         yield
         [0, callable]
       end

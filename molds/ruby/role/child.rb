@@ -14,8 +14,9 @@ module Refork
       leave_parent
       Connections.report
       Orders.report("spawned", pid: Process.pid)
-      Connections.sever(await_start.text("sever").to_s.split(",").map(&:to_i))
-      role = choose_role
+      start = await_start
+      Connections.sever(start.text("sever").to_s.split(",").map(&:to_i))
+      role = choose_role(start)
       role.start
       role
     rescue Exception => e
@@ -45,8 +46,8 @@ module Refork
       order
     end
 
-    def choose_role
-      return Mold.new(server, identity) if identity.mold?
+    def choose_role(start)
+      return Mold.new(server, identity, full: start.number("full") == 1) if identity.mold?
       return Service.new(server, identity) if identity.service?
 
       fibers = @order.number("fibers")

@@ -10,6 +10,11 @@ module Refork
       after_worker_fork: "after_worker_fork { |server, worker| ... }"
     }.freeze
 
+    def initialize(server, identity, full: true)
+      super(server, identity)
+      @full = full
+    end
+
     def start
       Adapters.run(:in_new_mold)
       inherited = Descriptors.links
@@ -53,7 +58,7 @@ module Refork
 
     def tidy
       Orders.report("tidying")
-      Heap.tidy
+      Heap.tidy(full: @full)
     end
 
     def report_changed(since)

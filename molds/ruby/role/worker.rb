@@ -17,7 +17,6 @@ module Refork
       Adapters.run(:in_new_worker, identity)
       run_hook(:after_worker_fork)
       run_hook(:after_worker_ready)
-      @descriptors = Descriptors.links
       Origins.worker = self
       @live_memory = LiveMemory.new
       report_ready(collects: true, separates: true, signal: trap_timeouts, stacks_signal: trap_stacks)
@@ -147,7 +146,8 @@ module Refork
       run_hook(:before_fork)
       @adapted = true
       Adapters.run(:before_fork)
-      collect_holders
+      # Garbage may hold descriptors and temporary files.
+      GC.start(full_mark: false)
       ios = Descriptors.ios
       Output.flush(ios)
       report_holdings(ios)
@@ -156,11 +156,6 @@ module Refork
     rescue Exception => e
       Failure.report("refused", e)
       false
-    end
-
-    # Garbage may hold descriptors and temporary files. A full collection unshares memory, so only if it can.
-    def collect_holders
-      GC.start if Finalizers.any_new? || (Descriptors.links.to_a - @descriptors.to_a).any?
     end
   end
 end

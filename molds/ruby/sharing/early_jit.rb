@@ -16,7 +16,7 @@ module Refork
     class << self
       # Before the app loads: YJIT compiles a method only at the very call that equals the threshold.
       def start
-        return false unless defined?(RubyVM::YJIT) && !tuned_by_user?
+        return false unless defined?(RubyVM::YJIT) && !tuned_by_user? && !other_jit?
 
         @variable = Native.variable("rb_yjit_call_threshold")
         !@variable.nil? && change(DEFAULT_CALLS, CALLS)
@@ -38,6 +38,7 @@ module Refork
         true
       end
 
+      def other_jit? = defined?(RubyVM::ZJIT) && RubyVM::ZJIT.enabled?
       def tuned_by_user? = OPTIONS.match?(USERS_CHOICE)
     end
 

@@ -23,10 +23,10 @@ module Refork
       def reopen
         release(@fillers.unpack("Q*"))
         @fillers.clear
+        @fillers = String.new(capacity: 1 << 22)
       end
 
       def fill
-        @fillers = String.new(capacity: 1 << 22)
         control("thread.tcache.flush")
         control("epoch", new: [1].pack("Q"))
         arenas = read("arenas.narenas", "L").times.select { |arena| read("stats.arenas.#{arena}.pactive") }

@@ -18,13 +18,17 @@ module Refork
     FIRST_MOLDS = 8
 
     @fillers = String.new
+    @taken = 0
     @first_totals = []
 
     class << self
       def possible? = Native.glibc_malloc?
 
-      # Gives back what the last mold took, so that holes can merge and none are lost for good.
-      def reopen = release(@fillers)
+      # Gives back what earlier molds took, so that holes can merge. That writes to most pages.
+      def reopen
+        release(@fillers)
+        @taken = 0
+      end
 
       def fill
         bottom = heap_start or return
@@ -42,20 +46,23 @@ module Refork
 
       def take_small_holes(heap)
         take(LARGE - 8, heap, large = String.new(capacity: 1 << 18))
-        @fillers = String.new(capacity: 1 << 22)
-        counts = SIZES.to_h { |size| [size, take(size, heap, @fillers)] }
-        release(@fillers, surplus(counts))
+        small = String.new(capacity: 1 << 22)
+        counts = SIZES.to_h { |size| [size, take(size, heap, small)] }
+        release(small, surplus(counts))
+        @fillers << small
+        small.clear
       rescue NoMemoryError
-        reopen
+        release(small) if small
       ensure
         release(large) if large
       end
 
       # How many fillers to give back. The largest go first: their holes span the fewest pages.
       def surplus(counts)
-        total = counts.sum { |size, count| size * count }
+        total = @taken + counts.sum { |size, count| size * count }
         @first_totals << total if @first_totals.size < FIRST_MOLDS
-        excess = [total - @first_totals.max, 0].max
+        @taken = [total, @first_totals.max].min
+        excess = total - @taken
         counts.sum do |size, count|
           given_back = [count, excess / size].min
           excess = given_back < count ? 0 : excess - (given_back * size)

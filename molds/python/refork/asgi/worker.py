@@ -168,7 +168,7 @@ class AsgiWorker(Worker):
             self._calls.cancel(order.number("request"))
         elif order.verb == "collect":
             # A full collection would hold up whatever else is on the loop.
-            self._collect(order, generation=1)
+            self._collect(order, only_youngest=True)
             self._calls.forget_idle_time()
         elif order.verb == "timeout":
             self._has_timed_out = True

@@ -1,11 +1,13 @@
 """Chooses the objects that become immortal: those whose never being freed no app can notice.
 
-They are the program itself (modules, classes, functions and code) and small values that cannot
-change. Containers and instances stay mortal, since one that is harmless now may be given a file, a
-connection or a gigabyte later, and then be dropped.
+They are small values that cannot change, and the modules, classes, functions and code of the
+installed libraries. The app's own stay mortal, since it may reload or replace them. So do
+containers and instances: one that is harmless now may be given a file, a connection or a gigabyte
+later, and then be dropped.
 """
 
 import gc
+import os
 import re
 import sys
 import types
@@ -16,6 +18,7 @@ from operator import attrgetter
 from typing import Any
 from weakref import getweakrefcount
 
+from refork.sharing import freezer
 from refork.sharing.refcounts import LEAST_IMMORTAL_COUNT, immortalize, is_immortal
 
 # An app has loaded its code by then. Later molds add nothing, so they cannot grow by this.
@@ -26,6 +29,8 @@ _MAX_BYTES = 512
 _MAX_CANDIDATES = 100_000
 _MAX_DEPTH = 10
 _HEAP_TYPE = 1 << 9
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep  # noqa: PTH120
+_INSTALLED = re.compile(rf"^{re.escape(_STANDARD_LIBRARY)}|/(site|dist)-packages/")
 _CODE_PARTS = attrgetter("co_consts", "co_names", "co_name", "co_qualname")
 
 
@@ -50,7 +55,7 @@ class Immortals:
         self._candidates: list[object] = []
 
     def extend(self) -> None:
-        """In each mold, once its garbage is collected."""
+        """In each mold, once its garbage is collected. It looks only at what is new."""
         self._molds += 1
         if self._molds > _MOLDS:
             return
@@ -58,6 +63,9 @@ class Immortals:
             for name, value in list(namespace.items()):
                 _adopt(name)
                 _adopt(value)
+        for each in freezer.get_objects():
+            if type(each) is types.FunctionType:
+                _adopt_constants(each.__code__)
         # The boot's values stay for good under any preforking server. Later ones must first prove
         # that they last, and only once, so that a cache loses one filling at most.
         if self._molds == 1:
@@ -79,15 +87,17 @@ class Immortals:
 
 
 def _namespaces() -> list[dict[str, Any]]:
-    """Makes the imported modules and the classes that they define immortal, with their dicts."""
-    modules = [each for each in list(sys.modules.values()) if type(each) is types.ModuleType]
-    modules = [each for each in modules if not getweakrefcount(each)]
+    """Makes newly imported libraries and the classes that they define immortal, with their dicts."""
+    modules = [each for each in list(sys.modules.values()) if not is_immortal(each)]
+    modules = [each for each in modules if _is_installed(each) and not getweakrefcount(each)]
     found = list(map(vars, modules))
     classes: dict[int, type] = {}
     for namespace in found:
         for name, value in list(namespace.items()):
             if issubclass(type(value), type) and id(value) not in classes and _is_own(name, value):
                 lineage = (*_of_class(value, "__mro__"), *_of_class(type(value), "__mro__"))
+                if not all(map(_is_of_library, lineage)):
+                    continue
                 for cls in (each for each in lineage if id(each) not in classes):
                     classes[id(cls)] = cls
                     if _of_class(cls, "__flags__") & _HEAP_TYPE:
@@ -98,6 +108,22 @@ def _namespaces() -> list[dict[str, Any]]:
         _adopt(_of_class(cls, "__mro__"))
         _adopt(_of_class(cls, "__bases__"))
     return found
+
+
+def _is_installed(module: object) -> bool:
+    if type(module) is not types.ModuleType:
+        return False
+    file = vars(module).get("__file__")
+    if type(file) is str:
+        return bool(_INSTALLED.search(file))
+    return vars(module).get("__name__") in sys.builtin_module_names
+
+
+def _is_of_library(cls: type) -> bool:
+    if not _of_class(cls, "__flags__") & _HEAP_TYPE:
+        return True
+    name = _of_class(cls, "__dict__").get("__module__")
+    return type(name) is str and _is_installed(sys.modules.get(name))
 
 
 def _is_own(name: str, cls: type) -> bool:
@@ -123,7 +149,7 @@ def _adopt(target: object, depth: int = _MAX_DEPTH) -> bool:
     elif depth and (parts := _parts(target)) is not None:
         # Every part gets its turn, whatever becomes of the others.
         is_safe = min([_adopt(part, depth - 1) for part in parts], default=True)
-        is_safe = is_safe and _may_outlive_its_name(target)
+        is_safe = is_safe and kind is not _lru_cache_wrapper and not getweakrefcount(target)
     else:
         # A function may keep its annotations for good, though they stay mortal themselves.
         return id(kind) in _ALIASES or _of_class(kind, "__dict__").get("__module__") == "typing"
@@ -170,13 +196,14 @@ def _is_descriptor(kind: type) -> bool:
     )
 
 
-def _may_outlive_its_name(target: Any) -> bool:
-    if type(target) is _lru_cache_wrapper:
-        return False
-    if not getweakrefcount(target):
-        return True
-    # A signal's receiver that is only a closure ends with its last reference.
-    return type(target) is types.FunctionType and "<" not in target.__qualname__
+def _adopt_constants(code: types.CodeType) -> None:
+    if is_immortal(code):
+        return
+    for constant in (*code.co_consts, *code.co_names):
+        if type(constant) is types.CodeType:
+            _adopt_constants(constant)
+        elif type(constant) is not frozenset:  # One of those can be referred to weakly.
+            _adopt(constant)
 
 
 def _adopt_code(code: Any) -> bool:
@@ -197,7 +224,7 @@ def _adopt_code(code: Any) -> bool:
 
 def _held_values() -> Iterator[object]:
     """The small mortal strings and numbers that containers and instances hold."""
-    holders = gc.get_objects()
+    holders = freezer.get_objects()
     for start in range(0, len(holders), 1000):
         held = gc.get_referents(*holders[start : start + 1000])
         held = list(compress(held, map(_VALUES.__contains__, map(id, map(type, held)))))

@@ -21,6 +21,8 @@ _MAX_BLOCKS = 1 << 20
 _FIRST_MOLDS = 8
 
 _fillers = array("Q")
+# The bytes that each mold has kept, since the holes were last reopened.
+_kept: list[int] = []
 _first_totals: list[int] = []
 
 
@@ -34,26 +36,30 @@ def trim() -> None:
 
 
 def reopen() -> None:
-    """Gives back what the last mold took, so that holes can merge and none are lost for good."""
+    """Gives back what earlier molds took, so that holes can merge. That writes to most pages."""
     _release(_fillers)
+    _kept.clear()
 
 
 def fill() -> None:
     trim()
     heap, large = range(_heap_start(), _glibc("sbrk", "size_t")(0) - _TOP), array("Q")
     _take(_LARGE - 8, heap, large)
-    surplus = _surplus([_take(size, heap, _fillers) for size in _SIZES])
-    _release(_fillers, surplus)
+    small = array("Q")
+    _release(small, _surplus([_take(size, heap, small) for size in _SIZES]))
+    _fillers.extend(small)
     _release(large)
     trim()
 
 
 def _surplus(counts: list[int]) -> int:
     """How many fillers to give back. The largest go first: their holes span the fewest pages."""
-    total, blocks = sum(map(mul, _SIZES, counts)), 0
+    taken, blocks = sum(map(mul, _SIZES, counts)), 0
+    total = sum(_kept) + taken
     if len(_first_totals) < _FIRST_MOLDS:
         _first_totals.append(total)
     excess = max(total - max(_first_totals), 0)
+    _kept.append(taken - excess)
     for size, count in zip(_SIZES, counts, strict=True):
         given_back = min(count, excess // size)
         blocks += given_back
