@@ -92,6 +92,8 @@ pub struct Worker {
     pub state: String,
     /// `heir`, `clean` or `understudy`, if it gets only some routes.
     pub duty: Option<String>,
+    /// What it would lose, if a refork has left it in its place for that.
+    pub pinned_by: Option<String>,
     pub requests: u64,
     pub age_seconds: f64,
     /// Requests running now.
@@ -175,6 +177,7 @@ pub struct Refork {
     pub at_seconds: f64,
     /// From then until the last worker was replaced.
     pub roll_seconds: Option<f64>,
+    /// Of the whole server.
     pub pss_before_bytes: Option<u64>,
     pub pss_after_bytes: Option<u64>,
 }

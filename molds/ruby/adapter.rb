@@ -84,6 +84,9 @@ module Refork
     # The background work that an exit must wait for, such as "2 jobs", or nil. It is asked repeatedly.
     def work; end
 
+    # That part of its `work` which may take long, and keeps a worker in its place at a refork.
+    def jobs; end
+
     # The threads that have nothing to finish, though a fork may lose them. An exit gives them no grace.
     def idle_threads = []
 

@@ -7,6 +7,8 @@ module Refork
     AGE_OF_THE_OLD = GC::INTERNAL_CONSTANTS.fetch(:RVALUE_OLD_AGE, 3)
 
     @levers = []
+    # Bytes from malloc since the last full collection, which Ruby has been made to forget.
+    @forgiven = 0
 
     class << self
       # Those of the `sharing` settings that are on, and work in this Ruby.
@@ -29,12 +31,15 @@ module Refork
         LiveMemory.mallinfo
         EarlyJit.review if levers.include?("early_jit")
         holes = allocator if levers.include?("fill_holes")
-        [holes, Headroom].compact.each(&:reopen) if full
+        reopen(holes) if full
         GC.start(full_mark: full)
         without_gc { defer_major } if levers.include?("defer_major_gc")
         AGE_OF_THE_OLD.times { GC.start(full_mark: false) }
         without_gc { holes&.fill }
       end
+
+      # What the objects take, dead or alive.
+      def size = LiveMemory.size + (LiveMemory.mallinfo ? 0 : @forgiven)
 
       # In a worker, between requests.
       def collect_young(trim:)
@@ -54,12 +59,21 @@ module Refork
 
       def allocator = @allocator ||= [MallocHoles, JemallocHoles].find(&:possible?)
 
+      def reopen(holes)
+        holes&.reopen
+        Headroom.reopen
+        @forgiven = 0
+      end
+
       # Ruby also runs a major collection once malloc has given enough since the last. Every worker would
       # inherit that count, and all would copy the heap at the same time.
       def defer_major
         Headroom.add
         @adjust ||= Native.function("rb_gc_adjust_memory_usage", :void, :long)
-        @adjust&.call(-GC.stat.fetch(:oldmalloc_increase_bytes, 0))
+        return unless @adjust && (bytes = GC.stat[:oldmalloc_increase_bytes])
+
+        @adjust.call(-bytes)
+        @forgiven += bytes
       end
 
       def without_gc

@@ -12,13 +12,7 @@ module Refork
     class << self
       # `ios` are all of the process's open IO objects.
       def report(ios)
-        verdicts = Verdicts.new
-        NativeThreads.harmless.each { |task| verdicts.add(task, verdict: :safe) }
-        RubyThreads.others.each do |thread|
-          verdicts.add(thread, verdict: :safe) if RubyThreads.harmless?(thread)
-        end
-        Adapters.judge(verdicts, ios)
-        add_threads(verdicts)
+        verdicts = judge_threads(ios)
         add_descriptors(verdicts, ios)
         add_inseparable(verdicts, ios)
         add_children(verdicts)
@@ -26,7 +20,31 @@ module Refork
         verdicts.to_a.each { |fields| Orders.report("holding", **fields) }
       end
 
+      # For `describe`: the threads, children and jobs that an exit would end.
+      def report_work
+        verdicts = Verdicts.new
+        Adapters.with_one_walk do
+          Adapters.run(:idle_threads).flatten.compact.each { |thread| verdicts.add(thread, verdict: :safe) }
+          judge_threads([], verdicts)
+          Adapters.run(:jobs).compact.each { |name| Orders.report("holding", kind: "job", name:) }
+        end
+        # /proc shows one that waits for the interpreter as if it waited for work.
+        RubyThreads.others.each { |thread| verdicts.add(thread, verdict: :passing) if thread.status == "run" }
+        add_children(verdicts)
+        verdicts.to_a.each { |fields| Orders.report("holding", **fields) }
+      end
+
       private
+
+      def judge_threads(ios, verdicts = Verdicts.new)
+        NativeThreads.harmless.each { |task| verdicts.add(task, verdict: :safe) }
+        RubyThreads.others.each do |thread|
+          verdicts.add(thread, verdict: :safe) if RubyThreads.harmless?(thread)
+        end
+        Adapters.judge(verdicts, ios)
+        add_threads(verdicts)
+        verdicts
+      end
 
       def add_threads(verdicts)
         RubyThreads.others.each do |thread|

@@ -18,19 +18,24 @@ module Refork
     # In a mold, so that its workers share it.
     def self.mallinfo = defined?(@mallinfo) ? @mallinfo : @mallinfo = find_mallinfo
 
+    def self.size = new.size
+
+    # As of the last lap.
+    attr_reader :size
+
     def initialize
-      @last = 0
+      @size = 0
       lap
     end
 
     # Bytes since the last lap, or nil if they are unknown.
     def lap
-      last = @last
+      last = @size
       majors = @majors
-      @last = slots + blocks
+      @size = slots + blocks
       @majors = GC.stat(:major_gc_count)
       # Ruby's own count starts again at each major collection.
-      @last - last if self.class.mallinfo || majors == @majors
+      @size - last if self.class.mallinfo || majors == @majors
     end
 
     private

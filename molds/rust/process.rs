@@ -123,11 +123,16 @@ impl<A: App> Process<A> {
                 Order::Fork(fork) => self.fork(fork, descriptors)?,
                 Order::Prepare { wait_ms } => match self.prepare(Duration::from_millis(wait_ms)) {
                     Ok(()) => {
+                        self.report_connections();
                         self.report_holdings();
                         self.link.report(Report::Prepared);
                     }
                     Err(fault) => self.link.report(Report::Refused(fault)),
                 },
+                Order::Describe => {
+                    self.report_holdings();
+                    self.link.report(Report::Described);
+                }
                 Order::Resume => self.claim = None,
                 Order::Collect { .. } => {
                     self.link.report(Report::Collected { cpu_micros: None, kept_bytes: None })
@@ -171,7 +176,6 @@ impl<A: App> Process<A> {
     }
 
     fn report_holdings(&self) {
-        self.report_connections();
         for thread in guard::users() {
             let (kind, id, verdict) = ("thread".into(), thread.to_string(), Some(Verdict::Safe));
             self.link.report(Report::Holding(Box::new(Holding { kind, id, verdict, ..Holding::default() })));
@@ -233,7 +237,7 @@ impl<A: App> Process<A> {
         self.link = Link::new(descriptors.remove(0));
         self.requests = descriptors.into_iter().next().map(|descriptor| Arc::new(descriptor.into()));
         self.enter(order);
-        let (Order::Start { sever }, _) = self.link.wait() else { std::process::exit(0) };
+        let (Order::Start { sever, .. }, _) = self.link.wait() else { std::process::exit(0) };
         catch(|| {
             sever.into_iter().try_for_each(sys::sever)?;
             self.link.trap_signals()?;
@@ -272,6 +276,7 @@ impl<A: App> Process<A> {
                 hook!(self.after_worker_fork)?;
                 hook!(self.after_worker_ready)?;
                 ready.separates = true;
+                ready.describes = true;
                 (ready.signal, ready.stacks_signal) =
                     sys::trap_in_copy(backtrace).ok().map(<(i32, i32)>::from).unzip();
             }

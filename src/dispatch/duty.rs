@@ -13,7 +13,7 @@ use crate::child_id::ChildId;
 /// The longest that the oldest request waits for the heir's sake.
 const HEIR_PATIENCE: Duration = Duration::from_millis(250);
 /// How far into the queue a worker looks for a request that would warm it.
-const LOOK_AHEAD: usize = 64;
+pub const LOOK_AHEAD: usize = 64;
 /// The longest that a warm-up request gives way to live ones.
 const WARM_UP_PATIENCE: Duration = Duration::from_millis(100);
 
@@ -42,6 +42,8 @@ pub enum Takes {
 pub struct Lane {
     /// From the heir.
     pub kept: bool,
+    /// It leaves something in a worker, so it goes first to one that has run its like.
+    pub pins: bool,
     /// The heir has not served this route, and so lacks what the route loads at its first use.
     pub new_to_heir: bool,
     pub clean: bool,

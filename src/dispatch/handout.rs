@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::admission::{self, Census, Facts, Verdict};
 use super::duty::Round;
+use super::pinning;
 use super::pool::Pool;
 use super::worker::Worker;
 use super::{Action, Dispatcher, Notice, Rejection, Takes};
@@ -84,7 +85,9 @@ impl Dispatcher {
         loop {
             let pool = &mut self.pools[index];
             let Some(place) = pool.queue.next(pool.verdict.admitted, now) else { return };
-            let Some(id) = pool.choose(pool.queue.get(place), now, &mut self.random) else { return };
+            let pinned = pinning::pick(pool, &self.workers, place, now);
+            let any = || Some((place, pool.choose(pool.queue.get(place), now, &mut self.random)?));
+            let Some((place, id)) = pinned.or_else(any) else { return };
             let arrival = pool.queue.remove(place);
             self.give(id, arrival, now);
             self.judge(index, now);

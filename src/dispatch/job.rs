@@ -18,6 +18,14 @@ pub struct Arrival {
     pub lane: Lane,
     pub route: RouteKey,
     pub class: Class,
+    /// Its route has opened a websocket or an event stream before.
+    pub opens_stream: bool,
+}
+
+impl Arrival {
+    pub fn pins(&self) -> bool {
+        self.lane.pins || self.opens_stream
+    }
 }
 
 /// What a response's head says of the body to come.

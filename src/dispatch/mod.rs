@@ -14,6 +14,7 @@ mod duty;
 mod handout;
 mod job;
 mod overload;
+mod pinning;
 mod pool;
 mod queue;
 mod usage;
@@ -244,7 +245,12 @@ impl Dispatcher {
     }
 
     pub fn progress(&mut self, id: ChildId, request: RequestId, progress: Progress, now: Instant) {
-        self.change(id, |worker, pool, _| worker.progress(request, progress, &pool.rules, now));
+        self.change(id, |worker, pool, _| {
+            let route = worker.progress(request, progress, &pool.rules, now);
+            if let (Some(route), Progress::Hijacked | Progress::Began(Flow::Events)) = (route, progress) {
+                pool.pinning.opens_streams(route);
+            }
+        });
     }
 
     pub fn tunnel_closed(&mut self, id: ChildId) {
@@ -343,8 +349,8 @@ impl Dispatcher {
         cpus::is_burst(heavy.map(|pool| pool.awake).sum(), self.cpus)
     }
 
-    pub fn streaming(&self) -> Vec<ChildId> {
-        self.workers.iter().filter(|(_, worker)| worker.load().streams > 0).map(|(&id, _)| id).collect()
+    pub fn activities(&self) -> Vec<(ChildId, Activity)> {
+        self.workers.iter().map(|(&id, worker)| (id, worker.activity())).collect()
     }
 
     pub fn usage(&self, pool: usize) -> &Usage {

@@ -10,6 +10,7 @@ use super::cpus::Reading;
 use super::duty::Specialists;
 use super::handout::Told;
 use super::job::{Arrival, Job};
+use super::pinning::Pinning;
 use super::queue::Queue;
 use super::worker::{Listing, Room};
 use super::{Cost, Lane, RequestId, Usage};
@@ -38,6 +39,7 @@ pub struct Rules {
     pub schedules: bool,
     /// `workers` is a range.
     pub is_elastic: bool,
+    pub reforks: bool,
 }
 
 impl Rules {
@@ -68,6 +70,7 @@ pub struct Pool {
     pub usage: Usage,
     pub baseline: Option<ChildId>,
     pub specialists: Specialists,
+    pub pinning: Pinning,
     pub demand: Demand,
     pub reading: Reading,
     /// As of the last hand-out.
@@ -99,6 +102,7 @@ impl Pool {
             usage: Usage::default(),
             baseline: None,
             specialists: Specialists::default(),
+            pinning: Pinning::default(),
             demand: Demand::default(),
             reading: Reading::default(),
             verdict: Verdict::OPEN,
@@ -121,7 +125,8 @@ impl Pool {
     }
 
     pub fn arrival(&self, request: RequestId, route: RouteKey, lane: Lane, now: Instant) -> Arrival {
-        Arrival { request, arrived: now, lane, route, class: self.class(route) }
+        let opens_stream = self.rules.reforks && self.pinning.has_streams(route);
+        Arrival { request, arrived: now, lane, route, class: self.class(route), opens_stream }
     }
 
     /// Under `scheduling: fifo` all requests are in one line.
@@ -220,6 +225,11 @@ impl Pool {
             (Room::Ahead, _) => self.has_very_short_requests().then_some(best),
             (Room::None, _) => None,
         }
+    }
+
+    /// The workers that could start a request at once, best first, each with how many it runs.
+    pub fn free_workers(&self) -> impl Iterator<Item = (ChildId, usize)> {
+        self.ranks.iter().take_while(|rank| rank.0 == Room::Free).map(|rank| (rank.3, rank.1))
     }
 
     pub fn has_brisk_worker(&self) -> bool {

@@ -41,6 +41,8 @@ struct Line {
 pub struct Queue {
     lines: [Line; Class::ALL.len()],
     length: usize,
+    /// How many of its requests would pin a worker.
+    pinning: usize,
     /// `limits.queue_age`.
     pub most_age: Option<Duration>,
 }
@@ -52,6 +54,10 @@ impl Queue {
 
     pub fn is_empty(&self) -> bool {
         self.length == 0
+    }
+
+    pub fn has_pinning(&self) -> bool {
+        self.pinning > 0
     }
 
     pub fn line(&self, class: Class) -> &VecDeque<Arrival> {
@@ -75,6 +81,7 @@ impl Queue {
             requests.insert(requests.partition_point(|queued| queued.arrived < arrival.arrived), arrival);
         }
         self.length += 1;
+        self.pinning += usize::from(arrival.pins());
     }
 
     pub fn remove(&mut self, place: Place) -> Arrival {
@@ -84,6 +91,7 @@ impl Queue {
             line.overload.end();
         }
         self.length -= 1;
+        self.pinning -= usize::from(arrival.pins());
         arrival
     }
 
@@ -161,6 +169,7 @@ impl Queue {
             line.overload = overload;
         }
         self.length -= moved.len();
+        self.pinning -= moved.iter().filter(|arrival: &&Arrival| arrival.pins()).count();
         moved.into_iter().for_each(|arrival: Arrival| self.add(Arrival { class, ..arrival }));
     }
 

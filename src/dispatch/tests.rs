@@ -11,6 +11,7 @@ const HEAVY: Cost = Cost { cpu: Duration::from_millis(40), wall: Duration::from_
 
 fn rules(paths: &[&str]) -> Rules {
     Rules {
+        reforks: true,
         paths: paths.iter().map(|&path| path.into()).collect(),
         queue_length: 50,
         queue_age: Some(Duration::from_secs(30)),
@@ -430,7 +431,8 @@ fn every_request_ends_once_and_none_runs_twice() {
     }
 }
 
-const KEPT: Lane = Lane { kept: true, new_to_heir: false, clean: false, trickle: false, warm_up: false };
+const KEPT: Lane =
+    Lane { kept: true, pins: false, new_to_heir: false, clean: false, trickle: false, warm_up: false };
 
 fn submit_in(bench: &mut Bench, lane: Lane) -> Vec<(u32, RequestId)> {
     bench.last += 1;

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::admission::Census;
 use super::collect::Garbage;
-use super::job::{Arrival, Job, Progress, Stage};
+use super::job::{Arrival, Flow, Job, Progress, Stage};
 use super::{Action, Cost, Duty, RequestId, Rules, Takes};
 use crate::child_id::ChildId;
-use crate::routes::{HEAVY_REQUEST, SLOW_REQUEST};
+use crate::routes::{HEAVY_REQUEST, RouteKey, SLOW_REQUEST};
 
 /// Requests sent ahead of the one that a worker is running, at most.
 const AHEAD: usize = 16;
@@ -51,12 +51,17 @@ pub struct Load {
     pub stuck: usize,
 }
 
-/// For `refork status`.
+/// For `refork status` and the supervisor.
 #[derive(Clone, Copy, Debug)]
 pub struct Activity {
     pub state: &'static str,
     pub running: usize,
+    /// With the hijacked connections.
     pub streams: usize,
+    /// One of those takes up a request, which has to end before the worker can fork.
+    pub is_streaming: bool,
+    /// When the oldest request began that is no stream.
+    pub busy_since: Option<Instant>,
     pub oldest: Option<(RequestId, Instant)>,
 }
 
@@ -105,6 +110,8 @@ pub struct Worker {
     pub unseen: bool,
     /// As the kernel last said, unless it has been given work since.
     pub is_running: bool,
+    /// It has run a request of a route that leaves something in a worker.
+    pub is_pinned: bool,
     cold_requests_left: u32,
     model: Model,
     pulse: Pulse,
@@ -126,6 +133,7 @@ impl Worker {
             duty: Duty::default(),
             unseen: false,
             is_running: false,
+            is_pinned: false,
             cold_requests_left: if model.cold { COLD_REQUESTS } else { 0 },
             model,
             pulse: Pulse::Unwatched,
@@ -143,6 +151,7 @@ impl Worker {
     }
 
     pub fn give(&mut self, arrival: Arrival, rules: &Rules, now: Instant) {
+        self.is_pinned |= arrival.lane.pins;
         let mut job = Job::new(arrival, self.cold_requests_left > 0);
         (self.model.cold, self.is_running) = (false, true);
         if self.jobs.len() < self.model.capacity {
@@ -169,11 +178,23 @@ impl Worker {
         job
     }
 
-    pub fn progress(&mut self, request: RequestId, progress: Progress, rules: &Rules, now: Instant) {
+    /// Returns the request's route.
+    pub fn progress(
+        &mut self,
+        request: RequestId,
+        progress: Progress,
+        rules: &Rules,
+        now: Instant,
+    ) -> Option<RouteKey> {
         self.tunnels += usize::from(matches!(progress, Progress::Hijacked));
-        if let Some(job) = self.jobs.iter_mut().find(|job| job.arrival.request == request) {
-            job.progress(progress, rules, now);
-        }
+        let job = self.jobs.iter_mut().find(|job| job.arrival.request == request)?;
+        job.progress(progress, rules, now);
+        Some(job.arrival.route)
+    }
+
+    /// Its hijacked connections and event streams.
+    pub fn lasting_streams(&self) -> usize {
+        self.tunnels + self.jobs.iter().filter(|job| job.stage == Stage::Streaming(Flow::Events)).count()
     }
 
     pub fn heard(&mut self, now: Instant) {
@@ -366,6 +387,12 @@ impl Worker {
             },
             running: self.jobs.len().min(self.model.capacity),
             streams: streaming + self.tunnels,
+            is_streaming: self.load().streams > 0,
+            busy_since: self
+                .jobs
+                .iter()
+                .filter(|job| job.stage == Stage::Running)
+                .find_map(|job| job.started),
             oldest: self.jobs.front().and_then(|job| Some((job.arrival.request, job.started?))),
         }
     }

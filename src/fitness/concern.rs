@@ -85,18 +85,45 @@ pub struct Concern {
     /// In the app's own code.
     pub line: Option<String>,
     pub route: Option<Route>,
+    /// The worker had it before its first request, from an ASGI lifespan.
+    pub is_of_start_up: bool,
     /// An adapter's, which goes before the general advice.
     pub advice: Option<String>,
 }
 
 impl Concern {
     pub fn new(subject: Subject, weight: Weight) -> Self {
-        Self { subject, weight, library: None, line: None, route: None, advice: None }
+        Self { subject, weight, library: None, line: None, route: None, is_of_start_up: false, advice: None }
     }
 
     /// Whether a fresh worker that is kept from some routes could be free of it.
     pub fn comes_from_requests(&self) -> bool {
-        !matches!(self.subject, Subject::OldJemalloc { .. } | Subject::Leak { .. } | Subject::Unseen)
+        match self.subject {
+            Subject::OldJemalloc { .. } | Subject::Leak { .. } | Subject::Unseen => false,
+            // `/proc` does not show it, so no heir could tell which route to blame.
+            Subject::Library { .. } => self.route.is_some(),
+            _ => !self.is_of_start_up,
+        }
+    }
+
+    /// What makes it the same obstacle when it comes again, in any worker and on any route.
+    pub fn identity(&self) -> String {
+        let (kind, subject, _) = self.subject.describe();
+        match (&self.subject, &self.line) {
+            // The threads of one pool differ only by their numbers.
+            (
+                Subject::Thread { place, .. }
+                | Subject::BootThread { place, .. }
+                | Subject::Mutex { place, .. },
+                _,
+            ) => {
+                let family: String = subject.chars().filter(|letter| !letter.is_ascii_digit()).collect();
+                format!("{kind} {family} {place:?} {:?} {}", self.library, self.weight > Weight::Warning)
+            }
+            // Each worker has its own name for a temporary file.
+            (Subject::Rewritten { .. } | Subject::Subprocess { .. }, Some(line)) => format!("{kind} {line}"),
+            _ => format!("{kind} {subject}"),
+        }
     }
 
     pub fn finding(&self, hooks: &HookSyntax) -> Finding {
@@ -108,6 +135,7 @@ impl Concern {
                 .map(|library| format!("from {library}")),
             self.line.as_ref().filter(|&line| !detail.contains(line)).map(|line| format!("by way of {line}")),
             self.route.as_ref().map(|route| format!("on {route}")),
+            self.is_of_start_up.then(|| "from the lifespan's start-up".into()),
         ];
         let origin: Vec<_> = origin.into_iter().flatten().collect();
         if !origin.is_empty() {

@@ -1,6 +1,6 @@
 //! The findings of one release, each of which is told once.
 
-use super::{Concern, Subject};
+use super::Concern;
 use crate::log;
 use crate::status::Finding;
 
@@ -14,9 +14,9 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Returns the event to log, if this is new or names a route for the first time.
+    /// Returns the event to log, if this is new or names a route for the first time. Further routes are only listed.
     pub fn note(&mut self, concern: &Concern, finding: Finding) -> Option<log::Event> {
-        let identity = identity(concern, &finding);
+        let identity = concern.identity();
         let is_same = |(known, earlier): &(String, Finding)| {
             *known == identity
                 && (earlier.route == finding.route || earlier.route.is_none() || finding.route.is_none())
@@ -25,6 +25,10 @@ impl Findings {
             Some(at) if self.known[at].1.route.is_some() || finding.route.is_none() => return None,
             Some(at) => self.known[at].1 = finding.clone(),
             None if self.known.len() == MOST => return None,
+            None if self.known.iter().any(|(known, _)| *known == identity) => {
+                self.known.push((identity, finding));
+                return None;
+            }
             None => self.known.push((identity, finding.clone())),
         }
         let event = log::warn("finding", finding.in_words()).data("kind", finding.kind);
@@ -35,22 +39,5 @@ impl Findings {
 
     pub fn list(&self) -> Vec<Finding> {
         self.known.iter().map(|(_, finding)| finding.clone()).collect()
-    }
-}
-
-fn identity(concern: &Concern, finding: &Finding) -> String {
-    let (kind, subject) = (&finding.kind, &finding.subject);
-    match (&concern.subject, &concern.line) {
-        // The threads of one pool differ only by their numbers.
-        (
-            Subject::Thread { place, .. } | Subject::BootThread { place, .. } | Subject::Mutex { place, .. },
-            _,
-        ) => {
-            let family: String = subject.chars().filter(|letter| !letter.is_ascii_digit()).collect();
-            format!("{kind} {family} {place:?} {:?} {}", finding.library, finding.blocks)
-        }
-        // Each worker has its own name for a temporary file.
-        (Subject::Rewritten { .. } | Subject::Subprocess { .. }, Some(line)) => format!("{kind} {line}"),
-        _ => format!("{kind} {subject}"),
     }
 }

@@ -15,7 +15,7 @@ pub enum Depth {
 
 #[derive(Clone, Debug, Default)]
 pub struct Holdings {
-    /// All but the main one.
+    /// All but the main one and the kernel's.
     pub threads: Vec<Thread>,
     pub children: Vec<Subprocess>,
     /// All but the standard three.
@@ -30,12 +30,14 @@ pub struct Holdings {
     pub same_user: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Thread {
     pub id: i32,
     pub name: String,
     /// The shared object that it runs in.
     pub library: Option<String>,
+    /// It waits for another thread to wake it, with no time limit.
+    pub is_parked: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -76,13 +78,19 @@ pub enum Target {
 pub struct File {
     pub path: String,
     pub unlinked: bool,
-    pub locked: bool,
+    pub lock: Option<Lock>,
     pub access: Access,
     pub bytes: u64,
     /// `None` if that was before the machine started.
     pub written: Option<Instant>,
     /// Or if the file system does not know.
     pub made: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Lock {
+    Shared,
+    Exclusive,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -118,7 +126,7 @@ impl Descriptor {
     }
 
     pub(super) fn lock(&self) -> Option<Key> {
-        matches!(self.target, Target::File(File { locked: true, .. })).then_some(Key::Lock(self.inode))
+        matches!(self.target, Target::File(File { lock: Some(_), .. })).then_some(Key::Lock(self.inode))
     }
 }
 

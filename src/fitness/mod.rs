@@ -8,6 +8,7 @@ mod blame;
 mod concern;
 mod findings;
 mod holdings;
+mod pins;
 mod rules;
 mod writing;
 
@@ -20,7 +21,8 @@ use blame::Blame;
 pub use concern::{Concern, Subject, Weight};
 pub use findings::Findings;
 use holdings::Key;
-pub use holdings::{Access, Depth, Descriptor, File, Holdings, Mapping, Subprocess, Target, Thread};
+pub use holdings::{Access, Depth, Descriptor, File, Holdings, Lock, Mapping, Subprocess, Target, Thread};
+pub use pins::Pin;
 pub use writing::Occasion;
 
 use crate::config::{Connections, ForkSafety};
@@ -51,8 +53,10 @@ struct Note {
 #[derive(Debug, Default)]
 pub struct Fitness {
     heritage: Rc<Heritage>,
-    /// What it held when it was ready. `None` if that could not be seen.
+    /// What it held when its hooks had run. `None` if that could not be seen.
     at_start: Option<FxHashSet<Key>>,
+    /// What it gained from then until it was ready: what an ASGI lifespan has made.
+    of_start_up: FxHashSet<Key>,
     /// Its forks get their own files and datagram sockets.
     pub separates: bool,
     notes: Vec<Note>,
@@ -146,6 +150,12 @@ impl Fitness {
     /// A worker holds all that its forks will make anew for themselves.
     pub fn started(&mut self, holdings: Option<&Holdings>) {
         self.at_start = holdings.map(|holdings| holdings.keys().collect());
+    }
+
+    /// A worker has gone on starting since, and is now ready.
+    pub fn started_up(&mut self, holdings: Option<&Holdings>) {
+        self.of_start_up =
+            holdings.into_iter().flat_map(Holdings::keys).filter(|&key| self.has_gained(key)).collect();
     }
 
     /// The worker has answered a request that it was sent then.

@@ -49,7 +49,7 @@ pub fn judge_worker(
     occasion: Occasion,
     safety: &ForkSafety,
 ) -> Vec<Concern> {
-    let judge = Judge { fitness, safety, occasion };
+    let judge = Judge { fitness, safety };
     let mut concerns: Vec<_> = holdings.threads.iter().filter_map(|thread| judge.thread(thread)).collect();
     if safety.subprocesses == Subprocesses::Refuse {
         concerns.extend(holdings.children.iter().filter_map(|child| {
@@ -58,7 +58,8 @@ pub fn judge_worker(
             judge.concern(Subject::Subprocess { name }, Weight::Obstacle, Key::Child(child.pid), note)
         }));
     }
-    concerns.extend(holdings.descriptors.iter().filter_map(|descriptor| judge.descriptor(descriptor)));
+    concerns
+        .extend(holdings.descriptors.iter().filter_map(|descriptor| judge.descriptor(descriptor, occasion)));
     for mapping in holdings.mappings.iter().filter(|mapping| fitness.has_gained(Key::Mapping(mapping.inode)))
     {
         let (subject, note) =
@@ -83,10 +84,13 @@ pub fn judge_worker(
     concerns
 }
 
+pub fn judge_thread(fitness: &Fitness, thread: &Thread, safety: &ForkSafety) -> Option<Concern> {
+    Judge { fitness, safety }.thread(thread)
+}
+
 struct Judge<'a> {
     fitness: &'a Fitness,
     safety: &'a ForkSafety,
-    occasion: Occasion,
 }
 
 impl Judge<'_> {
@@ -109,13 +113,13 @@ impl Judge<'_> {
         Some(with_origin(concern, note, alias))
     }
 
-    fn descriptor(&self, descriptor: &Descriptor) -> Option<Concern> {
+    fn descriptor(&self, descriptor: &Descriptor, occasion: Occasion) -> Option<Concern> {
         let fitness = self.fitness;
         let (key, note) = (descriptor.key(), fitness.note_on("descriptor", descriptor.number));
         let named = fitness.connections.iter().find(|(connection, _)| connection.inode == descriptor.inode);
         let for_children = self.safety.subprocesses == Subprocesses::Keep;
         let (subject, weight) = match (&descriptor.target, named) {
-            (Target::File(file), _) => return self.file(descriptor, file, note),
+            (Target::File(file), _) => return self.file(descriptor, file, note, occasion),
             (Target::Connection(peer), _) | (_, Some((crate::protocol::Connection { peer, .. }, _))) => {
                 if fitness.heritage.connections.contains(&descriptor.inode) {
                     return None;
@@ -141,7 +145,13 @@ impl Judge<'_> {
         self.concern(subject, weight, key, note)
     }
 
-    fn file(&self, descriptor: &Descriptor, file: &File, note: Option<&Note>) -> Option<Concern> {
+    fn file(
+        &self,
+        descriptor: &Descriptor,
+        file: &File,
+        note: Option<&Note>,
+        occasion: Occasion,
+    ) -> Option<Concern> {
         let (fitness, path) = (self.fitness, file.path.clone());
         let note = fitness.note_on("file", &file.path).or(note);
         if let Some(lock) = descriptor.lock().filter(|lock| !fitness.heritage.locks.contains(lock)) {
@@ -155,10 +165,9 @@ impl Judge<'_> {
                 (Subject::LargeUnlinked { path }, Weight::Obstacle)
             }
             () if file.unlinked || file.access == Access::Read => return None,
-            () => (
-                Subject::Rewritten { path },
-                fitness.requests.weigh(file, self.route(key, note), self.occasion)?,
-            ),
+            () => {
+                (Subject::Rewritten { path }, fitness.requests.weigh(file, self.route(key, note), occasion)?)
+            }
         };
         self.concern(subject, weight, key, note)
     }
@@ -166,7 +175,12 @@ impl Judge<'_> {
     /// `None` if the mold vouches for it.
     fn concern(&self, subject: Subject, weight: Weight, key: Key, note: Option<&Note>) -> Option<Concern> {
         let concern = with_origin(Concern::new(subject, weigh(weight, note)?), note, None);
-        Some(Concern { route: self.route(key, note).cloned(), ..concern })
+        let is_of_start_up = self.fitness.of_start_up.contains(&key);
+        Some(Concern {
+            route: self.route(key, note).filter(|_| !is_of_start_up).cloned(),
+            is_of_start_up,
+            ..concern
+        })
     }
 
     fn route<'a>(&'a self, key: Key, note: Option<&'a Note>) -> Option<&'a Route> {
@@ -182,7 +196,7 @@ fn weigh(by_the_rules: Weight, note: Option<&Note>) -> Option<Weight> {
     }
 }
 
-fn name_and_place(thread: &Thread, note: Option<&Note>) -> (String, Option<String>) {
+pub fn name_and_place(thread: &Thread, note: Option<&Note>) -> (String, Option<String>) {
     let name = note.and_then(|note| note.holding.name.clone()).unwrap_or_else(|| thread.name.clone());
     (name, note.and_then(|note| note.holding.place.clone()))
 }

@@ -6,7 +6,10 @@ fn occasion() -> Occasion {
 }
 
 fn thread(id: i32) -> Holdings {
-    Holdings { threads: vec![Thread { id, name: "python".into(), library: None }], ..Holdings::default() }
+    Holdings {
+        threads: vec![Thread { id, name: "python".into(), ..Thread::default() }],
+        ..Holdings::default()
+    }
 }
 
 fn open(target: Target) -> Holdings {
@@ -67,7 +70,7 @@ fn a_native_thread_is_named_and_allowed_by_its_library_though_its_mold_lists_it(
 #[test]
 fn a_hook_does_not_excuse_a_connection_a_lock_or_a_child() {
     let child = Holdings { children: vec![Subprocess { pid: 5, name: "sh".into() }], ..Holdings::default() };
-    let locked = open(Target::File(File { locked: true, ..File::default() }));
+    let locked = open(Target::File(File { lock: Some(Lock::Exclusive), ..File::default() }));
     for holdings in [open(Target::Connection("10.0.0.5:5432".into())), locked, child] {
         assert_eq!(
             by_default(&mut worker_of(&Fitness::default(), &holdings), &holdings),
@@ -88,7 +91,11 @@ fn a_worker_that_cannot_be_seen_is_unfit() {
 
 #[test]
 fn the_root_stays_for_a_lock_unless_its_mold_vouches_for_the_file() {
-    let locked = open(Target::File(File { locked: true, path: "/run/metrics.db".into(), ..File::default() }));
+    let locked = open(Target::File(File {
+        lock: Some(Lock::Exclusive),
+        path: "/run/metrics.db".into(),
+        ..File::default()
+    }));
     let mut mold = Fitness::default();
     assert!(mold.booted(Some(&locked)).must_stay);
     mold.note(Holding { id: "/run/metrics.db".into(), ..note("file", 0, Some(Verdict::Safe)) }, None);

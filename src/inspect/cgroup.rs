@@ -7,11 +7,21 @@ use std::sync::LazyLock;
 /// Version 1 spells "no limit" as a huge number.
 const UNLIMITED: u64 = 1 << 60;
 
-/// The files with the limit and the usage, and the line of `memory.stat` that counts cache to be had back.
-struct Layout([&'static str; 3]);
+struct Layout {
+    /// The files with a limit. Past `memory.high` nothing is killed, but everything is slowed.
+    limits: &'static [&'static str],
+    usage: &'static str,
+    /// The line of `memory.stat` that counts cache to be had back.
+    cache: &'static str,
+}
 
-const VERSION_2: Layout = Layout(["memory.max", "memory.current", "inactive_file"]);
-const VERSION_1: Layout = Layout(["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"]);
+const VERSION_2: Layout =
+    Layout { limits: &["memory.max", "memory.high"], usage: "memory.current", cache: "inactive_file" };
+const VERSION_1: Layout = Layout {
+    limits: &["memory.limit_in_bytes"],
+    usage: "memory.usage_in_bytes",
+    cache: "total_inactive_file",
+};
 
 /// The cgroups, ours and those above it, that had a limit at the start.
 static LIMITED: LazyLock<Vec<(PathBuf, &Layout)>> = LazyLock::new(|| {
@@ -36,9 +46,9 @@ pub fn room() -> Option<u64> {
     LIMITED.iter().filter_map(|(directory, layout)| room_in(directory, layout)).min()
 }
 
-fn room_in(directory: &Path, Layout([limit, usage, cache]): &Layout) -> Option<u64> {
+fn room_in(directory: &Path, &Layout { limits, usage, cache }: &Layout) -> Option<u64> {
     let number = |file| fs::read_to_string(directory.join(file)).ok()?.trim().parse::<u64>().ok();
-    let limit = number(limit).filter(|&limit| limit < UNLIMITED)?;
+    let limit = limits.iter().filter_map(|&file| number(file)).min().filter(|&limit| limit < UNLIMITED)?;
     let statistics = fs::read_to_string(directory.join("memory.stat")).unwrap_or_default();
     let cache = statistics.lines().find_map(|line| line.strip_prefix(cache)?.trim().parse().ok());
     Some(limit.saturating_sub(number(usage)?.saturating_sub(cache.unwrap_or(0))))
@@ -58,5 +68,7 @@ mod tests {
         assert_eq!(room_in(directory.path(), &VERSION_2), Some(350));
         write("memory.max", "max\n");
         assert_eq!(room_in(directory.path(), &VERSION_2), None);
+        write("memory.high", "700\n");
+        assert_eq!(room_in(directory.path(), &VERSION_2), Some(50));
     }
 }

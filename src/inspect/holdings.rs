@@ -6,14 +6,17 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
-use procfs::process::{LimitValue, MMPermissions, MMapPath, MemoryMap, Process};
+use procfs::FromRead;
+use procfs::process::{LimitValue, MMPermissions, MMapPath, MemoryMap, Process, Stat};
 
 use super::libraries;
-use crate::fitness::{Access, Depth, Descriptor, File, Holdings, Mapping, Subprocess, Target, Thread};
+use crate::fitness::{Access, Depth, Descriptor, File, Holdings, Lock, Mapping, Subprocess, Target, Thread};
 
 /// A process with more of either is past every bound, so the rest would tell nothing.
 const MOST_DESCRIPTORS: usize = 20_000;
 const MOST_THREADS: usize = 2000;
+/// `PF_IO_WORKER` and `PF_USER_WORKER`: the kernel runs such a thread for io_uring or vhost, and no code of the app's.
+const KERNEL_THREAD: u32 = 0x10 | 0x4000;
 const STATELESS_DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
 /// `None` if the process has gone, or the kernel does not show it to us. `lag` is how far the
@@ -33,7 +36,7 @@ pub fn holdings(pid: i32, depth: Depth, lag: Duration) -> Option<Holdings> {
     }
     if depth == Depth::Full {
         name_sockets(&process, &mut holdings.descriptors);
-        libraries::name_threads(&process, &maps, &mut holdings.threads);
+        libraries::look_at_threads(&process, &maps, &mut holdings.threads);
         holdings.old_jemalloc = libraries::old_jemalloc(&maps);
         if let Ok(LimitValue::Value(limit)) = process.limits().map(|limits| limits.max_open_files.soft_limit)
         {
@@ -57,8 +60,12 @@ fn numbered(directory: &str) -> Option<impl Iterator<Item = i32> + use<>> {
 
 fn threads(pid: i32) -> Option<Vec<Thread>> {
     let thread = |id| {
+        let stat = Stat::from_file(format!("/proc/{pid}/task/{id}/stat"));
+        if stat.is_ok_and(|stat| stat.flags & KERNEL_THREAD != 0) {
+            return None;
+        }
         let name = fs::read(format!("/proc/{pid}/task/{id}/comm")).ok()?;
-        Some(Thread { id, name: String::from_utf8_lossy(&name).trim_end().into(), library: None })
+        Some(Thread { id, name: String::from_utf8_lossy(&name).trim_end().into(), ..Thread::default() })
     };
     let others = numbered(&format!("/proc/{pid}/task"))?.filter(|&id| id != pid);
     Some(others.take(MOST_THREADS).filter_map(thread).collect())
@@ -100,7 +107,7 @@ fn descriptor(pid: i32, number: i32, lag: Duration) -> Option<Descriptor> {
         None if kind.is_file() || kind.is_dir() => {
             let file =
                 file(name, &metadata, &fs::read_to_string(format!("/proc/{pid}/fdinfo/{number}")).ok()?, lag);
-            if kind.is_file() || file.locked { Target::File(file) } else { Target::Stateless }
+            if kind.is_file() || file.lock.is_some() { Target::File(file) } else { Target::Stateless }
         }
         None => Target::Special(name),
     };
@@ -110,11 +117,12 @@ fn descriptor(pid: i32, number: i32, lag: Duration) -> Option<Descriptor> {
 fn file(name: String, metadata: &fs::Metadata, details: &str, lag: Duration) -> File {
     let flags =
         details.lines().find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
+    let locks = details.lines().filter(|line| line.starts_with("lock:"));
     let instant = |time: SystemTime| Instant::now().checked_sub(time.elapsed().unwrap_or_default() + lag);
     File {
         path: without_mark(&name),
         unlinked: metadata.nlink() == 0,
-        locked: details.lines().any(|line| line.starts_with("lock:")),
+        lock: locks.map(|line| if line.contains(" WRITE ") { Lock::Exclusive } else { Lock::Shared }).max(),
         access: match flags.map(|flags| (flags & libc::O_ACCMODE, flags & libc::O_APPEND != 0)) {
             Some((libc::O_RDONLY, _)) => Access::Read,
             Some((libc::O_WRONLY, true)) => Access::Append,
@@ -191,7 +199,7 @@ mod tests {
         assert!(matches!(target(&poll), Target::Special(name) if name == "eventpoll"));
         assert!(matches!(
             target(&unlinked),
-            Target::File(File { unlinked: true, locked: true, access: Access::Write, .. })
+            Target::File(File { unlinked: true, lock: Some(Lock::Shared), access: Access::Write, .. })
         ));
         assert!(found.children.iter().any(|each| each.pid == child.id() as i32));
     }

@@ -1,4 +1,4 @@
-//! Tells which native libraries a process's threads run in, and which allocator it has.
+//! Tells where a process's threads wait, in which native libraries, and which allocator it has.
 
 use std::fs;
 use std::os::unix::fs::FileExt;
@@ -15,7 +15,7 @@ const PLUMBING: [&str; 8] =
     ["libc.", "libc-", "ld-", "libpthread", "libstdc++", "libgcc", "libglib-", "libjemalloc"];
 
 /// A thread that waits has the address of its library's code on top of its stack.
-pub fn name_threads(process: &Process, maps: &[MemoryMap], threads: &mut [Thread]) {
+pub fn look_at_threads(process: &Process, maps: &[MemoryMap], threads: &mut [Thread]) {
     let Ok(memory) = process.mem() else { return };
     let code: Vec<_> = (maps.iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)))
         .filter_map(|map| Some((map.address.0..map.address.1, library_name(path_of(map)?)?)))
@@ -25,6 +25,7 @@ pub fn name_threads(process: &Process, maps: &[MemoryMap], threads: &mut [Thread
         // The last two fields are the stack pointer and the program counter.
         let call = fs::read_to_string(format!("/proc/{}/task/{}/syscall", process.pid, thread.id));
         let call = call.unwrap_or_default();
+        thread.is_parked = is_parked(&call);
         let mut fields =
             call.split_whitespace().rev().map(|field| u64::from_str_radix(field.get(2..)?, 16).ok());
         let Some((counter, pointer)) = fields.next().flatten().zip(fields.next().flatten()) else { continue };
@@ -32,6 +33,19 @@ pub fn name_threads(process: &Process, maps: &[MemoryMap], threads: &mut [Thread
         let length = memory.read_at(&mut stack, pointer).unwrap_or(0);
         let words = stack[..length].as_chunks().0.iter().map(|&word| usize::from_ne_bytes(word) as u64);
         thread.library = [counter].into_iter().chain(words).find_map(library_at);
+    }
+}
+
+/// `call` is a system call's number and its arguments. The fourth of a futex's is its time limit.
+fn is_parked(call: &str) -> bool {
+    let fields: Vec<_> = call.split_whitespace().collect();
+    match (fields.first().and_then(|number| number.parse().ok()), &fields[..]) {
+        (Some(libc::SYS_futex), [_, _, _, _, "0x0", ..]) => true,
+        // Either way of waiting only for a signal.
+        (Some(libc::SYS_ppoll), [_, _, "0x0", "0x0", ..]) => true,
+        #[cfg(target_arch = "x86_64")]
+        (Some(libc::SYS_pause), _) => true,
+        _ => false,
     }
 }
 
@@ -71,6 +85,16 @@ mod tests {
         assert_eq!(name("/site-packages/scikit_learn.libs/libgomp-a34b3233.so.1.0.0").unwrap(), "libgomp");
         assert_eq!(name("/usr/lib/libvips.so.42.16.1").unwrap(), "libvips");
         assert_eq!([name("/usr/lib/libc.so.6"), name("/usr/bin/python3")], [None, None]);
+    }
+
+    #[test]
+    fn only_a_wait_with_no_time_limit_is_parked() {
+        let futex =
+            |limit| format!("{} 0x7f00 0x189 0x0 {limit} 0x0 0xffffffff 0x7e00 0x7d00", libc::SYS_futex);
+        assert_eq!(
+            [futex("0x0"), futex("0x7c00"), "running".into()].map(|it| is_parked(&it)),
+            [true, false, false]
+        );
     }
 
     #[test]

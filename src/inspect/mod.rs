@@ -30,7 +30,8 @@ const MOST_THREADS: usize = 32;
 pub fn survey(number: Option<u64>, children: &[(ChildId, i32)], full_above: u64) -> Survey {
     let samples =
         children.iter().filter_map(|&(child, pid)| Some((child, sample(pid, full_above)?))).collect();
-    Survey { number, samples, room: room(), streaming: Vec::new() }
+    let monitor = (full_above == 0).then(|| memory(std::process::id() as i32)).flatten();
+    Survey { number, samples, monitor, room: room(), activities: Vec::new() }
 }
 
 fn sample(pid: i32, full_above: u64) -> Option<Sample> {

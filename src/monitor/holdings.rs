@@ -23,6 +23,20 @@ impl Monitor {
         );
     }
 
+    /// Unless the look `is_whole`, it is only for the worker's streams.
+    pub(super) fn look(&mut self, worker: ChildId, number: u32, is_whole: bool) {
+        let pid = self.links.get(&worker).and_then(|link| link.pid).filter(|_| is_whole);
+        let lag = self.clock.real - self.clock.now;
+        self.helper.run(
+            "looking at a worker",
+            move || inspect::holdings(pid?, Depth::Full, lag),
+            move |monitor, holdings| {
+                let (holdings, activity) = (holdings.ok().flatten(), monitor.dispatcher.activity(worker));
+                monitor.tell(Event::Looked { worker, number, holdings, activity });
+            },
+        );
+    }
+
     pub(super) fn on_holding(&mut self, child: ChildId, holding: Holding) {
         let route = holding.method.as_ref().zip(holding.path.as_ref()).map(|(method, target)| {
             self.routes.find(method, target.split('?').next().unwrap_or_default().as_bytes())

@@ -205,7 +205,7 @@ impl Monitor {
     }
 
     fn on_surveyed(&mut self, survey: Survey) {
-        self.tell(Event::Surveyed(Survey { streaming: self.dispatcher.streaming(), ..survey }));
+        self.tell(Event::Surveyed(Survey { activities: self.dispatcher.activities(), ..survey }));
     }
 
     fn perform(&mut self, action: Action) {
@@ -234,6 +234,7 @@ impl Monitor {
                 },
             ),
             Action::Inspect(child, depth) => self.inspect(child, depth),
+            Action::Look { worker, number, is_whole } => self.look(worker, number, is_whole),
             Action::CleanUp(leftovers) => self.helper.run(
                 "cleaning up after a lineage",
                 move || leftovers::clean_up(leftovers),

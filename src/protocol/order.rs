@@ -56,7 +56,8 @@ pub struct Fork {
 pub enum Order {
     Boot(Boot),
     Fork(Fork),
-    Start { sever: Vec<i32> },
+    Start { sever: Vec<i32>, full: bool },
+    Describe,
     Prepare { wait_ms: u64 },
     Resume,
     Collect { trim: bool },
@@ -95,10 +96,11 @@ impl Order {
                 .with("threads", fork.threads)
                 .with("fibers", fork.fibers)
                 .with("wait", fork.wait_ms),
-            Self::Start { sever } => {
+            Self::Start { sever, full } => {
                 let descriptors: Vec<_> = sever.iter().map(i32::to_string).collect();
-                Writer::new("start").with("sever", descriptors.join(","))
+                Writer::new("start").with("sever", descriptors.join(",")).with_flag("full", *full)
             }
+            Self::Describe => Writer::new("describe"),
             Self::Prepare { wait_ms } => Writer::new("prepare").with("wait", wait_ms),
             Self::Resume => Writer::new("resume"),
             Self::Collect { trim } => Writer::new("collect").with_flag("trim", *trim),
@@ -154,7 +156,9 @@ impl Order {
                     .split_terminator(',')
                     .map(|fd| fd.parse().map_err(|_| Error::Key("sever")))
                     .collect::<Result<_, _>>()?,
+                full: fields.flag("full"),
             },
+            b"describe" => Self::Describe,
             b"prepare" => Self::Prepare { wait_ms: fields.parse("wait")? },
             b"resume" => Self::Resume,
             b"collect" => Self::Collect { trim: fields.flag("trim") },

@@ -17,6 +17,10 @@ pub struct Ready {
     pub asgi: bool,
     pub collects: bool,
     pub separates: bool,
+    /// It answers `describe`.
+    pub describes: bool,
+    /// What a mold's objects take, dead or alive.
+    pub heap_bytes: Option<u64>,
     pub signal: Option<i32>,
     pub dump: Option<i32>,
     /// It takes this in place of the order `stacks`.
@@ -93,6 +97,7 @@ pub enum Report {
     Tidying,
     Forked,
     Prepared,
+    Described,
     Refused(Fault),
     Connection(Connection),
     Finding { kind: String, name: String, place: Option<String> },
@@ -124,6 +129,8 @@ impl Report {
                 .with_flag("asgi", ready.asgi)
                 .with_flag("collects", ready.collects)
                 .with_flag("separates", ready.separates)
+                .with_flag("describes", ready.describes)
+                .with_some("heap", ready.heap_bytes)
                 .with_some("sharing", Some(ready.sharing.join(",")).filter(|list| !list.is_empty()))
                 .with_some("signal", ready.signal)
                 .with_some("dump", ready.dump)
@@ -136,6 +143,7 @@ impl Report {
             Self::Tidying => Writer::new("tidying"),
             Self::Forked => Writer::new("forked"),
             Self::Prepared => Writer::new("prepared"),
+            Self::Described => Writer::new("described"),
             Self::Refused(fault) => fault.write("refused"),
             Self::Connection(Connection { fd, inode, peer }) => {
                 Writer::new("connection").with("fd", fd).with("inode", inode).with("peer", peer)
@@ -190,6 +198,8 @@ impl Report {
                 asgi: fields.flag("asgi"),
                 collects: fields.flag("collects"),
                 separates: fields.flag("separates"),
+                describes: fields.flag("describes"),
+                heap_bytes: fields.parse("heap").ok(),
                 sharing: fields.list("sharing"),
                 signal: fields.parse("signal").ok(),
                 dump: fields.parse("dump").ok(),
@@ -205,6 +215,7 @@ impl Report {
             b"tidying" => Self::Tidying,
             b"forked" => Self::Forked,
             b"prepared" => Self::Prepared,
+            b"described" => Self::Described,
             b"refused" => Self::Refused(Fault::read(&fields)),
             b"connection" => Self::Connection(Connection {
                 fd: fields.parse("fd")?,

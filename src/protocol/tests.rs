@@ -37,8 +37,9 @@ fn every_order_reads_back() {
             fibers,
             wait_ms: 2500,
         }),
-        Order::Start { sever: vec![] },
-        Order::Start { sever: vec![5, 12] },
+        Order::Start { sever: vec![], full: false },
+        Order::Describe,
+        Order::Start { sever: vec![5, 12], full: true },
         Order::Prepare { wait_ms: 5000 },
         Order::Resume,
         Order::Collect { trim: true },
@@ -70,7 +71,10 @@ fn every_report_reads_back() {
         Report::Finishing { work: "2 jobs".into() },
         Report::Leftover(Leftover::Kill { pid: -7, signal: 15 }),
         Report::Leftover(Leftover::Remove { path: "/tmp/a".into(), inode: 9, tree: true }),
+        Report::Described,
         Report::Ready(Ready {
+            describes: true,
+            heap_bytes: Some(1 << 33),
             sharing: Vec::new(),
             separates: true,
             hooks: HookSyntax {

@@ -27,6 +27,11 @@ impl Backoff {
         wait
     }
 
+    pub fn fail_for_at_least(&mut self, least: Duration, now: Instant) {
+        let wait = self.fail(now).max(least);
+        self.current = Some((wait, now + wait));
+    }
+
     pub fn reset(&mut self) {
         self.current = None;
     }

@@ -58,6 +58,10 @@ impl Context {
         self.children.retire(child, reason, &mut self.tick);
     }
 
+    pub fn retire_if_free(&mut self, child: ChildId, reason: Reason) {
+        self.children.retire_if_free(child, reason, &mut self.tick);
+    }
+
     pub fn kill(&mut self, child: ChildId, reason: Reason) {
         self.children.kill(child, reason, &mut self.tick);
     }
@@ -71,6 +75,10 @@ impl Context {
 
     pub fn may_boot(&self) -> bool {
         self.lifecycle.is_running() && !self.boots.is_busy()
+    }
+
+    pub fn has_room_to_boot(&self, template: &Template) -> bool {
+        self.surveys.has_room_for(template.lineage.resident.get().copied().unwrap_or(0))
     }
 
     /// Boots the release of this template again.

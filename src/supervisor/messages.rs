@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::reason::{Cause, Reason};
 use super::release::Release;
 use crate::child_id::ChildId;
-use crate::dispatch::{Duty, Load, Model};
+use crate::dispatch::{Activity, Duty, Load, Model};
 use crate::fitness::{Depth, Holdings};
 use crate::log;
 use crate::protocol::{Connection, Fork, Holding, Leftover, Order, Report};
@@ -79,8 +79,9 @@ pub struct Survey {
     pub samples: Vec<(ChildId, Sample)>,
     /// Bytes left under the cgroup's memory limit, if there is one.
     pub room: Option<u64>,
-    /// Workers in the middle of a streamed response, which may last for hours.
-    pub streaming: Vec<ChildId>,
+    /// If the survey is a full one.
+    pub monitor: Option<ProcessMemory>,
+    pub activities: Vec<(ChildId, Activity)>,
 }
 
 /// How a request went in its worker.
@@ -161,6 +162,12 @@ pub enum Event {
     },
     /// `None` if the kernel did not show them.
     Inspected(ChildId, Depth, Option<Holdings>),
+    Looked {
+        worker: ChildId,
+        number: u32,
+        holdings: Option<Holdings>,
+        activity: Option<Activity>,
+    },
     CleanedUp,
     Command(Ticket, Command),
     /// After [`Action::StopAccepting`], no client is left.
@@ -249,6 +256,12 @@ pub enum Action {
     },
     /// [`Event::Inspected`] follows.
     Inspect(ChildId, Depth),
+    /// At what the worker is doing and, if `is_whole`, at what it holds. [`Event::Looked`] follows.
+    Look {
+        worker: ChildId,
+        number: u32,
+        is_whole: bool,
+    },
     /// What a lineage has left behind, each with how long ago it was named. [`Event::CleanedUp`] follows.
     CleanUp(Vec<(Leftover, Duration)>),
     Answer(Ticket, Result<String, String>),

@@ -173,6 +173,11 @@ impl Supervisor {
                 children.change(child, |child| child.fitness.connected(connection, inherited));
             }
             Event::Inspected(child, depth, holdings) => self.on_inspected(child, depth, holdings.as_ref()),
+            Event::Looked { worker, number, holdings, activity } => {
+                if let Some(worker) = children.worker_mut(worker) {
+                    worker.looked(number, holdings, activity);
+                }
+            }
             Event::CleanedUp => roots.cleaned_up(),
             Event::Command(ticket, command) => {
                 if let Command::Stop { now: at_once } = command {
@@ -195,7 +200,7 @@ impl Supervisor {
                 let mut sever = child.fitness.strays(&lineage.release.config.fork_safety);
                 // Plain preforking shares them.
                 sever.retain(|_| child.generation > 0 || pool.plan().template().reforks());
-                self.cx.tick.act(Action::Order(id, Order::Start { sever }));
+                self.cx.tick.act(Action::Order(id, Order::Start { sever, full: false }));
             }
         }
     }
@@ -209,6 +214,11 @@ impl Supervisor {
             Report::Ready(ready) => child.said_ready(ready, &mut cx.tick),
             Report::Failed(fault) => child.failed(fault, &mut cx.tick),
             Report::Prepared => pool.on_candidate_report(id, report, cx),
+            Report::Described => {
+                if let Child::Worker(worker) = child {
+                    worker.described(&mut cx.tick);
+                }
+            }
             Report::Forked | Report::Refused(_) => match (child.answered_fork(), report) {
                 (_, report) if child.role() == Role::Worker => pool.on_candidate_report(id, report, cx),
                 (Some(unborn), Report::Refused(fault)) => {
@@ -273,6 +283,8 @@ impl Supervisor {
         let event =
             log::info("mold_ready", format!("{mold} is ready after {took:.2} s, on {}", ready.runtime));
         cx.tick.log(mold.describe(event).data("lineage", mold.lineage.number));
+        let generation = mold.generation;
+        mold.old_garbage.molded(ready.heap_bytes.unwrap_or(0), generation);
         let Some(purpose) = cx.boots.end(id) else {
             mold.fitness.molded();
             return self.pools[mold.pool].on_promoted_mold_ready(id, cx);
@@ -304,9 +316,13 @@ impl Supervisor {
         for (id, sample) in cx.surveys.answered(survey) {
             let Some(child) = cx.children.get(id) else { continue };
             let pool = &mut self.pools[child.pool];
-            let mold =
-                child.parent.and_then(|parent| cx.children.get(parent)).or(pool.plan().mold(&cx.children));
-            let is_first_look = cx.surveys.record(child, sample, mold.map(|mold| mold.id), &mut cx.tick);
+            let parent = child.parent.and_then(|parent| cx.children.get(parent));
+            let mold = parent.or(pool.plan().mold(&cx.children)).map(|mold| mold.id);
+            let has_own_mold = parent.is_some_and(|mold| mold.is_active());
+            let is_first_look = cx.surveys.record(child, sample, mold, has_own_mold, &mut cx.tick);
+            if let Some((before, after)) = cx.surveys.take_resize(child, mold, cx.tick.now) {
+                cx.children.change(id, |child| child.loads.resized(before, after));
+            }
             pool.on_measured(id, is_first_look, cx);
         }
     }

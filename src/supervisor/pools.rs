@@ -82,8 +82,7 @@ impl Pools {
         }
     }
 
-    /// At `limits.draining_workers` automatic reforks wait, and one more roll still fits. Limits and
-    /// reloads do not wait, so beyond that the oldest worker's streams are ended.
+    /// Beyond `limits.draining_workers`, one more reload fits. Past that the oldest worker's streams are ended.
     pub fn limit_lingering(&self, cx: &mut Context) {
         for plan in self.iter().map(Pool::plan) {
             cx.children.limit_lingering(

@@ -37,6 +37,7 @@ impl Release {
             collects: self.config.gc.out_of_band,
             schedules: pool.scheduling == Scheduling::Auto,
             is_elastic: pool.workers.is_range(),
+            reforks: pool.refork.after != After::Off,
         }
     }
 

@@ -73,6 +73,7 @@ fn worker_status(
             Takes::Trickle if worker.is_active() => Some("understudy".into()),
             _ => None,
         },
+        pinned_by: worker.pin().map(String::from),
         requests: worker.requests(),
         age_seconds: (now - worker.born).as_secs_f64(),
         ..status::Worker::default()

@@ -9,6 +9,7 @@ use super::release::Template;
 use super::tick::Tick;
 use super::timers::{Timer, Timers};
 use crate::child_id::ChildId;
+use crate::dispatch::Activity;
 use crate::log;
 use crate::protocol::Role;
 use crate::status::{self, ProcessMemory};
@@ -39,6 +40,10 @@ struct Reading {
     requests: Option<u64>,
     /// The resident size of its mold, if its private memory has to be estimated.
     inherited: Option<u64>,
+    /// Its private memory, but for what became so only because its mold has gone.
+    own_bytes: u64,
+    /// Its resident size at the last reading that no request ran through, and when that was.
+    between_requests: Option<(u64, Instant)>,
 }
 
 pub struct Surveys {
@@ -52,7 +57,8 @@ pub struct Surveys {
     has_estimated: bool,
     readings: BTreeMap<ChildId, Reading>,
     room: Option<u64>,
-    streaming: Vec<ChildId>,
+    monitor: ProcessMemory,
+    activities: BTreeMap<ChildId, Activity>,
 }
 
 impl Surveys {
@@ -67,7 +73,8 @@ impl Surveys {
             has_estimated: false,
             readings: BTreeMap::new(),
             room: None,
-            streaming: Vec::new(),
+            monitor: ProcessMemory::default(),
+            activities: BTreeMap::new(),
         }
     }
 
@@ -84,8 +91,26 @@ impl Surveys {
         Some(status::Process { pid: child.pid()?, lineage, generation, memory: self.memory(child.id) })
     }
 
+    /// What `limits.worker_memory` is about.
+    pub fn own_bytes(&self, worker: ChildId) -> u64 {
+        self.readings.get(&worker).map_or(0, |reading| reading.own_bytes)
+    }
+
+    /// It is in the middle of a streamed response, which may last for hours.
     pub fn is_streaming(&self, worker: ChildId) -> bool {
-        self.streaming.contains(&worker)
+        self.activities.get(&worker).is_some_and(|activity| activity.is_streaming)
+    }
+
+    /// That, or it has a hijacked connection.
+    pub fn has_streams(&self, worker: ChildId) -> bool {
+        self.activities.get(&worker).is_some_and(|activity| activity.is_streaming || activity.streams > 0)
+    }
+
+    pub fn has_been_in_one_request_since(&self, worker: ChildId, time: Instant) -> bool {
+        self.activities
+            .get(&worker)
+            .and_then(|activity| activity.busy_since)
+            .is_some_and(|since| since < time)
     }
 
     /// Under the cgroup's memory limit.
@@ -107,6 +132,12 @@ impl Surveys {
         (room.saturating_sub(promised) / each).saturating_sub(1) as usize
     }
 
+    /// Of every process, as last measured in full.
+    pub fn server_pss(&self) -> Option<u64> {
+        let children: u64 = self.readings.values().map(|reading| reading.memory.pss_bytes).sum();
+        (children > 0).then_some(children + self.monitor.pss_bytes)
+    }
+
     /// Of a pool's workers and its mold, as last measured in full. A mold on its way out adds only what
     /// it shares with them.
     pub fn pool_pss(
@@ -116,8 +147,8 @@ impl Surveys {
         children: &Children,
     ) -> Option<u64> {
         let of_mold = |mold| children.active(mold).map(|mold| self.memory(mold.id)).unwrap_or_default();
-        let workers = children.workers(template.pool).filter(|worker| worker.finishing().is_none());
-        let workers: u64 = workers.map(|worker| self.memory(worker.id).pss_bytes).sum();
+        let workers: u64 =
+            children.workers(template.pool).map(|worker| self.memory(worker.id).pss_bytes).sum();
         let old = of_mold(old_mold);
         let molds = of_mold(template.mold).pss_bytes + old.pss_bytes.saturating_sub(old.private_bytes);
         (workers > 0).then_some(workers + molds)
@@ -166,10 +197,12 @@ impl Surveys {
             self.last_of_all = tick.now;
         }
         let may_have_changed = |child: &&Child| {
-            self.readings.get(&child.id).and_then(|reading| reading.requests) != Some(child.requests())
+            child.is_active()
+                && self.readings.get(&child.id).and_then(|reading| reading.requests) != Some(child.requests())
                 || watches_idle && child.role() == Role::Worker
         };
-        let wanted = pids(children.iter().filter(|child| child.is_active()).filter(may_have_changed));
+        let is_watched = |child: &&Child| child.is_active() || limit.is_some() && child.was_ready();
+        let wanted = pids(children.iter().filter(is_watched).filter(may_have_changed));
         // Private memory is costly to read, and never more than the resident size.
         self.ask(wanted, limit.unwrap_or(u64::MAX), tick);
     }
@@ -177,14 +210,24 @@ impl Surveys {
     /// Returns its samples, each to be recorded.
     pub fn answered(&mut self, survey: Survey) -> Vec<(ChildId, Sample)> {
         self.answered = self.answered.max(survey.number.unwrap_or(0));
-        (self.room, self.streaming) = (survey.room, survey.streaming);
+        self.room = survey.room;
+        self.monitor = survey.monitor.unwrap_or(self.monitor);
+        self.activities = survey.activities.into_iter().collect();
         survey.samples
     }
 
     /// `mold` is the one to compare the child with. Returns whether it is the first look at the child in service.
-    pub fn record(&mut self, child: &Child, sample: Sample, mold: Option<ChildId>, tick: &mut Tick) -> bool {
+    pub fn record(
+        &mut self,
+        child: &Child,
+        sample: Sample,
+        mold: Option<ChildId>,
+        has_own_mold: bool,
+        tick: &mut Tick,
+    ) -> bool {
         let mold_size = mold.map(|mold| self.memory(mold).rss_bytes).filter(|&size| size > 0);
         let reading = self.readings.entry(child.id).or_default();
+        let resident_before = reading.memory.rss_bytes;
         match sample {
             Sample::Full(memory, cpu) => (reading.memory, reading.cpu) = (memory, cpu),
             Sample::Resident(bytes) => {
@@ -204,10 +247,28 @@ impl Surveys {
                 }
             }
         }
+        let ProcessMemory { rss_bytes, private_bytes, .. } = reading.memory;
+        reading.own_bytes = match has_own_mold || resident_before == 0 {
+            true => private_bytes,
+            false => (reading.own_bytes + rss_bytes).saturating_sub(resident_before).min(private_bytes),
+        };
         if child.is_active() && child.is_booted_mold() {
             child.lineage.resident.get_or_init(|| reading.memory.rss_bytes);
         }
         child.is_active() && reading.requests.replace(child.requests()).is_none()
+    }
+
+    /// A worker's resident size before and now, unless one request has run through both, which may not be done.
+    pub fn take_resize(&mut self, child: &Child, mold: Option<ChildId>, now: Instant) -> Option<(u64, u64)> {
+        child.as_worker()?;
+        let last = self.readings.get(&child.id)?.between_requests;
+        if last.is_some_and(|(_, time)| self.has_been_in_one_request_since(child.id, time)) {
+            return None;
+        }
+        let inherited = mold.map(|mold| self.memory(mold).rss_bytes).filter(|&size| size > 0);
+        let reading = self.readings.get_mut(&child.id)?;
+        reading.between_requests = Some((reading.memory.rss_bytes, now));
+        Some((last.map(|(size, _)| size).or(inherited)?, reading.memory.rss_bytes))
     }
 
     pub fn forget(&mut self, child: ChildId) {

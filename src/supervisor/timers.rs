@@ -19,6 +19,8 @@ pub enum Timer {
     Promotion,
     Probation,
     Heir,
+    /// A worker that a refork would replace is to be looked at again.
+    Handover,
     Healing,
     WarmUp,
     /// A worker of an elastic pool has been idle for too long.

@@ -15,6 +15,8 @@ from refork.libraries import Libraries
 from refork.origins import Origin
 
 _DATAGRAM = "a datagram socket that a fork cannot make anew"
+# The flags of a thread that the kernel runs for io_uring or vhost.
+_KERNEL_THREAD = 0x10 | 0x4000
 ThreadIds = set[int | None]
 
 
@@ -39,8 +41,10 @@ def other_threads() -> list[LiveThread]:
             threads.append(LiveThread(number, thread.name, thread, tuple(calls[::-1]), frame))
             continue
         with suppress(OSError):
-            name = Path(f"/proc/self/task/{number}/comm").read_text(errors="replace")
-            threads.append(LiveThread(number, name.strip()))
+            stat = Path(f"/proc/self/task/{number}/stat").read_text(errors="replace")
+            name, _, fields = stat.partition("(")[2].rpartition(")")
+            if not int(fields.split()[6]) & _KERNEL_THREAD:
+                threads.append(LiveThread(number, name))
     return threads
 
 
@@ -72,6 +76,21 @@ def of_worker(
     return _merge(
         [*_facts(threads), *stuck_shared, *libraries.holdings(threads), *guarded, *ended, *own]
     )
+
+
+def of_serving_worker(libraries: Libraries) -> Iterable[Holding]:
+    """For `describe`: which of its threads and children an exit would cut short."""
+    libraries.look_around()
+    threads = other_threads()
+    ours = [handler.thread for handler in origins.handlers]
+    excused = [
+        each.holding("safe")
+        for each in threads
+        if (each.python and each.python in ours)
+        or GUARD.was_used_by(each.python)
+        or libraries.ends_at_exit(each)
+    ]
+    return _merge([*_facts(threads), *libraries.holdings(threads), *excused])
 
 
 def _ended(

@@ -87,7 +87,7 @@ class Libraries:
 
         return [holding for answer in self._run(ask) for holding in answer]
 
-    def before_exit(self) -> None:
+    def look_around(self) -> None:
         self._look_around(heap.recent_objects)
 
     def ends_at_exit(self, thread: LiveThread) -> bool:

@@ -36,3 +36,8 @@ def size() -> int | None:
         return None
     sizes = mallinfo().sizes
     return int(sizes[_MAPPED] + sizes[_IN_HEAP]) + sys.getallocatedblocks() * _USUAL_BLOCK
+
+
+def known_size() -> int:
+    """Under another allocator than glibc's, that of the small objects alone."""
+    return size() or sys.getallocatedblocks() * _USUAL_BLOCK

@@ -11,6 +11,7 @@ from refork import (
     generators,
     heap,
     holdings,
+    live_memory,
     origins,
     separation,
     sockets,
@@ -84,7 +85,7 @@ def start(process: Process) -> None:
     process.report_connections(opened)
     process.orders.report("tidying")
     heap.tidy(full=bool(process.start_order.number("full")))
-    _report_ready(process)
+    _report_ready(process, heap=str(live_memory.known_size()))
 
 
 def run(process: Process) -> Order:

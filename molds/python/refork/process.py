@@ -138,7 +138,7 @@ class Process:
             if hook:
                 self.hooks.run_or_log(hook, self.identity)
             finish = wind_down(order) if wind_down else order.number("finish") / 1000
-            self.libraries.before_exit()
+            self.libraries.look_around()
             grace = order.number("grace") / 1000 if hook else 0
             background.finish(self.orders, self.libraries, finish, grace)
             if hook:

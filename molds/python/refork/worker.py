@@ -59,7 +59,15 @@ class Worker(ABC):
 
     def _report_ready(self, signals: dict[str, int]) -> None:
         self._live_memory = live_memory.size()
-        self._process.report_ready(collects=heap.COLLECTS, separates=True, **signals)
+        self._process.report_ready(
+            collects=heap.COLLECTS, separates=True, describes=True, **signals
+        )
+
+    def _describe(self, own: Iterable[Holding] = ()) -> None:
+        """`own` is what only this kind of worker knows of."""
+        process = self._process
+        process.report_holdings([*holdings.of_serving_worker(process.libraries), *own])
+        process.orders.report("described")
 
     def _collect(self, order: Order, *, only_youngest: bool = False) -> None:
         started = thread_time_ns()

@@ -33,6 +33,8 @@ class WsgiWorker(Worker):
                 self._model.flow.apply(order)
             elif order.verb == "collect":
                 self._collect(order)
+            elif order.verb == "describe":
+                self._describe()
             elif order.verb == "timeout":
                 self._stacks.time_out(order.number("request"), sys._current_frames())
             elif order.verb == "stacks":

@@ -19,6 +19,8 @@ module Refork
       "#{count} Active Job #{count == 1 ? "job" : "jobs"}" if count.positive?
     end
 
+    def jobs = work && "pending jobs of Active Job"
+
     private
 
     def busy? = loaded(SCHEDULER) && threads(ConcurrentRubyAdapter::THREADS).any?

@@ -24,7 +24,7 @@ module Refork
       let_go
       Connections.report(Connections.list.select { |connection| opened.include?(connection.fd) })
       tidy
-      report_ready(service: service?)
+      report_ready(service: service?, heap: Heap.size)
     end
 
     # Generation 0 also tells what the boot left open or running.

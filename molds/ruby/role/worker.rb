@@ -19,7 +19,8 @@ module Refork
       run_hook(:after_worker_ready)
       Origins.worker = self
       @live_memory = LiveMemory.new
-      report_ready(collects: true, separates: true, signal: trap_timeouts, stacks_signal: trap_stacks)
+      signals = { signal: trap_timeouts, stacks_signal: trap_stacks }
+      report_ready(collects: true, separates: true, describes: true, **signals)
     end
 
     def run
@@ -97,12 +98,18 @@ module Refork
       when "exit", "prepare" then return false
       when "collect" then collect(trim: order.number("trim") == 1)
       when "stacks" then report_stacks
+      when "describe" then describe
       when "ping" then Orders.report("pong")
       when "fork" then Forker.refuse(order, Error.new("the worker is not prepared to fork"))
       when "timeout" then @exchanges[order.number("request")]&.then { |exchange| time_out(exchange) }
       when "credit", "cancel", "body" then @exchanges[order.number("request")]&.obey(order)
       end
       true
+    end
+
+    def describe
+      Holdings.report_work
+      Orders.report("described")
     end
 
     def collect(trim:)

@@ -4,8 +4,9 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
+use super::look::Look;
 use super::process::{GRACE, Life, Process};
-use super::worker::Worker;
+use super::worker::{Clearance, Worker};
 use crate::child_id::ChildId;
 use crate::fitness::{Depth, Holdings};
 use crate::log;
@@ -116,9 +117,12 @@ impl Child {
         (self.life, self.was_ready) = (Life::Active, true);
         self.same_user = holdings.is_some_and(|holdings| holdings.same_user);
         if let Self::Worker(worker) = self {
-            if !worker.has_settled {
+            if worker.has_settled {
+                worker.process.fitness.started_up(holdings);
+            } else {
                 worker.process.fitness.started(holdings);
             }
+            worker.look = Look::new(ready.describes);
             worker.process.fitness.separates = ready.separates;
             worker.start_limits(tick.now);
         }
@@ -185,6 +189,15 @@ impl Child {
                     Self::Mold(_) | Self::Service(_) => self.order_exit(stop_by, tick),
                 }
             }
+            // Whatever asks for this is more urgent than a refork.
+            Life::Draining { .. } => {
+                if let Self::Worker(worker) = self
+                    && worker.awaits_handover()
+                {
+                    worker.process.reason = Some(reason);
+                    worker.hand_over(false, tick);
+                }
+            }
             _ => {}
         }
     }
@@ -200,7 +213,9 @@ impl Child {
             _ if self.role() == Role::Mold => (Duration::ZERO, Duration::ZERO),
             (Some(deadline), _) => (deadline.saturating_duration_since(now), Duration::ZERO),
             (None, Life::Draining { since }) => {
-                ((since + timeouts.stream_drain).saturating_duration_since(now).max(GRACE), GRACE)
+                let is_free = self.as_worker().is_some_and(|it| it.clearance == Some(Clearance::Given));
+                let finish = (since + timeouts.stream_drain).saturating_duration_since(now).max(GRACE);
+                (finish, if is_free { Duration::ZERO } else { GRACE })
             }
             // The next service worker waits for this one.
             (None, _) => (GRACE, GRACE),
@@ -257,6 +272,9 @@ impl Child {
         tick: &mut Tick,
     ) -> Option<Overdue> {
         let (now, halt_limit) = (tick.now, self.settings().timeouts.stopped);
+        if let Self::Worker(worker) = self {
+            worker.look.advance(worker.process.id, tick);
+        }
         match self.life {
             Life::Killed { deadline } => return (now >= deadline).then_some(Overdue::Death),
             _ if self.halted_since.is_some_and(|since| now >= since + halt_limit) => {
@@ -312,6 +330,9 @@ impl Child {
                 self.kill(Reason::Timeout, tick)
             }
             () if load.stuck > 0 || worker.is_held() => {}
+            () if worker.awaits_handover()
+                && stop_by.is_none()
+                && !(worker.lingers() && streams_had_their_time) => {}
             () if load.streams + load.tunnels == 0 => self.order_exit(stop_by, tick),
             () if streams_had_their_time => self.cut_and_exit(stop_by, tick),
             () => {}
@@ -332,7 +353,10 @@ impl Child {
         timers.set(Timer::Child, [step, halt, fork, self.finishing_long_from()].into_iter().flatten());
         if let Self::Worker(worker) = self {
             let cleanup = worker.timed_out_at.map(|at| at + timeouts.cleanup);
-            timers.set(Timer::Child, [cleanup, worker.slow_to_leave_from()].into_iter().flatten());
+            timers.set(
+                Timer::Child,
+                [cleanup, worker.slow_to_leave_from(), worker.look.deadline()].into_iter().flatten(),
+            );
             timers.set(Timer::WorkerAge, worker.expires);
         }
     }

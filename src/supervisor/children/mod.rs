@@ -1,6 +1,8 @@
 //! Every process that the monitor has started or asked for. Other parts say which should come and go.
 
 mod child;
+mod heap;
+mod look;
 mod process;
 mod worker;
 
@@ -8,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
 
 pub use child::{Child, Departure, Overdue};
+pub use look::Sight;
 pub use process::{Life, Process};
 pub use worker::{Taint, Worker};
 
@@ -187,6 +190,28 @@ impl Children {
         self.change(id, |child| child.retire(reason, stop_by, tick));
     }
 
+    /// Retires a worker for a refork's sake. It exits only once it has been found to lose nothing by that.
+    pub fn retire_if_free(&mut self, id: ChildId, reason: Reason, tick: &mut Tick) {
+        let was_active = self.active(Some(id)).is_some();
+        self.retire(id, reason, tick);
+        if let Some(worker) = self.worker_mut(id).filter(|_| was_active) {
+            worker.await_handover();
+        }
+    }
+
+    /// Gives such a worker its place back, and retires the one that has taken it.
+    pub fn bring_back(&mut self, id: ChildId, tick: &mut Tick) {
+        let Some(worker) = self.worker(id) else { return };
+        let is_successor = |it: &&Worker| it.slot == worker.slot && !it.extra && !it.is_leaving();
+        let successors: Vec<_> = self.workers(worker.pool).filter(is_successor).map(|it| it.id).collect();
+        for successor in successors {
+            self.retire_if_free(successor, Reason::Extra, tick);
+        }
+        if let Some(worker) = self.worker_mut(id) {
+            worker.come_back(tick);
+        }
+    }
+
     /// Ends a retired worker's streams and hijacked connections, so that it can exit.
     pub fn cut_and_exit(&mut self, id: ChildId, tick: &mut Tick) {
         let stop_by = self.stop_by;
@@ -217,12 +242,17 @@ impl Children {
             "ending the streams and work of {oldest}: too many retired workers have some (limits.draining_workers)"
         );
         let event = oldest.describe(log::warn("streams_cut", message));
-        if oldest.finishing().is_some() {
-            self.kill(oldest.id, oldest.reason.unwrap_or(Reason::Roll), tick);
-        } else {
-            self.cut_and_exit(oldest.id, tick);
-        }
+        self.end_lingering(oldest.id, oldest.reason.unwrap_or(Reason::Roll), tick);
         tick.log(event);
+    }
+
+    /// Ends the streams of a retired worker or, if it has got as far as that, its background work.
+    pub fn end_lingering(&mut self, id: ChildId, reason: Reason, tick: &mut Tick) {
+        if self.get(id).is_some_and(|child| child.finishing().is_some()) {
+            self.kill(id, reason, tick);
+        } else {
+            self.cut_and_exit(id, tick);
+        }
     }
 
     pub fn remove(&mut self, id: ChildId, exit: Exit, tick: &mut Tick) -> Option<Departure> {

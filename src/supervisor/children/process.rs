@@ -4,6 +4,7 @@ use std::fmt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use super::heap::{Loads, OldGarbage};
 use crate::child_id::ChildId;
 use crate::config;
 use crate::fitness::Fitness;
@@ -15,7 +16,7 @@ use crate::supervisor::release::{Lineage, Template};
 /// For a retired worker's threads whose work cannot be counted.
 pub const GRACE: Duration = Duration::from_secs(5);
 
-/// A process only ever moves down this list.
+/// A process moves down this list, but for a draining worker that a refork gives its place back.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Life {
     Starting {
@@ -38,7 +39,7 @@ pub enum Life {
     },
 }
 
-/// The public fields are fixed at its birth, but for `fitness`, which is a state machine of its own.
+/// The public fields are fixed at its birth, but for the last three, which are state machines of their own.
 #[derive(Debug)]
 pub struct Process {
     pub id: ChildId,
@@ -52,6 +53,8 @@ pub struct Process {
     /// As in its process title, after `refork`.
     pub name: String,
     pub fitness: Fitness,
+    pub old_garbage: OldGarbage,
+    pub loads: Loads,
     pub(super) pid: Option<i32>,
     pub(super) life: Life,
     /// Its `ready`, while the monitor looks at what it holds.
@@ -85,6 +88,8 @@ impl Process {
             born,
             name,
             fitness: parent.map(|parent| parent.fitness.bequeath()).unwrap_or_default(),
+            old_garbage: parent.map(|parent| parent.old_garbage).unwrap_or_default(),
+            loads: parent.map(|parent| parent.loads.bequeath()).unwrap_or_default(),
             pid: None,
             life: Life::Starting { deadline },
             ready: None,

@@ -4,16 +4,19 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
+use super::look::{Look, Sight};
 use super::process::{Life, Process};
-use crate::dispatch::{Duty, Load, Takes};
+use crate::dispatch::{Activity, Duty, Load, Takes};
 use crate::fitness::{Concern, Holdings, Subject, Weight};
 use crate::log;
 use crate::routes::Route;
 use crate::supervisor::messages::{Action, Outcome};
+use crate::supervisor::reason::Reason;
 use crate::supervisor::tick::Tick;
 
 /// A worker that takes longer to leave holds up no other that is past a limit.
 const PROMPT_LEAVING: Duration = Duration::from_secs(1);
+const MOST_FIRST_ROUTES: usize = 32;
 
 /// What a route does to the worker that serves it.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
@@ -24,6 +27,14 @@ pub enum Taint {
     Suspect,
     /// It has broken a generation with no trace beforehand.
     Barred,
+}
+
+/// How far a worker has come that was retired for a refork's sake.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Clearance {
+    Awaited,
+    /// None of its threads is at work, so its exit waits for none.
+    Given,
 }
 
 #[derive(Debug)]
@@ -44,6 +55,8 @@ pub struct Worker {
     idle_since: Instant,
     has_served: bool,
     last_route: Option<Route>,
+    /// In the order in which it met them.
+    first_routes: Vec<Route>,
     taint: Taint,
     /// The route that it was serving when the app marked it.
     marked_on: Option<Route>,
@@ -57,6 +70,10 @@ pub struct Worker {
     pub(super) has_settled: bool,
     /// A promotion keeps it from requests, and it reads no `exit` until it has been let go.
     held: bool,
+    pub(super) look: Look,
+    /// What it was last found to be pinned by.
+    pin: Option<String>,
+    pub(super) clearance: Option<Clearance>,
 }
 
 impl Worker {
@@ -81,6 +98,10 @@ impl Worker {
             timed_out_at: None,
             has_settled: false,
             held: false,
+            first_routes: Vec::new(),
+            look: Look::default(),
+            pin: None,
+            clearance: None,
         }
     }
 
@@ -94,6 +115,9 @@ impl Worker {
 
     pub fn dispatched(&mut self, route: &Route, taint: Taint) {
         self.unfinished += 1;
+        if self.first_routes.len() < MOST_FIRST_ROUTES && !self.first_routes.contains(route) {
+            self.first_routes.push(route.clone());
+        }
         (self.owed, self.taint, self.last_route) =
             (self.owed + 1, self.taint.max(taint), Some(route.clone()));
     }
@@ -205,6 +229,10 @@ impl Worker {
         self.idle_since = idle_since;
     }
 
+    pub fn first_routes(&self) -> &[Route] {
+        &self.first_routes
+    }
+
     pub fn taint(&self) -> Taint {
         self.taint
     }
@@ -227,14 +255,18 @@ impl Worker {
         matches!(self.life, Life::Draining { .. }) && self.load.is_some_and(holds)
     }
 
+    fn is_kept_waiting(&self) -> bool {
+        if self.awaits_handover() { self.pin.is_some() } else { self.only_holds_streams() }
+    }
+
     /// Retired, and kept only for streams or background work, so that nothing should wait for it.
     pub fn lingers(&self) -> bool {
-        self.only_holds_streams() || self.finishing().is_some()
+        self.is_kept_waiting() || self.finishing().is_some()
     }
 
     /// It lingers, and may do so for an hour.
     pub fn stays_long(&self, now: Instant) -> bool {
-        self.only_holds_streams() || self.finishing_long_from().is_some_and(|from| now >= from)
+        self.is_kept_waiting() || self.finishing_long_from().is_some_and(|from| now >= from)
     }
 
     /// From when it counts as slow to leave.
@@ -250,6 +282,71 @@ impl Worker {
 
     pub fn describe(&self, event: log::Event) -> log::Event {
         self.process.describe(event.data("id", self.slot))
+    }
+}
+
+/// What it would lose if it were replaced.
+impl Worker {
+    /// Begins a look. Its mold has `until` to describe what it knows. With none, the look is only for streams.
+    pub fn look(&mut self, until: Option<Instant>, tick: &mut Tick) {
+        let id = self.id;
+        match until {
+            Some(until) => {
+                self.process.fitness.forget_reports();
+                self.look.begin(id, until, tick);
+            }
+            None => self.look.begin_with_streams(id, tick),
+        }
+    }
+
+    pub fn described(&mut self, tick: &mut Tick) {
+        if !self.look.described(self.process.id, tick) {
+            self.process.fitness.forget_reports();
+        }
+    }
+
+    pub fn looked(&mut self, number: u32, holdings: Option<Holdings>, activity: Option<Activity>) {
+        let has_streams = activity.is_some_and(|it| it.streams > 0 || it.is_streaming);
+        let has_requests = activity.is_some_and(|it| it.running > 0);
+        let Process { fitness, lineage, .. } = &self.process;
+        let other_pins = || fitness.pins(&holdings.unwrap_or_default(), &lineage.release.config.fork_safety);
+        self.look.was_read(number, has_streams, has_requests, other_pins);
+    }
+
+    pub fn take_sight(&mut self) -> Option<Sight> {
+        self.look.take()
+    }
+
+    pub fn pin(&self) -> Option<&str> {
+        self.pin.as_deref()
+    }
+
+    pub fn set_pin(&mut self, pin: Option<String>, tick: &mut Tick) {
+        tick.look_again(self.pin != pin);
+        // The heir has to displace another.
+        self.process
+            .reason
+            .take_if(|reason| pin.is_some() && *reason == Reason::Heir && self.process.life == Life::Active);
+        self.pin = pin;
+    }
+
+    pub(super) fn await_handover(&mut self) {
+        (self.clearance, self.pin) = (Some(Clearance::Awaited), None);
+    }
+
+    pub fn awaits_handover(&self) -> bool {
+        self.clearance == Some(Clearance::Awaited) && matches!(self.life, Life::Draining { .. })
+    }
+
+    /// Lets it exit. Unless it `is_known_free`, it does so as any retired worker does.
+    pub fn hand_over(&mut self, is_known_free: bool, tick: &mut Tick) {
+        self.clearance = is_known_free.then_some(Clearance::Given);
+        tick.look_again(true);
+    }
+
+    pub(super) fn come_back(&mut self, tick: &mut Tick) {
+        (self.process.life, self.process.reason, self.clearance) = (Life::Active, None, None);
+        self.let_go(tick);
     }
 }
 

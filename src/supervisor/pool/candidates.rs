@@ -8,6 +8,9 @@ use crate::child_id::ChildId;
 use crate::supervisor::children::{Taint, Worker};
 use crate::supervisor::context::Context;
 
+/// Workers that only warm up differ by less than this in what they load.
+const LIKE_LOADS: u64 = 128 << 20;
+
 /// Healthy workers of the present generation, best first.
 pub fn ranked<'a>(plan: &Plan, warm_heir: Option<ChildId>, cx: &'a Context) -> Vec<&'a Worker> {
     let mut candidates: Vec<_> = (cx.children.workers_from(plan.template()))
@@ -16,7 +19,9 @@ pub fn ranked<'a>(plan: &Plan, warm_heir: Option<ChildId>, cx: &'a Context) -> V
         .collect();
     candidates.sort_by_key(|worker| {
         let (is_streaming, is_heir) = (cx.surveys.is_streaming(worker.id), warm_heir == Some(worker.id));
-        (is_streaming, !is_heir, worker.taint(), worker.failed_promotions(), Reverse(worker.requests()))
+        // What one worker has loaded would otherwise be lost, and loaded again.
+        let warmth = (worker.loads.own_bytes() / LIKE_LOADS, worker.requests());
+        (is_streaming, !is_heir, worker.taint(), worker.failed_promotions(), Reverse(warmth))
     });
     candidates
 }
@@ -34,8 +39,9 @@ pub fn choose(plan: &Plan, warm_heir: Option<ChildId>, least_requests: u64, cx: 
         let bloat = Bloat::of(best, plan, cx)?;
         Some((best.id, bloat, format!("{best} {bloat}")))
     });
-    let will_do =
-        |worker: &&Worker| worker.requests() >= least_requests && Bloat::of(worker, plan, cx).is_none();
+    let is_warm =
+        |worker: &Worker| worker.requests() >= least_requests || worker.loads.own_bytes() >= LIKE_LOADS;
+    let will_do = |worker: &&Worker| is_warm(worker) && Bloat::of(worker, plan, cx).is_none();
     Choice { chosen: candidates.into_iter().find(will_do).map(|worker| worker.id), passed_over }
 }
 

@@ -4,6 +4,8 @@
 //! generation. A worker that has served nothing will do if the routes to blame are known. Otherwise
 //! the heir is a fresh fork, which is watched: it runs one request at a time and is looked at after
 //! each, so that whatever it gains has a route. Each heir that fails thus teaches the next.
+//!
+//! The heir is an extra worker only once some route is known to be harmless. Until then it is one of the pool's own.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -59,13 +61,17 @@ enum State {
 
 /// How the pool stands.
 pub struct Facts {
-    /// It will be reforked again, and its mold is not marked.
+    /// It will be reforked again, its mold is not marked, and it is not blocked.
     pub reforks: bool,
     /// A worker has reached the threshold.
     pub due: bool,
     /// An up-to-date worker that has served nothing, and that the pool can spare.
     pub unused: Option<ChildId>,
-    pub has_room: bool,
+    /// An extra worker fits, and is likely to be of use.
+    pub may_fork: bool,
+    /// One of its workers could give its place to a fresh one.
+    pub may_displace: bool,
+    pub is_displacing: bool,
     pub heir_stays: bool,
     pub heir_streams: bool,
 }
@@ -210,10 +216,17 @@ impl Heir {
         self.backoff.reset();
     }
 
-    pub fn advance(&mut self, facts: &Facts, now: Instant) -> Option<Step> {
+    /// Lets blame run out. Returns whether any has.
+    pub fn forgive(&mut self, now: Instant) -> bool {
+        let mut has_forgiven = false;
         for kept in self.kept.iter_mut().filter(|kept| kept.taint == Taint::Suspect && now >= kept.until) {
             kept.taint = Taint::None;
+            has_forgiven = true;
         }
+        has_forgiven
+    }
+
+    pub fn advance(&mut self, facts: &Facts, now: Instant) -> Option<Step> {
         if let State::Appointed(heir) = &self.state {
             let (route, since) = heir.last_request.clone();
             if !facts.heir_stays || heir.extra && now >= since + IDLE {
@@ -231,13 +244,18 @@ impl Heir {
             State::Wanted { fresh: false } if facts.unused.is_some() => {
                 self.appoint(facts.unused?, false, false, now)
             }
-            State::Displacing => self.appoint(facts.unused?, false, true, now),
+            State::Displacing if facts.unused.is_some() => self.appoint(facts.unused?, false, true, now),
+            State::Displacing if !facts.is_displacing => self.vacate(false, now),
             State::Wanted { .. } if facts.due && self.has_traffic && self.backoff.is_over(now) => {
-                if facts.has_room {
+                if facts.may_fork {
                     return Some(Step::Fork);
                 }
-                self.state = State::Displacing;
-                return Some(Step::Displace);
+                if let Some(unused) = facts.unused {
+                    self.appoint(unused, false, true, now);
+                } else if facts.may_displace {
+                    self.state = State::Displacing;
+                    return Some(Step::Displace);
+                }
             }
             _ => {}
         }
@@ -285,7 +303,9 @@ mod tests {
         reforks: true,
         due: true,
         unused: Some(SPARE),
-        has_room: true,
+        may_fork: true,
+        may_displace: true,
+        is_displacing: false,
         heir_stays: true,
         heir_streams: false,
     };
@@ -337,10 +357,10 @@ mod tests {
         let (mut heir, now) = (Heir::default(), Instant::now());
         heir.unfit(WORKER, &[Some(route("/a")), Some(route("/b"))], now);
         heir.bar(route("/b"), now);
-        heir.advance(&FACTS, now + BLAME);
+        heir.forgive(now + BLAME);
         assert_eq!(["/a", "/b"].map(|path| heir.taint(&route(path))), [Taint::None, Taint::Barred]);
         heir.suspect(route("/a"), now + BLAME);
-        heir.advance(&FACTS, now + BLAME * BLAME_GROWTH);
+        heir.forgive(now + BLAME * BLAME_GROWTH);
         assert_eq!(heir.taint(&route("/a")), Taint::Suspect);
     }
 

@@ -20,6 +20,8 @@ use crate::supervisor::surveys::Surveys;
 const MIB: u64 = 1 << 20;
 /// For a worker past its limit to be replaced, before the log says that it has not been.
 const REPLACEMENT_PATIENCE: Duration = Duration::from_secs(10);
+/// By one part in this many, a retired worker may grow past its limit.
+const RETIRED_GROWTH: u64 = 10;
 
 /// Tells a leak from one large load: past a limit, a leak keeps growing with the requests.
 #[derive(Debug, Default)]
@@ -31,13 +33,18 @@ struct Growth {
     has_fitted: bool,
     /// When it was marked for replacement, until the log has said that none has come.
     marked_at: Option<Instant>,
+    /// When the last step was.
+    stepped_at: Option<Instant>,
+    /// Its size when it was first seen past its limit while retired.
+    retired_size: Option<u64>,
 }
 
 impl Growth {
-    fn is_leaking(&mut self, bytes: u64, requests: u64) -> bool {
+    fn is_leaking(&mut self, bytes: u64, requests: u64, now: Instant) -> bool {
         if self.steps == 0 || bytes > self.mark.0 + self.mark.0 / 10 && requests >= self.mark.1 + 5 {
             self.mark = (bytes, requests);
             self.steps += 1;
+            self.stepped_at = Some(now);
         }
         self.steps > 3
     }
@@ -67,7 +74,10 @@ impl MemoryLimits {
 
     /// A worker has been measured.
     pub fn enforce(&mut self, id: ChildId, is_first_look: bool, plan: &Plan, cx: &mut Context) {
-        let Some(worker) = cx.children.worker(id).filter(|worker| worker.is_active()) else { return };
+        let Some(worker) = cx.children.worker(id).filter(|worker| worker.was_ready()) else { return };
+        if worker.is_leaving() {
+            return self.bound_retired(id, cx);
+        }
         let (growth, now) = (self.growth.entry(id).or_default(), cx.now());
         if worker.reason().is_some() {
             if growth.marked_at.take_if(|at| now >= *at + REPLACEMENT_PATIENCE).is_some() {
@@ -84,7 +94,9 @@ impl MemoryLimits {
             }
             _ => return growth.has_fitted |= worker.requests() > 1,
         };
-        let is_leaking = growth.is_leaking(bytes, worker.requests());
+        // A request that loads a model takes long, while others are answered beside it.
+        let is_loading = growth.stepped_at.is_some_and(|at| cx.surveys.has_been_in_one_request_since(id, at));
+        let is_leaking = !is_loading && growth.is_leaking(bytes, worker.requests(), now);
         if !(is_leaking || is_explicit && (growth.has_fitted || self.backoff.is_over(now))) {
             return;
         }
@@ -101,6 +113,24 @@ impl MemoryLimits {
         growth.marked_at = Some(now);
         cx.tick.act(Action::LogGrowth(id, worker.describe(log::warn(name, message)).data("bytes", bytes)));
         cx.mark_for_replacement(id, Reason::Memory);
+    }
+
+    /// A worker may have been retired for being past its limit, and then has its time. But it may not go on growing.
+    fn bound_retired(&mut self, id: ChildId, cx: &mut Context) {
+        let Some(worker) = cx.children.worker(id).filter(|worker| worker.lingers()) else { return };
+        let Some(bloat @ Bloat::PastWorkerLimit { private }) = past_limit(worker, &cx.surveys) else {
+            return;
+        };
+        let first = &mut self.growth.entry(id).or_default().retired_size;
+        let size = *first.get_or_insert(private);
+        if private <= size + size / RETIRED_GROWTH {
+            return;
+        }
+        *first = None;
+        let message =
+            format!("{worker} is retired, {bloat} and still growing, so its streams and work are ended");
+        cx.tick.log(worker.describe(log::warn("worker_memory", message)).data("bytes", private));
+        cx.children.end_lingering(id, Reason::Memory, &mut cx.tick);
     }
 
     pub fn forget(&mut self, worker: ChildId) {
@@ -125,7 +155,7 @@ impl Bloat {
                 peer.id != worker.id && peer.requests() > 0 && peer.requests() * 4 >= worker.requests()
             };
             let usual = cx.children.workers_from(plan.template()).filter(is_comparable).map(private).min()?;
-            let growth = private(worker);
+            let growth = private(worker).saturating_sub(worker.loads.own_bytes());
             (growth > usual * 4 + 64 * MIB).then_some(Self::Outlier { growth, usual })
         })
     }
@@ -152,16 +182,33 @@ impl fmt::Display for Bloat {
     }
 }
 
+/// The new mold and the worker both go on to copy some of what the worker has to itself. Not a large
+/// load, which they only read, so the boot's size bounds it.
+pub fn has_room_to_promote(id: ChildId, cx: &Context) -> bool {
+    let Some(worker) = cx.children.get(id) else { return false };
+    let copied = if worker.old_garbage.is_due() {
+        worker.old_garbage.cost()
+    } else {
+        cx.surveys.memory(id).private_bytes.min(worker.lineage.resident.get().copied().unwrap_or(u64::MAX))
+            / 2
+    };
+    cx.surveys.has_room_for(copied)
+}
+
 fn past_limit(worker: &Worker, surveys: &Surveys) -> Option<Bloat> {
     let (memory, limits) = (surveys.memory(worker.id), &worker.settings().limits);
-    let (resident, private) = (memory.rss_bytes, memory.private_bytes);
+    let (resident, private) = (memory.rss_bytes, surveys.own_bytes(worker.id));
     if limits.worker_memory.is_some_and(|limit| private > limit) {
         return Some(Bloat::PastWorkerLimit { private });
     }
     let limit = match limits.mold_memory {
         MoldMemory::Off => None,
         MoldMemory::Bytes(limit) => Some(limit),
-        MoldMemory::Auto => worker.lineage.resident.get().map(|&booted| (booted * 4).max(booted + 512 * MIB)),
+        MoldMemory::Auto => worker
+            .lineage
+            .resident
+            .get()
+            .map(|&booted| (booted * 4).max(booted + 512 * MIB) + worker.loads.bytes()),
     };
     limit.filter(|&limit| resident > limit).map(|limit| Bloat::PastMoldLimit { resident, limit })
 }

@@ -1,11 +1,13 @@
 //! One pool of workers, and its way from one generation to the next.
 //!
 //! The [`Schedule`] says when a refork is due, [`candidates`] picks a worker, a [`Promotion`] turns it into
-//! a mold, and a [`Roll`] moves the [`Plan`] onto that mold, whereupon the [`Spawner`] replaces the workers.
-//! Each of them hands its result back to the pool, which gives it to the next.
+//! a mold, and a [`Roll`] moves the [`Plan`] onto that mold, whereupon the [`Spawner`] replaces the workers
+//! that the [`Handover`] lets go. Each of them hands its result back to the pool, which gives it to the next.
 
+mod blockage;
 mod candidates;
 mod elastic;
+mod handover;
 mod healing;
 mod heir;
 mod memory;
@@ -24,6 +26,8 @@ mod warm_up;
 
 use std::time::Instant;
 
+use blockage::Obstacle;
+use handover::Handover;
 use memory::{Bloat, MemoryLimits};
 pub use plan::Plan;
 pub use promotion::Motive;
@@ -64,6 +68,7 @@ pub struct Pool {
     promotion: Option<Promotion>,
     roll: Option<Roll>,
     spawner: Spawner,
+    handover: Handover,
     safeguards: Safeguards,
     setbacks: Setbacks,
     memory: MemoryLimits,
@@ -80,6 +85,7 @@ impl Pool {
             promotion: None,
             roll: None,
             spawner: Spawner::default(),
+            handover: Handover::default(),
             safeguards: Safeguards::default(),
             setbacks: Setbacks::default(),
             memory: MemoryLimits::default(),
@@ -149,6 +155,7 @@ impl Pool {
         self.roll.iter().for_each(|roll| roll.set_timers(timers));
         self.warm_up.iter().for_each(|warm_up| warm_up.set_timers(timers));
         self.spawner.set_timers(timers);
+        self.handover.set_timers(timers);
         self.sizing.set_timers(timers);
         self.safeguards.set_timers(timers);
         self.setbacks.set_timers(timers);
@@ -159,7 +166,8 @@ impl Pool {
 impl Pool {
     pub fn lane(&mut self, route: &Route) -> Lane {
         let lane = self.safeguards.lane(route);
-        Lane { trickle: !lane.kept && self.warm_up.as_mut().is_some_and(|it| it.offers(route)), ..lane }
+        let pins = (lane.kept || self.handover.pins(route)) && !self.safeguards.is_blocked();
+        Lane { pins, trickle: !lane.kept && self.warm_up.as_mut().is_some_and(|it| it.offers(route)), ..lane }
     }
 
     /// This and the next two return whether there may be a next step.
@@ -205,12 +213,15 @@ impl Pool {
         self.schedule.spend(cx.now() - worker.born);
         cx.tick.log(worker.describe(log::info("worker_ready", format!("{worker} is ready"))));
         cx.tick.act(Action::Enlist { worker: id, pool, model });
-        self.spawner.worker_is_ready(id, &self.plan, cx);
+        let predecessor = self.spawner.worker_is_ready(id, &self.plan, cx).and_then(|id| cx.children.get(id));
+        if let Some(displaced) = predecessor.filter(|worker| worker.reason() == Some(Reason::Heir)) {
+            self.handover.hold_heir(id, displaced.id, cx);
+        }
     }
 
     /// The app has marked a worker as never to be promoted, on a request.
     pub fn on_marked(&mut self, worker: &Worker, now: Instant) {
-        self.safeguards.unfit(worker.id, &[worker.mark().and_then(|mark| mark.route)], now);
+        self.safeguards.unfit(worker, worker.mark().as_ref().map(Obstacle::of).as_slice(), now);
     }
 
     pub fn on_measured(&mut self, child: ChildId, is_first_look: bool, cx: &mut Context) {
@@ -260,6 +271,7 @@ impl Pool {
             let may_shrink = self.promotion.is_none() && self.roll.is_none() && self.warm_up.is_none();
             self.sizing.advance(may_shrink, &mut self.plan, cx);
         }
+        self.handover.advance(&self.plan, cx);
         let (roll, heir) = (self.roll.as_ref(), self.safeguards.heir().appointment());
         let understudy = self.warm_up.as_ref().and_then(WarmUp::understudy);
         let wishes = Wishes {
@@ -276,6 +288,7 @@ impl Pool {
             ],
             holds_roll: roll.is_some_and(Roll::is_comparing),
             allowance: roll.map(Roll::allowance),
+            handover: &self.handover,
         };
         if !cx.lifecycle.is_ending_children() {
             self.spawner.advance(&self.plan, &wishes, cx);
@@ -309,15 +322,10 @@ impl Pool {
 
     /// Why no automatic promotion may start now, whatever the request counts.
     fn hindrance(&self, cx: &Context) -> Option<String> {
-        let lingering = cx.children.workers(self.plan.pool()).filter(|it| it.stays_long(cx.now())).count();
-        if lingering >= self.plan.settings().draining_workers().max(1) {
-            Some(format!(
-                "{lingering} retired workers still hold streams or have work to finish (limits.draining_workers)"
-            ))
-        } else if 2 * lingering > self.plan.size() && self.schedule.won_nothing() {
-            Some(format!(
-                "{lingering} retired workers still hold streams or work, and cost what the last refork won"
-            ))
+        let is_free =
+            |it: &Worker| it.is_active() && !it.extra && it.pin().is_none() && !cx.surveys.has_streams(it.id);
+        if self.plan.is_met(&cx.children) && !cx.children.workers(self.plan.pool()).any(is_free) {
+            Some("every worker has a stream, a job or something else that it would lose".into())
         } else if cx.boots.is_busy() {
             Some("a new lineage is on its way".into())
         } else {
@@ -382,12 +390,16 @@ impl Pool {
 
     fn choose_candidate(&mut self, cx: &mut Context) {
         let Some(cause) = self.promotion.as_ref().map(Promotion::cause) else { return };
-        let least_requests = if matches!(cause, Cause::Auto | Cause::Threshold) { self.warmth() } else { 0 };
+        let is_automatic = matches!(cause, Cause::Auto | Cause::Threshold);
+        let least_requests = if is_automatic { self.warmth() } else { 0 };
         let choice = candidates::choose(&self.plan, self.warm_heir(cx), least_requests, cx);
         let inherits_bloat = cause != Cause::Recovery && self.plan.template().generation > 0;
         let failure = match (choice.chosen, choice.passed_over) {
             (_, Some((_, Bloat::PastMoldLimit { .. }, why))) if inherits_bloat && self.begin_renewal(cx) => {
                 format!("{why}, so a clean lineage is due").into()
+            }
+            (Some(worker), _) if is_automatic && !memory::has_room_to_promote(worker, cx) => {
+                "the memory limit has no room for a new mold".into()
             }
             (Some(worker), _) => return self.nominate(worker, cx),
             (None, Some((worker, Bloat::Outlier { .. }, why))) => {
@@ -422,7 +434,12 @@ impl Pool {
     }
 
     pub fn on_promoted_mold_ready(&mut self, mold: ChildId, cx: &mut Context) {
-        let Some(motive) = self.promotion.take().map(|promotion| promotion.succeed(cx)) else { return };
+        let Some(mut promotion) = self.promotion.take() else { return };
+        self.handover.hooks_have_ended(promotion.take_ended_pins().into_iter());
+        if let Some(worker) = promotion.candidate().and_then(|id| cx.children.worker(id)) {
+            self.safeguards.promoted(worker);
+        }
+        let motive = promotion.succeed(cx);
         match &mut self.warm_up {
             Some(warm_up) => warm_up.end(Warmed::Promoted(mold)),
             None => self.begin_roll(mold, motive, cx),
@@ -448,12 +465,18 @@ impl Pool {
 
     fn fail_promotion(&mut self, Failure { why, unfit }: Failure, cx: &mut Context) {
         let Some(promotion) = self.promotion.take() else { return };
-        if let Some((worker, routes)) = unfit {
-            self.safeguards.unfit(worker, &routes, cx.now());
+        let unfit = unfit.and_then(|(worker, obstacles)| Some((cx.children.worker(worker)?, obstacles)));
+        if let Some((worker, obstacles)) = &unfit {
+            self.safeguards.unfit(worker, obstacles, cx.now());
         }
+        let is_blocked = unfit.is_some() && self.safeguards.is_blocked() && self.threshold().is_some();
         self.warm_up.iter_mut().for_each(|warm_up| warm_up.end(Warmed::Cold));
         let tickets = promotion.abort(true, cx);
-        self.setbacks.promotion_failed(&why, self.plan.template(), &mut cx.tick);
+        if is_blocked {
+            self.setbacks.blocked(&why, self.plan.template(), &mut cx.tick);
+        } else {
+            self.setbacks.promotion_failed(&why, self.plan.template(), &mut cx.tick);
+        }
         cx.tick.answer(tickets, &Err(format!("no promotion: {why}")));
     }
 
@@ -520,7 +543,9 @@ impl Pool {
             _ if self.plan.mold(&cx.children).is_none_or(|own| own.id != mold) => {}
             (_, Some(root), _) => self.renew_onto(root, cx),
             (_, None, Some(path)) => self.setbacks.freeze(path, template, &mut cx.tick),
-            (_, None, None) if cx.may_boot() => cx.boot(template, Purpose::Renewal(template.pool)),
+            (_, None, None) if cx.may_boot() && cx.has_room_to_boot(template) => {
+                cx.boot(template, Purpose::Renewal(template.pool))
+            }
             (_, None, None) => {}
         }
     }
@@ -614,6 +639,7 @@ impl Pool {
         let Some(roll) = self.roll.take() else { return };
         if roll.cause() == Cause::Reload {
             self.safeguards = Safeguards::default();
+            self.handover.forget_release();
         }
         self.setbacks.roll_passed();
         roll.end(&Ok(String::new()), cx);

@@ -66,9 +66,20 @@ impl Plan {
         (worker.epoch != self.template.epoch).then(|| self.reason_to_move())
     }
 
-    /// Whether every slot has an active worker of the template.
+    /// Whether only reforks lie between the worker and the template, so that it may keep its place.
+    pub fn has_reforked_since(&self, worker: &Worker) -> bool {
+        worker.lineage.number == self.template.lineage.number && worker.generation < self.template.generation
+    }
+
+    /// Whether the worker is of the template, or keeps its place although it is older.
+    pub fn accepts(&self, worker: &Worker) -> bool {
+        self.outdated(worker).is_none() || worker.pin().is_some() && self.has_reforked_since(worker)
+    }
+
+    /// Whether every slot has such a worker, and it is active.
     pub fn is_met(&self, children: &Children) -> bool {
-        let mut filled: Vec<_> = children.workers_from(&self.template).map(|worker| worker.slot).collect();
+        let workers = children.workers(self.pool()).filter(|it| it.is_active() && self.accepts(it));
+        let mut filled: Vec<_> = workers.map(|worker| worker.slot).collect();
         filled.sort_unstable();
         self.slots.iter().all(|slot| filled.binary_search(slot).is_ok())
     }

@@ -1,9 +1,9 @@
 //! Turns one warm worker into the next mold.
 //!
 //! ```text
-//! Measuring → Pausing → Preparing → Inspecting → Forking
-//!                ↑                       │
-//!                └─────── Resting ←──────┘
+//! Measuring → Pausing → Looking → Preparing → Inspecting → Forking
+//!                ↑                                 │
+//!                └──────────── Resting ←───────────┘
 //! ```
 //!
 //! The candidate is closed to requests from `Pausing` until it has forked, and each step has a
@@ -11,14 +11,14 @@
 
 use std::time::{Duration, Instant};
 
+use super::blockage::Obstacle;
 use super::plan::Plan;
 use crate::child_id::ChildId;
-use crate::fitness::{Concern, Depth, Holdings, Occasion, Weight};
+use crate::fitness::{Concern, Depth, Holdings, Occasion, Pin, Weight};
 use crate::log;
 use crate::protocol::{Order, Report};
-use crate::routes::Route;
 use crate::supervisor::bursts::Allowance;
-use crate::supervisor::children::Offspring;
+use crate::supervisor::children::{Offspring, Worker};
 use crate::supervisor::context::Context;
 use crate::supervisor::messages::{Action, Ticket};
 use crate::supervisor::reason::{Cause, Reason};
@@ -34,6 +34,8 @@ enum Step {
     Measuring(u64),
     /// Until the candidate has finished its requests.
     Pausing,
+    /// Until it is known what pins it, before any hook has run.
+    Looking,
     /// Until it has run `before_fork`, and closed its connections.
     Preparing,
     /// Until what it holds has been looked at.
@@ -52,8 +54,8 @@ enum Step {
 /// Why a promotion cannot go on.
 pub struct Failure {
     pub why: String,
-    /// The candidate, if requests have made it unfit, with the route to blame for each obstacle where that is known.
-    pub unfit: Option<(ChildId, Vec<Option<Route>>)>,
+    /// The candidate, if it is unfit, with what stood in the way.
+    pub unfit: Option<(ChildId, Vec<Obstacle>)>,
 }
 
 impl<Text: Into<String>> From<Text> for Failure {
@@ -83,6 +85,8 @@ pub struct Promotion {
     /// The candidate is kept from requests.
     holds: bool,
     rests: usize,
+    /// Of the candidate. Once it has been found fit, only those that `before_fork` has ended are left.
+    pins: Vec<Pin>,
     allowance: Allowance,
 }
 
@@ -95,6 +99,7 @@ impl Promotion {
             candidate: None,
             holds: false,
             rests: 0,
+            pins: Vec::new(),
             allowance: cx.bursts.allowance(cause, plan.waits(), cx.now()),
         }
     }
@@ -159,14 +164,15 @@ impl Promotion {
             (Step::Pausing, Some(worker))
                 if worker.load().is_some_and(|load| load.requests + load.streams == 0) =>
             {
-                self.prepare(worker.id, plan, cx)
+                self.look(worker.id, plan, cx)
             }
+            (Step::Looking, Some(worker)) => return self.prepare(worker.id, plan, cx),
             _ if !is_late => {}
             (Step::Pausing, Some(worker)) => {
                 let is_streaming = worker.load().is_some_and(|load| load.streams > 0);
                 return Err(Failure {
                     why: format!("{worker} did not finish its requests and streams in time"),
-                    unfit: is_streaming.then(|| (worker.id, vec![None])),
+                    unfit: is_streaming.then(|| (worker.id, vec![Obstacle::unexplained("stream")])),
                 });
             }
             (Step::Preparing, Some(worker)) => {
@@ -193,11 +199,24 @@ impl Promotion {
         plan.size() == 1 || self.candidate.is_some_and(|worker| cx.surveys.is_streaming(worker))
     }
 
-    fn prepare(&mut self, worker: ChildId, plan: &Plan, cx: &mut Context) {
+    fn look(&mut self, worker: ChildId, plan: &Plan, cx: &mut Context) {
+        self.enter(Step::Looking, plan, cx);
+        if let Some(worker) = cx.children.worker_mut(worker) {
+            worker.look(Some(self.deadline), &mut cx.tick);
+        }
+    }
+
+    fn prepare(&mut self, worker: ChildId, plan: &Plan, cx: &mut Context) -> Result<(), Failure> {
+        match cx.children.worker_mut(worker).and_then(Worker::take_sight) {
+            Some(sight) => self.pins = sight.pins,
+            None if cx.now() < self.deadline => return Ok(()),
+            None => return Err("the candidate did not say what it holds within timeouts.spawn".into()),
+        }
         let wait_ms = plan.waits().candidate_guard(self.must_be_brief(plan, cx)).as_millis() as u64;
         self.enter(Step::Preparing, plan, cx);
         cx.children.change(worker, |worker| worker.fitness.forget_reports());
         cx.tick.act(Action::Order(worker, Order::Prepare { wait_ms }));
+        Ok(())
     }
 
     pub fn on_report(
@@ -244,6 +263,10 @@ impl Promotion {
         let process = &mut worker.process;
         let mut concerns =
             process.fitness.judge(holdings, occasion, &process.lineage.release.config.fork_safety);
+        let left = process
+            .fitness
+            .pins(&holdings.cloned().unwrap_or_default(), &process.lineage.release.config.fork_safety);
+        self.pins.retain(|pin| pin.is_lasting() && !left.iter().any(|other| other.what == pin.what));
         concerns.extend(worker.mark());
         let worst = concerns.iter().map(|concern| concern.weight).max();
         if let (Some(Weight::Passing), Some(&rest)) = (worst, RESTS.get(self.rests)) {
@@ -256,9 +279,7 @@ impl Promotion {
             concerns.into_iter().zip(findings).filter(|(concern, _)| concern.weight > Weight::Warning);
         let (obstacles, findings): (Vec<_>, Vec<_>) = obstacles.unzip();
         if let Some(why) = findings.into_iter().next() {
-            let is_unfit = obstacles.iter().all(Concern::comes_from_requests);
-            let unfit = is_unfit.then(|| (id, obstacles.into_iter().map(|concern| concern.route).collect()));
-            return Err(Failure { why, unfit });
+            return Err(Failure { why, unfit: Some((id, obstacles.iter().map(Obstacle::of).collect())) });
         }
         let mold = cx.children.fork(id, Offspring::Mold, plan.template(), &mut cx.tick);
         self.enter(Step::Forking { mold, cpu: Duration::ZERO, survey: None }, plan, cx);
@@ -277,7 +298,14 @@ impl Promotion {
         let lineage = mold.lineage.clone();
         let admitted = mold.fitness.admit(&lineage.release.config.fork_safety);
         let sever = admitted.map_err(|subject| cx.report(id, &Concern::new(subject, Weight::Obstacle)))?;
-        cx.tick.act(Action::Order(id, Order::Start { sever }));
+        let Some(mold) = cx.children.get_mut(id) else { return Ok(()) };
+        let full = mold.old_garbage.is_due() && cx.surveys.has_room_for(mold.old_garbage.cost());
+        if full {
+            mold.old_garbage.collect();
+            let message = format!("{mold} collects all its garbage, since the heap has grown by a quarter");
+            cx.tick.log(mold.describe(log::info("full_collection", message)));
+        }
+        cx.tick.act(Action::Order(id, Order::Start { sever, full }));
         Ok(())
     }
 
@@ -300,6 +328,14 @@ impl Promotion {
             Some(_) => self.enter(Step::Forking { mold, cpu, survey: None }, plan, cx),
         }
         Ok(())
+    }
+
+    pub fn candidate(&self) -> Option<ChildId> {
+        self.candidate
+    }
+
+    pub fn take_ended_pins(&mut self) -> Vec<Pin> {
+        std::mem::take(&mut self.pins)
     }
 
     /// The new mold is ready.

@@ -39,7 +39,7 @@ enum Stage {
 pub enum Progress {
     /// The roll is to be undone, for this reason.
     Bad(String),
-    /// Every worker has been replaced.
+    /// Every worker has been replaced, or keeps its place. `pss_before` is the pool's.
     Rolled { pss_before: Option<u64> },
     /// It is in probation, which may be over.
     OnProbation,
@@ -60,6 +60,7 @@ pub struct Roll {
     tickets: Vec<Ticket>,
     allowance: Allowance,
     began: Instant,
+    pool_pss_before: Option<u64>,
     /// In the history.
     entry: u64,
 }
@@ -86,7 +87,7 @@ impl Roll {
             detail,
             outcome: "rolling".into(),
             at_seconds: cx.lifecycle.uptime(now).as_secs_f64(),
-            pss_before_bytes: cx.surveys.pool_pss(&fallback, None, &cx.children),
+            pss_before_bytes: cx.surveys.server_pss(),
             ..Refork::default()
         });
         Self {
@@ -96,6 +97,7 @@ impl Roll {
                 plan.waits(),
                 now,
             ),
+            pool_pss_before: cx.surveys.pool_pss(&fallback, None, &cx.children),
             fallback,
             retreat: None,
             stage: Stage::Replacing,
@@ -226,22 +228,32 @@ impl Roll {
     fn on_rolled(&mut self, plan: &Plan, cx: &mut Context) -> Progress {
         let (template, now) = (plan.template(), cx.now());
         self.stage = Stage::Probation { term: now + plan.settings().refork.probation };
-        let pss_after = cx.surveys.pool_pss(template, self.fallback.mold, &cx.children);
+        let pss_after = cx.surveys.server_pss();
         let Refork { pss_before_bytes: pss_before, pool, generation, .. } =
             cx.history.update(self.entry, |refork| {
                 refork.outcome = "done".into();
                 (refork.roll_seconds, refork.pss_after_bytes) =
                     (Some((now - self.began).as_secs_f64()), pss_after);
             });
+        let is_kept =
+            |worker: &&Worker| worker.is_active() && !worker.extra && plan.outdated(worker).is_some();
+        let pinned = cx.children.workers(plan.pool()).filter(is_kept).count();
+        let but =
+            if pinned == 0 { String::new() } else { format!(", but for {pinned} that would lose something") };
         let mut message =
-            format!("{}every worker is on generation {}", template.prefix(), template.generation);
+            format!("{}every worker is on generation {}{but}", template.prefix(), template.generation);
         if let Some((before, after)) = pss_before.zip(pss_after) {
-            message += &format!(": PSS went from {} to {}", ByteSize(before), ByteSize(after));
+            message += &format!(": the server's PSS went from {} to {}", ByteSize(before), ByteSize(after));
         }
         let event = log::info("rolled", message.clone()).data("pool", pool).data("generation", generation);
-        cx.tick.log(event.data("pss_before_bytes", pss_before).data("pss_after_bytes", pss_after));
+        cx.tick.log(
+            event
+                .data("pinned", pinned)
+                .data("pss_before_bytes", pss_before)
+                .data("pss_after_bytes", pss_after),
+        );
         cx.tick.answer(std::mem::take(&mut self.tickets), &Ok(message));
-        Progress::Rolled { pss_before }
+        Progress::Rolled { pss_before: self.pool_pss_before }
     }
 
     /// Lets the old mold go. Commands that still wait for the roll get `answer`.
@@ -300,6 +312,6 @@ impl Roll {
 }
 
 fn is_replaced(plan: &Plan, cx: &Context) -> bool {
-    let is_settled = |worker: &Worker| plan.outdated(worker).is_none() || worker.lingers() || worker.extra;
+    let is_settled = |worker: &Worker| plan.accepts(worker) || worker.lingers() || worker.extra;
     plan.is_met(&cx.children) && cx.children.workers(plan.pool()).all(is_settled)
 }

@@ -1,7 +1,8 @@
-//! Feeds a pool's [`Heir`] and its [`Healing`], and carries out their steps. It decides nothing itself.
+//! Feeds a pool's [`Heir`], its [`Blockage`] and its [`Healing`], and carries out their steps. It decides nothing itself.
 
 use std::time::Instant;
 
+use super::blockage::{Blockage, Obstacle};
 use super::healing::{self, Healing};
 use super::heir::{self, Heir};
 use super::plan::Plan;
@@ -20,6 +21,7 @@ use crate::supervisor::timers::{Timer, Timers};
 #[derive(Default)]
 pub struct Safeguards {
     heir: Heir,
+    blockage: Blockage,
     healing: Healing,
 }
 
@@ -30,6 +32,10 @@ impl Safeguards {
 
     pub fn healing(&self) -> &Healing {
         &self.healing
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.blockage.is_blocked()
     }
 
     pub fn lane(&mut self, route: &Route) -> Lane {
@@ -45,7 +51,7 @@ impl Safeguards {
     pub fn dispatched(&mut self, worker: &mut Worker, route: &Route, now: Instant) -> bool {
         let taint = self.heir.taint(route);
         worker.dispatched(route, taint);
-        self.heir.dispatched(worker.id, route, taint, now)
+        self.blockage.count(route, taint != Taint::None) | self.heir.dispatched(worker.id, route, taint, now)
     }
 
     /// Returns whether there may be a next step.
@@ -68,9 +74,23 @@ impl Safeguards {
         self.heir.promoting(worker);
     }
 
-    /// Requests have made the worker unfit. `routes` has the one to blame for each obstacle, where that is known.
-    pub fn unfit(&mut self, worker: ChildId, routes: &[Option<Route>], now: Instant) {
-        self.heir.unfit(worker, routes, now);
+    pub fn promoted(&mut self, worker: &Worker) {
+        self.blockage.judged(&[], worker.first_routes());
+        self.recount();
+    }
+
+    /// With no `obstacles`, it was too large.
+    pub fn unfit(&mut self, worker: &Worker, obstacles: &[Obstacle], now: Instant) {
+        if obstacles.iter().all(|obstacle| obstacle.is_avoidable) {
+            let routes: Vec<_> = obstacles.iter().map(|obstacle| obstacle.route.clone()).collect();
+            self.heir.unfit(worker.id, &routes, now);
+        }
+        self.blockage.judged(obstacles, worker.first_routes());
+        self.recount();
+    }
+
+    fn recount(&mut self) {
+        self.blockage.recount(|route| self.heir.taint(route) != Taint::None);
     }
 
     pub fn new_generation(&mut self, is_clean: bool) {
@@ -88,22 +108,41 @@ impl Safeguards {
 
     /// `reforks` if the pool will be reforked again, and `is_due` if only a fit worker is lacking for that.
     pub fn advance_heir(&mut self, reforks: bool, is_due: bool, plan: &Plan, cx: &mut Context) {
+        if self.heir.forgive(cx.now()) {
+            self.recount();
+        }
         let (children, now) = (&cx.children, cx.now());
         let appointed = self.heir.appointment().map(|heir| heir.worker);
         let is_sound = |it: &&Worker| !it.is_leaving() && it.reason().is_none() && it.unforkable().is_none();
-        let (idle_mold, has_room, has_spare) =
-            (children.idle_mold(plan.template().mold), surge(plan, cx) > 0, plan.size() > 1);
-        let unused =
-            children.workers_from(plan.template()).filter(is_sound).find(|worker| worker.is_unused());
+        let (idle_mold, has_spare) = (children.idle_mold(plan.template().mold), plan.size() > 1);
+        let own = || children.workers_from(plan.template()).filter(|worker| !worker.extra);
+        let unused = own().filter(is_sound).find(|worker| worker.is_unused());
+        let is_free = |it: &&Worker| it.pin().is_none() && !cx.surveys.has_streams(it.id);
+        let coldest = own().filter(is_free).min_by_key(|worker| worker.requests()).map(|worker| worker.id);
+        let leaving_extras =
+            || children.workers(plan.pool()).filter(|worker| worker.extra && worker.is_leaving());
+        // The last extra worker must have gone, and the pool's own must have room to grow.
+        let has_room = surge(plan, cx) > 0
+            && cx.surveys.room_for_workers(plan.template(), children) > 0
+            && leaving_extras().next().is_none();
+        let fits = |heir: &&Worker| !heir.extra || cx.surveys.has_room_for(0);
         let facts = heir::Facts {
-            reforks: reforks && plan.mold(children).is_some_and(|mold| mold.unforkable().is_none()),
-            due: is_due && idle_mold.is_some() && (has_room || has_spare),
+            reforks: reforks
+                && !self.is_blocked()
+                && plan.mold(children).is_some_and(|mold| mold.unforkable().is_none()),
+            due: is_due && idle_mold.is_some(),
             unused: unused.filter(|_| has_spare).map(|worker| worker.id),
-            has_room,
-            heir_stays: appointed.and_then(|heir| children.worker(heir)).filter(is_sound).is_some(),
+            may_fork: has_room && (self.blockage.knows_harmless_route() || !has_spare),
+            may_displace: has_spare && coldest.is_some() && !leaving_extras().any(|worker| !worker.lingers()),
+            is_displacing: children.workers(plan.pool()).any(|it| it.reason() == Some(Reason::Heir))
+                || !plan.is_met(children),
+            heir_stays: appointed
+                .and_then(|heir| children.worker(heir))
+                .filter(is_sound)
+                .filter(fits)
+                .is_some(),
             heir_streams: appointed.is_some_and(|heir| cx.surveys.is_streaming(heir)),
         };
-        let coldest = || children.workers_from(plan.template()).min_by_key(|worker| worker.requests());
         match self.heir.advance(&facts, now) {
             Some(heir::Step::Fork) => {
                 let Some(mold) = idle_mold else { return };
@@ -111,8 +150,8 @@ impl Safeguards {
                     .forked(cx.children.fork(mold, Offspring::Extra, plan.template(), &mut cx.tick), now);
             }
             Some(heir::Step::Displace) => {
-                let Some(worker) = coldest() else { return };
-                cx.mark_for_replacement(worker.id, Reason::Heir);
+                let Some(worker) = coldest else { return };
+                cx.mark_for_replacement(worker, Reason::Heir);
             }
             None => {}
         }
@@ -174,6 +213,8 @@ impl Safeguards {
                 plan,
                 cx,
             );
+        } else if !cx.has_room_to_boot(plan.template()) {
+            self.abandon_healing("the memory limit has no room for a second boot", plan, cx);
         } else if cx.may_boot() && self.healing.is_seeking() {
             cx.boot(plan.template(), Purpose::Healing(plan.pool()));
         } else {

@@ -39,12 +39,11 @@ pub struct Schedule {
     /// Of the refork under way.
     spent: Duration,
     unmeasured: Option<Unmeasured>,
-    won_nothing: bool,
 }
 
 impl Default for Schedule {
     fn default() -> Self {
-        Self { threshold: FIRST, last: None, spent: Duration::ZERO, unmeasured: None, won_nothing: false }
+        Self { threshold: FIRST, last: None, spent: Duration::ZERO, unmeasured: None }
     }
 }
 
@@ -87,13 +86,7 @@ impl Schedule {
         self.unmeasured = pss_before.map(|pss_before| Unmeasured { pss_before, is_first, survey: None });
     }
 
-    /// Whether the last refork by `auto` left the pool as large as it was, or larger.
-    pub fn won_nothing(&self) -> bool {
-        self.won_nothing
-    }
-
     fn learn(&mut self, gain: f64) {
-        self.won_nothing = gain <= 0.0;
         let factor = SPACING.iter().find(|&&(least, _)| gain >= least).map_or(1.0, |&(_, factor)| factor);
         let was_first = self.unmeasured.take().is_some_and(|refork| refork.is_first);
         let factor = if was_first { factor.min(SPACING_AFTER_FIRST) } else { factor };

@@ -10,9 +10,14 @@ use crate::supervisor::release::Template;
 use crate::supervisor::tick::Tick;
 use crate::supervisor::timers::{Timer, Timers};
 
+/// The first wait of a blocked pool. Each look runs `before_fork`, and closes a worker's connections.
+const WHILE_BLOCKED: Duration = Duration::from_secs(30);
+
 pub struct Setbacks {
     /// Why the last promotion did not happen, or was undone.
     last: Option<String>,
+    /// What stands in the way of every worker, once that has been told.
+    blocked_by: Option<String>,
     /// Loaded files have changed on disk, and the mold is too large to promote further.
     frozen: bool,
     promotions: Backoff,
@@ -23,7 +28,13 @@ pub struct Setbacks {
 impl Default for Setbacks {
     fn default() -> Self {
         let backoff = |longest| Backoff::new(Duration::from_secs(1), Duration::from_secs(longest));
-        Self { last: None, frozen: false, promotions: backoff(300), renewals: backoff(3600) }
+        Self {
+            last: None,
+            blocked_by: None,
+            frozen: false,
+            promotions: backoff(300),
+            renewals: backoff(3600),
+        }
     }
 }
 
@@ -62,6 +73,21 @@ impl Setbacks {
         tick.act(Action::Count(template.pool, Count::Blocked));
     }
 
+    /// The obstacle is no route's fault. That is told once, and workers are looked at again only rarely.
+    pub fn blocked(&mut self, why: &str, template: &Template, tick: &mut Tick) {
+        let told = format!(
+            "the pool runs as plain preforking, since no heir can be kept from this: {}",
+            first_line(why)
+        );
+        if self.blocked_by.is_none() {
+            let event = log::warn("promotion_failed", format!("{}no promotion: {told}", template.prefix()));
+            tick.log(event.data("pool", &template.settings().name).data("blocked", true));
+        }
+        self.last = Some(self.blocked_by.get_or_insert(told).clone());
+        self.promotions.fail_for_at_least(WHILE_BLOCKED, tick.now);
+        tick.act(Action::Count(template.pool, Count::Blocked));
+    }
+
     /// A renewal is due, but `path` has changed.
     pub fn freeze(&mut self, path: &str, template: &Template, tick: &mut Tick) {
         let why = format!(
@@ -78,7 +104,7 @@ impl Setbacks {
     }
 
     pub fn roll_began(&mut self) {
-        (self.frozen, self.last) = (false, None);
+        (self.frozen, self.last, self.blocked_by) = (false, None, None);
     }
 
     pub fn roll_passed(&mut self) {

@@ -1,8 +1,10 @@
 //! Keeps each slot of a pool filled with an up-to-date worker, and slows down when workers fail to start.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::handover::{self, Handover};
 use super::plan::Plan;
 use crate::child_id::ChildId;
 use crate::log;
@@ -33,6 +35,7 @@ pub struct Wishes<'a> {
     pub holds_roll: bool,
     /// Of the roll under way.
     pub allowance: Option<Allowance>,
+    pub handover: &'a Handover,
 }
 
 /// What a failed start means for more than its slot.
@@ -84,7 +87,7 @@ impl Spawner {
         let Some((slot, predecessor)) = next.filter(|_| self.backoff.is_over(now)) else { return };
         match predecessor {
             Some((_, Reason::Roll)) if wishes.allowance.is_some_and(|it| cx.bursts.holds_up(it, now)) => {}
-            Some((worker, why)) if surge == 0 => cx.retire(worker, why),
+            Some((worker, why)) if surge == 0 => retire(worker, why, plan, cx),
             _ => _ = cx.children.fork(mold, Offspring::Worker { slot }, plan.template(), &mut cx.tick),
         }
     }
@@ -97,12 +100,11 @@ impl Spawner {
         Some(cx.children.fork(mold, Offspring::Worker { slot }, old, &mut cx.tick))
     }
 
-    /// Retires the worker whose slot the new one takes.
-    pub fn worker_is_ready(&mut self, id: ChildId, plan: &Plan, cx: &mut Context) {
+    /// Retires the worker whose slot the new one takes, and returns it.
+    pub fn worker_is_ready(&mut self, id: ChildId, plan: &Plan, cx: &mut Context) -> Option<ChildId> {
         self.failures = 0;
-        if cx.children.worker(id).is_some_and(|worker| !worker.extra) {
-            take_slot(id, plan, cx);
-        }
+        cx.children.worker(id).filter(|worker| !worker.extra)?;
+        take_slot(id, plan, cx)
     }
 
     pub fn worker_crashed(&mut self, worker: &Worker, cx: &Context) {
@@ -151,13 +153,23 @@ pub fn adopt(id: ChildId, plan: &Plan, cx: &mut Context) {
     take_slot(id, plan, cx);
 }
 
-fn take_slot(id: ChildId, plan: &Plan, cx: &mut Context) {
+fn take_slot(id: ChildId, plan: &Plan, cx: &mut Context) -> Option<ChildId> {
     let slot = cx.children.worker(id).map(|worker| worker.slot);
     let is_predecessor = |it: &&Worker| Some(it.slot) == slot && it.is_active() && !it.extra && it.id != id;
-    let Some(old) = cx.children.workers(plan.pool()).find(is_predecessor) else { return };
-    let idle_since = old.idle_since();
-    cx.retire(old.id, old.reason().or(plan.outdated(old)).unwrap_or(Reason::Roll));
-    cx.children.worker_mut(id).into_iter().for_each(|worker| worker.succeed(idle_since));
+    let old = cx.children.workers(plan.pool()).find(is_predecessor)?;
+    let (predecessor, idle_since) = (old.id, old.idle_since());
+    retire(predecessor, old.reason().or(plan.outdated(old)).unwrap_or(Reason::Roll), plan, cx);
+    cx.children.worker_mut(id)?.succeed(idle_since);
+    Some(predecessor)
+}
+
+fn retire(id: ChildId, reason: Reason, plan: &Plan, cx: &mut Context) {
+    let Some(worker) = cx.children.worker(id) else { return };
+    if reason == Reason::Extra || reason != Reason::Scale && handover::is_wanted(worker, plan) {
+        cx.retire_if_free(id, reason);
+    } else {
+        cx.retire(id, reason);
+    }
 }
 
 /// How many workers may exist beside those in the slots. With none, a worker leaves before its replacement comes.
@@ -197,7 +209,7 @@ fn retire_strays(plan: &Plan, wishes: &Wishes<'_>, cx: &mut Context) {
     let strays =
         cx.children.workers(plan.pool()).filter_map(|worker| Some((worker.id, reason_to_go(worker)?)));
     for (worker, reason) in strays.collect::<Vec<_>>() {
-        cx.retire(worker, reason);
+        retire(worker, reason, plan, cx);
     }
 }
 
@@ -209,11 +221,16 @@ fn next_to_replace<'a>(
     cx: &Context,
 ) -> Option<(&'a Worker, Reason)> {
     let serving = slots.values().filter(|slot| !slot.starting).filter_map(|slot| slot.active);
-    let due = serving.filter_map(|worker| {
+    let due = serving.filter(|worker| wishes.handover.lets_go(worker, plan)).filter_map(|worker| {
         Some((worker, worker.reason().or(plan.outdated(worker).filter(|_| !wishes.holds_roll))?))
     });
-    // The coldest go first, so that the warm ones serve for longest.
-    let (next, why) = due.min_by_key(|(worker, _)| (worker.reason().is_none(), worker.requests()))?;
+    // After a refork the new workers are as warm as any, so the largest go first, which keeps the peak low.
+    // Otherwise the coldest do, so that the warm ones serve for longest.
+    let (next, why) = due.min_by_key(|(worker, _)| {
+        let size =
+            if plan.has_reforked_since(worker) { cx.surveys.memory(worker.id).private_bytes } else { 0 };
+        (worker.reason().is_none(), Reverse(size), worker.requests())
+    })?;
     let leaves_promptly = |number: u32| {
         let is_prompt = |worker: &Worker| worker.slow_to_leave_from().is_some_and(|from| cx.now() < from);
         cx.children.workers(plan.pool()).any(|worker| worker.slot == number && is_prompt(worker))

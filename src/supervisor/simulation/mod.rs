@@ -112,10 +112,11 @@ fn strike(world: &mut World, config: &Config) {
 fn stormy(seed: u64) -> World {
     let config = random_config(&mut fastrand::Rng::with_seed(seed));
     let export =
-        [Export::Harmless, Export::StartsThread, Export::BreaksForks, Export::Fails][seed as usize % 4];
+        [Export::Harmless, Export::StartsThread, Export::BreaksForks, Export::Fails, Export::StartsWork]
+            [seed as usize % 5];
     let habits = Habits { export, boot_starts_thread: seed.is_multiple_of(3), ..Habits::default() };
     let mut world = started(seed, config.clone(), habits);
-    (world.habits.mishaps, world.habits.computes) = (0.03, seed.is_multiple_of(5));
+    (world.habits.mishaps, world.habits.computes) = (0.03, seed.is_multiple_of(7));
     for _ in 0..60 {
         strike(&mut world, &config);
         let in_burst = world.random.bool();
@@ -181,14 +182,15 @@ fn capacity_never_dips_through_rolls_reloads_and_limits() {
 }
 
 #[test]
-fn auto_waits_for_the_websockets_of_a_refork_that_won_nothing() {
-    let mut config = config(4, After::Auto);
-    config.timeouts.stream_drain = seconds(300);
-    let mut world = started(1, config, Habits { hijacks: true, ..Habits::default() });
-    world.run_for(seconds(290));
-    assert_eq!(generation(&world), 1);
-    world.run_for(seconds(60));
-    assert_eq!(generation(&world), 2);
+fn reforks_leave_workers_with_websockets_in_their_places_and_end_when_all_have_one() {
+    for_seeds(20, |seed| {
+        let mut world = started(seed, config(4, every(20)), Habits { hijacks: true, ..Habits::default() });
+        world.expects_full_strength = true;
+        world.run_for(seconds(120));
+        let cx = &world.supervisor.cx;
+        assert!(generation(&world) <= 4, "generation {}", generation(&world));
+        assert!(cx.children.workers(0).all(|worker| worker.is_active() && cx.surveys.has_streams(worker.id)));
+    });
 }
 
 #[test]

@@ -40,6 +40,19 @@ fn a_route_that_starts_a_thread_is_kept_from_the_heir_and_never_fails() {
 }
 
 #[test]
+fn no_refork_ends_a_thread_at_work() {
+    for_seeds(40, |seed| {
+        let mut config = config(2 + seed as usize % 5, every(20));
+        config.threads = 1 + seed as u32 % 2;
+        config.timeouts.stream_drain = seconds(3600);
+        let mut world = exporting(seed, config, Export::StartsWork);
+        world.run_for(seconds(120));
+        assert_eq!((world.lost_threads, world.failures), (0, 0));
+        assert!(world.supervisor.cx.children.workers(0).filter(|worker| worker.lingers()).count() <= 1);
+    });
+}
+
+#[test]
 fn a_route_that_breaks_unseen_is_healed_once_and_reforks_go_on() {
     for_seeds(20, |seed| {
         let mut world = exporting(seed, config(2 + seed as usize % 3, After::Auto), Export::BreaksForks);

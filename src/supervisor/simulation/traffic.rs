@@ -194,7 +194,7 @@ impl World {
         process.inbox.running.retain(|&other| other != id);
         process.resident += habits.leak;
         process.exported.0 |= exports;
-        process.has_thread |= exports && habits.export == Export::StartsThread;
+        process.has_thread |= exports && matches!(habits.export, Export::StartsThread | Export::StartsWork);
         let failed = habits.requests_fail_from.is_some_and(|first| process.generation >= first)
             || habits.broken_release.is_some() && habits.broken_release == release
             || exports

@@ -52,6 +52,8 @@ pub enum Export {
     Harmless,
     /// It starts a thread, and fails in the worker's forks.
     StartsThread,
+    /// The same, and the thread is at work for good.
+    StartsWork,
     /// It fails in the worker's forks, with nothing to show for it.
     BreaksForks,
     Fails,
@@ -96,6 +98,8 @@ pub struct World {
     pub forks: usize,
     pub boots: usize,
     pub failures: usize,
+    /// Of workers that were told to exit.
+    pub lost_threads: usize,
     /// Of the clients' requests that were answered.
     pub latencies: Vec<(Kind, Duration)>,
     pub cleaned: Vec<Leftover>,
@@ -131,6 +135,7 @@ impl World {
             forks: 0,
             boots: 0,
             failures: 0,
+            lost_threads: 0,
             latencies: Vec::new(),
             cleaned: Vec::new(),
             expects_full_strength: false,
@@ -279,6 +284,7 @@ impl World {
             id: 1,
             name: "helper".into(),
             library: None,
+            is_parked: self.habits.export != Export::StartsWork,
         });
         Some(Holdings { threads: thread.into_iter().collect(), same_user: true, ..Holdings::default() })
     }
@@ -288,7 +294,13 @@ impl World {
     }
 
     fn start(&mut self, id: ChildId, most_ms: u64, fails: bool) {
-        let ready = Ready { protocol: VERSION, runtime: "ruby".into(), service: true, ..Ready::default() };
+        let ready = Ready {
+            protocol: VERSION,
+            runtime: "ruby".into(),
+            service: true,
+            describes: true,
+            ..Ready::default()
+        };
         let report = if fails { Report::Failed(Fault::new("boom")) } else { Report::Ready(ready) };
         self.attempt(id, most_ms, Step::Say(report), Report::Failed);
     }
@@ -353,7 +365,9 @@ impl World {
             }
             Order::Resume => process.prepared = false,
             Order::Gone { .. } => {}
+            Order::Describe => self.plan(id, 20, Step::Say(Report::Described)),
             Order::Exit { .. } => {
+                self.lost_threads += usize::from(process.has_thread && process.role == Role::Worker);
                 self.tell(Event::Report(id, Report::Tidying));
                 self.attempt(id, 100, Step::Exit(Exit::Code(0)), Report::Failed);
             }
@@ -414,11 +428,16 @@ impl World {
                     number: Some(number),
                     samples: children.iter().filter_map(sample).collect(),
                     room: self.habits.room,
+                    activities: self.dispatcher.activities(),
                     ..Survey::default()
                 };
                 self.plan(MONITOR, 20, Step::Tell(Event::Surveyed(survey)));
             }
             Action::Inspect(id, depth) => self.inspect(id, depth),
+            Action::Look { worker, number, .. } => {
+                let (holdings, activity) = (self.holdings(worker), self.dispatcher.activity(worker));
+                self.plan(MONITOR, 5, Step::Tell(Event::Looked { worker, number, holdings, activity }));
+            }
             Action::Assign(id, duty) => self.dispatcher.assign(id, duty),
             Action::CleanUp(leftovers) => {
                 self.cleaned.extend(leftovers.into_iter().map(|(leftover, _)| leftover));

@@ -22,7 +22,7 @@ from refork.inheritance import Inheritance
 class Holding(NamedTuple):
     """The `holding` report of docs/protocol.md. `library` defaults to the adapter's."""
 
-    kind: Literal["thread", "descriptor", "child", "file", "library"]
+    kind: Literal["thread", "descriptor", "child", "file", "library", "job"]
     id: int | str | None = None
     verdict: Literal["safe", "passing", "unsafe"] | None = None
     name: str | None = None
@@ -148,7 +148,8 @@ class Adapter:
     def holdings(self, threads: list[LiveThread]) -> Iterable[Holding]:
         """What is safe, passing or unsafe, at the end of the boot and after `before_fork`.
 
-        At a worker's exit it is asked again: a thread that is `safe` is not waited for.
+        A worker is asked again before a refork replaces it, and at its exit. A thread that is
+        `safe` then neither keeps it in its place nor is waited for.
         """
         return ()
 

@@ -27,6 +27,12 @@ class Work(NamedTuple):
     # When it can be expected to end, on the loop's clock. Infinite if there is no point in waiting.
     due: float = 0.0
 
+    def origin(self) -> dict[str, Any]:
+        """Its request, as the fields of a holding."""
+        if not self.request:
+            return {}
+        return {"method": self.request[1], "path": self.request[2].decode("latin-1")}
+
 
 class Tasks:
     """Made once, and inherited."""

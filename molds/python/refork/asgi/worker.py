@@ -170,6 +170,8 @@ class AsgiWorker(Worker):
             # A full collection would hold up whatever else is on the loop.
             self._collect(order, only_youngest=True)
             self._calls.forget_idle_time()
+        elif order.verb == "describe":
+            self._describe([*self._jobs(), *self._loop_threads()])
         elif order.verb == "timeout":
             self._has_timed_out = True
             self._stacks.time_out(order.number("request"))
@@ -214,11 +216,6 @@ class AsgiWorker(Worker):
 
     def _holdings(self) -> Iterator[Holding]:
         for work in self._unfinished():
-            method, path = (
-                (work.request[1], work.request[2].decode("latin-1"))
-                if work.request
-                else (None, None)
-            )
             yield Holding(
                 "library",
                 verdict="unsafe" if work.request else "passing",
@@ -226,14 +223,23 @@ class AsgiWorker(Worker):
                 advice=_WEBSOCKET_ADVICE if "websocket" in work.name else _ADVICE,
                 library=work.library or "the app",
                 line=work.line,
-                method=method,
-                path=path,
-            )
+            )._replace(**work.origin())
         for exchange in self._calls.running.values():
             if isinstance(exchange, Websocket) and exchange.transport and not exchange.is_gone:
                 yield Holding(
                     "descriptor", exchange.transport.get_extra_info("socket").fileno(), "safe"
                 )
+        yield from self._loop_threads()
+
+    def _jobs(self) -> Iterator[Holding]:
+        """What is left of requests that are over. The monitor knows of the others."""
+        running = self._calls.running
+        for work in self._unfinished():
+            if not work.request or work.request[0] not in running:
+                job = Holding("job", verdict=None if work.request else "passing", name=work.name)
+                yield job._replace(**work.origin())
+
+    def _loop_threads(self) -> Iterator[Holding]:
         if loops.is_uvloop(self._loop):
             is_busy = loops.has_native_work(self._loop)
             for thread in holdings.other_threads():

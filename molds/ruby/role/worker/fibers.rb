@@ -19,7 +19,7 @@ module Refork
       order = nil
       Async do |task|
         reactor = task.reactor
-        own = [task, task.async { |reader| read_requests(reader) }]
+        own = @own = [task, task.async { |reader| read_requests(reader) }]
         order = follow_orders
         order = follow_orders until order.verb == "exit" || drain(reactor, own, order)
         finish_tasks(reactor, own, order) if order.verb == "exit"
@@ -56,6 +56,13 @@ module Refork
         return false
       end
       true
+    end
+
+    def describe
+      if (running_tasks(@own.first.reactor) - @own).size > @exchanges.size
+        Orders.report("holding", kind: "job", name: "an async task", verdict: (:passing if @exchanges.any?))
+      end
+      super
     end
 
     # A request that is still running is one that the monitor has given up.

@@ -1,0 +1,67 @@
+//! Sends requests that pin a worker to workers that are pinned already, so that a refork can replace the rest.
+//!
+//! No request waits for such a worker while another is free. One only goes ahead of its turn, by a little.
+
+use std::time::{Duration, Instant};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::duty::LOOK_AHEAD;
+use super::job::Arrival;
+use super::pool::Pool;
+use super::queue::Place;
+use super::worker::Worker;
+use crate::child_id::ChildId;
+use crate::routes::RouteKey;
+
+/// How much later than the next request one may have come, and still go first.
+const HEAD_START: Duration = Duration::from_millis(250);
+/// What goes through a stream takes CPU that the monitor does not see, so more of them are spread as usual.
+const MOST_STREAMS: usize = 64;
+const MOST_ROUTES: usize = 256;
+
+/// The routes that have opened a websocket or an event stream.
+#[derive(Default)]
+pub struct Pinning(FxHashSet<RouteKey>);
+
+impl Pinning {
+    pub fn opens_streams(&mut self, route: RouteKey) {
+        if self.0.len() < MOST_ROUTES {
+            self.0.insert(route);
+        }
+    }
+
+    pub fn has_streams(&self, route: RouteKey) -> bool {
+        self.0.contains(&route)
+    }
+}
+
+/// A request that pins, and a pinned worker that is free for it. `next` is the request whose turn it is.
+pub fn pick(
+    pool: &Pool,
+    workers: &FxHashMap<ChildId, Worker>,
+    next: Place,
+    now: Instant,
+) -> Option<(Place, ChildId)> {
+    // In a comparison each side must get its share of every route.
+    if !pool.queue.has_pinning() || pool.baseline.is_some() {
+        return None;
+    }
+    let latest = pool.queue.get(next).arrived + HEAD_START;
+    let (_, fewest_jobs) = pool.free_workers().next()?;
+    pool.free_workers().find_map(|(id, jobs)| {
+        let worker = workers.get(&id)?;
+        let streams = worker.lasting_streams();
+        if !worker.is_pinned && streams == 0 {
+            return None;
+        }
+        // A stream is soon opened. Any other request would be slowed by those that the worker runs.
+        let suits = |it: &Arrival| {
+            if it.opens_stream { streams < MOST_STREAMS } else { it.lane.pins && jobs == fewest_jobs }
+        };
+        let place = pool
+            .queue
+            .next_among(pool.verdict.admitted, LOOK_AHEAD, now, |it| it.arrived <= latest && suits(it))?;
+        Some((place, id))
+    })
+}

@@ -1,0 +1,78 @@
+//! What a worker would lose if it were replaced now. Any of it *pins* the worker to its place in the pool.
+
+use super::holdings::Key;
+use super::rules::{self, name_and_place};
+use super::{Fitness, Holdings, Lock, Note, Target, Weight};
+use crate::config::{ForkSafety, Subprocesses};
+use crate::protocol::Verdict;
+use crate::routes::Route;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pin {
+    /// In a few words, which are the same for its like in another worker.
+    pub what: String,
+    /// Tells it from its like in the same worker. It is 0 for streams and jobs.
+    pub id: u64,
+    /// It is work that will soon end, and may be that of a request which is still running.
+    pub is_passing: bool,
+    pub route: Option<Route>,
+}
+
+impl Pin {
+    pub fn stream() -> Self {
+        Self::new("an open stream".into(), 0, None)
+    }
+
+    /// Whether only a hook would end it within moments: it is no stream, no job and no passing work.
+    pub fn is_lasting(&self) -> bool {
+        self.id != 0 && !self.is_passing
+    }
+
+    fn new(what: String, id: u64, note: Option<&Note>) -> Self {
+        let is_passing = note.is_some_and(|note| note.holding.verdict == Some(Verdict::Passing));
+        Self { what, id, is_passing, route: note.and_then(|note| note.route.clone()) }
+    }
+}
+
+impl Fitness {
+    /// By the notes that its mold has just sent.
+    pub fn pins(&self, holdings: &Holdings, safety: &ForkSafety) -> Vec<Pin> {
+        let mut pins = Vec::new();
+        for note in self.notes.iter().filter(|note| note.holding.kind == "job") {
+            pins.push(Pin::new(note.holding.name.clone().unwrap_or_else(|| "a job".into()), 0, Some(note)));
+        }
+        for thread in &holdings.threads {
+            // One that comes back in every worker, or that the user allows, is not missed.
+            let is_at_work = match rules::judge_thread(self, thread, safety).map(|concern| concern.weight) {
+                None | Some(Weight::Warning) => false,
+                Some(Weight::Passing) => true,
+                Some(Weight::Obstacle) => !thread.is_parked,
+            };
+            if is_at_work {
+                let note = self.note_on("thread", thread.id);
+                let what = match name_and_place(thread, note) {
+                    (_, Some(place)) => format!("a thread that was started at {place}"),
+                    (name, None) => format!("the thread `{name}`"),
+                };
+                pins.push(Pin::new(what, thread.id as u64, note));
+            }
+        }
+        for child in holdings.children.iter().filter(|_| safety.subprocesses == Subprocesses::Refuse) {
+            if self.verdict_on("child", child.pid) != Some(Verdict::Safe) {
+                let what = format!("the child process `{}`", child.name);
+                pins.push(Pin::new(what, child.pid as u64, self.note_on("child", child.pid)));
+            }
+        }
+        for descriptor in &holdings.descriptors {
+            // A shared lock, such as an open SQLite database has, gives the worker no role that another lacks.
+            if let Target::File(file) = &descriptor.target
+                && file.lock == Some(Lock::Exclusive)
+                && !self.heritage.locks.contains(&Key::Lock(descriptor.inode))
+            {
+                let note = self.note_on("file", &file.path).or(self.note_on("descriptor", descriptor.number));
+                pins.push(Pin::new(format!("a lock on {}", file.path), descriptor.inode, note));
+            }
+        }
+        pins
+    }
+}

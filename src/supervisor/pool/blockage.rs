@@ -1,0 +1,168 @@
+//! Tells an obstacle that some routes make from one that is no route's fault, against which no heir helps.
+//!
+//! The evidence comes from workers that were judged: the routes that one had served before it gained an
+//! obstacle are harmless.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use crate::fitness::Concern;
+use crate::routes::Route;
+
+/// The requests by which routes' shares of the traffic are reckoned.
+const RECENT: usize = 256;
+/// More than half by a margin, so that an even split does not come and go.
+const MOST_TRAFFIC: f64 = 0.6;
+const MOST_FACTS: usize = 256;
+
+/// One thing that made a worker unfit.
+#[derive(Clone, Debug)]
+pub struct Obstacle {
+    /// The same for its like in another worker.
+    pub identity: String,
+    pub route: Option<Route>,
+    /// Whether a worker that is kept from some routes could be free of it.
+    pub is_avoidable: bool,
+}
+
+impl Obstacle {
+    pub fn of(concern: &Concern) -> Self {
+        Self {
+            identity: concern.identity(),
+            route: concern.route.clone(),
+            is_avoidable: concern.comes_from_requests(),
+        }
+    }
+
+    /// One that some request made, with no sign of which.
+    pub fn unexplained(identity: &str) -> Self {
+        Self { identity: identity.into(), route: None, is_avoidable: true }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+enum Standing {
+    Kept,
+    Harmless,
+    Unknown,
+}
+
+#[derive(Default)]
+pub struct Blockage {
+    recent: VecDeque<(Route, Standing)>,
+    /// How many of those are of kept routes, and of harmless ones.
+    kept: usize,
+    harmless: usize,
+    harmless_routes: BTreeSet<Route>,
+    /// The first route that each obstacle was blamed on.
+    first_blamed: BTreeMap<String, Route>,
+    /// One obstacle has been blamed on several routes.
+    is_widespread: bool,
+    is_unavoidable: bool,
+}
+
+impl Blockage {
+    pub fn is_blocked(&self) -> bool {
+        self.is_unavoidable
+            || self.kept as f64 > self.recent.len() as f64 * MOST_TRAFFIC
+            || self.is_widespread && self.kept > self.harmless
+    }
+
+    pub fn knows_harmless_route(&self) -> bool {
+        !self.harmless_routes.is_empty()
+    }
+
+    /// Counts a request. Returns whether that has blocked the pool, or ended that.
+    pub fn count(&mut self, route: &Route, is_kept: bool) -> bool {
+        let was_blocked = self.is_blocked();
+        if self.recent.len() == RECENT
+            && let Some((_, standing)) = self.recent.pop_front()
+        {
+            self.kept -= usize::from(standing == Standing::Kept);
+            self.harmless -= usize::from(standing == Standing::Harmless);
+        }
+        let standing = match (is_kept, self.harmless_routes.contains(route)) {
+            (true, _) => Standing::Kept,
+            (false, true) => Standing::Harmless,
+            (false, false) => Standing::Unknown,
+        };
+        self.kept += usize::from(standing == Standing::Kept);
+        self.harmless += usize::from(standing == Standing::Harmless);
+        self.recent.push_back((route.clone(), standing));
+        was_blocked != self.is_blocked()
+    }
+
+    /// A worker has been judged. `served` has its first routes, in the order in which it met them.
+    pub fn judged(&mut self, obstacles: &[Obstacle], served: &[Route]) {
+        self.is_unavoidable = obstacles.iter().any(|obstacle| !obstacle.is_avoidable);
+        self.is_widespread &= !obstacles.is_empty();
+        let blamed: Vec<_> = obstacles.iter().filter_map(|obstacle| obstacle.route.as_ref()).collect();
+        if blamed.len() == obstacles.len() {
+            let is_blamed =
+                |route: &Route| blamed.iter().any(|other| route.became(other) || other.became(route));
+            let room = MOST_FACTS.saturating_sub(self.harmless_routes.len());
+            self.harmless_routes
+                .extend(served.iter().take_while(|route| !is_blamed(route)).take(room).cloned());
+        }
+        for obstacle in obstacles {
+            let Some(route) = &obstacle.route else { continue };
+            self.harmless_routes.remove(route);
+            if let Some(first) = self.first_blamed.get(&obstacle.identity) {
+                self.is_widespread |= !first.became(route);
+            } else if self.first_blamed.len() < MOST_FACTS {
+                self.first_blamed.insert(obstacle.identity.clone(), route.clone());
+            }
+        }
+    }
+
+    /// The kept routes have changed.
+    pub fn recount(&mut self, is_kept: impl Fn(&Route) -> bool) {
+        (self.kept, self.harmless) = (0, 0);
+        for (route, _) in std::mem::take(&mut self.recent) {
+            self.count(&route, is_kept(&route));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn route(path: &str) -> Route {
+        Route::new(format!("GET {path}"))
+    }
+
+    fn thread_on(path: &str) -> [Obstacle; 1] {
+        [Obstacle { identity: "thread".into(), route: Some(route(path)), is_avoidable: true }]
+    }
+
+    fn serve(blockage: &mut Blockage, paths: &[&str], kept: &[&str]) {
+        for path in paths.iter().cycle().take(RECENT) {
+            blockage.count(&route(path), kept.contains(path));
+        }
+    }
+
+    #[test]
+    fn an_obstacle_on_most_of_the_traffic_blocks_for_as_long_as_that_lasts() {
+        let mut blockage = Blockage::default();
+        blockage.judged(&thread_on("/api"), &[route("/up"), route("/api"), route("/later")]);
+        assert_eq!(blockage.harmless_routes, BTreeSet::from([route("/up")]));
+        serve(&mut blockage, &["/api", "/api", "/api", "/up"], &["/api"]);
+        assert!(blockage.is_blocked());
+        serve(&mut blockage, &["/api", "/up"], &["/api"]);
+        assert!(!blockage.is_blocked());
+    }
+
+    #[test]
+    fn one_obstacle_on_a_second_route_blocks_unless_harmless_routes_carry_more() {
+        let (mut blockage, pages) = (Blockage::default(), ["/a", "/b", "/c", "/c", "/c", "/d", "/e"]);
+        blockage.judged(&thread_on("/a"), &[route("/a")]);
+        serve(&mut blockage, &pages, &["/a"]);
+        assert!(!blockage.is_blocked() && !blockage.knows_harmless_route());
+        blockage.judged(&thread_on("/b"), &[route("/b")]);
+        serve(&mut blockage, &pages, &["/a", "/b"]);
+        assert!(blockage.is_blocked());
+        blockage.judged(&thread_on("/b"), &[route("/c"), route("/b")]);
+        serve(&mut blockage, &pages, &["/a", "/b"]);
+        assert!(!blockage.is_blocked());
+    }
+}

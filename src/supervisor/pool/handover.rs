@@ -1,0 +1,247 @@
+//! Sees to it that a refork replaces only workers that would lose nothing.
+//!
+//! ```text
+//!           ┌→ Free → Draining → Leaving → (it exits)
+//! Checking ─┤                       │
+//!           └← ─ ─ ─ ─ ─ ─ ─ ─ ─ ─ ─┘ it gets its place back
+//! ```
+//!
+//! A worker is checked while it serves, and a pinned one is checked again now and then. A free one is replaced,
+//! but its last requests may yet pin it. So it is looked at once more when it has drained. If it is pinned then,
+//! it gets its place back. One that has no place to go back to lingers until it is free.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use super::plan::Plan;
+use crate::child_id::ChildId;
+use crate::fitness::Pin;
+use crate::log;
+use crate::routes::Route;
+use crate::supervisor::backoff::Backoff;
+use crate::supervisor::children::{Sight, Worker};
+use crate::supervisor::context::Context;
+use crate::supervisor::reason::Reason;
+use crate::supervisor::tick::Tick;
+use crate::supervisor::timers::{Timer, Timers};
+
+/// For a worker that serves to say what it holds.
+const ANSWER: Duration = Duration::from_millis(500);
+/// A pin counts once this many looks in a row have found it.
+const LOOKS: u32 = 4;
+const BETWEEN_LOOKS: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
+/// After a worker got its place back, so that a busy one costs few forks.
+const BETWEEN_TRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
+/// The longest that a fresh heir waits for the worker that it displaces to give its memory back.
+const MAKING_ROOM: Duration = Duration::from_secs(1);
+const MOST_NAMES: usize = 128;
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+enum Stage {
+    Checking,
+    Free,
+    Draining,
+    Leaving,
+}
+
+struct Case {
+    stage: Stage,
+    is_looking: bool,
+    /// While it has streams, nothing else matters, so its mold is not disturbed.
+    has_streams: bool,
+    /// What the last look has found, and how many looks in a row have found something.
+    pins: Vec<Pin>,
+    looks: u32,
+    next_look: Backoff,
+    next_try: Backoff,
+}
+
+impl Case {
+    fn new(stage: Stage, has_streams: bool) -> Self {
+        let (next_look, next_try) = (BETWEEN_LOOKS, BETWEEN_TRIES);
+        Self { stage, is_looking: false, has_streams, pins: Vec::new(), looks: 0, next_look, next_try }
+    }
+
+    fn enter(&mut self, stage: Stage, has_streams: bool) {
+        *self = Self { next_try: self.next_try, ..Self::new(stage, has_streams) };
+    }
+
+    /// Looks at the worker when that is due, and gives it `patience` to answer. Returns what a look has found.
+    fn look(&mut self, worker: &mut Worker, patience: Duration, tick: &mut Tick) -> Option<Sight> {
+        if self.is_looking {
+            let sight = worker.take_sight()?;
+            self.is_looking = false;
+            let had_streams = std::mem::replace(&mut self.has_streams, sight.pins.contains(&Pin::stream()));
+            if self.has_streams || !had_streams {
+                return Some(sight);
+            }
+        }
+        if self.next_look.is_over(tick.now) {
+            self.is_looking = true;
+            worker.look((!self.has_streams).then_some(tick.now + patience), tick);
+        }
+        None
+    }
+
+    fn found(&mut self, pins: Vec<Pin>, now: Instant) {
+        self.looks = if pins.is_empty() { 0 } else { self.looks + 1 };
+        self.pins = pins;
+        self.next_look.fail(now);
+    }
+}
+
+#[derive(Default)]
+pub struct Handover {
+    cases: BTreeMap<ChildId, Case>,
+    /// What `before_fork` has been seen to end, so that the app does not count on it.
+    ended_by_hooks: BTreeSet<String>,
+    /// Those that have pinned a worker.
+    routes: BTreeSet<Route>,
+    /// A fresh heir that takes no requests until the worker that it displaces has gone, or until then.
+    waiting_heir: Option<(ChildId, ChildId, Instant)>,
+}
+
+impl Handover {
+    /// Whether the spawner may replace the worker now, if it wants to.
+    pub fn lets_go(&self, worker: &Worker, plan: &Plan) -> bool {
+        !is_wanted(worker, plan) || self.cases.get(&worker.id).is_some_and(|case| case.stage == Stage::Free)
+    }
+
+    pub fn pins(&self, route: &Route) -> bool {
+        self.routes.contains(route)
+    }
+
+    pub fn hooks_have_ended(&mut self, pins: impl Iterator<Item = Pin>) {
+        let room = MOST_NAMES.saturating_sub(self.ended_by_hooks.len());
+        self.ended_by_hooks.extend(pins.map(|pin| pin.what).take(room));
+    }
+
+    pub fn forget_release(&mut self) {
+        self.ended_by_hooks.clear();
+        self.routes.clear();
+    }
+
+    pub fn hold_heir(&mut self, heir: ChildId, displaced: ChildId, cx: &mut Context) {
+        let Some(worker) = cx.children.worker_mut(heir).filter(|_| self.waiting_heir.is_none()) else {
+            return;
+        };
+        worker.hold(&mut cx.tick);
+        self.waiting_heir = Some((heir, displaced, cx.now() + MAKING_ROOM));
+    }
+
+    pub fn advance(&mut self, plan: &Plan, cx: &mut Context) {
+        let is_over =
+            |&mut (_, displaced, until): &mut _| cx.children.get(displaced).is_none() || cx.tick.now >= until;
+        if let Some((heir, ..)) = self.waiting_heir.take_if(is_over)
+            && let Some(heir) = cx.children.worker_mut(heir)
+        {
+            heir.let_go(&mut cx.tick);
+        }
+        let has_case = |worker: &&Worker| {
+            worker.awaits_handover()
+                || worker.is_active() && (is_wanted(worker, plan) || worker.pin().is_some())
+        };
+        let workers: Vec<_> = cx.children.workers(plan.pool()).filter(has_case).map(|it| it.id).collect();
+        self.cases.retain(|id, _| workers.contains(id));
+        for id in workers {
+            let new = || Case::new(Stage::Checking, cx.surveys.has_streams(id));
+            let mut case = self.cases.remove(&id).unwrap_or_else(new);
+            if cx.children.worker(id).is_some_and(|worker| worker.is_active()) {
+                self.check(id, &mut case, cx);
+            } else {
+                self.see_off(id, &mut case, plan, cx);
+            }
+            self.cases.insert(id, case);
+        }
+    }
+
+    fn check(&mut self, id: ChildId, case: &mut Case, cx: &mut Context) {
+        let now = cx.now();
+        // A promotion has its own look.
+        let Some(worker) = cx.children.worker_mut(id).filter(|worker| !worker.is_held()) else {
+            case.is_looking = false;
+            return;
+        };
+        if case.stage == Stage::Free || !case.next_try.is_over(now) {
+            return;
+        }
+        let Some(Sight { mut pins, is_whole, has_requests }) = case.look(worker, ANSWER, &mut cx.tick) else {
+            return;
+        };
+        if !is_whole && pins.is_empty() && worker.pin().is_some() {
+            // It was too busy to say that it is no longer pinned.
+            case.next_look.fail(now);
+            return;
+        }
+        // What comes and goes with its requests will be gone once it has drained.
+        let is_new = |pin: &Pin| (1..LOOKS).contains(&case.looks) && !case.pins.contains(pin);
+        pins.retain(|pin| self.is_missed(pin) && !(has_requests && (pin.is_passing || is_new(pin))));
+        case.found(pins, now);
+        if case.pins.is_empty() {
+            case.enter(Stage::Free, false);
+            worker.set_pin(None, &mut cx.tick);
+            cx.tick.look_again(true);
+        } else if case.looks >= LOOKS {
+            self.keep(id, case, cx);
+        }
+    }
+
+    fn see_off(&mut self, id: ChildId, case: &mut Case, plan: &Plan, cx: &mut Context) {
+        let now = cx.now();
+        let Some(worker) = cx.children.worker_mut(id) else { return };
+        if case.stage != Stage::Leaving {
+            let has_drained = worker.load().is_some_and(|load| load.requests + load.stuck == 0);
+            if !has_drained || worker.is_held() {
+                return case.enter(Stage::Draining, false);
+            }
+            case.enter(Stage::Leaving, worker.only_holds_streams());
+        }
+        let Some(mut sight) = case.look(worker, plan.waits().promotion_step, &mut cx.tick) else { return };
+        sight.pins.retain(|pin| self.is_missed(pin));
+        case.found(sight.pins, now);
+        if case.pins.is_empty() {
+            worker.hand_over(sight.is_whole, &mut cx.tick);
+        } else if case.looks >= LOOKS && has_place(worker, plan) && cx.lifecycle.is_running() {
+            cx.children.bring_back(id, &mut cx.tick);
+            case.stage = Stage::Checking;
+            case.next_try.fail(now);
+            self.keep(id, case, cx);
+        } else if case.looks >= LOOKS {
+            worker.set_pin(case.pins.first().map(|pin| pin.what.clone()), &mut cx.tick);
+        }
+    }
+
+    fn is_missed(&self, pin: &Pin) -> bool {
+        !self.ended_by_hooks.contains(&pin.what)
+    }
+
+    /// The worker stays in its place.
+    fn keep(&mut self, id: ChildId, case: &Case, cx: &mut Context) {
+        let Some((worker, pin)) = cx.children.worker_mut(id).zip(case.pins.first()) else { return };
+        if worker.pin().is_none() {
+            let event = log::info("pinned", format!("{worker} keeps its place, since it has {}", pin.what));
+            cx.tick.log(worker.describe(event).data("pin", &pin.what));
+        }
+        worker.set_pin(Some(pin.what.clone()), &mut cx.tick);
+        let room = MOST_NAMES.saturating_sub(self.routes.len());
+        self.routes.extend(case.pins.iter().filter_map(|pin| pin.route.clone()).take(room));
+    }
+
+    pub fn set_timers(&self, timers: &mut Timers) {
+        let looks = self.cases.values().flat_map(|case| [case.next_look.end(), case.next_try.end()]);
+        timers.set(Timer::Handover, looks.flatten().chain(self.waiting_heir.map(|(.., until)| until)));
+    }
+}
+
+/// Whether a refork, and nothing more urgent, wants the worker's place.
+pub fn is_wanted(worker: &Worker, plan: &Plan) -> bool {
+    match worker.reason() {
+        Some(Reason::Heir) => true,
+        None | Some(Reason::Roll | Reason::Undo) => plan.has_reforked_since(worker),
+        Some(_) => false,
+    }
+}
+
+fn has_place(worker: &Worker, plan: &Plan) -> bool {
+    !worker.extra && plan.slots().contains(&worker.slot) && is_wanted(worker, plan)
+}
