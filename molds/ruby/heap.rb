@@ -31,8 +31,7 @@ module Refork
         LiveMemory.mallinfo
         EarlyJit.review if levers.include?("early_jit")
         holes = allocator if levers.include?("fill_holes")
-        reopen(holes) if full
-        GC.start(full_mark: full)
+        full ? collect_all(holes) : GC.start(full_mark: false)
         without_gc { defer_major } if levers.include?("defer_major_gc")
         AGE_OF_THE_OLD.times { GC.start(full_mark: false) }
         without_gc { holes&.fill }
@@ -59,10 +58,14 @@ module Refork
 
       def allocator = @allocator ||= [MallocHoles, JemallocHoles].find(&:possible?)
 
-      def reopen(holes)
-        holes&.reopen
-        Headroom.reopen
+      def collect_all(holes)
+        [holes, SlotHoles, Headroom].compact.each(&:reopen)
         @forgiven = 0
+        GC.start
+        return unless holes
+
+        without_gc { SlotHoles.fill }
+        GC.start(full_mark: false)
       end
 
       # Ruby also runs a major collection once malloc has given enough since the last. Every worker would

@@ -12,6 +12,7 @@ module Refork
       end
 
       def variable(name) = address(name)&.then { |found| fiddle::Pointer.new(found) }
+      def address_of(object) = fiddle.dlwrap(object)
       def malloc(size) = fiddle.malloc(size)
       def realloc(address, size) = fiddle.realloc(address, size)
       def free(address) = fiddle.free(address)

@@ -56,7 +56,7 @@ impl Dispatcher {
         let pool = &self.pools[index];
         let may_hold =
             |class: Class| (class.computes() || class.is_slow()) && !pool.queue.line(class).is_empty();
-        self.pools[index].verdict = if pool.may_hold_for_cpus() && Class::ALL.into_iter().any(may_hold) {
+        let verdict = if pool.may_hold_for_cpus() && Class::ALL.into_iter().any(may_hold) {
             let oldest = [Class::Computing, Class::SlowComputing].map(|it| pool.queue.line(it).front());
             let facts = Facts {
                 queue: &pool.queue,
@@ -70,6 +70,7 @@ impl Dispatcher {
         } else {
             Verdict::OPEN
         };
+        self.pools[index].set_verdict(verdict);
     }
 
     fn census(&self, pool: usize, now: Instant) -> Census {
@@ -85,6 +86,12 @@ impl Dispatcher {
         loop {
             let pool = &mut self.pools[index];
             let Some(place) = pool.queue.next(pool.verdict.admitted, now) else { return };
+            let is_promoting =
+                || self.workers.values().any(|it| it.pool == index && !it.open && !it.is_awake());
+            if let Some(until) = pool.spares_cold_worker(pool.queue.get(place), is_promoting, now) {
+                pool.look_again = Some(until);
+                return;
+            }
             let pinned = pinning::pick(pool, &self.workers, place, now);
             let any = || Some((place, pool.choose(pool.queue.get(place), now, &mut self.random)?));
             let Some((place, id)) = pinned.or_else(any) else { return };
@@ -134,7 +141,8 @@ impl Dispatcher {
             pool.told.shortage = Some(now);
         }
         let next_shortage = (pool.rules.is_elastic && !pool.queue.is_empty()).then(|| now + SHORTAGE);
-        pool.look_again = pool.reading.end().filter(|_| verdict.holds_computing).or(next_shortage);
+        let next_look = pool.reading.end().filter(|_| verdict.holds_computing).or(next_shortage);
+        pool.look_again = next_look.into_iter().chain(pool.look_again).min();
         let held_back = pool.held_back().next();
         if let Some(request) =
             held_back.filter(|_| pool.told.held_back.is_none_or(|told| now >= told + NOTICES))

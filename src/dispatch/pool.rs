@@ -61,6 +61,8 @@ impl Rules {
 
 /// If no refork has come after this many, the cold workers have to warm up by themselves.
 const COLD_ANSWERS: u32 = 400;
+/// A worker that is being promoted takes a CPU, and is back sooner than a cold one would have answered.
+const PROMOTION: Duration = Duration::from_millis(500);
 
 type Rank = (Room, usize, Reverse<u64>, ChildId);
 
@@ -90,6 +92,8 @@ pub struct Pool {
     collecting: usize,
     /// Since a cold worker last joined.
     cold_answers: u32,
+    /// Since when requests have been let go to a cold worker, although as many others as CPUs are awake.
+    cold_wanted_since: Option<Instant>,
 }
 
 impl Pool {
@@ -117,6 +121,7 @@ impl Pool {
             brisk: 0,
             collecting: 0,
             cold_answers: 0,
+            cold_wanted_since: None,
         }
     }
 
@@ -225,6 +230,35 @@ impl Pool {
             (Room::Ahead, _) => self.has_very_short_requests().then_some(best),
             (Room::None, _) => None,
         }
+    }
+
+    /// Until when the next request is kept from a cold worker. One that is woken goes on to take as much memory as
+    /// the app, so the CPUs must have had room for more than an instant.
+    pub fn spares_cold_worker(
+        &mut self,
+        next: Arrival,
+        is_promoting: impl FnOnce() -> bool,
+        now: Instant,
+    ) -> Option<Instant> {
+        let is_cold = self.ranks.first().is_some_and(|rank| rank.0 == Room::Cold);
+        if !(is_cold && next.class.computes() && self.may_hold_for_cpus()) {
+            return None;
+        }
+        let until = if self.awake >= self.cpus {
+            *self.cold_wanted_since.get_or_insert(now) + BRIEF
+        } else if self.awake + 1 == self.cpus && is_promoting() {
+            next.arrived + PROMOTION
+        } else {
+            return None;
+        };
+        (now < until && self.can_hold(next, now)).then_some(until)
+    }
+
+    pub fn set_verdict(&mut self, verdict: Verdict) {
+        if verdict.holds_computing && !verdict.must_sense {
+            self.cold_wanted_since = None;
+        }
+        self.verdict = verdict;
     }
 
     /// The workers that could start a request at once, best first, each with how many it runs.

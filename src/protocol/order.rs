@@ -56,7 +56,7 @@ pub struct Fork {
 pub enum Order {
     Boot(Boot),
     Fork(Fork),
-    Start { sever: Vec<i32>, full: bool },
+    Start { sever: Vec<i32>, full: bool, plain: bool },
     Describe,
     Prepare { wait_ms: u64 },
     Resume,
@@ -96,9 +96,12 @@ impl Order {
                 .with("threads", fork.threads)
                 .with("fibers", fork.fibers)
                 .with("wait", fork.wait_ms),
-            Self::Start { sever, full } => {
+            Self::Start { sever, full, plain } => {
                 let descriptors: Vec<_> = sever.iter().map(i32::to_string).collect();
-                Writer::new("start").with("sever", descriptors.join(",")).with_flag("full", *full)
+                Writer::new("start")
+                    .with("sever", descriptors.join(","))
+                    .with_flag("full", *full)
+                    .with_flag("plain", *plain)
             }
             Self::Describe => Writer::new("describe"),
             Self::Prepare { wait_ms } => Writer::new("prepare").with("wait", wait_ms),
@@ -157,6 +160,7 @@ impl Order {
                     .map(|fd| fd.parse().map_err(|_| Error::Key("sever")))
                     .collect::<Result<_, _>>()?,
                 full: fields.flag("full"),
+                plain: fields.flag("plain"),
             },
             b"describe" => Self::Describe,
             b"prepare" => Self::Prepare { wait_ms: fields.parse("wait")? },

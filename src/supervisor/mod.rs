@@ -200,7 +200,11 @@ impl Supervisor {
                 let mut sever = child.fitness.strays(&lineage.release.config.fork_safety);
                 // Plain preforking shares them.
                 sever.retain(|_| child.generation > 0 || pool.plan().template().reforks());
-                self.cx.tick.act(Action::Order(id, Order::Start { sever, full: false }));
+                let plain = pool.starts_plain(id, &self.cx);
+                if let Some(worker) = self.cx.children.worker_mut(id) {
+                    worker.is_plain = plain;
+                }
+                self.cx.tick.act(Action::Order(id, Order::Start { sever, full: false, plain }));
             }
         }
     }

@@ -14,7 +14,10 @@ module Refork
 
     def judge
       origin = Origins.of(::Vips::Operation).to_h.except(:library)
-      mark(native_threads(/libvips|vips worker/), :unsafe, advice: ADVICE, **origin)
+      mark(idle_threads, :unsafe, advice: ADVICE, **origin)
     end
+
+    # They work only while one of the app's threads waits for them.
+    def idle_threads = native_threads(/libvips|vips worker/)
   end
 end

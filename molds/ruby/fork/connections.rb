@@ -18,6 +18,9 @@ module Refork
           UNIXSocket.pair do |dead, other_end|
             other_end.close
             Descriptors.replace(descriptor, dead)
+          rescue Errno::EBADF
+            # Another thread has just closed it.
+            next
           end
         end
       end
@@ -29,7 +32,11 @@ module Refork
 
       # At exit, when finalizers would say goodbye on connections that other processes still use.
       def sever_shared
-        sever((list & @shared).map(&:fd)) if @shared&.any?
+        return unless @shared&.any?
+
+        # A collection would close the sockets that are garbage, and free their numbers for others.
+        GC.disable
+        sever((list & @shared).map(&:fd))
       end
 
       private

@@ -16,6 +16,7 @@ module Refork
       Orders.report("spawned", pid: Process.pid)
       start = await_start
       Connections.sever(start.text("sever").to_s.split(",").map(&:to_i))
+      EarlyJit.stop if start.number("plain") == 1
       role = choose_role(start)
       role.start
       role

@@ -15,7 +15,7 @@ module Refork
     MAX_BLOCKS = 1 << 20
     # Later molds fill no more than the most that one of these did. Otherwise each generation's few survivors
     # would take new pages, and the mold would grow.
-    FIRST_MOLDS = 8
+    FIRST_MOLDS = 3
 
     @fillers = String.new
     @taken = 0

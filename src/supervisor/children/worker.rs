@@ -17,6 +17,8 @@ use crate::supervisor::tick::Tick;
 /// A worker that takes longer to leave holds up no other that is past a limit.
 const PROMPT_LEAVING: Duration = Duration::from_secs(1);
 const MOST_FIRST_ROUTES: usize = 32;
+/// A plain worker makes a poorer mold, and is the warmer only with this many times the requests.
+const PLAIN_HANDICAP: u64 = 4;
 
 /// What a route does to the worker that serves it.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
@@ -44,6 +46,8 @@ pub struct Worker {
     pub slot: u32,
     /// It was forked to be the heir, the clean worker or the understudy.
     pub extra: bool,
+    /// It runs without the levers that pay only in a worker that will be promoted.
+    pub is_plain: bool,
     /// As the dispatcher has been told.
     duty: Duty,
     requests: u64,
@@ -84,6 +88,7 @@ impl Worker {
             process,
             slot,
             extra,
+            is_plain: false,
             duty: Duty::default(),
             requests: 0,
             owed: 0,
@@ -196,6 +201,11 @@ impl Worker {
 
     pub fn requests(&self) -> u64 {
         self.requests
+    }
+
+    /// Its requests, as far as they count towards a promotion.
+    pub fn warmth(&self) -> u64 {
+        if self.is_plain { self.requests / PLAIN_HANDICAP } else { self.requests }
     }
 
     pub fn has_reached_request_limit(&self) -> bool {

@@ -20,7 +20,7 @@ pub fn ranked<'a>(plan: &Plan, warm_heir: Option<ChildId>, cx: &'a Context) -> V
     candidates.sort_by_key(|worker| {
         let (is_streaming, is_heir) = (cx.surveys.is_streaming(worker.id), warm_heir == Some(worker.id));
         // What one worker has loaded would otherwise be lost, and loaded again.
-        let warmth = (worker.loads.own_bytes() / LIKE_LOADS, worker.requests());
+        let warmth = (worker.loads.own_bytes() / LIKE_LOADS, worker.warmth(), !worker.is_plain);
         (is_streaming, !is_heir, worker.taint(), worker.failed_promotions(), Reverse(warmth))
     });
     candidates

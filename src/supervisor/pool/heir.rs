@@ -115,6 +115,10 @@ impl Heir {
         if let State::Appointed(appointment) = &self.state { Some(appointment) } else { None }
     }
 
+    pub fn is_displacing(&self) -> bool {
+        matches!(self.state, State::Displacing)
+    }
+
     pub fn is(&self, worker: ChildId) -> bool {
         self.appointment().is_some_and(|heir| heir.worker == worker)
     }

@@ -194,6 +194,25 @@ impl Pool {
             || self.schedule.settles_at(requests)
     }
 
+    /// Compiling early makes a cold worker much larger and slower, so of a boot's workers only one does, and heirs.
+    pub fn starts_plain(&self, id: ChildId, cx: &Context) -> bool {
+        let Some(worker) = cx.children.worker(id) else { return false };
+        let compiles_early =
+            worker.lineage.booted.get().is_some_and(|it| it.sharing.iter().any(|it| it == "early_jit"));
+        let is_early_peer = |peer: &Worker| {
+            peer.id != id
+                && peer.epoch == worker.epoch
+                && peer.pid().is_some()
+                && !peer.is_leaving()
+                && !peer.is_plain
+        };
+        compiles_early
+            && worker.generation == 0
+            && !worker.extra
+            && !self.safeguards.heir().is_displacing()
+            && (self.safeguards.is_blocked() || cx.children.workers(worker.pool).any(is_early_peer))
+    }
+
     pub fn on_worker_ready(&mut self, id: ChildId, ready: &Ready, cx: &mut Context) {
         let Some(worker) = cx.children.worker(id) else { return };
         let (pool, settings) = (worker.pool, worker.settings());
@@ -336,7 +355,7 @@ impl Pool {
     /// Whether it is time for the next generation, if a worker is fit to be its mold.
     fn has_reached_threshold(&self, cx: &Context) -> bool {
         let has_served =
-            |threshold| cx.children.workers_from(self.plan.template()).any(|it| it.requests() >= threshold);
+            |threshold| cx.children.workers_from(self.plan.template()).any(|it| it.warmth() >= threshold);
         self.threshold().is_some_and(has_served)
             && self.schedule.not_before(&self.plan.settings().refork).is_none_or(|time| cx.now() >= time)
             && self.hindrance(cx).is_none()

@@ -305,7 +305,7 @@ impl Promotion {
             let message = format!("{mold} collects all its garbage, since the heap has grown by a quarter");
             cx.tick.log(mold.describe(log::info("full_collection", message)));
         }
-        cx.tick.act(Action::Order(id, Order::Start { sever, full }));
+        cx.tick.act(Action::Order(id, Order::Start { sever, full, plain: false }));
         Ok(())
     }
 

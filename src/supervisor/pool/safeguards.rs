@@ -116,7 +116,7 @@ impl Safeguards {
         let is_sound = |it: &&Worker| !it.is_leaving() && it.reason().is_none() && it.unforkable().is_none();
         let (idle_mold, has_spare) = (children.idle_mold(plan.template().mold), plan.size() > 1);
         let own = || children.workers_from(plan.template()).filter(|worker| !worker.extra);
-        let unused = own().filter(is_sound).find(|worker| worker.is_unused());
+        let unused = own().filter(is_sound).find(|worker| worker.is_unused() && !worker.is_plain);
         let is_free = |it: &&Worker| it.pin().is_none() && !cx.surveys.has_streams(it.id);
         let coldest = own().filter(is_free).min_by_key(|worker| worker.requests()).map(|worker| worker.id);
         let leaving_extras =

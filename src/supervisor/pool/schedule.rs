@@ -36,14 +36,15 @@ pub struct Schedule {
     threshold: u64,
     /// When the last refork ended, and what it cost. `None` before the first of a lineage.
     last: Option<(Instant, Duration)>,
-    /// Of the refork under way.
+    /// Of the refork under way: the requests of its worker, and its cost.
+    promoted_at: u64,
     spent: Duration,
     unmeasured: Option<Unmeasured>,
 }
 
 impl Default for Schedule {
     fn default() -> Self {
-        Self { threshold: FIRST, last: None, spent: Duration::ZERO, unmeasured: None }
+        Self { threshold: FIRST, last: None, promoted_at: 0, spent: Duration::ZERO, unmeasured: None }
     }
 }
 
@@ -72,7 +73,7 @@ impl Schedule {
     /// `auto` promotes a worker that has served this many. On a busy server the bounds make that more
     /// than the threshold, and it is what the next one is reckoned from.
     pub fn promoting(&mut self, requests: u64) {
-        (self.threshold, self.spent) = (self.threshold.max(requests.min(LARGEST)), Duration::ZERO);
+        (self.promoted_at, self.spent) = (requests.min(LARGEST), Duration::ZERO);
     }
 
     pub fn spend(&mut self, cost: Duration) {
@@ -80,6 +81,7 @@ impl Schedule {
     }
 
     pub fn rolled(&mut self, pss_before: Option<u64>, now: Instant) {
+        self.threshold = self.threshold.max(self.promoted_at);
         let (is_first, spent) = (self.last.is_none(), std::mem::take(&mut self.spent));
         // The first counts as part of the boot: waiting out its cost would leave the rest of the warm-up unshared.
         self.last = Some((now, if is_first { Duration::ZERO } else { spent }));
@@ -133,6 +135,7 @@ mod tests {
         let thresholds = [0.5, 0.2, 0.1, 0.0, -0.3].map(|gain| {
             let mut schedule = Schedule::default();
             schedule.promoting(400);
+            schedule.rolled(None, Instant::now());
             schedule.learn(gain);
             schedule.threshold
         });

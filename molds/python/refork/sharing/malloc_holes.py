@@ -18,7 +18,7 @@ _TOP = 8192
 _MAX_BLOCKS = 1 << 20
 # Later molds fill no more than the most that one of these did. Otherwise each generation's few
 # survivors would take new pages, and the mold would grow.
-_FIRST_MOLDS = 8
+_FIRST_MOLDS = 3
 
 _fillers = array("Q")
 # The bytes that each mold has kept, since the holes were last reopened.
