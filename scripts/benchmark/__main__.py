@@ -51,7 +51,7 @@ def parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, help="in place of the preset's")
     add("--seconds", type=float, help="of load in each run, in place of the preset's")
     add("--rate", nargs="+", default=[], metavar="APP=N", help="half load; by default, measured")
-    add("--sample", type=float, default=2, metavar="SECONDS", help="between readings of PSS")
+    add("--sample", type=float, default=0.2, metavar="SECONDS", help="between readings of PSS")
     add(
         "--variant",
         nargs="+",

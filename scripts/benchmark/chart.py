@@ -7,8 +7,12 @@ from .results import Result, Results, number, typical
 from .workloads import APPS
 
 _SECTIONS = (
-    ("busy", "pss", "Memory at full load: PSS in MiB, lower is better"),
-    ("busy", "throughput", "Throughput in the same runs: requests a second, higher is better"),
+    ("workers", "pss_peak", "Peak memory with all 8 workers in use: PSS in MiB, lower is better"),
+    (
+        "workers",
+        "throughput_late",
+        "Warm throughput in those runs: requests a second, higher is better",
+    ),
     ("latency", "p99", "p99 latency at half load, from boot: milliseconds, lower is better"),
     ("hello", "throughput", "Hello world: requests a second, higher is better"),
 )

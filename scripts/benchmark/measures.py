@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from support import Daemon, Load, Server
+from support.real_apps import cable
 
 from . import traffic, usage
 from .results import Figures
@@ -29,7 +30,13 @@ _WARM_UP_SECONDS = 15
 _SETTLING_CLIENTS = 8
 _SETTLE_SECONDS = 1.5
 _SPELL_SECONDS = 4
-_GENERATION_SECONDS = 0.5
+# The promotions of `generations`, for each second that it is given, and the requests before each.
+_GENERATIONS_A_SECOND = 3
+_GENERATION_REQUESTS = 10
+_WEBSOCKETS = 24
+_STATUS_SECONDS = 2
+# Reading memory takes CPU, so that is done less often where latency is measured.
+_LATENCY_SAMPLE_SECONDS = 2
 
 
 @dataclass
@@ -49,15 +56,15 @@ class Run:
     timeline: list[list[usage.Memory]] = field(default_factory=list)
 
     def sampling_memory(self) -> contextlib.AbstractContextManager[None]:
-        return usage.sampling(self.server, self.sample_seconds, self.timeline)
+        interval = _LATENCY_SAMPLE_SECONDS if self.rate else self.sample_seconds
+        return usage.sampling(self.server, interval, self.timeline)
 
     def memory(self) -> Figures:
         totals = [sum(process.pss_mib for process in sample) for sample in self.timeline]
         return {
+            "pss_peak": max(totals),
             "pss": statistics.mean(totals),
             "pss_late": statistics.mean(totals[len(totals) // 2 :]),
-            "pss_peak": max(totals),
-            "peak_ratio": max(totals) / statistics.mean(totals),
         }
 
     def failures(self) -> Figures:
@@ -100,21 +107,53 @@ async def worker_cost(run: Run) -> Figures:
         "private": statistics.mean(worker.private_mib for sample in late for worker in sample),
         "in_use": statistics.median(map(len, late)),
     }
-    return cost | {key: figures[key] for key in figures if key not in ("pss", "throughput")}
+    return (
+        _only(figures, "pss_peak", "pss_late") | cost | _only(figures, "throughput_late", "failed")
+    )
+
+
+def _only(figures: Figures, *names: str) -> Figures:
+    return {name: figures[name] for name in names}
+
+
+async def peak(run: Run) -> Figures:
+    """`worker_cost` of refork alone, in short."""
+    assert isinstance(run.server, Server)
+    figures = await worker_cost(run)
+    generation: Figures = {"generation": run.server.status()["generation"]}
+    return _only(figures, "pss_peak", "pss_late", "in_use") | generation | run.failures()
+
+
+async def websockets(run: Run) -> Figures:
+    """`peak`, while Action Cable's clients join over the first third of the run, and stay."""
+
+    def join(clients: contextlib.ExitStack) -> None:
+        for _ in range(_WEBSOCKETS):
+            clients.enter_context(cable.subscribed(f"127.0.0.1:{run.port}", "ActivityChannel"))
+            time.sleep(run.seconds / 3 / _WEBSOCKETS)
+
+    with contextlib.ExitStack() as clients:
+        figures, _ = await asyncio.gather(peak(run), asyncio.to_thread(join, clients))
+    return figures
 
 
 async def generations(run: Run) -> Figures:
-    """The mold's size, while a worker is promoted after each half second of load."""
+    """The mold's size, while a worker is promoted after every few requests."""
     server, pages = run.server, run.workload.pages(run.seed)
     assert isinstance(server, Server)
     sizes = []
-    for _ in range(math.ceil(run.seconds / _GENERATION_SECONDS)):
-        run.requests += await traffic.closed_loop(run.port, pages, 2, _GENERATION_SECONDS)
+    for _ in range(math.ceil(run.seconds * _GENERATIONS_A_SECOND)):
+        for page in itertools.islice(pages, _GENERATION_REQUESTS):
+            run.requests.append(await traffic.fetch(run.port, page))
         server.command("promote", timeout=120)
         sizes.append(usage.anonymous_mib(server.status()["mold"]["pid"]))
     quarters = (sizes[n * len(sizes) // 4 : (n + 1) * len(sizes) // 4] or sizes for n in range(4))
     largest: Figures = {f"mold_{n}": max(quarter) for n, quarter in enumerate(quarters, 1)}
-    return largest | {"generation": server.status()["generation"]} | run.failures()
+    counts: Figures = {
+        "generation": server.status()["generation"],
+        "full_collections": len(server.events("full_collection")),
+    }
+    return largest | counts | run.failures()
 
 
 async def stack(run: Run) -> Figures:
@@ -145,8 +184,8 @@ async def _workers_in_use(run: Run, server: Server) -> float:
 
     await asyncio.sleep(run.seconds / 2)
     readings = [await answered()]
-    while len(readings) < 2 or time.monotonic() + run.sample_seconds < run.started + run.seconds:
-        await asyncio.sleep(run.sample_seconds)
+    while len(readings) < 2 or time.monotonic() + _STATUS_SECONDS < run.started + run.seconds:
+        await asyncio.sleep(_STATUS_SECONDS)
         readings.append(await answered())
     return statistics.median(len(now - before) for before, now in itertools.pairwise(readings))
 

@@ -3,15 +3,17 @@
 import itertools
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from support.server import merge
 
 from . import culprits, front, measures, tails
 from .contenders import Contender
 from .results import Figures
-from .workloads import Workload
+from .workloads import APPS, Workload
 
 REDMINES = ("redmine5", "redmine6")
+REFORKS_OFF = "reforks off"
 _SMALL = ("mixed", "mixed-wsgi")
 _NEVER = 10**9
 _SLOW_POOL = {"paths": ["/slow"], "workers": 2, "threads": 4, "limits": {"queue_length": 8}}
@@ -31,6 +33,8 @@ class Scenario:
     load: float = 0
     # For settings that depend on the app.
     prepare: Callable[[Contender, Workload], Contender] = lambda server, _: server
+    # A table for each app, a row for each app, or a row for each pair with reforks on and off.
+    layout: Literal["tables", "rows", "pairs"] = "tables"
 
 
 def _shaped(server: Contender, workers: int, threads: int) -> Contender:
@@ -47,8 +51,7 @@ def _on_command(server: Contender) -> list[Contender]:
 
 
 def _using_every_worker(server: Contender) -> Contender:
-    """Another build is left as it is, since version 0.1.0 has no other order and no such key."""
-    return server.configured({"scheduling": "fifo"}) if server.binary is None else server
+    return server.configured({"scheduling": "fifo"})
 
 
 def _in_use(workers: int) -> Callable[[Contender], list[Contender]]:
@@ -58,7 +61,15 @@ def _in_use(workers: int) -> Callable[[Contender], list[Contender]]:
 def _off_and_on(server: Contender) -> list[Contender]:
     server = _using_every_worker(server)
     off = replace(server, config=merge(server.config, {"refork": {"after": "off"}}))
-    return [replace(off, setup="reforks off"), server] if server.is_refork else []
+    setup = ", ".join(filter(None, [server.setup, REFORKS_OFF]))
+    return [replace(off, setup=setup), server] if server.is_refork else []
+
+
+def _off_and_on_with(*shapes: tuple[int, int]) -> Callable[[Contender], list[Contender]]:
+    """Each shape is the workers and their threads."""
+    return lambda server: [
+        each for shape in shapes for each in _off_and_on(_shaped(server, *shape))
+    ]
 
 
 def _two_workers(server: Contender) -> list[Contender]:
@@ -66,7 +77,7 @@ def _two_workers(server: Contender) -> list[Contender]:
 
 
 def _promoted_at_will(server: Contender) -> list[Contender]:
-    return _on_command(replace(server, workers=2).configured({"refork": {"probation": "1ms"}}))
+    return _on_command(replace(server, workers=1).configured({"refork": {"probation": "1ms"}}))
 
 
 def _few_and_many(server: Contender) -> list[Contender]:
@@ -151,12 +162,29 @@ SCENARIOS = {
         measures.worker_cost,
         seconds=30,
     ),
+    "peak": Scenario(
+        "The peak against reforks off",
+        (*REDMINES, "wagtail", "wagtail-3.13", "superset", "blog", "shop", "depot"),
+        _off_and_on_with((2, 1), (4, 1), (8, 1)),
+        measures.peak,
+        seconds=25,
+        layout="pairs",
+    ),
+    "websockets": Scenario(
+        "The peak against reforks off, with 24 open websockets",
+        ("blog",),
+        _off_and_on_with((4, 3), (8, 1)),
+        measures.websockets,
+        seconds=25,
+        layout="pairs",
+    ),
     "generations": Scenario(
         "The mold's size over many generations",
-        ("redmine6", "redmine6-jemalloc", "wagtail-3.13"),
+        ("redmine6", "wagtail-3.13", *(app for app in APPS if app.startswith("churn-"))),
         _promoted_at_will,
         measures.generations,
         seconds=100,
+        layout="rows",
     ),
     "stack": Scenario(
         "Apps with background jobs, telemetry and native threads, with every worker busy",

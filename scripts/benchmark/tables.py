@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 
 from .results import Result, Results, number, pooled, typical
-from .scenarios import SCENARIOS
+from .scenarios import REFORKS_OFF, SCENARIOS
 from .workloads import APPS
+
+# The runs of each app, by server.
+ByApp = dict[str, dict[str, list[Result]]]
 
 # Figures that describe a server, and so have ratios.
 COMPARED = {
     "private": "A worker's private MiB",
-    "pss": "PSS, MiB",
+    "pss_peak": "Peak PSS, MiB",
+    "pss": "Mean PSS",
     "pss_late": "PSS in the second half",
-    "pss_peak": "Peak PSS",
     "throughput": "Requests/s",
     "throughput_late": "Requests/s in the second half",
     "over_tls": "Hello world over TLS, requests/s",
@@ -36,7 +39,6 @@ COMPARED = {
     "all_answered": "All answered in, ms",
 }
 HEADINGS = COMPARED | {
-    "peak_ratio": "Peak ÷ mean",
     "ratio": "Ratio",
     "ratio_p90": "Ratio at p90",
     "roll_seconds": "A refork takes, s",
@@ -46,6 +48,7 @@ HEADINGS = COMPARED | {
     "requests_in_rolls": "Requests in rolls",
     "in_use": "Workers in use",
     "generation": "Last generation",
+    "full_collections": "Full collections",
     "mold_1": "Largest mold in the first quarter, MiB",
     "mold_2": "In the second",
     "mold_3": "In the third",
@@ -73,14 +76,59 @@ def sections(results: Results) -> dict[str, str]:
     """The tables of each scenario that was run, by its title."""
     found = {}
     for name, scenario in SCENARIOS.items():
-        cases = [
-            "\n".join([f"{APPS[app][0]}; {_extent(servers)}:", "", *_table(servers)])
-            for app in APPS
-            if (servers := results.by_server(name, app))
-        ]
-        if cases:
-            found[scenario.title] = "\n\n".join(cases)
+        by_app = {
+            APPS[app][0]: servers for app in APPS if (servers := results.by_server(name, app))
+        }
+        if by_app:
+            found[scenario.title] = _LAYOUTS[scenario.layout](by_app)
     return found
+
+
+def _table_for_each_app(by_app: ByApp) -> str:
+    return "\n\n".join(
+        "\n".join([f"{app}; {_extent(servers)}:", "", *_table(servers)])
+        for app, servers in by_app.items()
+    )
+
+
+def _row_for_each_app(by_app: ByApp) -> str:
+    """For a scenario whose length is not a time."""
+    rows = {
+        app if len(servers) == 1 else f"{app}: {server}": runs
+        for app, servers in by_app.items()
+        for server, runs in servers.items()
+    }
+    return "\n".join(_figures(rows))
+
+
+def _against_reforks_off(by_app: ByApp) -> str:
+    """A row for each set-up that also ran with reforks off."""
+    everything = {
+        f"{app} {name}": runs for app, each in by_app.items() for name, runs in each.items()
+    }
+    headings = ("Peak PSS, MiB", "With reforks off", "Ratio", "Ratio in the second half")
+    counts = ("in_use", "generation", "failed")
+    lines = [
+        f"{_extent(everything)}:",
+        "",
+        _row("", "", *headings, *map(HEADINGS.__getitem__, counts)),
+    ]
+    lines.append("|---|---" + "|--:" * (len(headings) + len(counts)) + "|")
+    for app, servers in by_app.items():
+        for server, runs in servers.items():
+            if off := servers.get(f"{server}, {REFORKS_OFF}"):
+                peaks = (_cell(runs, "pss_peak"), _cell(off, "pss_peak"))
+                ratios = (_ratio(runs, off, "pss_peak"), _ratio(runs, off, "pss_late"))
+                others = (
+                    _cell(runs, "in_use"),
+                    _cell(runs, "generation"),
+                    _cell(runs + off, "failed"),
+                )
+                lines.append(_row(app, server.removeprefix("refork, "), *peaks, *ratios, *others))
+    return "\n".join(lines)
+
+
+_LAYOUTS = {"tables": _table_for_each_app, "rows": _row_for_each_app, "pairs": _against_reforks_off}
 
 
 def joined(machine: str, by_title: dict[str, str]) -> str:
@@ -99,17 +147,24 @@ def _extent(servers: dict[str, list[Result]]) -> str:
 
 
 def _table(servers: dict[str, list[Result]]) -> Iterator[str]:
+    heading, *rows = _figures(servers)
+    yield from (heading, *rows)
     figures = list(next(iter(servers.values()))[0].figures)
-    tails = [figure for figure in figures if pooled(next(iter(servers.values())), figure)]
-    extra = ["Ratio"] * (len(tails) == 2) + ["Requests in each p99"] * bool(tails)
-    yield _row("", *(HEADINGS[figure] for figure in figures), *extra)
-    yield "|---" + "|--:" * (len(figures) + len(extra)) + "|"
-    for server, runs in servers.items():
-        yield _row(server, *(_cell(runs, figure) for figure in figures), *_of_tails(runs, tails))
+    others = heading.count("|") - 2 - len(figures)
     for above, below in _pairs(servers):
         ratios = [_ratio(servers[above], servers[below], figure) for figure in figures]
         if any(ratios):
-            yield _row(f"*{above} ÷ {below}*", *ratios, *[""] * len(extra))
+            yield _row(f"*{above} ÷ {below}*", *ratios, *[""] * others)
+
+
+def _figures(rows: dict[str, list[Result]]) -> Iterator[str]:
+    figures = list(next(iter(rows.values()))[0].figures)
+    tails = [figure for figure in figures if pooled(next(iter(rows.values())), figure)]
+    extra = ["Ratio"] * (len(tails) == 2) + ["Requests in each p99"] * bool(tails)
+    yield _row("", *(HEADINGS[figure] for figure in figures), *extra)
+    yield "|---" + "|--:" * (len(figures) + len(extra)) + "|"
+    for name, runs in rows.items():
+        yield _row(name, *(_cell(runs, figure) for figure in figures), *_of_tails(runs, tails))
 
 
 def _of_tails(runs: list[Result], tails: list[str]) -> Iterator[str]:

@@ -98,7 +98,12 @@ async def warm(run: Run) -> Figures:
     with run.sampling_memory():
         sent = await _window(run, run.seed, run.seconds)
     tail: Figures = {"p50": traffic.percentile(sent, 50), "p99": _times(sent)}
-    return tail | {"pss": run.memory()["pss"], "rate": run.rate} | run.failures()
+    memory = run.memory()
+    return (
+        tail
+        | {"pss_peak": memory["pss_peak"], "pss": memory["pss"], "rate": run.rate}
+        | run.failures()
+    )
 
 
 async def flood(run: Run) -> Figures:
@@ -154,5 +159,7 @@ async def waiting(run: Run) -> Figures:
     run.started = time.monotonic()
     figures = await measures.busy(run)
     return (
-        {name: figures[name] for name in ("throughput", "pss")} | {"waits": share} | run.failures()
+        {name: figures[name] for name in ("throughput", "pss_peak", "pss")}
+        | {"waits": share}
+        | run.failures()
     )

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from support import Daemon
 
-# More than an idle worker's heartbeats take between two readings.
+# More than an idle worker's heartbeats take in that many seconds.
+_SPELL_SECONDS = 2
 _IN_USE_SECONDS = 0.015
 
 
@@ -55,7 +56,9 @@ def cpu_seconds(pid: int) -> float:
 
 
 def workers_in_use(timeline: Sequence[Sequence[Memory]], master: int) -> list[list[Memory]]:
-    """Of each reading after the first, the workers that have computed since the one before."""
+    """Of readings some seconds apart, the workers that have computed since the one before."""
+    spells = {sample[0].time // _SPELL_SECONDS: sample for sample in timeline}
+    timeline = [timeline[0], *list(spells.values())[1:-1], timeline[-1]]
 
     def is_in_use(process: Memory, spent: dict[int, float]) -> bool:
         is_worker = process.pid != master and "mold" not in process.title and process.pss_mib > 0
@@ -81,14 +84,14 @@ def is_idle(server: Daemon) -> bool:
 @contextlib.contextmanager
 def sampling(server: Daemon, interval: float, timeline: list[list[Memory]]) -> Iterator[None]:
     """Appends to the timeline from a thread. Each sample walks the tree's page tables, which takes
-    CPU from the server, so the interval should be seconds."""
+    CPU from the server."""
     stopping = threading.Event()
 
     def sample() -> None:
         while True:
             now = time.monotonic()
             timeline.append([memory(pid, now) for pid in server.pids()])
-            if stopping.wait(interval):
+            if stopping.wait(now + interval - time.monotonic()):
                 return
 
     thread = threading.Thread(target=sample)

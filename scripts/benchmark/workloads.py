@@ -22,6 +22,7 @@ from .traffic import Page
 
 _SMALL_APPS = Path(__file__).with_name("apps")
 _PYTHON_3_13 = Runtime("python-3.13", CACHE / "venv-3.13/bin/python")
+_RUBY_3_3 = Runtime("ruby-3.3", CACHE / "ruby-3.3/bin/ruby", ("rack3",))
 _SIZE = 500
 # For each of PostgreSQL's answers. It makes a request wait for about half of its time.
 _DELAY_SECONDS = 0.001
@@ -224,6 +225,12 @@ APPS: dict[str, tuple[str, Callable[[], Workload]]] = {
     "mixed": ("Ruby 3.1", lambda: _small("mixed.ru", runtimes.RUBY)),
     "mixed-wsgi": ("Python", lambda: _small("mixed:app", runtimes.PYTHON)),
     "mixed-ruby4": ("Ruby 4.0", lambda: _small("mixed.ru", runtimes.RUBY_4)),
+    "churn-3.1": ("A churning cache, Ruby 3.1", lambda: _small("churn.ru", runtimes.RUBY)),
+    "churn-3.3": ("A churning cache, Ruby 3.3", lambda: _small("churn.ru", _RUBY_3_3)),
+    "churn-3.4": ("A churning cache, Ruby 3.4", lambda: _small("churn.ru", runtimes.RUBY_3_4)),
+    "churn-4.0": ("A churning cache, Ruby 4.0", lambda: _small("churn.ru", runtimes.RUBY_4)),
+    "churn-3.11": ("A churning cache, Python 3.11", lambda: _small("churn:app", runtimes.PYTHON)),
+    "churn-3.13": ("A churning cache, Python 3.13", lambda: _small("churn:app", _PYTHON_3_13)),
 }
 
 
