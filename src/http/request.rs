@@ -7,7 +7,9 @@ use std::ops::Range;
 use super::field::{Field, same_name};
 use super::forwarded::{self, Hop, SchemeClaim};
 use super::peer::Peer;
+use super::response::push_field;
 use super::settings::Settings;
+use super::syntax::pairs;
 use super::target::{Authority, Target};
 
 /// The lengths of a field's name and value, which precede them in the text.
@@ -31,6 +33,8 @@ pub struct RequestHead {
     server: Option<SocketAddr>,
     secure: bool,
     dropped_proxy_fields: bool,
+    /// Names and values in turn, each followed by a NUL.
+    underscored: Vec<u8>,
 }
 
 impl RequestHead {
@@ -66,6 +70,7 @@ impl RequestHead {
             server: peer.server,
             secure: peer.secure,
             dropped_proxy_fields: false,
+            underscored: Vec::new(),
             text,
         };
         head.admit(fields, peer, settings);
@@ -140,9 +145,23 @@ impl RequestHead {
         self.fields().filter(move |(other, _)| same_name(other, name)).map(|(_, value)| value)
     }
 
-    /// The bytes of all its parts, and 16 more for each field.
+    /// The fields that [`Self::fields`] leaves out for an underscore in their names.
+    pub fn underscored_fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        pairs(&self.underscored)
+    }
+
+    /// Whether an app that reads `_` as `-` would take this name for that of a field which the server
+    /// or a proxy vouches for, or of another field of this request.
+    pub fn passes_for_another(&self, name: &[u8]) -> bool {
+        let servers: [&[u8]; 3] = [b"content-length", b"transfer-encoding", b"x-request-id"];
+        servers.iter().any(|own| same_name(name, own))
+            || forwarded::is_proxy_field(name)
+            || self.values(name).next().is_some()
+    }
+
+    /// The bytes of all its parts, and up to 16 more for each field.
     pub fn size(&self) -> usize {
-        self.text.len()
+        self.text.len() + self.underscored.len()
     }
 
     /// Whether a peer that is not trusted sent fields that only a proxy may send.
@@ -157,10 +176,12 @@ impl RequestHead {
         let mut proxied = false;
         for field in fields {
             let name = field.name.as_bytes();
-            if name.eq_ignore_ascii_case(b"host") || !settings.admits(field.name) {
+            if name.eq_ignore_ascii_case(b"host") {
                 continue;
             }
-            if !forwarded::is_proxy_field(name) {
+            if !settings.admits(field.name) {
+                push_field(&mut self.underscored, name, field.value);
+            } else if !forwarded::is_proxy_field(name) {
                 self.push_field(name, field.value);
             } else if *trusted {
                 proxied = true;
