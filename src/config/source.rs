@@ -55,6 +55,8 @@ impl Source {
     }
 
     pub(super) fn variable(mut self, name: &str, value: &str) -> Self {
+        // That is how Puma is asked for a single process.
+        let value = if name == "WEB_CONCURRENCY" && value.trim() == "0" { "1" } else { value };
         let known = VARIABLES.iter().find(|(known, _)| *known == name && !value.trim().is_empty());
         self.fallbacks
             .extend(known.map(|(_, key)| Layer::new(&format!("${name}"), key, Node::Text(value.into()))));

@@ -28,6 +28,12 @@ fn a_flag_of_auto_beats_a_number_in_the_file() {
 }
 
 #[test]
+fn pumas_single_mode_is_one_worker() {
+    let config = load_with("", |source| source.variable("WEB_CONCURRENCY", "0")).unwrap();
+    assert_eq!((config.workers.least, config.workers.most), (1, 1));
+}
+
+#[test]
 fn port_is_on_every_interface() {
     let config = load_with("", |source| source.variable("PORT", "5000")).unwrap();
     assert_eq!(config.listen, [Address::Tcp(([0, 0, 0, 0], 5000).into())]);
