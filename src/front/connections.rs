@@ -113,6 +113,10 @@ impl Connections {
         self.carrier(exchange).is_some_and(|carrier| carrier.is_backlogged(cx))
     }
 
+    pub fn has_unsent(&mut self, exchange: ExchangeId) -> bool {
+        self.carrier(exchange).is_some_and(|carrier| carrier.has_unsent())
+    }
+
     fn carrier(&mut self, exchange: ExchangeId) -> Option<&mut dyn Carrier> {
         self.entries.get_mut(exchange.slot)?.connection.carrier(exchange)
     }

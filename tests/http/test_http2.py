@@ -55,6 +55,19 @@ def test_the_app_gets_a_request_as_it_would_over_http_1(shared, client, secure):
     assert shared.get().json()["SERVER_PROTOCOL"] == "HTTP/1.1"
 
 
+def test_a_target_may_hold_what_it_may_over_http_1(client):
+    every_byte = b"/?" + bytes(it for it in range(0x21, 0x100) if it not in b"#\x7f")
+    targets = [b'/?q={"a":1}', b"/<a>`?<b>", b"/caf\xe9", every_byte, b"/?" + b'"' * 16_000]
+    # The second of each comes from HPACK's table, after other entries have joined it.
+    for number, target in enumerate(targets[:3] * 2 + targets[3:] * 2 + [b"/?q=_a_"]):
+        seen = client.get(target, {"X-Number": str(number), "Cookie": "a" * 1000}).json()
+        assert seen["REQUEST_URI"].encode("latin-1") == target
+    for target in (b'/?q="a b"', b'/?q="a\tb"', b'"/'):
+        with pytest.raises(StreamResetError):
+            client.get(target)
+    assert client.get(b'/?q="a"# b').json()["REQUEST_URI"] == '/?q="a"'
+
+
 @pytest.mark.parametrize(
     ("app", "runtime"),
     [("config.ru", runtimes.RUBY_RACK3), ("describe:app", runtimes.PYTHON)],

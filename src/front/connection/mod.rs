@@ -114,6 +114,9 @@ pub trait Carrier {
     fn fail(&mut self, status: u16, cause: &str, cx: &mut Context);
 
     fn is_backlogged(&self, cx: &Context) -> bool;
+
+    /// Whether any of the response waits for the client to read.
+    fn has_unsent(&self) -> bool;
 }
 
 fn already_hijacked() -> BadResponse {

@@ -1,8 +1,12 @@
 //! Heads as HTTP/2 has them (RFC 9113), and the rules for a response's body. The `h2` crate does the framing.
 
+mod hpack;
+mod targets;
+
 use http::header::{CONTENT_LENGTH, COOKIE, DATE, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, request};
 
+pub use self::targets::Targets;
 use super::field::Field;
 use super::h1::BodyLength;
 use super::h1::framing::{Framer, Framing};
@@ -16,13 +20,19 @@ pub const PROTOCOL: &str = "HTTP/2";
 /// A response that has one of these is malformed.
 const CONNECTION_FIELDS: [&[u8]; 4] = [b"keep-alive", b"proxy-connection", b"te", b"upgrade"];
 
+/// `set_aside` is the true target, where [`Targets`] has given the crate another.
 pub fn request_head(
     parts: &request::Parts,
+    set_aside: Option<&[u8]>,
     peer: &Peer,
     settings: &Settings,
 ) -> Result<RequestHead, Rejection> {
     let (method, limits) = (parts.method.as_str().as_bytes(), &settings.limits);
-    let target = parts.uri.path_and_query().map_or("", |target| target.as_str()).as_bytes();
+    let mut target = parts.uri.path_and_query().map_or("", |target| target.as_str()).as_bytes();
+    if let Some(whole) = set_aside {
+        // The crate has dropped any fragment, unchecked.
+        target = &whole[..memchr::memchr(b'#', whole).unwrap_or(whole.len())];
+    }
     if method.len() + target.len() > limits.request_line {
         return Err(Rejection::LineTooLong);
     }

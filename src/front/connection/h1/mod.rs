@@ -217,6 +217,10 @@ impl Carrier for H1 {
     fn is_backlogged(&self, cx: &Context) -> bool {
         self.output.is_backlogged(&cx.settings.of(self.service).buffering)
     }
+
+    fn has_unsent(&self) -> bool {
+        !self.output.is_empty()
+    }
 }
 
 impl H1 {

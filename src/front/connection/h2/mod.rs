@@ -28,6 +28,7 @@ use crate::front::context::Context;
 use crate::front::exchange::ExchangeId;
 use crate::front::service::Service;
 use crate::front::transport::{Outlet, Transport};
+use crate::http::h2::Targets;
 use crate::http::{Peer, Rejection};
 use crate::loss::Loss;
 
@@ -50,6 +51,7 @@ enum State {
 pub struct H2 {
     slot: usize,
     transport: Transport,
+    targets: Targets,
     pipe: Pipe,
     state: State,
     alarm: Arc<Alarm>,
@@ -67,10 +69,11 @@ impl H2 {
     /// `early` has been read from the client already.
     pub fn new(slot: usize, transport: Transport, early: Vec<u8>, cx: &Context) -> Self {
         let (pipe, alarm) = (Pipe::default(), Arc::<Alarm>::default());
-        pipe.0.borrow_mut().input = early;
         let limits = cx.settings.of(Service::App).http.limits;
         // The crate counts 32 bytes more for each field.
         let longest_head = limits.request_line + limits.headers + 32 * limits.header_count;
+        let mut targets = Targets::new(2 * longest_head);
+        let input = targets.filter(&early);
         let handshake = Builder::new()
             .max_concurrent_streams(cx.settings.streams)
             .max_header_list_size(longest_head.try_into().unwrap_or(u32::MAX))
@@ -79,11 +82,14 @@ impl H2 {
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_send_buffer_size(SEND_BUFFER)
             .handshake(pipe.clone());
+        let state = if input.is_ok() { State::Starting(Box::pin(handshake)) } else { State::Over };
+        pipe.0.borrow_mut().input = input.unwrap_or_default();
         Self {
             slot,
             transport,
+            targets,
             pipe,
-            state: State::Starting(Box::pin(handshake)),
+            state,
             waker: alarm.clone().into(),
             alarm,
             streams: BTreeMap::new(),
@@ -123,11 +129,17 @@ impl H2 {
         if !input.is_empty() {
             return Ok(false);
         }
-        match self.transport.read(&mut cx.read_buffer) {
+        let length = match self.transport.read(&mut cx.read_buffer) {
             Ok(None) => return Ok(false),
             Ok(Some(0)) | Err(_) => return Err(Closed),
-            Ok(Some(length)) => *input = cx.read_buffer[..length].to_vec(),
-        }
+            Ok(Some(length)) => length,
+        };
+        let Ok(filtered) = self.targets.filter(&cx.read_buffer[..length]) else {
+            let message = "closed an HTTP/2 connection: it opens far more streams than it may";
+            cx.warnings.lost(Loss::Malformed, message, self.transport.peer(), cx.now);
+            return Err(Closed);
+        };
+        *input = filtered;
         Ok(true)
     }
 
@@ -156,7 +168,9 @@ impl H2 {
                 State::Open(protocol) => match protocol.poll_accept(&mut task) {
                     Poll::Ready(Some(Ok((request, respond)))) => {
                         let id = ExchangeId { slot: self.slot, serial: cx.next_serial() };
-                        let stream = H2Stream::open(id, request, respond, *self.transport.peer(), cx);
+                        let target = self.targets.take(respond.stream_id().as_u32());
+                        let peer = *self.transport.peer();
+                        let stream = H2Stream::open(id, request, target.as_deref(), respond, peer, cx);
                         self.streams.extend(stream.map(|stream| (id.serial, stream)));
                         has_opened = true;
                     }

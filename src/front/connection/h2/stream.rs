@@ -55,10 +55,11 @@ pub struct H2Stream {
 }
 
 impl H2Stream {
-    /// None if the server has too many.
+    /// None if the server has too many. A `target` takes the place of the request's own.
     pub fn open(
         id: ExchangeId,
         request: http::Request<RecvStream>,
+        target: Option<&[u8]>,
         mut respond: SendResponse<Bytes>,
         peer: Peer,
         cx: &mut Context,
@@ -81,7 +82,7 @@ impl H2Stream {
             timer: Timer::new(cx.now),
             _counted: cx.streams.clone(),
         });
-        let admitted = heads::request_head(&parts, &peer, &settings.http)
+        let admitted = heads::request_head(&parts, target, &peer, &settings.http)
             .and_then(|head| stream.admit(Incoming { head, data, upload: None, length: 0 }, cx));
         admitted.unwrap_or_else(|rejection| stream.refuse(rejection, cx));
         Some(stream)
@@ -269,5 +270,9 @@ impl Carrier for H2Stream {
 
     fn is_backlogged(&self, cx: &Context) -> bool {
         self.responder.output().is_backlogged(&cx.settings.of(Service::App).buffering)
+    }
+
+    fn has_unsent(&self) -> bool {
+        !self.responder.output().is_empty()
     }
 }
