@@ -7,6 +7,7 @@ import signal
 import socket
 import ssl
 import subprocess
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -101,6 +102,7 @@ FAULTS = {
     "empty key": ("key.pem", lambda _: "", "has no private key"),
     "half written": ("cert.pem", lambda text: text[:200], "is cut short"),
     "a key for a certificate": ("cert.pem", lambda _: tls.pair()["key.pem"], "has no certificate"),
+    "half of an issuer": ("cert.pem", lambda text: text + text[200:], "would not be whole"),
     "huge": ("cert.pem", lambda text: text * 5000, "is larger than"),
     "missing": ("key.pem", None, "No such file"),
 }
@@ -123,6 +125,57 @@ def test_a_bad_pair_is_named_and_the_old_one_stays(start, fault):
         assert str(path) in message
     assert shown(server) == old
     assert server.get().status == 200
+
+
+def dated_pair(first_year, last_year):
+    dates = [datetime(year, 1, 1, tzinfo=UTC) for year in (first_year, last_year)]
+    leaf = tls.authority().issue_cert("127.0.0.1", not_before=dates[0], not_after=dates[1])
+    return {
+        "cert.pem": leaf.cert_chain_pems[0].bytes().decode(),
+        "key.pem": leaf.private_key_pem.bytes().decode(),
+    }
+
+
+def test_a_certificate_that_is_out_of_date_replaces_no_other(start):
+    server = start()
+    old = shown(server)
+    for years, cause in [((2000, 2001), "expired at 2001-01-01"), ((2200, 2201), "until 2200")]:
+        for name, text in dated_pair(*years).items():
+            (server.directory / name).write_text(text)
+        assert cause in server.command("reload", check=False).stderr
+    server.signal(signal.SIGUSR1)
+    assert "cert.pem" in server.wait_for_event("certificates", outcome="failed")["message"]
+    assert shown(server) == old
+
+
+def test_a_certificate_that_is_out_of_date_stops_no_start_and_no_deploy(start):
+    server = start(QUICK_RELOADS, files=dated_pair(2000, 2001))
+    server.command("reload")
+    wait_until(lambda: len(server.events("certificates", outcome="out_of_date")) == 2, "warnings")
+
+
+def test_a_certificate_of_version_1_is_refused_with_a_way_out(start):
+    files = tls.pair()
+    # With no field for its version, which comes first in what is signed, it is of version 1.
+    der = ssl.PEM_cert_to_DER_cert(files["cert.pem"])
+    assert der[8:13] == b"\xa0\x03\x02\x01\x02"
+    heads = (b"\x30\x82" + (int.from_bytes(der[at : at + 2]) - 5).to_bytes(2) for at in (2, 6))
+    files["cert.pem"] = ssl.DER_cert_to_PEM_cert(b"".join(heads) + der[13:])
+    server = start(files=files, wait=False)
+    assert server.wait_for_exit() != 0
+    assert "cert.pem is of X.509 version 1" in server.output()
+
+
+@pytest.mark.parametrize("joint", ["", "\ufeff", "\r\n\ufeff", "\n  "])
+def test_a_chain_that_was_joined_from_files_is_served_whole(start, joint):
+    files = tls.pair()
+    issuer = tls.authority().cert_pem.bytes().decode()
+    files["cert.pem"] = joint.join([files["cert.pem"].strip(), issuer.strip(), files["key.pem"]])
+    server = start({"tls": {"certificate": "cert.pem", "key": "cert.pem"}}, files=files)
+    address = server.address.removeprefix(tls.SCHEME)
+    command = ["openssl", "s_client", "-showcerts", "-connect", address]
+    said = subprocess.run(command, input="", capture_output=True, text=True, check=True).stdout
+    assert issuer in said
 
 
 def test_a_bad_pair_stops_the_start(start):
