@@ -14,6 +14,16 @@ use super::{RequestHead, push_field};
 
 const INDEX: &str = "index.html";
 const WELL_KNOWN: &[u8] = b".well-known";
+/// What `mime_guess` lacks, or has under a name that is no longer the registered one.
+const NEWER_TYPES: [(&str, &str); 7] = [
+    ("cjs", "text/javascript"),
+    ("mjs", "text/javascript"),
+    ("map", "application/json"),
+    ("m4a", "audio/mp4"),
+    ("otf", "font/otf"),
+    ("woff", "font/woff"),
+    ("zst", "application/zstd"),
+];
 
 /// What tells one state of a file from another.
 #[derive(Clone, Copy, Debug)]
@@ -54,49 +64,30 @@ pub fn has_dotfile(relative: &Path) -> bool {
         .any(|name| name.starts_with(b".") && name != WELL_KNOWN)
 }
 
-/// The headers that follow from a static file's name.
-pub fn fields_for(name: &Path, kind: &str) -> Vec<u8> {
+/// The headers of a static file of this media type.
+pub fn fields_for(kind: &str, never_changes: bool) -> Vec<u8> {
     let mut fields = Vec::with_capacity(256);
     let charset = if kind.starts_with("text/") { "; charset=utf-8" } else { "" };
     push_field(&mut fields, "Content-Type", [kind, charset].concat());
-    let caching = if is_fingerprinted(name) { "public, max-age=31536000, immutable" } else { "no-cache" };
+    let caching = if never_changes { "public, max-age=31536000, immutable" } else { "no-cache" };
     push_field(&mut fields, "Cache-Control", caching);
     fields
 }
 
 pub fn media_type(name: &Path) -> &'static str {
-    match name.extension().and_then(OsStr::to_str) {
-        Some("map") => "application/json",
-        _ => mime_guess::from_path(name).first_raw().unwrap_or("application/octet-stream"),
+    let extension = name.extension().and_then(OsStr::to_str).unwrap_or_default();
+    match NEWER_TYPES.iter().find(|(known, _)| known.eq_ignore_ascii_case(extension)) {
+        Some((_, kind)) => kind,
+        None => mime_guess::from_ext(extension).first_raw().unwrap_or("application/octet-stream"),
     }
 }
 
-/// Whether the name has a hash of the contents. A date or a word must not pass for one.
-fn is_fingerprinted(path: &Path) -> bool {
-    let (stem, extension) =
-        (path.file_stem().unwrap_or_default().as_bytes(), path.extension().unwrap_or_default());
-    let has = |part: &[u8], wanted: fn(&u8) -> bool| part.iter().any(wanted);
-    let is_hex = |part: &[u8]| {
-        part.len() >= 8
-            && part.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-            && has(part, u8::is_ascii_digit)
-            && has(part, u8::is_ascii_alphabetic)
-    };
-    // Vite's and esbuild's are eight characters of Base64 or Base32.
-    let is_bundlers = stem.split_last_chunk::<8>().is_some_and(|(name, hash)| {
-        name.ends_with(b"-")
-            && has(hash, u8::is_ascii_digit)
-            && has(&hash[1..], u8::is_ascii_uppercase)
-            && ["js", "css"].map(OsStr::new).contains(&extension)
-    });
-    is_bundlers || stem.split(|byte| b"-.".contains(byte)).skip(1).any(is_hex)
-}
-
 /// Weighs the request's conditions and range (RFC 9110, section 13.2.2), and adds to `fields`.
-pub fn answer(request: &RequestHead, version: Version, mut fields: Vec<u8>) -> Answer {
+/// `now` is since the Unix epoch.
+pub fn answer(request: &RequestHead, version: Version, now: Duration, mut fields: Vec<u8>) -> Answer {
     let since_epoch = version.modified.duration_since(UNIX_EPOCH).unwrap_or_default();
-    // A date has whole seconds, and none past the year 9999.
-    let modified = UNIX_EPOCH + Duration::from_secs(since_epoch.as_secs().min(253_402_300_799));
+    // A date has whole seconds. One in the future would pass for newer than the file's next versions.
+    let modified = UNIX_EPOCH + Duration::from_secs(since_epoch.min(now).as_secs());
     let tag = format!("\"{:x}-{:x}\"", since_epoch.as_micros(), version.length);
     let text = |name: &str| str::from_utf8(request.values(name.as_bytes()).next()?).ok();
     let date = |name| httpdate::parse_http_date(text(name)?).ok();
@@ -111,7 +102,8 @@ pub fn answer(request: &RequestHead, version: Version, mut fields: Vec<u8>) -> A
         .unwrap_or_else(|| date("if-unmodified-since").is_none_or(|date| modified <= date))
     {
         (412, 0..0)
-    } else if lists_tag("if-none-match", b"W/").unwrap_or_else(|| date("if-modified-since") == Some(modified))
+    } else if lists_tag("if-none-match", b"W/")
+        .unwrap_or_else(|| date("if-modified-since").is_some_and(|date| modified <= date))
     {
         (304, 0..0)
     } else {
@@ -175,21 +167,5 @@ mod tests {
         for (path, file) in served {
             assert_eq!(relative_path(path.as_bytes(), "/s"), Some(file.into()));
         }
-    }
-
-    #[test]
-    fn only_a_name_with_a_hash_is_cached_for_long() {
-        let hashed =
-            ["app-0a1b2c3d.css", "base.523eb49842a7.css", "a/main.0a1b2c3d.chunk.js", "index-BxK3a_9f.js"];
-        let plain = [
-            "report-20261230.pdf",
-            "0a1b2c3d.js",
-            "app-settings.js",
-            "my-Widget01.js",
-            "img-DSC_0042.jpg",
-            "app-deadbeef.js",
-        ];
-        assert_eq!(hashed.map(|name| is_fingerprinted(name.as_ref())), [true; 4]);
-        assert_eq!(plain.map(|name| is_fingerprinted(name.as_ref())), [false; 6]);
     }
 }

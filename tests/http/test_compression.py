@@ -21,7 +21,7 @@ ON = {"http": {"compress": True}}
 
 @pytest.fixture(scope="module")
 def site(secure):
-    files = {"public/page.html": TEXT.decode() * 200}
+    files = {"public/page.html": TEXT.decode() * 200, "public/small.html": "small"}
     with HttpServer(ON | {"static": "public"}, secure, files=files) as server:
         yield server
 
@@ -42,7 +42,12 @@ def decoded(response, coding):
 
 @pytest.mark.parametrize(
     ("accepted", "coding"),
-    [("gzip, deflate, br, zstd", "zstd"), ("GZIP;q=0.5", "gzip"), ("zstd;q=0.0, gzip", "gzip")],
+    [
+        ("gzip, deflate, br, zstd", "zstd"),
+        ("GZIP;q=0.5", "gzip"),
+        ("zstd;q=0.0, gzip", "gzip"),
+        ("zstd;q=0.2, gzip; Q=0.3, identity;q=0.1", "gzip"),
+    ],
 )
 def test_a_page_is_compressed_and_says_so(client, accepted, coding):
     target = custom(**HTML, etag='"1"', vary="Cookie", content_length=len(TEXT))
@@ -84,10 +89,46 @@ def test_what_is_left_alone(client, name):
     assert (response.body, response.headers["vary"]) == (body, None)
 
 
-@pytest.mark.parametrize("accepted", ["identity", "*", "gzip;q=0"])
+@pytest.mark.parametrize("accepted", ["identity", "*", "gzip;q=0", "gzip;q=0.5, identity"])
 def test_a_client_that_does_not_ask_gets_vary_alone(client, accepted):
     response = client.post(custom(**HTML), TEXT, {"Accept-Encoding": accepted})
     assert (response.body, response.headers["vary"]) == (TEXT, "Accept-Encoding")
+
+
+@pytest.mark.parametrize("path", ["/page.html", "/small.html"])
+@pytest.mark.parametrize("accepted", [GZIP, {}], ids=["gzip", "identity"])
+def test_a_files_304_has_the_tag_of_its_200(client, path, accepted):
+    whole = client.get(path, accepted).headers
+    for condition in (
+        {"If-None-Match": whole["etag"]},
+        {"If-None-Match": "W/" + whole["etag"].removeprefix("W/")},
+        {"If-Modified-Since": whole["last-modified"]},
+    ):
+        got = client.get(path, accepted | condition)
+        assert (got.status, got.headers["content-encoding"]) == (304, None)
+        assert (got.headers["etag"], got.headers["vary"]) == (whole["etag"], whole["vary"])
+
+
+@pytest.mark.parametrize(("held", "vary"), [('W/"1"', "Accept-Encoding"), ('"1"', None)])
+def test_an_apps_304_has_the_tag_that_its_200_was_given(client, held, vary):
+    got = client.get(custom(status=304, etag='"1"'), GZIP | {"If-None-Match": held})
+    assert (got.status, got.headers["etag"], got.headers["vary"]) == (304, held, vary)
+
+
+def test_a_file_is_compressed_only_as_fast_as_its_client_reads(site, secure, keep):
+    noise = base64.b64encode(os.urandom(8 * MIB))
+    (site.directory / "public/noise.txt").write_bytes(noise)
+    if secure:
+        stalled = keep(site.h2())
+        stream = stalled.open("/noise.txt", headers={"Accept-Encoding": "zstd"}, is_read=False)
+        stalled.wait(lambda: stream.head)
+    else:
+        stalled = keep(site.ask("/noise.txt", "Accept-Encoding: zstd"))
+    # While another client gets all of it, the stalled one's would have been compressed too.
+    assert decoded(site.get("/noise.txt", headers={"Accept-Encoding": "zstd"}), "zstd") == noise
+    assert sum(site.spool_files()) < MIB / 4
+    response = stalled.response(stream) if secure else stalled.response()
+    assert decoded(response, "zstd") == noise
 
 
 def test_it_is_off_by_default(shared):

@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from email.utils import parsedate_to_datetime
 
 import pytest
 
@@ -17,6 +19,8 @@ FILES = {
     "public/assets/app-0a1b2c3d.js": "plain",
     "public/assets/app-0a1b2c3d.js.br": "brotli",
     "public/assets/app-0a1b2c3d.js.gz": "gzip",
+    "public/assets/.manifest.json": '{"app.js": "app-0a1b2c3d.js"}',
+    "public/worker.CJS": "common",
     "public/.well-known/security.txt": "contact",
     "public/.env": "SECRET",
     "public/.git/config": "SECRET",
@@ -56,6 +60,7 @@ def client(site, secure):
         ("/docs/", b"index", "text/html; charset=utf-8"),
         ("/caf%C3%A9%20au%20lait.css", b"css", "text/css; charset=utf-8"),
         ("/.well-known/security.txt", b"contact", "text/plain; charset=utf-8"),
+        ("/worker.CJS", b"common", "text/javascript; charset=utf-8"),
         ("/m/logo.svg", b"logo", "image/svg+xml"),
         pytest.param("/large.bin", LARGE, "application/octet-stream", id="large"),
     ],
@@ -121,16 +126,27 @@ def test_a_copy_that_is_current_gets_304(site, client):
     path.write_text("one")
     first = client.get("/changing.txt").headers
     tagged, dated = {"If-None-Match": first["etag"]}, {"If-Modified-Since": first["last-modified"]}
-    for condition in (tagged, dated, {"If-None-Match": f'"a", W/{first["etag"]}'}):
+    later = {"If-Modified-Since": "Fri, 01 Jan 2100 00:00:00 GMT"}
+    earlier = {"If-Modified-Since": "Sat, 01 Jan 2000 00:00:00 GMT"}
+    assert client.get("/changing.txt", earlier).status == 200
+    for condition in (tagged, dated, later, {"If-None-Match": f'"a", W/{first["etag"]}'}):
         response = client.get("/changing.txt", condition)
         assert (response.status, response.headers["etag"]) == (304, first["etag"])
     assert client.get("/changing.txt", {"If-Match": '"other"'}).status == 412
 
-    # As after a rollback.
+    # As after a rollback. A browser sends both conditions, and the tag decides.
     path.write_text("two")
     os.utime(path, (10**9, 10**9))
     resumed = {"If-Range": first["etag"], "Range": "bytes=1-"}
-    assert [client.get("/changing.txt", it).body for it in (tagged, dated, resumed)] == [b"two"] * 3
+    for condition in (tagged, tagged | dated, resumed):
+        assert client.get("/changing.txt", condition).body == b"two"
+
+
+def test_a_file_is_never_said_to_be_from_the_future(site, client):
+    (site.directory / "public/future.txt").write_text("soon")
+    os.utime(site.directory / "public/future.txt", (2**32, 2**32))
+    modified = parsedate_to_datetime(client.get("/future.txt").headers["last-modified"])
+    assert modified.timestamp() <= time.time()
 
 
 @pytest.mark.parametrize(
@@ -160,6 +176,8 @@ def test_a_long_range(client):
     [
         ("gzip, br", b"brotli", "br"),
         ("br;q=0, gzip", b"gzip", "gzip"),
+        ("br;q=0.5, gzip;q=0.8", b"gzip", "gzip"),
+        ("br;q=0.5, identity", b"plain", None),
         ("identity", b"plain", None),
     ],
 )
@@ -171,6 +189,48 @@ def test_a_fingerprinted_file_is_cached_for_long_and_comes_precompressed(
     assert response.headers["content-type"].startswith("text/javascript")
     assert response.headers["vary"] == "Accept-Encoding"
     assert response.headers["cache-control"] == "public, max-age=31536000, immutable"
+
+
+MANIFESTS = {
+    "assets/.manifest.json": {
+        "a.css": "a-0a1b2c3d.css",
+        "b.js": {"digested_path": "b-12345678.js", "integrity": None},
+        "copied-5f3a9c1e.csv": "copied-5f3a9c1e.csv",
+    },
+    "assets/.sprockets-manifest-9f.json": {"assets": {"c.png": f"c-{'ab' * 32}.png"}},
+    "staticfiles.json": {"paths": {"report-5f3a9c1e.csv": "report-5f3a9c1e.523eb49842a7.csv"}},
+    "packs/manifest.json": {"d.js": "/packs/js/d-0a1b2c3d4e.js", "entrypoints": {}},
+    "vite/.vite/manifest.json": {
+        "e.ts": {"file": "assets/e-BxK3a_9f.js", "css": ["assets/e-Cq0Zp-aa.css"]},
+        "f.ts": {"file": "assets/app-settings.js"},
+    },
+    "uploads/manifest.json": ["not", "a", "manifest"],
+}
+BUILT = [
+    "assets/a-0a1b2c3d.css",
+    "assets/b-12345678.js",
+    f"assets/c-{'ab' * 32}.png",
+    "report-5f3a9c1e.523eb49842a7.csv",
+    "packs/js/d-0a1b2c3d4e.js",
+    "vite/assets/e-BxK3a_9f.js",
+    "vite/assets/e-Cq0Zp-aa.css",
+]
+LOOK_BUILT = [
+    "report-5f3a9c1e.csv",
+    "assets/copied-5f3a9c1e.csv",
+    "assets/theme-5f3a9c1e.css",
+    "vite/assets/app-settings.js",
+    "uploads/a-0a1b2c3d.css",
+    "uploads/avatar-3f2a9c1b-7d44-4e0a-9b1e-5c6d7e8f9a0b.png",
+]
+
+
+def test_only_what_a_manifest_lists_with_a_hash_is_immutable(start_plain):
+    files = {f"public/{name}": json.dumps(manifest) for name, manifest in MANIFESTS.items()}
+    files |= {f"public/{name}": "text" for name in BUILT + LOOK_BUILT}
+    server = start_plain({"static": "public"}, files=files)
+    caching = {name: server.get(f"/{name}").headers["cache-control"] for name in BUILT + LOOK_BUILT}
+    assert [name for name, value in caching.items() if "immutable" in value] == BUILT
 
 
 def test_pipelined_files_and_requests_keep_their_order(site):

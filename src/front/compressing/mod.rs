@@ -1,7 +1,8 @@
 //! Compresses responses on their way to their connections, on threads, one piece of each at a time.
 //!
 //! The app's credit is for its own bytes, and the connection's for compressed ones. The app gets
-//! more while the client has taken most of the latter.
+//! more while the client has taken most of the latter. A file holds up no worker, so it is compressed
+//! only as fast as its client reads.
 
 mod codec;
 
@@ -24,8 +25,8 @@ use crate::loss::Loss;
 
 /// Responses that are being compressed. Any more go as they are.
 const MOST_AT_ONCE: usize = 256;
-/// Of a file, for one job.
-const LONGEST_PIECE: u64 = 256 * 1024;
+/// Of a file, for one job. No more than this waits for a client, so it needs no spool.
+const LONGEST_PIECE: u64 = 64 * 1024;
 /// What may wait for a thread, before the app has to.
 const MOST_BACKLOG: usize = 512 * 1024;
 
@@ -79,11 +80,13 @@ impl Compression {
         Ok(())
     }
 
-    /// What a thread can start on, and whether that is the last. A file waits while the client is behind.
-    fn next_piece(&mut self, is_client_behind: bool) -> Option<(Piece, bool)> {
+    /// What a thread can start on, and whether that is the last.
+    fn next_piece(&mut self, is_client_behind: bool, has_unsent: bool) -> Option<(Piece, bool)> {
+        // Bytes behind a file would hold their worker up, so then the file goes to the spool as they would.
+        let file_waits = is_client_behind || has_unsent && self.waiting.len() == 1;
         let piece = match self.waiting.front_mut() {
             _ if self.is_away => return None,
-            Some(Piece::File(..)) if is_client_behind => return None,
+            Some(Piece::File(..)) if file_waits => return None,
             Some(Piece::File(file, range)) if range.end > range.start + LONGEST_PIECE => {
                 range.start += LONGEST_PIECE;
                 Piece::File(file.clone(), range.start - LONGEST_PIECE..range.start)
@@ -112,6 +115,10 @@ impl Piece {
 }
 
 impl Front {
+    pub(super) fn may_compress(&self) -> bool {
+        self.cx.settings.compresses && self.compressions.len() < MOST_AT_ONCE
+    }
+
     /// Gives a response its head and the start of its body, by way of compression if that is due.
     pub(super) fn begin(
         &mut self,
@@ -121,9 +128,10 @@ impl Front {
         body: &[u8],
         end: bool,
     ) -> Result<(), BadResponse> {
-        let is_on = self.cx.settings.compresses && self.compressions.len() < MOST_AT_ONCE;
-        let Some(plan) =
-            is_on.then(|| compression::plan(request, &head, end.then_some(body.len() as u64))).flatten()
+        let Some(plan) = self
+            .may_compress()
+            .then(|| compression::plan(request, &head, end.then_some(body.len() as u64)))
+            .flatten()
         else {
             return self.deliver(exchange, ResponsePart::Head(head, body), end);
         };
@@ -188,9 +196,9 @@ impl Front {
         true
     }
 
-    /// Goes on with those that have waited for the spool.
+    /// Goes on with those that have waited for the spool or for their clients, if only with their end or their credit.
     pub(super) fn resume_compressing(&mut self) {
-        let stalled = self.compressions.iter().filter(|(_, it)| !it.is_away && !it.waiting.is_empty());
+        let stalled = self.compressions.iter().filter(|(_, it)| !it.is_away);
         for exchange in stalled.map(|(&exchange, _)| exchange).collect::<Vec<_>>() {
             self.compress(exchange);
         }
@@ -199,11 +207,12 @@ impl Front {
     fn compress(&mut self, exchange: ExchangeId) {
         let window = self.cx.settings.of(Service::App).buffering.window;
         let is_backlogged = self.connections.is_backlogged(exchange, &self.cx);
+        let has_unsent = self.connections.has_unsent(exchange);
         let Some(compression) = self.compressions.get_mut(&exchange).filter(|_| !is_backlogged) else {
             return;
         };
         let is_client_behind = compression.outstanding > window / 2;
-        let next = compression.next_piece(is_client_behind);
+        let next = compression.next_piece(is_client_behind, has_unsent);
         if !is_client_behind && !compression.has_ended && compression.owed > window / 4 {
             self.sifted.push_back(Event::Credit(exchange, mem::take(&mut compression.owed)));
         }

@@ -2,6 +2,7 @@
 //!
 //! A file that the kernel has in its cache is opened on the loop, and any other on a thread.
 
+mod manifests;
 mod roots;
 
 use std::ffi::OsStr;
@@ -91,7 +92,8 @@ impl Front {
     }
 
     fn send_static(&mut self, exchange: ExchangeId, request: Request, Found { opened, fields }: Found) {
-        self.send_file(exchange, &request.head, files::answer(&request.head, opened.version, fields), opened);
+        let answer = files::answer(&request.head, opened.version, self.cx.time(), fields);
+        self.send_file(exchange, &request.head, answer, opened);
         let record = self.record_of(request);
         self.files.answering.insert(exchange, record);
     }
@@ -101,10 +103,15 @@ impl Front {
     }
 
     fn send_file(&mut self, exchange: ExchangeId, request: &RequestHead, answer: Answer, opened: Opened) {
-        let (Answer { status, fields, range }, Opened { file, .. }) = (answer, opened);
+        let (Answer { status, mut fields, range }, Opened { file, version }) = (answer, opened);
+        if status == 304 && self.may_compress() {
+            fields = compression::file_not_modified(request, fields, version.length);
+        }
         let head = ResponseHead { status, reason: b"", fields: &fields };
         let length = if request.method() == "HEAD" { 0 } else { range.end - range.start };
-        let sent = if length <= LARGEST_INLINE {
+        let sent = if status == 304 {
+            self.deliver(exchange, ResponsePart::Head(head, &[]), true)
+        } else if length <= LARGEST_INLINE {
             let mut body = vec![0; length as usize];
             if file.read_exact_at(&mut body, range.start).is_err() {
                 return self.cut(exchange, 500, "the file could not be read");
@@ -177,7 +184,7 @@ impl Front {
             }
         };
         let answer = if status == 200 && matches!(request.method(), "GET" | "HEAD") {
-            files::answer(request, opened.version, fields)
+            files::answer(request, opened.version, self.cx.time(), fields)
         } else {
             push_field(&mut fields, "Content-Length", opened.version.length.to_string());
             Answer { status, fields, range: 0..opened.version.length }
@@ -187,18 +194,18 @@ impl Front {
 }
 
 fn find_static(releases: &Releases, request: &RequestHead, place: Place) -> Search<Found> {
-    for (prefix, root) in releases.iter().flat_map(|roots| &roots.mounts) {
+    let mounts = releases.iter().flat_map(|roots| roots.mounts.iter().map(move |mount| (roots, mount)));
+    for (roots, (prefix, root)) in mounts {
         let Some(relative) = files::relative_path(request.path(), prefix) else { continue };
         let open = |path: &Path| roots::open(path, Bounds::Public(root), place).map(Result::ok);
         let path = root.join(&relative);
         let Some(mut opened) = open(&path)? else { continue };
         let kind = files::media_type(&path);
-        let mut fields = files::fields_for(&path, kind);
+        let mut fields = files::fields_for(kind, roots.fingerprinted.contains(&path));
         if compression::is_compressible(kind.as_bytes()) {
             push_field(&mut fields, "Vary", "Accept-Encoding");
-            let wants =
-                |coding| compression::accepts(request, coding) && request.values(b"range").next().is_none();
-            for (coding, extension) in PRECOMPRESSED.into_iter().filter(|(coding, _)| wants(coding)) {
+            let offers = if request.values(b"range").next().is_none() { &PRECOMPRESSED[..] } else { &[] };
+            for (coding, extension) in compression::preferred(request, offers, |(coding, _)| coding) {
                 let sibling = [path.as_os_str(), extension.as_ref()].join(".".as_ref());
                 if let Some(compressed) = open(sibling.as_ref())? {
                     push_field(&mut fields, "Content-Encoding", coding);

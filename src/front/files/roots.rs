@@ -9,7 +9,9 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use rustc_hash::FxHashSet;
 
+use super::manifests;
 use crate::config::Config;
 use crate::http::files::{Version, has_dotfile};
 
@@ -21,6 +23,8 @@ const FIXED_TIMES_END: i64 = 347_155_200;
 pub struct Roots {
     /// With their path prefixes, the longest first.
     pub mounts: Vec<(String, PathBuf)>,
+    /// The files under those that never change.
+    pub fingerprinted: FxHashSet<PathBuf>,
     pub sendfile: Vec<PathBuf>,
 }
 
@@ -64,8 +68,10 @@ impl Roots {
         };
         let mounts =
             config.static_roots.iter().rev().map(|(prefix, it)| Ok((prefix.clone(), real("static", it)?)));
+        let mounts: Vec<(String, PathBuf)> = mounts.collect::<io::Result<_>>()?;
         Ok(Self {
-            mounts: mounts.collect::<io::Result<_>>()?,
+            fingerprinted: mounts.iter().flat_map(|(_, root)| manifests::fingerprinted_files(root)).collect(),
+            mounts,
             sendfile: config
                 .http
                 .sendfile
