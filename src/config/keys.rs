@@ -90,6 +90,7 @@ const SERVER_KEYS: &[Key] = keys! {
     fork_safety.allow_threads = list(string),
     fork_safety.subprocesses = subprocess_choice,
     fork_safety.allow_libraries = list(library),
+    asgi.root_path = optional(string),
     asgi.lifespan = choice(&Lifespan::ALL.map(|it| (it.name(), it))),
     asgi.uvloop = auto_or_off,
     gc.out_of_band = auto_or_off,

@@ -39,6 +39,7 @@ section!(Refork {
 });
 
 section!(Asgi {
+    root_path: Option<String> = None,
     lifespan: Lifespan = Lifespan::Carry,
     /// True for `auto`.
     uvloop: bool = true,

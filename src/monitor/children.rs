@@ -60,6 +60,7 @@ impl Monitor {
             fibers: release.pools.iter().map(|pool| pool.fibers).max().unwrap_or(0),
             audit,
             sharing: release.config.levers(),
+            root_path: release.config.asgi.root_path.clone(),
             lifespan: release.config.asgi.lifespan.name().into(),
             uvloop: release.config.asgi.uvloop,
         };

@@ -34,6 +34,7 @@ pub struct Boot {
     pub audit: bool,
     /// The levers to try.
     pub sharing: Vec<String>,
+    pub root_path: Option<String>,
     /// `asgi.lifespan`.
     pub lifespan: String,
     pub uvloop: bool,
@@ -84,6 +85,7 @@ impl Order {
                 .with("fibers", boot.fibers)
                 .with_flag("audit", boot.audit)
                 .with("sharing", boot.sharing.join(","))
+                .with_some("root_path", boot.root_path.as_ref())
                 .with("lifespan", &boot.lifespan)
                 .with_flag("uvloop", boot.uvloop),
             Self::Fork(fork) => Writer::new("fork")
@@ -132,6 +134,7 @@ impl Order {
                 fibers: fields.parse("fibers")?,
                 audit: fields.flag("audit"),
                 sharing: fields.list("sharing"),
+                root_path: fields.some("root_path"),
                 lifespan: fields.text("lifespan"),
                 uvloop: fields.flag("uvloop"),
             }),

@@ -22,6 +22,7 @@ fn every_order_reads_back() {
         fibers,
         audit: true,
         sharing: vec!["trim".into(), "early_jit".into()],
+        root_path: Some("/api".into()),
         lifespan: "carry".into(),
         uvloop: true,
     };

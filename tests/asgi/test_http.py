@@ -120,6 +120,14 @@ def test_the_root_path_is_in_the_path_whether_or_not_a_proxy_took_it_off(probe):
         assert scope["raw_path"] == "/shop/items"
 
 
+def test_a_configured_root_path_goes_before_every_path(probe):
+    server = probe({"asgi": {"root_path": "/shop"}, "env": {"SCRIPT_NAME": "/other"}}, boot=SCOPE)
+    for target in ("/shop/items", "/items"):
+        scope = server.get(target).json()
+        assert scope["root_path"] == "/shop"
+        assert scope["path"] == scope["raw_path"] == f"/shop{target}"
+
+
 def test_a_disconnect_comes_when_the_client_leaves_or_the_response_ends(probe, each_loop):
     boot = """
         async def poll(scope, receive, send):

@@ -15,6 +15,7 @@ from refork.asgi.websocket import Websocket
 from refork.errors import ReforkError
 from refork.flow import ClientGoneError
 from refork.heap import GC_CLOCK
+from refork.orders import Order
 from refork.origins import REQUEST
 from refork.process import Process
 from refork.wire import DESCRIPTOR_SPACE, DONE, HEADER, MAX_NUMBER, RECEIVE_FLAGS, TooLongError
@@ -33,7 +34,12 @@ _unpack = HEADER.unpack_from
 
 class Calls:
     def __init__(
-        self, process: Process, channel: socket, loop: asyncio.AbstractEventLoop, lifespan: Lifespan
+        self,
+        process: Process,
+        channel: socket,
+        loop: asyncio.AbstractEventLoop,
+        lifespan: Lifespan,
+        boot: Order,
     ) -> None:
         # By request, for as long as the app's call lasts: that may be far longer than the response.
         self.running: dict[int, Exchange] = {}
@@ -49,7 +55,7 @@ class Calls:
         self._cpu_clock = process_time_ns()
         self._gc_clock = GC_CLOCK.nanoseconds
         self._finished_at = 0
-        self._scopes = Scopes(lambda seconds: self._extend_deadline(seconds))  # noqa: PLW0108
+        self._scopes = Scopes(lambda seconds: self._extend_deadline(seconds), boot)  # noqa: PLW0108
 
     def read(self) -> None:
         receive, buffers = self._channel.recvmsg_into, self._buffers

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, unquote
 
+from refork.orders import Order
+
 Scope = dict[str, Any]
 
 # In the `status` of a request.
@@ -18,10 +20,11 @@ _MOST_TEMPLATES = 64
 
 
 class Scopes:
-    def __init__(self, extend_deadline: Callable[[float], None]) -> None:
+    def __init__(self, extend_deadline: Callable[[float], None], boot: Order) -> None:
         """`extend_deadline` is a plain function, since an app may copy its scope deeply."""
         self._extend_deadline = extend_deadline
-        self._root_path = os.environ.get("SCRIPT_NAME", "").rstrip("/")
+        self._is_always_taken_off = bool(boot.text("root_path"))
+        self._root_path = boot.text("root_path") or os.environ.get("SCRIPT_NAME", "").rstrip("/")
         # By a request's first string, which most requests have in common.
         self._templates: dict[bytes, Scope] = {}
 
@@ -65,7 +68,10 @@ class Scopes:
 
     def _mount(self, scope: Scope) -> None:
         """ASGI's path includes the root path, which a proxy may have taken off."""
-        if scope["path"] != "*" and not f"{scope['path']}/".startswith(f"{self._root_path}/"):
+        if self._is_always_taken_off:
+            scope["path"] = self._root_path + scope["path"]
+            scope["raw_path"] = self._root_path.encode() + scope["raw_path"]
+        elif scope["path"] != "*" and not f"{scope['path']}/".startswith(f"{self._root_path}/"):
             scope["path"] = self._root_path + scope["path"]
             scope["raw_path"] = quote(self._root_path).encode() + scope["raw_path"]
 

@@ -42,8 +42,8 @@ class Carried(NamedTuple):
     loop: asyncio.AbstractEventLoop
     lifespan: Lifespan
     tasks: Tasks
-    # `asgi.lifespan`
-    choice: str
+    # It has the `asgi` settings.
+    boot: Order
 
 
 def set_up(process: Process, boot: Order) -> None:
@@ -52,9 +52,7 @@ def set_up(process: Process, boot: Order) -> None:
             "`threads` is not for ASGI apps: a worker runs up to `tasks` requests at once"
         )
     loop = loops.get(bool(boot.number("uvloop")))
-    carried = Carried(
-        loop, Lifespan(process.app, loop, process.orders), Tasks(loop), boot.text("lifespan")
-    )
+    carried = Carried(loop, Lifespan(process.app, loop, process.orders), Tasks(loop), boot)
     carried.tasks.adopt(carried.tasks.all())
     carried.tasks.unlist()
     process.is_asgi = True
@@ -66,8 +64,9 @@ def set_up(process: Process, boot: Order) -> None:
 class AsgiWorker(Worker):
     def __init__(self, carried: Carried, process: Process, order: Order) -> None:
         super().__init__(process, order)
-        self._loop, self._lifespan, self._tasks, self._choice = carried
-        self._calls = Calls(process, self._channel, self._loop, self._lifespan)
+        self._loop, self._lifespan, self._tasks, boot = carried
+        self._choice = boot.text("lifespan")
+        self._calls = Calls(process, self._channel, self._loop, self._lifespan, boot)
         self._stacks = Stacks(process, self._loop, self._calls)
         # The order that ends the serving.
         self._last_order: asyncio.Future[Order] = self._loop.create_future()
