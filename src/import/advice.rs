@@ -14,14 +14,14 @@ pub enum Fate {
 const FATES: &[(&str, Fate)] = &[
     ("rackup wsgi_app", Key("app")),
     ("directory working_directory chdir", Key("directory")),
-    ("bind listen port host ssl_bind set_default_host clear_binds!", Key("listen")),
+    ("bind listen port host uds binding ssl_bind set_default_host clear_binds!", Key("listen")),
     ("backlog", Key("listener.backlog")),
     ("certfile", Key("tls.certificate")),
     ("keyfile", Key("tls.key")),
     ("pidfile pid", Key("pid_file")),
     ("environment raw_env", Key("env")),
     ("pythonpath app_dir", Key("env.PYTHONPATH")),
-    ("root_path", Key("env.SCRIPT_NAME")),
+    ("root_path", Key("asgi.root_path")),
     ("workers worker_processes", Key("workers")),
     ("threads", Key("threads")),
     ("limit_concurrency", Key("tasks")),
@@ -45,7 +45,7 @@ const FATES: &[(&str, Fate)] = &[
     ("proxy_protocol", Key("proxy.protocol")),
     ("early_hints", Key("http.early_hints")),
     ("stdout_redirect stderr_path stdout_path errorlog", Key("log.file")),
-    ("log_requests accesslog", Key("log.access")),
+    ("log_requests accesslog access_log", Key("log.access")),
     ("loglevel", Key("log.level")),
     ("before_fork before_worker_fork on_worker_fork before_refork on_refork pre_fork", Hook("before_fork")),
     ("after_mold_fork when_ready on_starting after_booted on_booted", Hook("after_mold_fork")),
@@ -98,18 +98,10 @@ const FATES: &[(&str, Fate)] = &[
         "worker_connections",
         LeftOut("an ASGI worker's bound is `tasks`, and the server's is `limits.connections`"),
     ),
-    (
-        "worker_class",
-        LeftOut(
-            "there are no gevent, eventlet or tornado workers; set `threads`, and take out any monkey patching",
-        ),
-    ),
-    (
-        "umask",
-        LeftOut(
-            "a Unix socket's permissions are `listener.socket_mode`; set the process's own umask before the start",
-        ),
-    ),
+    ("worker_class", LeftOut("an ASGI app needs no worker class; for WSGI, see `threads`")),
+    ("env_file", LeftOut("refork reads no such file; set its variables under `env`, or where you deploy")),
+    ("fd", LeftOut("refork takes a socket only from systemd, by LISTEN_FDS; see `listen`")),
+    ("umask", Key("listener.socket_mode")),
     (
         "activate_control_app state_path state_permission control_socket control_socket_mode control_socket_disable control_url",
         LeftOut("`refork status` and the other commands work with no setting"),
@@ -140,7 +132,7 @@ const FATES: &[(&str, Fate)] = &[
         LeftOut("`limits.headers` bounds all headers together"),
     ),
     ("http_protocols http2_cleartext", LeftOut("see `http.http2`")),
-    ("asgi_lifespan lifespan asgi_loop loop", LeftOut("see `asgi.lifespan` and `asgi.uvloop`")),
+    ("asgi_lifespan asgi_loop", LeftOut("see `asgi.lifespan` and `asgi.uvloop`")),
     (
         "refork_max_unavailable",
         LeftOut("refork adds workers during a roll, and takes none away; see `refork.max_surge`"),
@@ -160,16 +152,10 @@ const FATES: &[(&str, Fate)] = &[
         "prune_bundler wait_for_less_busy_worker nakayoshi_fork queue_requests check_client_connection rewindable_input \
          max_requests_jitter worker_tmp_dir capture_output sendfile quiet silence_single_worker_warning silence_fork_callback_warning \
          raise_exception_on_sigterm drain_on_shutdown extra_runtime_dependencies restart_command worker_check_interval \
-         bind_to_activated_sockets tag proc_name default_proc_name enable_stdio_inheritance default_middleware max_fast_inline \
-         max_keep_alive io_selector_backend http_parser no_access_log",
+         bind_to_activated_sockets tag proc_name default_proc_name enable_stdio_inheritance max_fast_inline \
+         max_keep_alive io_selector_backend http_parser limit_max_requests_jitter \
+         use_colors no_use_colors no_redirect_append",
         LeftOut("not needed"),
-    ),
-    (
-        "reuse_port spew check_config print_config protocol uwsgi_allow_ips suppress_ragged_eofs do_handshake_on_connect \
-         http2_initial_window_size http2_max_frame_size permit_obsolete_folding strip_header_spaces permit_unconventional_http_method \
-         permit_unconventional_http_version casefold_http_method asgi_disconnect_grace_period dirty_apps dirty_workers dirty_timeout \
-         dirty_threads dirty_graceful_timeout on_dirty_starting dirty_post_fork dirty_worker_init dirty_worker_exit",
-        LeftOut(NO_COUNTERPART),
     ),
 ];
 
@@ -178,6 +164,18 @@ pub const NO_COUNTERPART: &str = "refork has nothing like it; see whether the ap
 
 pub fn fate(name: &str) -> Option<Fate> {
     FATES.iter().find(|(names, _)| names.split_whitespace().any(|known| known == name)).map(|&(_, fate)| fate)
+}
+
+/// For a setting that no translation has taken.
+pub fn on_leftover(name: &str) -> String {
+    match fate(name) {
+        Some(Key(key)) => format!("it is not carried over; the nearest of refork's keys is `{key}`"),
+        Some(Hook(hook)) => format!(
+            "put what you still need of it in the hook {hook}, in a file named under `hooks`; code that only reconnects a database can go"
+        ),
+        Some(LeftOut(advice)) => advice.into(),
+        None => NO_COUNTERPART.into(),
+    }
 }
 
 pub fn on_plugin(name: &str) -> &'static str {

@@ -4,7 +4,8 @@ use std::env;
 use std::path::Path;
 
 use super::advice::{self, Fate};
-use super::{command_line, server};
+use super::servers;
+use crate::launch::Language;
 use crate::log;
 
 const VARIABLES: [&str; 7] = [
@@ -32,15 +33,15 @@ const FLAGS: [(&str, &str); 9] = [
 
 /// For a flag that refork does not have.
 pub fn on_flag(flag: &str) -> Option<String> {
-    let mut hints: Vec<_> = [false, true]
-        .iter()
-        .filter_map(|&is_python| on_setting(&command_line::setting_of(flag, is_python)))
-        .collect();
-    hints.dedup();
-    match &hints[..] {
-        [] => None,
-        [ruby, python] => Some(format!("for Puma's {flag}, {ruby}; for gunicorn's, {python}")),
-        [hint, ..] => Some(hint.clone()),
+    let hint_in = |language| {
+        let mut servers = servers::ALL.iter().filter(|server| server.language == language);
+        servers.find_map(|server| Some((server.name, on_setting(&server.flags.name_of(flag))?)))
+    };
+    match (hint_in(Language::Ruby), hint_in(Language::Python)) {
+        (Some((first, ruby)), Some((second, python))) if ruby != python => {
+            Some(format!("for {first}'s {flag}, {ruby}; for {second}'s, {python}"))
+        }
+        (ruby, python) => ruby.or(python).map(|(_, hint)| hint),
     }
 }
 
@@ -65,7 +66,7 @@ pub fn on_file(path: &Path) -> Option<String> {
 /// Logs what the old server would have heeded.
 pub fn warn_of_unread(directory: &Path, has_config: bool) {
     let is_set = |name: &&str| env::var_os(name).is_some_and(|value| !value.is_empty());
-    let files = server::usual_files(directory);
+    let files = servers::usual_files(directory);
     let unread: Vec<_> = files
         .iter()
         .map(|file| file.to_string_lossy())

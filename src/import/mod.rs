@@ -1,28 +1,33 @@
 //! `refork import`: makes a refork.yml of another server's config or command line.
+//!
+//! A `procfile`'s `flags`, a config's `recording` and the `environment` become what the server was `given`. Its module in
+//! `servers` takes from that what it can put in the `draft`, and `translation` lists all the rest, with `advice`.
 
-mod addresses;
 mod advice;
-mod command_line;
+mod draft;
+mod environment;
+mod flags;
+mod follow;
+mod given;
 pub mod hints;
+mod procfile;
 mod recording;
-mod server;
+mod servers;
+mod shell;
 mod translation;
 mod yaml;
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
 use serde_json::Value;
 
-use self::recording::{Call, Recording};
-use self::server::Server;
-use self::translation::{Setting, Translation};
-use crate::config::{Config, Source};
+use self::draft::{Draft, Setting};
+use self::environment::Environment;
+use self::follow::Probe;
+use self::translation::{Subject, Translation};
+use crate::config::Source;
 use crate::launch::Language;
-use crate::urls::file;
-
-const LARGEST_PROCFILE: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,47 +56,46 @@ pub fn run(args: Args, source: Source) -> Result<Imported, String> {
         given.fold(source.without_file(), |source, (flag, key, value)| source.flag(flag, key, value));
     let config = source.load().map_err(|error| error.to_string())?;
     let file = args.file.map_or_else(|| detect(&config.directory), |file| Ok(source.absolute(file)))?;
-    let name = file.strip_prefix(&config.directory).unwrap_or(&file).to_string_lossy();
+    let subject = subject(&file, &config.directory)?;
 
-    let (server, recording, others) = match language_of(&file) {
-        Some(language) => {
-            let recording = recording::record(&file, language, &[], &config)?;
-            let names = recording.calls.iter().map(|call| call.name.as_str());
-            let server = if language == Language::Ruby {
-                Server::of_ruby_config(&file, names)
-            } else {
-                Server::Gunicorn
-            };
-            (server, recording, Vec::new())
-        }
-        None => read_procfile(&file, &name, &config)?,
-    };
-    let Translation { mut settings, mut notes, .. } =
-        Translation::new(server, &recording.calls, recording.variables);
-    notes.extend(
-        others
-            .iter()
-            .map(|other| format!("{name}: `{other}`: keep it on the `web:` line, if you still need it")),
-    );
-    settings.iter_mut().for_each(|setting| make_relative(&mut setting.value, &config.directory));
+    let (server, mut draft) = Translation::new(&config, Environment::default(), false).run(&subject)?;
+    let probe = Probe::new(&Environment::default());
+    match Translation::new(&config, probe.environment(), true).run(&subject) {
+        Ok((_, probed)) => probe.compare(&mut draft, &probed),
+        Err(_) => draft.notes.push(
+            "the config fails with another PORT and WEB_CONCURRENCY, so whatever they decide is fixed".into(),
+        ),
+    }
+    make_paths_relative(&mut draft, &config.directory);
+    let Draft { mut settings, mut notes, warnings } = draft;
     notes.extend(drop_refused(&mut settings, source));
-    let heading = format!("# From {server}. `refork config` prints every key with its meaning.\n");
-    Ok(Imported { yaml: heading + &yaml::write(&mut settings), notes })
+
+    let mut yaml = format!("# From {}. `refork config` prints every key with its meaning.\n", server.name);
+    // Last, where they are not missed. They stay in the file too, for whoever reviews it.
+    for warning in warnings {
+        yaml += &format!("# WARNING: {}\n", warning.replace(char::is_control, " "));
+        notes.push(format!("WARNING: {warning}"));
+    }
+    Ok(Imported { yaml: yaml + &yaml::write(&mut settings), notes })
 }
 
-fn language_of(file: &Path) -> Option<Language> {
-    match file.extension()?.to_str()? {
-        "rb" => Some(Language::Ruby),
-        "py" => Some(Language::Python),
-        _ => None,
+fn subject(file: &Path, directory: &Path) -> Result<Subject, String> {
+    let name = file.strip_prefix(directory).unwrap_or(file).to_owned();
+    match file.extension().and_then(|extension| extension.to_str()) {
+        Some("rb") => Ok(Subject::Config { name, language: Language::Ruby }),
+        Some("py") => Ok(Subject::Config { name, language: Language::Python }),
+        _ => match procfile::read(file) {
+            Ok(line) => Ok(Subject::Procfile { name, line }),
+            Err(cause) => Err(format!("cannot import {}: {cause}", name.display())),
+        },
     }
 }
 
 /// A Procfile that runs a server comes first, since it says which config counts.
 fn detect(directory: &Path) -> Result<PathBuf, String> {
     let procfile = directory.join("Procfile");
-    match &server::usual_files(directory)[..] {
-        _ if parse_procfile(&procfile, "Procfile").is_ok() => Ok(procfile),
+    match &servers::usual_files(directory)[..] {
+        _ if procfile::read(&procfile).is_ok() => Ok(procfile),
         [] if procfile.exists() => Ok(procfile),
         [] => Err(format!(
             "found no config of Puma, Unicorn, Pitchfork or gunicorn and no Procfile in {}; name the file",
@@ -109,42 +113,18 @@ fn detect(directory: &Path) -> Result<PathBuf, String> {
     }
 }
 
-fn parse_procfile(path: &Path, name: &str) -> Result<command_line::CommandLine, String> {
-    let parsed = match File::open(path).and_then(|opened| file::read(opened, LARGEST_PROCFILE)) {
-        Ok(text) if text.cut => Err("it is larger than 1 MiB".into()),
-        Ok(text) => command_line::parse(&text.content, name, |variable| std::env::var(variable).ok()),
-        Err(error) => Err(error.to_string()),
-    };
-    parsed.map_err(|cause| format!("cannot import {name}: {cause}"))
-}
-
-/// Also returns the other commands on its line.
-fn read_procfile(
-    path: &Path,
-    name: &str,
-    config: &Config,
-) -> Result<(Server, Recording, Vec<String>), String> {
-    let line = parse_procfile(path, name)?;
-    let own =
-        || line.server.own_files().iter().map(|file| config.directory.join(file)).find(|file| file.is_file());
-    let file =
-        line.config.as_ref().map(|file| config.directory.join(file.trim_start_matches("file:"))).or_else(own);
-    let language = if line.server.is_python() { Language::Python } else { Language::Ruby };
-    let recorded = file
-        .filter(|file| !file.ends_with("-"))
-        .map(|file| recording::record(&file, language, &line.assignments, config));
-    let mut recording = recorded.transpose()?.unwrap_or_default();
-    recording.calls.extend(
-        line.assignments
-            .iter()
-            .map(|(variable, value)| Call::new("raw_env", format!("{variable}={value}"), name)),
-    );
-    recording.calls.extend(line.calls);
-    recording.variables.extend(line.variables);
-    Ok((line.server, recording, line.others))
-}
-
 /// A config makes absolute paths of its own place, and the app may be deployed to another.
+fn make_paths_relative(draft: &mut Draft, start: &Path) {
+    let own = draft.get("directory").and_then(|setting| setting.value.as_str());
+    let directory = start.join(own.unwrap_or_default());
+    // What a variable's value means is the app's affair.
+    for setting in
+        draft.settings.iter_mut().filter(|it| !it.key.starts_with("env.") && it.key != "asgi.root_path")
+    {
+        make_relative(&mut setting.value, if setting.key == "directory" { start } else { &directory });
+    }
+}
+
 fn make_relative(value: &mut Value, directory: &Path) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| make_relative(item, directory)),

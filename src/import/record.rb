@@ -12,7 +12,8 @@ require "json"
 end
 
 calls = []
-variables = []
+sources = {}
+read = []
 plain = lambda do |value|
   case value
   when Array then value.map(&plain)
@@ -25,7 +26,9 @@ end
 watcher = Module.new do
   %i[[] fetch key? include?].each do |reader|
     define_method(reader) do |name, *rest, &block|
-      variables << name
+      # Libraries read many variables of their own.
+      from = caller_locations(1, 1).first&.path
+      read << name if sources.key?(from) || sources.each_value.any? { |text| text.b.include?(name.to_s.b) }
       super(name, *rest, &block)
     end
   end
@@ -34,10 +37,14 @@ ENV.singleton_class.prepend(watcher)
 
 config = Class.new do
   def initialize = @options = {}
-  def load(file) = instance_eval(File.read(file, encoding: "BOM|UTF-8"), File.expand_path(file))
   def cluster = yield
   def get(_name, default = nil) = default
   def respond_to_missing?(name, _private) = !name.start_with?("to_")
+
+  define_method(:load) do |file|
+    file = File.expand_path(file)
+    instance_eval(sources[file] = File.read(file, encoding: "BOM|UTF-8"), file)
+  end
 
   define_method(:method_missing) do |name, *values|
     from = caller_locations(1, 1).first
@@ -47,6 +54,12 @@ config = Class.new do
     nil
   end
 end
-config.new.load(path)
+before = ENV.to_h
+dsl = config.new
+dsl.load(path)
+dsl.instance_variable_get(:@options).each_key do |key|
+  calls << plain.call({ name: "@options[#{key.inspect}]", values: [], place: path })
+end
+changed = ((ENV.to_a - before.to_a) | (before.to_a - ENV.to_a)).map(&:first)
 
-File.write(output, JSON.generate(plain.call({ calls:, variables: variables.uniq })))
+File.write(output, JSON.generate(plain.call({ calls:, read:, changed: })))

@@ -1,192 +1,148 @@
-//! Turns what another server was told into refork's settings, and notes on all that is left out.
+//! Gathers all that the old server was told, has its own module translate that, and lists whatever is left.
 
-use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use super::advice;
+use super::draft::Draft;
+use super::environment::Environment;
+use super::given::{Call, Given, Layer, Leftover, Value};
+use super::procfile::WebLine;
+use super::recording::{self, Recording};
+use super::servers::{self, Server};
+use super::{flags, follow};
+use crate::config::Config;
+use crate::launch::Language;
 
-use super::addresses::Addresses;
-use super::advice::{self, Fate, NO_COUNTERPART};
-use super::recording::Call;
-use super::server::Server;
-
-const ENVIRONMENT_VARIABLES: [&str; 3] = ["RAILS_ENV", "RACK_ENV", "APP_ENV"];
-
-pub struct Setting {
-    pub key: String,
-    pub value: Value,
-    /// The place and the name that it came from.
-    pub origin: String,
+/// What is imported. A name is relative to the app's directory.
+pub enum Subject {
+    Config { name: PathBuf, language: Language },
+    Procfile { name: PathBuf, line: WebLine },
 }
 
-pub struct Translation {
-    pub settings: Vec<Setting>,
-    pub notes: Vec<String>,
-    server: Server,
-    variables: BTreeSet<String>,
-    addresses: Addresses,
+pub struct Translation<'a> {
+    config: &'a Config,
+    environment: Environment,
+    /// Whether what a config prints is dropped.
+    is_quiet: bool,
+    calls: Vec<Call>,
+    /// The variables that the command line sets.
+    assigned: Vec<String>,
+    draft: Draft,
 }
 
-impl Translation {
-    /// Later calls win. `variables` are those of the environment that have gone into them.
-    pub fn new(server: Server, calls: &[Call], variables: BTreeSet<String>) -> Self {
-        let (settings, notes, addresses) = Default::default();
-        let mut translation = Self { settings, notes, server, variables, addresses };
-        translation.take_defaults(calls);
-        calls.iter().for_each(|call| translation.take(call));
-        translation.finish(calls);
-        translation
+impl<'a> Translation<'a> {
+    pub fn new(config: &'a Config, environment: Environment, is_quiet: bool) -> Self {
+        let (calls, assigned, draft) = Default::default();
+        Self { config, environment, is_quiet, calls, assigned, draft }
     }
 
-    fn take_defaults(&mut self, calls: &[Call]) {
-        let place = format!("{}'s default", self.server);
-        for &(name, value) in self.server.defaults() {
-            if calls.iter().all(|call| call.name != name) {
-                self.take(&Call::new(name, value, &place));
-            }
-        }
-    }
-
-    fn take(&mut self, call: &Call) {
-        let origin = format!("{}: {}", call.place, call.name);
-        let texts = call.texts();
-        let last = texts.last().map_or("true", String::as_str);
-        let note = match (call.name.as_str(), advice::fate(&call.name)) {
-            ("plugin", _) => return self.notes.push(format!("{origin} {last}: {}", advice::on_plugin(last))),
-            ("worker_class", _) if ["sync", "gthread"].contains(&last) || is_asgi_class(last) => {
-                "not needed".into()
-            }
-            ("after_worker_fork", _) if self.server == Server::Puma => advice::IN_MASTER.into(),
-            (_, Some(Fate::Key(key))) => return self.take_key(key, call, &texts, &origin),
-            (_, Some(Fate::Hook(hook))) => format!(
-                "put what you still need of it in the hook {hook}, in a file named under `hooks`; code that only reconnects a database can go"
-            ),
-            (_, Some(Fate::LeftOut(advice))) => advice.into(),
-            // gunicorn too passes over a config's own names.
-            (_, None) if call.place.ends_with(".py") => return,
-            (_, None) => NO_COUNTERPART.into(),
+    pub fn run(mut self, subject: &Subject) -> Result<(&'static Server, Draft), String> {
+        let server = match subject {
+            Subject::Config { name, language } => self.read_config(name, *language)?,
+            Subject::Procfile { name, line } => self.read_procfile(name, line)?,
         };
-        self.notes.push(format!("{origin}: {note}"));
-    }
-
-    fn take_key(&mut self, key: &str, call: &Call, texts: &[String], origin: &str) {
-        let last = texts.last().map_or("true", String::as_str);
-        let value = match (key, last) {
-            ("listen", _) => {
-                let options = self.addresses.add(call);
-                return options.iter().for_each(|(name, value)| self.take_option(name, value, origin));
-            }
-            ("env", _) if call.name == "raw_env" => {
-                let pairs = texts.iter().filter_map(|pair| pair.split_once('='));
-                return pairs.for_each(|(name, value)| self.set(&format!("env.{name}"), value, origin));
-            }
-            ("env", _) if ENVIRONMENT_VARIABLES.iter().any(|name| self.variables.contains(*name)) => {
-                return self.notes.push(format!(
-                    "{origin}: the app takes it from RAILS_ENV or RACK_ENV, so set that where you deploy"
-                ));
-            }
-            ("env", _) => {
-                return ["env.RAILS_ENV", "env.RACK_ENV"].iter().for_each(|key| self.set(key, last, origin));
-            }
-            ("workers", _) if self.variables.contains("WEB_CONCURRENCY") => {
-                return self.notes.push(format!("{origin}: refork follows WEB_CONCURRENCY too; without it there is one worker for each CPU, and not {last}"));
-            }
-            ("workers", "0") => "1".into(),
-            ("log.file", "-") | ("pid_file" | "log.file", "true" | "false") => return,
-            ("timeouts.request" | "limits.worker_requests", "0") => "off".into(),
-            ("log.level", level) => {
-                level.to_lowercase().replace("warning", "warn").replace("critical", "error").into()
-            }
-            ("refork.after", _) => texts.iter().map(|count| count.replace("false", "stop")).collect(),
-            ("proxy.trusted", _) => {
-                let peers =
-                    texts.iter().flat_map(|list| list.split(',')).map(|peer| peer.trim().replace('*', "all"));
-                peers.chain(["unix".into()]).collect()
-            }
-            ("log.file", _) if call.name == "stdout_redirect" => {
-                let files = texts.iter().filter(|text| !["true", "false"].contains(&text.as_str()));
-                return files.for_each(|file| self.set(key, file.as_str(), origin));
-            }
-            _ => last.into(),
-        };
-        self.set::<Value>(key, value, origin);
-        if let Some(cleanup) = call.option("cleanup") {
-            self.set("timeouts.cleanup", cleanup, origin);
+        let mut given = Given::new(std::mem::take(&mut self.calls));
+        (server.translate)(&mut given, &self.environment, &mut self.draft);
+        self.list_leftovers(&given);
+        self.list_fixed_variables();
+        if self.draft.get("workers").is_none() {
+            self.draft.notes.push(format!(
+                "without WEB_CONCURRENCY, refork has one worker for each CPU, where {} had one process; see `workers`",
+                server.name
+            ));
         }
+        Ok((server, self.draft))
     }
 
-    /// Of an address.
-    fn take_option(&mut self, name: &str, value: &str, origin: &str) {
-        match name {
-            "backlog" => self.set("listener.backlog", value, origin),
-            "cert" => self.set("tls.certificate", value, origin),
-            "key" => self.set("tls.key", value, origin),
-            "umask" => self
-                .notes
-                .push(format!("{origin}: for its umask, give the permissions in `listener.socket_mode`")),
-            _ => self.notes.push(format!("{origin}, option {name}: {NO_COUNTERPART}")),
+    fn read_config(&mut self, name: &Path, language: Language) -> Result<&'static Server, String> {
+        let recording = self.record(name, language)?;
+        let server = servers::of_config(name, language, &recording.names());
+        self.calls = (server.variables)(&self.environment)?;
+        self.calls.extend(recording.calls(server));
+        self.draft.notes.push(format!(
+            "the flags that {} is started with are not known; if it has any, import a Procfile with its command on the `web:` line",
+            server.name
+        ));
+        Ok(server)
+    }
+
+    fn read_procfile(&mut self, name: &Path, line: &WebLine) -> Result<&'static Server, String> {
+        let (place, server) = (name.to_string_lossy(), line.server);
+        let start =
+            line.expand(&self.environment).map_err(|cause| format!("cannot import {place}: {cause}"))?;
+        for other in &start.others {
+            self.draft
+                .note(&format!("{place}: `{other}`"), "keep it on the `web:` line, if you still need it");
         }
-    }
-
-    fn set<T: Into<Value>>(&mut self, key: &str, value: T, origin: &str) {
-        let setting = Setting { key: key.into(), value: value.into(), origin: origin.into() };
-        let Some(earlier) = self.settings.iter_mut().find(|earlier| earlier.key == key) else {
-            return self.settings.push(setting);
-        };
-        let earlier = std::mem::replace(earlier, setting);
-        if key == "log.file" && !self.settings.iter().any(|it| it.key == key && it.value == earlier.value) {
-            self.notes.push(format!("{}: both kinds of output go to the one `log.file`", earlier.origin));
+        for (variable, text) in start.assignments {
+            self.environment.add(&variable, &text);
+            self.draft
+                .replace(&format!("env.{variable}"), Value { text, origin: format!("{place}: {variable}") });
+            if !self.environment.read().contains(&variable) {
+                self.assigned.push(variable);
+            }
         }
-    }
+        self.calls = (server.variables)(&self.environment)?;
+        self.calls.extend(server.flags.parse(&start.arguments, Layer::Flag, &place));
 
-    fn value(&self, key: &str) -> Option<&str> {
-        self.settings.iter().find(|setting| setting.key == key)?.value.as_str()
-    }
-
-    /// What depends on several calls.
-    fn finish(&mut self, calls: &[Call]) {
-        let class =
-            calls.iter().rfind(|call| call.name == "worker_class").and_then(|call| call.texts().pop());
-        let has_threads = self.value("threads").is_some_and(|threads| threads != "1");
-        if self.server == Server::Gunicorn
-            && (has_threads || class.as_ref().is_some_and(|class| class != "sync"))
+        let directory = &self.config.directory;
+        let files = (server.configs)(&mut Given::new(self.calls.clone()), &self.environment, directory);
+        self.calls.retain(|call| !["config", "no_config"].contains(&call.name.as_str()));
+        for file in &files {
+            let recording = self.record(file, server.language)?;
+            self.calls.extend(recording.calls(server));
+        }
+        for unread in server.usual_files.iter().map(|file| directory.join(file)).filter(|file| file.is_file())
         {
-            // There, `timeout` is only a check that the worker is alive.
-            self.set("timeouts.request", "off", "worker_class");
+            if files.iter().all(|file| directory.join(file) != unread) {
+                let name = unread.strip_prefix(directory).unwrap_or(&unread).to_string_lossy();
+                self.draft
+                    .note(&name, "not imported, since this command would not load it in this environment");
+            }
         }
-        if class.is_some_and(|class| is_asgi_class(&class)) {
-            self.settings.retain(|setting| setting.key != "threads");
+        if server.language == Language::Python
+            && !Given::new(self.calls.clone()).has(&format!("{} wsgi_app", flags::APP))
+        {
+            self.draft.note(&place, "found no app on its `web:` line; name it under `app`");
         }
-        if self.value("timeouts.request") == Some("off") {
-            self.notes.push(format!("{} has put no time limit on your requests, so `timeouts.request` is off; a limit such as 30s frees a stuck worker", self.server));
+        Ok(server)
+    }
+
+    fn record(&mut self, file: &Path, language: Language) -> Result<Recording, String> {
+        let recording = recording::record(file, language, &self.environment, self.config, self.is_quiet)?;
+        for variable in &recording.read {
+            self.environment.note_read(variable);
         }
-        if calls.iter().all(|call| advice::fate(&call.name) != Some(Fate::Key("workers"))) {
-            self.notes.push(format!("without WEB_CONCURRENCY, refork has one worker for each CPU, where {} had one process; see `workers`", self.server));
+        // Their values may be secrets, from a file that it has loaded.
+        for variable in &recording.changed {
+            let origin = format!("{}: it sets the variable {variable}", file.display());
+            self.draft.note(&origin, "if the app needs that, set it under `env` or where you deploy");
         }
-        let is_secure = self.server.is_python() && self.value("tls.certificate").is_some();
-        let listen =
-            std::mem::take(&mut self.addresses).list(self.server, self.variables.contains("PORT"), is_secure);
-        if listen.is_empty() {
-            self.notes.push(
-                "without PORT, refork listens on 127.0.0.1:8080, and not on port 8000; see `listen`".into(),
-            );
-        } else {
-            self.set("listen", listen, "the address");
+        Ok(recording)
+    }
+
+    fn list_leftovers(&mut self, given: &Given) {
+        for leftover in given.leftovers() {
+            match leftover {
+                Leftover::Call(call) => self.draft.note(&call.origin, &advice::on_leftover(&call.name)),
+                Leftover::Argument(call, value) => {
+                    self.draft.note(&format!("{}, argument {value}", call.origin), advice::NO_COUNTERPART);
+                }
+                Leftover::Option(call, name) => {
+                    self.draft.note(&format!("{}, option {name}", call.origin), advice::NO_COUNTERPART);
+                }
+            }
         }
-        let frozen: Vec<_> = self
-            .variables
-            .iter()
-            .map(String::as_str)
-            .filter(|name| !["PORT", "WEB_CONCURRENCY"].contains(name))
-            .collect();
-        if !frozen.is_empty() {
-            self.notes.push(format!(
-                "the config reads {}, and refork.yml will not; import with the values that production has",
-                frozen.join(", ")
+    }
+
+    fn list_fixed_variables(&mut self) {
+        let mut fixed = Vec::from_iter(self.environment.read());
+        fixed.retain(|name| !follow::VARIABLES.contains(&name.as_str()) && !self.assigned.contains(name));
+        if !fixed.is_empty() {
+            self.draft.notes.push(format!(
+                "the old settings depend on {}, and refork.yml will not; import with the values that production has",
+                fixed.join(", ")
             ));
         }
     }
-}
-
-fn is_asgi_class(class: &str) -> bool {
-    class == "asgi" || class.to_lowercase().contains("uvicorn")
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::translation::Setting;
+use super::draft::Setting;
 
 pub fn write(settings: &mut [Setting]) -> String {
     let example = include_str!("../../config.yml.example");

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 import signal
+import sys
 
 import pytest
 import yaml
 from gunicorn.config import KNOWN_SETTINGS
+from uvicorn import main as uvicorn_command
 
 from cli.project import RACK_APP, SMALL, WSGI_APP
 from support import Client, binary, free_port, runtimes
@@ -72,7 +75,7 @@ def test_a_puma_config(project):
     project.env["RAILS_MAX_THREADS"] = "7"
     settings, notes = imported(project, {"config/puma.rb": PUMA})
     assert settings == {
-        "env": {"RAILS_ENV": "production", "RACK_ENV": "production"},
+        "env": {"RACK_ENV": "production"},
         "listen": ["127.0.0.1:${PORT:-3000}", "unix:tmp/café.sock"],
         "listener": {"backlog": "64"},
         "pid_file": "tmp/pids/server.pid",
@@ -126,17 +129,129 @@ def test_a_gunicorn_config(project):
     assert "password" not in notes
 
 
-def test_no_setting_of_gunicorns_is_passed_over_in_silence(project):
-    def outcome(config):
-        project.write({"gunicorn.conf.py": config})
-        result = project.refork("import")
-        return result.stdout + result.stderr
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_each_name_of_gunicorns_is_carried_or_listed_and_no_other_is(project, is_installed):
+    if not is_installed:
+        project.write({"gunicorn.py": "raise ImportError"})
+    # A value of its own for each, to be found in the result.
+    values = {setting.name: str(700 + at) for at, setting in enumerate(KNOWN_SETTINGS)}
+    values |= {"raw_env": "A=699", "bind": "127.0.0.1:698", "port": "696", "directory": "695"}
+    config = "".join(f"{name} = {value!r}\n" for name, value in values.items())
+    settings, notes = imported(
+        project, {"gunicorn.conf.py": config}, "--interpreter", sys.executable
+    )
+    unseen = {
+        name
+        for name, value in values.items()
+        if value[-3:] not in str(settings) and f"gunicorn.conf.py: {name}:" not in notes
+    }
+    assert unseen == {"port", "directory", "proxy_protocol"}
+    assert settings["proxy"]["protocol"] == "true"
 
-    names = {setting.name for setting in KNOWN_SETTINGS} - {"config"}
-    together = outcome("".join(f"{name} = '7'\n" for name in names))
-    for name in (name for name in names if f": {name}:" not in together):
-        value = "A=7" if name == "raw_env" else "7"
-        assert outcome(f"{name} = {value!r}") != outcome(""), name
+
+def test_no_switch_of_the_real_servers_takes_the_app_for_its_value(project):
+    def ruby_switches(program):
+        # Unicorn's help has lost the argument of this one.
+        usage = project.run(program, "--help").stdout.replace("--listen", "--listen ADDRESS")
+        rows = re.findall(r"^ +(?:(-\w), )?(--[\w\[\]-]+)(?:  |$)", usage, re.M)
+        return [flag.replace("[no-]", "") for row in rows for flag in row if flag]
+
+    stored = [it for it in KNOWN_SETTINGS if (it.action or "").startswith("store_")]
+    toggles = [it for it in uvicorn_command.params if getattr(it, "is_flag", False)]
+    switches = {
+        "gunicorn": [flag for setting in stored for flag in setting.cli],
+        "uvicorn": [flag for it in toggles for flag in it.opts + it.secondary_opts],
+        "puma": ruby_switches("puma"),
+        "unicorn": ruby_switches("unicorn"),
+    }
+    for program, listed in switches.items():
+        flags = [flag for flag in listed if flag not in ("-h", "--help", "-v", "-V", "--version")]
+        assert len(flags) > 5
+        line = " ".join(f"{flag} word{number}" for number, flag in enumerate(flags))
+        settings, notes = imported(project, {"Procfile": f"web: {program} {line}"})
+        assert settings["app"].removesuffix("()") == "word0"
+        assert [it for at, it in enumerate(flags) if at and f" word{at}:" not in notes] == []
+
+
+def test_what_a_translation_has_not_used_of_a_call_is_listed(project):
+    config = """\
+pidfile "a.pid", "spare", later: 1
+bind "tcp://127.0.0.1:81?low_latency=true&backlog=5"
+bind "tcp://127.0.0.1:82?backlog=6"
+bind "ftp://127.0.0.1:83"
+@options[:secret_knob] = 1
+ENV["TOKEN"] = "hunter2"
+timeout 5
+"""
+    project.env["PUMA_FIBER_PER_REQUEST"] = "1"
+    settings, notes = imported(project, {"config/puma.rb": config})
+    assert settings["listen"] == ["127.0.0.1:81", "127.0.0.1:82"]
+    assert (settings["listener"], settings["timeouts"]) == ({"backlog": "5"}, {"request": "off"})
+    for subject in (
+        "spare",
+        "later",
+        "low_latency",
+        ":3: bind",
+        "ftp",
+        "knob",
+        "TOKEN",
+        ":7: timeout",
+    ):
+        assert note_on(notes, subject)
+    assert note_on(notes, "PUMA_FIBER_PER_REQUEST")
+    assert "hunter2" not in notes
+
+
+def test_port_and_web_concurrency_count_only_where_they_did(project):
+    project.env |= {"PORT": "3000", "WEB_CONCURRENCY": "2"}
+    config = """\
+bind "tcp://127.0.0.2:3000"
+port ENV["PORT"], "127.0.0.1"
+workers ENV["WEB_CONCURRENCY"].to_i * 2
+"""
+    settings, notes = imported(project, {"config/puma.rb": config})
+    assert settings["listen"] == ["127.0.0.2:3000", "127.0.0.1:${PORT:-3000}"]
+    assert settings["workers"] == "4"
+    assert "is fixed" in note_on(notes, "puma.rb:3: workers")
+
+
+GTHREAD = "threads = 2\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "section", "expected", "noted"),
+    [
+        ("g.py", "keepalive = 75", "timeouts", {"request": "30"}, ": keepalive"),
+        ("g.py", GTHREAD + "keepalive = 2", "timeouts", {"request": "off"}, "502"),
+        ("g.py", GTHREAD + "keepalive = 75", "timeouts", {"request": "off", "idle": "75"}, "limit"),
+        ("g.py", GTHREAD + "timeout = 300", "timeouts", {"request": "off"}, "300 seconds"),
+        ("g.py", "import os; os.environ['A'] = '1'", "env", None, "variable A"),
+        ("p.rb", 'stdout_redirect "out", "err", true', "log", {"file": "err"}, "one `log.file`"),
+        ("p.rb", 'stdout_redirect nil, "err"', "log", {"file": "err"}, "appends"),
+        ("p.rb", 'directory "a"; pidfile "#{Dir.pwd}/a/pid"', "pid_file", "pid", "flags"),
+    ],
+)
+def test_a_setting_keeps_its_meaning(project, name, config, section, expected, noted):
+    settings, notes = imported(project, {name: config}, name)
+    assert settings.get(section) == expected
+    assert noted in notes
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("p.rb", 'ssl_bind "127.0.0.1", 1, cert: "c", key: "k", verify_mode: "force_peer"'),
+        ("p.rb", 'bind "ssl://127.0.0.1:1?cert=c&key=k&verify_mode=peer"'),
+        ("g.py", "import ssl\ncertfile, keyfile, cert_reqs = 'c', 'k', ssl.CERT_REQUIRED"),
+        ("Procfile", "web: uvicorn a:b --ssl-certfile c --ssl-keyfile k --ssl-cert-reqs 2"),
+    ],
+)
+def test_the_loss_of_client_certificates_is_warned_of(project, name, config):
+    project.write({name: config})
+    result = project.refork("import", name)
+    assert yaml.safe_load(result.stdout)["tls"] == {"certificate": "c", "key": "k"}
+    for text in (result.stdout, result.stderr):
+        assert "anyone who can connect" in note_on(text, "WARNING")
 
 
 @pytest.mark.parametrize(
@@ -167,6 +282,21 @@ def test_no_setting_of_gunicorns_is_passed_over_in_silence(project):
             {"app": "main:app", "listen": ["0.0.0.0:${PORT:-5000}"]},
             "refork reload",
         ),
+        (
+            "pip install gunicorn;gunicorn -R shop:app>web.log 2>&1|logger -t gunicorn",
+            {"app": "shop:app", "listen": ["127.0.0.1:82"]},
+            "`>web.log`",
+        ),
+        (
+            "bin/rails s -e production",
+            {"env": {"RAILS_ENV": "production"}, "listen": ["0.0.0.0:${PORT:-1234}"]},
+            "WEB_CONCURRENCY",
+        ),
+        (
+            "RAILS_ENV=staging bin/rails s -e production",
+            {"env": {"RAILS_ENV": "staging"}},
+            "Rails prefers",
+        ),
     ],
 )
 def test_a_procfiles_flags_win_over_the_servers_own_config(project, line, expected, noted):
@@ -189,6 +319,9 @@ def test_a_procfiles_flags_win_over_the_servers_own_config(project, line, expect
         ({"config/puma.rb": "threads 1\nexit"}, "did not run to its end"),
         ({"gunicorn.conf.py": "import missing_package"}, "missing_package"),
         ({"Procfile": "web: node server.js"}, "runs none of"),
+        ({"Procfile": "web: gunicorn $FLAGS shop:app"}, "needs $FLAGS"),
+        ({"Procfile": "web: gunicorn -w $(nproc) shop:app"}, "another command"),
+        ({"Procfile": "web: gunicorn -c gone.py shop:app"}, "cannot import gone.py: No such file"),
         ({"Procfile": "worker: sidekiq"}, "no `web:` line"),
     ],
 )
