@@ -220,6 +220,20 @@ def follow_the_readme(project, framework, package):
     return server
 
 
+@pytest.mark.parametrize("platforms", [["ruby"], ["arm64-darwin-23", "ruby", "x86_64-linux"]])
+@pytest.mark.parametrize("ruby", [Path("/usr"), CACHE / "ruby-3.4"], ids=["3.1", "3.4"])
+def test_the_readme_installs_the_server_whatever_is_locked(project, package, ruby, platforms):
+    home = project.root / "gems"
+    lockfile = "".join(["GEM\n  specs:\n\nPLATFORMS\n", *(f"  {it}\n" for it in platforms)])
+    # conda-forge's Ruby has a gemrc that overrides GEM_HOME.
+    project.write({"Gemfile": "", "Gemfile.lock": lockfile, "gemrc": f"gemhome: {home}\n"})
+    project.env |= {"GEM_HOME": home, "GEMRC": "gemrc", "DIST": package(GEM).parent}
+    project.env["PATH"] = f"{home}/bin:{ruby}/bin:/usr/bin:/bin"
+    steps = re.search(r"# Rails\n(.*?)bundle exec", (ROOT / "README.md").read_text(), re.S)[1]
+    project.run("sh", "-ec", steps)
+    assert project.run("bundle", "exec", "refork", "--version").stdout.startswith("refork ")
+
+
 def test_a_new_rails_app_moves_in_by_the_readme(project, package):
     project.env |= {
         "GEM_HOME": project.root / "gems",
