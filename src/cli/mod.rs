@@ -215,9 +215,7 @@ impl Action {
             Self::Scale { workers, pool, server } => {
                 remote::send(&server.client(source)?, &Command::Scale { workers, pool })
             }
-            Self::Kill { worker, now, server } => {
-                remote::send(&server.client(source)?, &Command::Kill { worker, now })
-            }
+            Self::Kill { worker, now, server } => remote::kill(&server.client(source)?, &worker, now),
             Self::Stop(server) => remote::stop(&server.client(source)?),
             #[cfg(feature = "terminal-tools")]
             Self::Check(args) => Ok(check::run(args, source)),

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
@@ -11,8 +12,11 @@ use clap::{Args, ValueHint};
 use super::{Outcome, print};
 use crate::config::{self, Source};
 use crate::control::{self, Client, Command};
-use crate::status::{Routes, Stacks};
+use crate::status::{Routes, Stacks, Worker};
 use crate::{log, view};
+
+/// A `kill` that takes longer says what it is waiting for.
+const PROMPT_KILL: Duration = Duration::from_secs(1);
 
 /// Which server a command is for. In the app's directory it needs none of these.
 #[derive(Args)]
@@ -94,6 +98,43 @@ fn is_styled() -> bool {
 
 pub fn send(client: &Client, command: &Command) -> Outcome {
     print(format!("{}\n", log::printable(&client.send(command)?.message)))
+}
+
+pub fn kill(client: &Client, name: &str, now: bool) -> Outcome {
+    let (ended, end) = mpsc::channel::<()>();
+    let (watcher, watched) = (client.clone(), name.to_owned());
+    thread::spawn(move || {
+        if !now && end.recv_timeout(PROMPT_KILL) == Err(RecvTimeoutError::Timeout) {
+            let retired = watcher.status().map(|status| status.other_workers).unwrap_or_default();
+            for worker in retired.iter().filter(|worker| is_awaited(worker, &watched)) {
+                eprintln!("{}", log::printable(&wait_notice(worker)));
+            }
+        }
+    });
+    let outcome = send(client, &Command::Kill { worker: name.to_owned(), now });
+    drop(ended);
+    outcome
+}
+
+fn is_awaited(worker: &Worker, name: &str) -> bool {
+    let (kind, number) = name.split_once(':').unwrap_or(("", name));
+    let number = number.parse::<u32>().ok();
+    let has_id = kind != "pid" && number == Some(worker.id);
+    let has_pid = kind != "id" && number == Some(worker.process.pid as u32);
+    let is_at_work = worker.state == "exiting" || worker.state == "draining" && worker.running > 0;
+    (has_id || has_pid) && is_at_work
+}
+
+fn wait_notice(worker: &Worker) -> String {
+    let work = match &worker.request {
+        Some(request) => {
+            let age = view::units::time(request.age_seconds);
+            format!("finish {} {}, which has run for {age}", request.method, request.path)
+        }
+        None => "exit".to_owned(),
+    };
+    let (id, pid) = (worker.id, worker.process.pid);
+    format!("waiting for worker {id} (pid {pid}) to {work}; `refork kill pid:{pid} --now` ends it at once")
 }
 
 /// Returns once the monitor has exited, so that its ports are free for the next one.

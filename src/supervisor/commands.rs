@@ -1,6 +1,6 @@
 //! Operators' commands. Each is answered when its result is known, not when it is taken.
 
-use super::children::{Child, Children, Worker};
+use super::children::{Child, Children, Life, Worker};
 use super::context::Context;
 use super::lifecycle::Phase;
 use super::messages::{Action, Command, Ticket};
@@ -83,7 +83,8 @@ fn scale(pool: usize, workers: usize, pools: &mut Pools, cx: &mut Context) -> Re
 }
 
 fn kill(name: &str, at_once: bool, cx: &mut Context) -> Result<Until, String> {
-    let worker = worker_named(name, &cx.children)?;
+    // Retiring a worker again would do nothing, so then the id is not that of one that only lingers.
+    let worker = find_worker(name, at_once, &cx.children)?;
     let (id, name) = (worker.id, worker.to_string());
     if at_once {
         cx.kill(id, Reason::Killed)
@@ -94,21 +95,54 @@ fn kill(name: &str, at_once: bool, cx: &mut Context) -> Result<Until, String> {
 }
 
 pub fn worker_named<'a>(name: &str, children: &'a Children) -> Result<&'a Worker, String> {
+    find_worker(name, true, children)
+}
+
+fn find_worker<'a>(name: &str, with_retired: bool, children: &'a Children) -> Result<&'a Worker, String> {
     let (kind, number) = name.split_once(':').unwrap_or(("", name));
     let number = number.parse::<u32>().ok().filter(|_| matches!(kind, "" | "id" | "pid"));
     let number = number.ok_or_else(|| format!("`{name}` is neither a worker's id nor its pid"))?;
-    let workers = || children.iter().filter_map(Child::as_worker);
-    let by_id = workers().find(|worker| kind != "pid" && worker.is_active() && worker.slot == number);
-    let by_pid =
-        workers().find(|worker| kind != "id" && worker.pid().is_some_and(|pid| pid as u32 == number));
-    match (by_id, by_pid) {
-        (Some(one), Some(other)) if one.id != other.id => {
+    let mut workers = children.iter().filter_map(Child::as_worker);
+    let by_pid = workers.find(|worker| kind != "id" && worker.pid().is_some_and(|pid| pid as u32 == number));
+    let by_id = if kind == "pid" { Vec::new() } else { holders_of(number, with_retired, children) };
+    match (&by_id[..], by_pid) {
+        ([], None) => Err(format!("there is no worker {name}; `refork status` lists them")),
+        (&[one], None) | (&[], Some(one)) => Ok(one),
+        (&[one], Some(same)) if one.id == same.id => Ok(one),
+        (_, Some(_)) => {
             Err(format!("{number} is one worker's id and another's pid: say id:{number} or pid:{number}"))
         }
-        (one, other) => {
-            one.or(other).ok_or_else(|| format!("there is no worker {name}; `refork status` lists them"))
+        (several, None) => {
+            let mut choices = Vec::new();
+            for worker in several {
+                let state = if worker.is_active() { "serving" } else { "retired" };
+                choices.push(format!("pid:{} ({state})", worker.pid().unwrap_or_default()));
+            }
+            Err(format!("{} workers have the id {number}: say {}", several.len(), choices.join(" or ")))
         }
     }
+}
+
+/// The workers that an id may mean. A replacement takes the id while its predecessor is still at work.
+fn holders_of(id: u32, with_retired: bool, children: &Children) -> Vec<&Worker> {
+    let (mut awaited, mut serving, mut retired) = (Vec::new(), Vec::new(), Vec::new());
+    for worker in children.iter().filter_map(Child::as_worker).filter(|worker| worker.slot == id) {
+        match worker.life() {
+            Life::Starting { .. } | Life::Killed { .. } => {}
+            Life::Active => serving.push(worker),
+            _ if worker.reason() == Some(Reason::Killed) && !worker.lingers() => awaited.push(worker),
+            Life::Exiting { finishing: None, .. } => {}
+            Life::Draining { .. } | Life::Exiting { .. } => retired.push(worker),
+        }
+    }
+    // A `kill` that is still waiting has said which one the operator is after.
+    if !awaited.is_empty() {
+        return awaited;
+    }
+    if with_retired || serving.is_empty() {
+        serving.append(&mut retired);
+    }
+    serving
 }
 
 fn outcome(until: &Until, pools: &Pools, cx: &Context) -> Option<Result<String, String>> {
@@ -116,11 +150,12 @@ fn outcome(until: &Until, pools: &Pools, cx: &Context) -> Option<Result<String, 
         Until::Stopped => (cx.lifecycle.phase() == Phase::Stopped).then(|| Ok("stopped".into())),
         Until::Gone(id, name) => match cx.children.worker(*id) {
             None => Some(Ok(format!("{name} has exited"))),
-            Some(worker) if worker.finishing().is_some() => {
-                Some(Ok(format!("{name} is retired, and is finishing its background work; --now ends that")))
+            Some(worker) if worker.lingers() => {
+                let work = if worker.finishing().is_some() { "background work" } else { "streams" };
+                let command = format!("refork kill pid:{} --now", worker.pid().unwrap_or_default());
+                Some(Ok(format!("{name} is retired, and stays to finish its {work}; `{command}` ends it")))
             }
-            Some(worker) => (worker.only_holds_streams())
-                .then(|| Ok(format!("{name} is retired, and stays until its streams end; --now ends them"))),
+            Some(_) => None,
         },
         Until::Scaled(_) if cx.lifecycle.is_shutting_down() => Some(Err(STOPPING.into())),
         Until::Scaled(pool) => scaled(pools[*pool].plan(), &cx.children).map(Ok),

@@ -1,11 +1,16 @@
 """`kill`, `scale`, `promote` and their signals."""
 
+import json
+import os
+import select
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import Load, is_alive, wait_until
+from support import PATIENCE, Load, is_alive, wait_until
+from support.conformance import PYTHON_THREADS
 
 
 def test_kill_lets_the_request_finish_and_returns_once_the_worker_has_gone(server):
@@ -31,6 +36,39 @@ def test_kill_now_fails_that_workers_request_and_no_other(server):
     neighbour.finish()
     assert server.exit_reason(doomed.pid) == "killed"
     assert not server.journal("before_worker_exit")
+
+
+def test_a_kill_says_what_it_waits_for_and_its_id_keeps_meaning_that_worker(start):
+    server = start({"workers": 1})
+    stuck = server.begin()
+    command = [server.binary, "kill", "0", "--control", server.control]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as first:
+        try:
+            assert select.select([first.stderr], [], [], PATIENCE)[0]
+            notice = first.stderr.readline()
+            assert "POST /wait" in notice
+            assert f"kill pid:{stuck.pid} --now" in notice
+            healthy = server.begin()
+            assert json.loads(server.command("backtrace", 0, "--json").stdout)["pid"] == stuck.pid
+            server.command("kill", 0, "--now")
+            assert first.wait(PATIENCE) == 0
+        finally:
+            first.kill()
+    assert stuck.status() == 502
+    assert healthy.finish()["pid"] != stuck.pid
+
+
+def test_an_id_that_a_retired_and_a_serving_worker_share_is_not_guessed_at(start):
+    server = start({"workers": 1}, PYTHON_THREADS)
+    old = server.begin()
+    os.kill(old.pid, signal.SIGTERM)
+    server.wait_until(lambda status: any(w["pid"] != old.pid for w in status["workers"]))
+    new = server.begin()
+    for command in (("kill", 0, "--now"), ("backtrace", 0)):
+        refusal = server.command(*command, check=False).stderr
+        assert f"pid:{old.pid}" in refusal
+        assert f"pid:{new.pid}" in refusal
+    assert [old.finish()["pid"], new.finish()["pid"]] == [old.pid, new.pid]
 
 
 def test_kill_refuses_what_is_not_a_worker(server):
