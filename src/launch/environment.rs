@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+
+use super::release::Move;
 
 /// Bundler keeps the value that each variable had before it under this prefix.
 const BUNDLER_ORIGINAL: &str = "BUNDLER_ORIG_";
@@ -11,6 +14,29 @@ const BUNDLER_UNSET: &str = "BUNDLER_ENVIRONMENT_PRESERVER_INTENTIONALLY_NIL";
 /// What systemd says to the monitor alone.
 const SYSTEMD: [&str; 6] =
     ["LISTEN_FDS", "LISTEN_FDNAMES", "LISTEN_PID", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"];
+
+/// The variables that say where code is found, and what separates their entries. Any other path may lead
+/// to data, which stays where it is.
+const CODE_PATHS: [(&str, &[u8]); 16] = [
+    ("BUNDLE_APP_CONFIG", b""),
+    ("BUNDLE_GEMFILE", b""),
+    ("BUNDLE_LOCKFILE", b""),
+    ("BUNDLE_PATH", b""),
+    ("GEM_HOME", b""),
+    ("GEM_PATH", b":"),
+    ("LD_LIBRARY_PATH", b":"),
+    ("LD_PRELOAD", b": "),
+    ("NODE_PATH", b":"),
+    ("PATH", b":"),
+    ("PYTHONHOME", b":"),
+    ("PYTHONPATH", b":"),
+    ("PYTHONUSERBASE", b""),
+    ("REFORK_RUBY", b""),
+    ("RUBYLIB", b":"),
+    ("RUBYOPT", b": "),
+];
+/// In `RUBYOPT`, a path may follow these with no space.
+const RUBY_SWITCHES: [&[u8]; 2] = [b"-I", b"-r"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Environment(BTreeMap<OsString, OsString>);
@@ -49,6 +75,26 @@ impl Environment {
     pub fn search_path(&self) -> Vec<PathBuf> {
         let path = self.path("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
         std::env::split_paths(&path).collect()
+    }
+
+    /// Makes every path to code lead into the present release.
+    pub fn follow(&mut self, to_release: &Move<'_>) {
+        for (name, separators) in CODE_PATHS {
+            let Some(value) = self.0.get_mut(OsStr::new(name)) else { continue };
+            let mut followed = Vec::new();
+            for piece in value.as_bytes().split_inclusive(|byte| separators.contains(byte)) {
+                let start = RUBY_SWITCHES.iter().find(|it| piece.starts_with(it)).map_or(0, |it| it.len());
+                let end = piece.len() - usize::from(piece.last().is_some_and(|it| separators.contains(it)));
+                match to_release.apply(Path::new(OsStr::from_bytes(&piece[start..end]))) {
+                    Some(path) => {
+                        followed
+                            .extend([&piece[..start], path.as_os_str().as_bytes(), &piece[end..]].concat());
+                    }
+                    None => followed.extend(piece),
+                }
+            }
+            *value = OsString::from_vec(followed);
+        }
     }
 
     /// Does what `bin/activate` does, so that the app's subprocesses use the same packages.

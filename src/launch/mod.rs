@@ -69,11 +69,19 @@ pub struct Launch {
     /// The interpreter, or the app itself.
     pub program: PathBuf,
     environment: Environment,
+    /// The `directory` that the server was started in.
+    first_directory: PathBuf,
 }
 
 impl Launch {
     pub fn resolve(config: &Config) -> Result<Self, Error> {
+        Self::resolve_after(config, None)
+    }
+
+    /// At a reload, `running` is the release that it is to replace.
+    pub fn resolve_after(config: &Config, running: Option<&Self>) -> Result<Self, Error> {
         let directory = release::resolve(&config.directory)?;
+        let first_directory = running.map_or(&directory, |running| &running.first_directory).clone();
         let (language, app) = match &config.app {
             Some(name) => app::identify(name, &directory)?,
             None => app::detect(&directory)?,
@@ -95,12 +103,14 @@ impl Launch {
         for (name, value) in &config.env {
             environment.set(name, value);
         }
+        let (link, first) = (&config.directory, &first_directory);
+        environment.follow(&release::Move { link, first, release: &directory });
         let program = match language {
             Language::Executable => directory.join(&app).components().collect(),
             _ => interpreter::find(language, config, &directory, &mut environment)?,
         };
         environment.set("REFORK_PROTOCOL", "1");
-        Ok(Self { app, directory, hooks, language, program, environment })
+        Ok(Self { app, directory, hooks, language, program, environment, first_directory })
     }
 
     /// The command that starts the mold and, for Ruby and Python, the file of its sources, which

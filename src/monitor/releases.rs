@@ -1,7 +1,7 @@
 //! The code and settings that the server has been told to run: at the start, and at each reload.
 
 use std::cmp::Reverse;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -96,10 +96,15 @@ impl Releases {
     }
 }
 
-/// `earlier_file` is that of the release that runs.
-pub fn load(source: &Source, earlier_file: Option<&Path>) -> Result<Loaded, Error> {
-    let (mut config, file) = source.reload(earlier_file)?;
-    let launch = Launch::resolve(&config)?;
+/// What a reload needs to know of the release that runs.
+pub struct Earlier {
+    file: Option<PathBuf>,
+    launch: Launch,
+}
+
+pub fn load(source: &Source, earlier: Option<&Earlier>) -> Result<Loaded, Error> {
+    let (mut config, file) = source.reload(earlier.and_then(|earlier| earlier.file.as_deref()))?;
+    let launch = Launch::resolve_after(&config, earlier.map(|earlier| &earlier.launch))?;
     let remarks = config.warmup.read_file().map_err(Error::Start)?;
     let (certificates, roots) =
         (Certificates::read(&config.tls).map_err(Error::Start)?, Roots::resolve(&config)?);
@@ -134,11 +139,12 @@ impl Monitor {
         self.systemd.reloading(ticket);
         let (source, known) = (self.releases.source.clone(), self.releases.added);
         let running = &self.releases.entries[&self.supervisor.release()];
-        let (file, running) = (running.file.clone(), running.release.config.clone());
+        let earlier = Earlier { file: running.file.clone(), launch: running.launch.clone() };
+        let running = running.release.config.clone();
         self.helper.run(
             "reading the config",
             move || {
-                let loaded = load(&source, file.as_deref()).map_err(|error| error.to_string())?;
+                let loaded = load(&source, Some(&earlier)).map_err(|error| error.to_string())?;
                 preflight(&loaded.config, Some(&running)).map_err(|error| error.to_string())?;
                 Ok(loaded)
             },

@@ -90,6 +90,53 @@ def test_a_reload_uses_the_new_releases_virtualenv_though_the_old_is_active(serv
     assert server.get().text == new
 
 
+LAUNCHED = {
+    "python": (
+        runtimes.PYTHON,
+        "web:app",
+        {"web.py": "import word\ndef app(_, start):\n start('200 OK', [])\n yield word.WORD\n"},
+        ("lib/word.py", "WORD = b'{}'\n"),
+    ),
+    "ruby": (
+        runtimes.RUBY,
+        "config.ru",
+        {"config.ru": 'require "word"\nrun ->(_env) { [200, {}, [WORD]] }\n'},
+        ("lib/word.rb", 'WORD = "{}"\n'),
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("language", "variable", "value"),
+    [
+        ("python", "PYTHONPATH", "/nowhere:{}/lib"),
+        ("ruby", "RUBYLIB", "{}/lib/:/nowhere"),
+        ("ruby", "RUBYOPT", "-W0 -I{}/lib"),
+        ("ruby", "BUNDLE_GEMFILE", "{}/Gemfile.web"),
+    ],
+)
+def test_a_launchers_paths_follow_each_reload(serve, releases, language, variable, value):
+    runtime, app, files, (library, source) = LAUNCHED[language]
+
+    def deploy(name):
+        gemfile = 'gem "rack"\ngem "word", "1", path: "."\n'
+        releases.deploy(name, {**files, library: source.format(name), "Gemfile.web": gemfile})
+        return releases.root / name
+
+    env = {variable: value.format(deploy("2"))}
+    config = {**releases.config, "workers": 1, "refork": {"probation": "0s"}}
+    server = serve(app, config, runtime=runtime, env=env)
+    assert server.get().text == "2"
+    deploy("3")
+    server.command("reload")
+    assert server.get().text == "3"
+    # With no symlink, and once the first release has gone.
+    releases.prune("2")
+    server.configure({"directory": deploy("4")})
+    server.command("reload")
+    assert server.get().text == "4"
+
+
 def test_hup_reloads_and_a_scaled_count_stays(start, releases):
     server = start(releases.config)
     server.command("scale", 3)
