@@ -2,15 +2,16 @@
 //!
 //! A worker that the URLs make unfit gives way to one that is kept from them, as the server's heir is.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 
-use super::report::{Regression, Report};
+use super::report::{EXAMPLES, Regression, Report};
 use crate::config::{After, MAIN_POOL};
 use crate::replay::terminal::progress_bar;
 use crate::replay::{
-    Answers, ConfiguredApp, Error, Outcome, Overrides, PrivateServer, Request, Traffic, interrupt,
+    AUDIT, Answers, ConfiguredApp, Error, Outcome, Overrides, PrivateServer, Request, Traffic, interrupt,
 };
 use crate::routes;
 use crate::status::Status;
@@ -21,9 +22,17 @@ pub const REFORKS: usize = 2;
 const MOST_HANGS: usize = 3;
 /// The client has its answer a moment before the log has the cause.
 const TRACE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The same, if the app has printed something that may be the cause.
+const BRIEF_TRACE_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// A request, and what it got before any refork.
 type Baseline<'a> = Vec<(&'a Request, Outcome)>;
+
+/// When a request was answered, and what the log had gained by then.
+struct Moment {
+    logged: Range<u64>,
+    answered: Instant,
+}
 
 struct Probe<'a> {
     server: PrivateServer,
@@ -39,7 +48,7 @@ pub fn run(
 ) -> Result<(), Error> {
     let progress = progress_bar((requests.len() * (2 + REFORKS)) as u64);
     progress.set_message("booting");
-    let server = PrivateServer::start(app, &overrides(app), &[("REFORK_AUDIT", "1")])?;
+    let server = PrivateServer::start(app, &overrides(app), &[AUDIT])?;
     let mut probe = Probe { server, traffic, progress };
     let outcome = probe.baseline(requests, report).and_then(|baseline| probe.reforks(app, &baseline, report));
     let status = probe.server.status();
@@ -80,19 +89,27 @@ impl Probe<'_> {
         self.progress.set_message("before any refork");
         let mut answers = Answers::default();
         let mut baseline = Vec::new();
-        let sent = self.pass(requests.iter().copied(), |request, outcome, _| {
+        let mut failures = Vec::new();
+        let sent = self.pass(requests.iter().copied(), |request, outcome, moment| {
             answers.add(&outcome);
-            if !outcome.is_failure() {
+            if outcome.is_failure() {
+                failures.push((request, outcome, moment));
+            } else {
                 baseline.push((request, outcome));
             }
         })?;
         let mut steady = Vec::new();
-        self.pass(baseline.iter().map(|(request, _)| *request), |request, outcome, _| {
-            if !outcome.is_failure() {
+        self.pass(baseline.iter().map(|(request, _)| *request), |request, outcome, moment| {
+            if outcome.is_failure() {
+                failures.push((request, outcome, moment));
+            } else {
                 steady.push((request, outcome));
             }
         })?;
         report.record_baseline(&answers, requests.len() - sent, &steady);
+        for (request, outcome, moment) in failures.iter().take(EXAMPLES) {
+            report.record_failure(request, outcome, &self.trace(request, moment));
+        }
         Ok(steady)
     }
 
@@ -153,10 +170,9 @@ impl Probe<'_> {
 
     fn compare(&self, baseline: &Baseline, report: &mut Report) -> Result<(), Error> {
         let mut earlier = baseline.iter().map(|(_, outcome)| outcome);
-        self.pass(baseline.iter().map(|(request, _)| *request), |request, after, log_position| {
+        self.pass(baseline.iter().map(|(request, _)| *request), |request, after, moment| {
             let Some(before) = earlier.next().filter(|before| after.is_worse_than(before)) else { return };
-            let first = report.regressions.is_empty();
-            let trace = first.then(|| self.trace(log_position)).flatten().unwrap_or_default();
+            let trace = if report.regressions.is_empty() { self.trace(request, &moment) } else { Vec::new() };
             report.regressions.push(Regression {
                 request: request.clone(),
                 before: before.clone(),
@@ -171,7 +187,7 @@ impl Probe<'_> {
     fn pass<'r>(
         &self,
         requests: impl Iterator<Item = &'r Request>,
-        mut answered: impl FnMut(&'r Request, Outcome, u64),
+        mut answered: impl FnMut(&'r Request, Outcome, Moment),
     ) -> Result<usize, Error> {
         let mut client = self.server.client(self.traffic);
         let (mut sent, mut hangs) = (0, 0);
@@ -182,7 +198,8 @@ impl Probe<'_> {
             self.progress.inc(1);
             sent += 1;
             hangs += usize::from(outcome.is_hang());
-            answered(request, outcome, log_position);
+            let logged = log_position..self.server.log.position();
+            answered(request, outcome, Moment { logged, answered: Instant::now() });
             if hangs == MOST_HANGS {
                 break;
             }
@@ -190,14 +207,19 @@ impl Probe<'_> {
         Ok(sent)
     }
 
-    fn trace(&self, log_position: u64) -> Option<Vec<String>> {
-        let deadline = Instant::now() + TRACE_TIMEOUT;
+    /// Why a request failed: what the app printed meanwhile, and the exception that reached the server.
+    fn trace(&self, request: &Request, moment: &Moment) -> Vec<String> {
+        let mut lines = self.server.log.printed(moment.logged.clone());
+        let deadline = moment.answered + if lines.is_empty() { TRACE_TIMEOUT } else { BRIEF_TRACE_TIMEOUT };
         loop {
-            let trace = self.server.log.trace(log_position);
-            if trace.is_some() || Instant::now() >= deadline {
-                return trace;
+            if let Some(trace) = self.server.log.trace(moment.logged.start, request.path()) {
+                lines.extend(trace);
+                return lines;
             }
-            interrupt::sleep_until(Instant::now() + interrupt::POLL_INTERVAL).ok()?;
+            let now = Instant::now();
+            if now >= deadline || interrupt::sleep_until(now + interrupt::POLL_INTERVAL).is_err() {
+                return lines;
+            }
         }
     }
 }

@@ -7,8 +7,8 @@ use crate::replay::terminal::{count, paragraph};
 use crate::replay::{Answers, Outcome, Request, TrafficSummary};
 use crate::status::Finding;
 
-/// How many URLs a finding names.
-const EXAMPLES: usize = 3;
+/// How many failed URLs are named.
+pub const EXAMPLES: usize = 3;
 const INDENT: &str = "   ";
 
 /// Its value is the exit status.
@@ -74,6 +74,18 @@ impl Report {
                 self.notes.push(format!("Left out {} that failed before any refork.", count(failed, "URL")));
             }
         }
+    }
+
+    /// A request failed before any refork.
+    pub fn record_failure(&mut self, request: &Request, outcome: &Outcome, trace: &[String]) {
+        let mut note = format!("{request} failed before any refork: {outcome}.");
+        if trace.is_empty() {
+            note += " The app printed nothing about it, so look in its own log.";
+        }
+        for line in trace {
+            note += &format!("\n{INDENT}{line}");
+        }
+        self.notes.push(note);
     }
 
     pub fn conclude(&mut self, ignore: &[String]) {

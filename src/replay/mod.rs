@@ -15,7 +15,7 @@ use std::path::PathBuf;
 pub use answers::Answers;
 pub use app::{Args as AppArgs, ConfiguredApp, Overrides};
 pub use client::{Client, Outcome};
-pub use server::PrivateServer;
+pub use server::{AUDIT, PrivateServer};
 pub use traffic::{Args as TrafficArgs, Traffic, TrafficSummary, url as parse_url};
 
 pub use crate::urls::{Payload, Request};

@@ -20,6 +20,9 @@ use super::{Client, ConfiguredApp, Error, Overrides, Traffic};
 use crate::status::Status;
 use crate::{control, sys};
 
+/// The variable that makes a server look harder for what a fork loses.
+pub const AUDIT: (&str, &str) = ("REFORK_AUDIT", "1");
+
 const SOCKET: &str = "http.sock";
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 /// A socket's path can have 107 bytes, and the names below the temporary directory take the rest.
@@ -59,8 +62,10 @@ impl PrivateServer {
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("serve").args(app.arguments(&overrides));
         command.env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS").envs(variables.iter().copied());
-        command.stdin(Stdio::null()).stdout(Stdio::null());
-        command.stderr(File::options().create(true).append(true).open(&log.0)?);
+        let output = File::options().create(true).append(true).open(&log.0)?;
+        // Many apps log to standard output. That explains a failure in an audit, and under load only fills the disk.
+        let stdout = if variables.contains(&AUDIT) { output.try_clone()?.into() } else { Stdio::null() };
+        command.stdin(Stdio::null()).stdout(stdout).stderr(output);
         // Out of the terminal's group, so that Ctrl-C is ours to handle.
         command.process_group(0);
         sys::end_with_parent(&mut command);

@@ -1,7 +1,8 @@
-//! The standard error of a private server: its JSON log, mixed with whatever the app prints.
+//! The output of a private server: its JSON log, mixed with whatever the app prints.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -10,7 +11,8 @@ use crate::log::printable;
 
 /// Only the end of a long log can explain what has just happened.
 const MOST_BYTES: u64 = 256 << 10;
-const MOST_ENTRIES: usize = 20;
+const MOST_ERRORS: usize = 3;
+const MOST_PRINTED: usize = 24;
 const MOST_FRAMES: usize = 8;
 
 pub struct ServerLog(pub PathBuf);
@@ -22,6 +24,9 @@ struct Entry {
     message: String,
     #[serde(default)]
     backtrace: String,
+    /// That of the request which it is about.
+    #[serde(default)]
+    path: Option<String>,
 }
 
 impl Entry {
@@ -47,39 +52,64 @@ impl ServerLog {
         self.0.metadata().map_or(0, |metadata| metadata.len())
     }
 
-    /// The last errors and plain output.
+    /// Why the server has ended: what the app printed before the first error, and the last errors.
     pub fn last_errors(&self) -> String {
-        let mut entries = self.entries(0);
-        entries.retain(|entry| matches!(entry.level.as_str(), "error" | ""));
-        let last = &entries[entries.len().saturating_sub(MOST_ENTRIES)..];
-        last.iter().flat_map(Entry::lines).collect::<Vec<_>>().join("\n")
+        let end = self.position();
+        let entries = self.entries(end.saturating_sub(MOST_BYTES)..end);
+        let is_error = |entry: &Entry| entry.level == "error";
+        // The monitor's last words are plain text, and repeat the error with all of its backtrace.
+        let first_error = entries.iter().position(is_error).unwrap_or(entries.len());
+        let mut lines = printed(&entries[..first_error]);
+        let errors: Vec<_> = entries.iter().filter(|entry| is_error(entry)).collect();
+        for error in &errors[errors.len().saturating_sub(MOST_ERRORS)..] {
+            lines.extend(error.lines());
+        }
+        lines.join("\n")
     }
 
-    /// The first exception or backtrace of the app since `position`.
-    pub fn trace(&self, position: u64) -> Option<Vec<String>> {
-        self.entries(position)
-            .iter()
-            .find(|entry| entry.event == "backtrace" || entry.event == "app" && entry.level == "error")
-            .map(Entry::lines)
+    /// The first exception, backtrace or death that was logged since `position` for a request of this path.
+    pub fn trace(&self, position: u64, path: &str) -> Option<Vec<String>> {
+        let explains = |entry: &&Entry| match entry.event.as_str() {
+            "app" => entry.level == "error",
+            event => matches!(event, "backtrace" | "bad_response" | "request_lost"),
+        };
+        let entries = self.entries(position..self.position());
+        let mut about = entries.iter().filter(|entry| entry.path.as_deref().is_none_or(|it| it == path));
+        about.find(explains).map(Entry::lines)
     }
 
-    fn entries(&self, position: u64) -> Vec<Entry> {
+    /// What the app itself printed between two positions, as a framework does that catches its exceptions.
+    pub fn printed(&self, span: Range<u64>) -> Vec<String> {
+        printed(&self.entries(span.start.max(span.end.saturating_sub(MOST_BYTES))..span.end))
+    }
+
+    fn entries(&self, span: Range<u64>) -> Vec<Entry> {
         let plain = |line: &str| Entry {
             message: line.strip_prefix("refork: ").unwrap_or(line).into(),
             ..Entry::default()
         };
-        let bytes = self.read(position).unwrap_or_default();
+        let bytes = self.read(span).unwrap_or_default();
         let text = String::from_utf8_lossy(&bytes);
         text.lines().map(|line| serde_json::from_str(line).unwrap_or_else(|_| plain(line))).collect()
     }
 
-    fn read(&self, position: u64) -> io::Result<Vec<u8>> {
+    fn read(&self, span: Range<u64>) -> io::Result<Vec<u8>> {
         let mut file = File::open(&self.0)?;
-        file.seek(SeekFrom::Start(position.max(self.position().saturating_sub(MOST_BYTES))))?;
+        file.seek(SeekFrom::Start(span.start))?;
         let mut bytes = Vec::new();
-        file.take(MOST_BYTES).read_to_end(&mut bytes)?;
+        file.take(span.end.saturating_sub(span.start).min(MOST_BYTES)).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
+}
+
+/// Ruby prints an exception's message before its backtrace and Python after it, so both ends are kept.
+fn printed(entries: &[Entry]) -> Vec<String> {
+    let plain = entries.iter().filter(|entry| entry.level.is_empty() && !entry.message.trim().is_empty());
+    let mut lines: Vec<_> = plain.flat_map(Entry::lines).collect();
+    if lines.len() > MOST_PRINTED {
+        lines.splice(MOST_PRINTED / 2..lines.len() - MOST_PRINTED / 2, ["…".to_owned()]);
+    }
+    lines
 }
 
 #[cfg(test)]

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 languages = pytest.mark.parametrize("language", ["ruby", "python"])
@@ -58,6 +60,14 @@ def test_a_url_that_always_fails_is_not_blamed_on_the_fork(project):
     report = project().check("/", "/broken")
     assert (report["verdict"], report["pages"]) == ("safe", 1)
     assert report["notes"]
+
+
+@languages
+@pytest.mark.parametrize("others", [[], ["--url=/"]], ids=["unchecked", "checked"])
+def test_a_500_is_shown_with_its_exception_whoever_caught_it(project, language, others):
+    output = project(language).run("check", "--url=/raises", "--url=/caught", *others).stdout
+    causes = ["GET /raises", "no such price", "GET /caught", "no such page"]
+    assert re.findall("|".join(causes), output)[-3:] == causes[1:]
 
 
 def test_urls_that_reach_no_page_check_nothing(project):
@@ -141,6 +151,30 @@ def test_an_app_that_does_not_boot_is_unchecked_with_its_own_error(project):
     report = app.check("/")
     assert (report["verdict"], report["exit"]) == ("unchecked", 2)
     assert "SECRET_KEY" in report["error"]
+
+
+@pytest.mark.parametrize(
+    ("language", "name", "source"),
+    [
+        (
+            "ruby",
+            "faults.ru",
+            'def down(n) = n.zero? ? raise("no #{:KEY}") : down(n - 1)\ndown(60)',
+        ),
+        ("ruby", "faults.ru", 'abort "no #{:KEY}"'),
+        ("python", "faults.py", "import sys\nsys.exit('no ' + 'KEY')"),
+        (
+            "python",
+            "faults.py",
+            "def a(n): return b(n) if n else {}['no ' + 'KEY']\ndef b(n): return a(n - 1)\na(30)",
+        ),
+    ],
+    ids=["ruby-deep", "ruby-abort", "python-exit", "python-deep"],
+)
+def test_a_failed_boot_shows_its_cause_however_deep(project, language, name, source):
+    app = project(language)
+    app.write(name, source + "\n")
+    assert "no KEY" in app.check("/")["error"]
 
 
 def test_a_bad_config_is_unchecked_and_names_the_line(project):

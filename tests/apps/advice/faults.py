@@ -66,6 +66,14 @@ def hangs():
     done.wait()
 
 
+def raises():
+    raise KeyError("no such price")
+
+
+def caught():
+    print("ERROR the framework caught: no such page", flush=True)
+
+
 def stuck():
     Path("stuck").touch()
     threading.Event().wait()
@@ -73,9 +81,10 @@ def stuck():
 
 ACTIONS = {
     f"/{action.__name__}": action
-    for action in (connection, thread, lock, mutex, fails, hangs, stuck)
+    for action in (connection, thread, lock, mutex, fails, hangs, raises, caught, stuck)
 }
 STATUSES = {"/private": "302 Found", "/missing": "404 Not Found", "/broken": "500 Broken"}
+STATUSES["/caught"] = STATUSES["/broken"]
 
 
 def application(environ, start_response):

@@ -35,6 +35,8 @@ run(lambda do |env|
   when "/lock" then kept[:lock] ||= File.open("app.lock", "w").tap { |file| file.flock(File::LOCK_EX) }
   when "/mutex" then kept[:mutex] ||= holder.call(Mutex.new)
   when "/fails" then raise "made in another process" if (kept[:owner] ||= Process.pid) != Process.pid
+  when "/raises" then raise KeyError, "no such price"
+  when "/caught" then next warn("ERROR the framework caught: no such page") || [500, {}, []]
   when "/hangs" then IO.pipe { |answer, job| (kept[:jobs] ||= echo.call).push(job) && answer.read }
   when "/wait" then sleep Float(env["QUERY_STRING"])
   end
