@@ -14,7 +14,7 @@ mod writing;
 use std::rc::Rc;
 use std::time::Instant;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use blame::Blame;
 pub use concern::{Concern, Subject, Weight};
@@ -29,6 +29,8 @@ use crate::routes::Route;
 
 /// Of each kind of fact about one process, so that no mold can fill the monitor.
 const MOST_FACTS: usize = 4096;
+/// Well under the descriptors that are looked at, so that a process with more than those still counts as leaking.
+const MOST_SAFE_DESCRIPTORS: usize = 16_384;
 
 /// What a lineage's processes all share, as they would under plain preforking.
 #[derive(Clone, Debug, Default)]
@@ -56,6 +58,8 @@ pub struct Fitness {
     /// Its forks get their own files and datagram sockets.
     pub separates: bool,
     notes: Vec<Note>,
+    /// The notes that vouch for a descriptor, by its number. Each websocket has one, so they may be many.
+    safe_descriptors: FxHashMap<String, Note>,
     /// As its mold named them, each with whether its parent holds it too.
     connections: Vec<(Connection, bool)>,
     /// Inodes of connections that an adapter can do without.
@@ -78,7 +82,11 @@ impl Fitness {
     }
 
     pub fn note(&mut self, holding: Holding, route: Option<Route>) {
-        if self.notes.len() < MOST_FACTS {
+        if holding.kind == "descriptor" && holding.verdict == Some(Verdict::Safe) {
+            if self.safe_descriptors.len() < MOST_SAFE_DESCRIPTORS {
+                self.safe_descriptors.insert(holding.id.clone(), Note { holding, route });
+            }
+        } else if self.notes.len() < MOST_FACTS {
             self.notes.push(Note { holding, route });
         }
     }
@@ -91,7 +99,7 @@ impl Fitness {
 
     /// The mold is about to say anew what it knows.
     pub fn forget_reports(&mut self) {
-        (self.notes, self.connections) = Default::default();
+        (self.notes, self.safe_descriptors, self.connections) = Default::default();
     }
 
     /// In a new worker: the descriptors of connections that its mold's own threads have opened.
@@ -177,7 +185,8 @@ impl Fitness {
     fn note_on(&self, kind: &str, id: impl ToString) -> Option<&Note> {
         let id = id.to_string();
         let about = || self.notes.iter().filter(|note| note.holding.kind == kind && note.holding.id == id);
-        about().find(|note| note.holding.verdict.is_some()).or(about().next())
+        let vouching = self.safe_descriptors.get(&id).filter(|_| kind == "descriptor");
+        about().find(|note| note.holding.verdict.is_some()).or(vouching).or(about().next())
     }
 
     fn verdict_on(&self, kind: &str, id: impl ToString) -> Option<Verdict> {

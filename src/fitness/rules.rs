@@ -76,7 +76,8 @@ pub fn judge_worker(
         concerns.push(Concern::new(Subject::OldJemalloc { path }, Weight::Obstacle));
     }
     let most = holdings.descriptor_limit.map_or(MOST_DESCRIPTORS, |limit| MOST_DESCRIPTORS.min(limit / 8));
-    let count = holdings.descriptors.len().saturating_sub(fitness.heritage.descriptors + OWN_DESCRIPTORS);
+    let handed_down = holdings.descriptors.iter().filter(|each| !judge.leads_to_client(each)).count();
+    let count = handed_down.saturating_sub(fitness.heritage.descriptors + OWN_DESCRIPTORS);
     if count as u64 > most {
         concerns.push(Concern::new(Subject::Leak { count, most }, Weight::Obstacle));
     }
@@ -90,6 +91,13 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
+    /// The socket of a websocket or a hijack. Its mold vouches for it, since a fork closes it.
+    fn leads_to_client(&self, descriptor: &Descriptor) -> bool {
+        matches!(descriptor.target, Target::Socket)
+            && self.fitness.verdict_on("descriptor", descriptor.number) == Some(Verdict::Safe)
+            && !self.fitness.connections.iter().any(|(connection, _)| connection.inode == descriptor.inode)
+    }
+
     fn thread(&self, thread: &Thread) -> Option<Concern> {
         let (key, note) = (Key::Thread(thread.id), self.fitness.note_on("thread", thread.id));
         let (name, place) = name_and_place(thread, note);

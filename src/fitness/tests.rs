@@ -180,3 +180,17 @@ fn connections_are_severed_if_an_adapter_vouches_or_the_mold_itself_opened_them(
     mold.molded();
     assert!(fork(&mold, true).strays(&safety).is_empty());
 }
+
+#[test]
+fn the_sockets_of_websockets_are_no_leak_and_hide_none() {
+    let (mut worker, mut holdings) = (worker(), Holdings::default());
+    for number in 10..6000 {
+        holdings.descriptors.push(Descriptor { number, inode: number as u64, target: Target::Socket });
+        worker.note(note("descriptor", number, Some(Verdict::Safe)), None);
+    }
+    assert_eq!(by_default(&mut worker, &holdings), None);
+    for number in 6000..6300 {
+        holdings.descriptors.push(Descriptor { number, inode: 1, target: Target::Stateless });
+    }
+    assert_eq!(by_default(&mut worker, &holdings), Some(Weight::Obstacle));
+}
