@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod channel;
+mod cpus;
 mod descriptors;
 mod lifeline;
 mod process;
@@ -10,6 +11,7 @@ mod traps;
 pub mod yaml;
 
 pub use channel::{Channel, Received};
+pub use cpus::cpus;
 pub use descriptors::{duplicate, inherit, inherit_listeners, pass_descriptors, replace, sever, stream_peer};
 pub use lifeline::Lifeline;
 pub use process::{

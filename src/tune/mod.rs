@@ -152,7 +152,7 @@ fn present(args: &Args, comparison: &Comparison) -> Result<(), Error> {
 
 impl TrialArgs {
     fn choices(&self, app: &ConfiguredApp) -> Result<Choices, Error> {
-        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        let cpus = crate::sys::cpus();
         let schedule = |text: &String| {
             let mut overrides = Overrides::default();
             overrides.set("refork.after", text);
