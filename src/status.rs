@@ -151,9 +151,13 @@ pub struct Pool {
     pub requests: u64,
     pub cpu_seconds: f64,
     pub wall_seconds: f64,
+    /// The part of `wall_seconds` in which requests were ready to run, and no CPU was free.
+    pub cpu_wait_seconds: f64,
     /// The share of its requests' wall time not spent on a CPU.
     pub wait_share: Option<f64>,
-    /// The part of `wait_share` that requests also wait when they have a worker to themselves.
+    /// The part of `wait_share` that is `cpu_wait_seconds`.
+    pub cpu_wait_share: Option<f64>,
+    /// Of the other waiting, the part that requests also have when they have a worker to themselves.
     pub io_share: Option<f64>,
     /// The rest: waiting for the interpreter's lock or the event loop.
     pub lock_wait_share: Option<f64>,

@@ -1,7 +1,7 @@
 //! Pools: groups of workers with their own paths and policy.
 
 use super::values::FOREVER;
-use super::{After, Config, Limits, Refork, Scheduling, Timeouts, Urls, Warmup, Workers};
+use super::{After, Config, Limits, Refork, Scheduling, Timeouts, Warmup, Workers};
 
 /// The pool for every path that no other claims.
 pub const MAIN_POOL: &str = "main";
@@ -60,7 +60,7 @@ impl Config {
             (limits.worker_memory, limits.worker_requests) = (None, None);
         };
         self.workers = Workers::exactly(1);
-        self.warmup = Warmup { urls: Urls::List(Vec::new()), live: None };
+        self.warmup = Warmup { live: None, ..Warmup::default() };
         relax(&mut self.refork, &mut self.timeouts, &mut self.limits);
         for pool in &mut self.other_pools {
             pool.workers = Workers::exactly(1);

@@ -89,3 +89,42 @@ impl Usage {
         Some(self.wait_share()? - self.io_share()?)
     }
 }
+
+/// The parts of requests' wall time that make up its share of waiting.
+#[derive(Debug, Default, PartialEq)]
+pub struct Waits {
+    pub for_cpu: Option<f64>,
+    pub io: Option<f64>,
+    pub lock: Option<f64>,
+}
+
+impl Usage {
+    /// Takes the wait for a CPU apart: that of all requests, and that of those which ran alone.
+    pub fn waits(&self, all: Duration, alone: Duration) -> Waits {
+        if self.all.wall.is_zero() {
+            return Waits::default();
+        }
+        let without =
+            |sum: Sum, wait| Sum { wall: sum.wall - sum.wall.saturating_sub(sum.cpu).min(wait), ..sum };
+        let rest = Self { all: without(self.all, all), alone: without(self.alone, alone), recent: None };
+        let scale = rest.all.wall.div_duration_f64(self.all.wall);
+        Waits {
+            for_cpu: Some(1.0 - scale),
+            io: rest.io_share().map(|share| share * scale),
+            lock: rest.lock_wait_share().map(|share| share * scale),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waiting_for_a_cpu_is_neither_io_nor_lock_wait() {
+        let (mut usage, second) = (Usage::default(), Duration::from_secs(1));
+        usage.record(Cost { cpu: second, wall: second * 4 }, true, false);
+        let waits = Waits { for_cpu: Some(0.5), io: Some(0.25), lock: Some(0.0) };
+        assert_eq!(usage.waits(second * 2, second * 2), waits);
+    }
+}

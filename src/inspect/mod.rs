@@ -12,7 +12,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use procfs::FromRead;
-use procfs::process::{Process, StatM};
+use procfs::process::{Process, Schedstat, StatM};
 
 pub use cgroup::room;
 pub use holdings::{holdings, may_hold_socket};
@@ -83,6 +83,26 @@ pub fn is_running(pid: i32) -> bool {
 pub fn has_running_thread(pid: i32) -> bool {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     threads.take(MOST_THREADS).any(|thread| state(&thread.path()) == Some(b'R'))
+}
+
+/// The time that a process's threads have spent on a CPU, and in line for one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CpuTimes {
+    pub running: Duration,
+    pub waiting: Duration,
+}
+
+/// Zero where the kernel does not keep count. It does not block.
+pub fn cpu_times(pid: i32) -> CpuTimes {
+    let mut times = CpuTimes::default();
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    for thread in threads.take(MOST_THREADS) {
+        if let Ok(counts) = Schedstat::from_file(thread.path().join("schedstat")) {
+            times.running += Duration::from_nanos(counts.sum_exec_runtime);
+            times.waiting += Duration::from_nanos(counts.run_delay);
+        }
+    }
+    times
 }
 
 /// `procfs` refuses a `status` that lacks fields, as gVisor's does.

@@ -192,8 +192,13 @@ impl Monitor {
             pool.requests = usage.all.requests;
             (pool.cpu_seconds, pool.wall_seconds) =
                 (usage.all.cpu.as_secs_f64(), usage.all.wall.as_secs_f64());
-            (pool.wait_share, pool.io_share, pool.lock_wait_share) =
-                (usage.wait_share(), usage.io_share(), usage.lock_wait_share());
+            let for_cpu = self.cpu_waits.of(index);
+            let waits = usage.waits(for_cpu.all, for_cpu.alone);
+            pool.cpu_wait_seconds = for_cpu.all.as_secs_f64();
+            pool.wait_share = usage.wait_share();
+            pool.cpu_wait_share = waits.for_cpu;
+            pool.io_share = waits.io;
+            pool.lock_wait_share = waits.lock;
             status.requests += pool.requests;
             status.queue.depth += depth;
             status.queue.oldest_seconds = status.queue.oldest_seconds.max(pool.queue.oldest_seconds);

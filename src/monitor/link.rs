@@ -91,6 +91,7 @@ pub struct Link {
     pub event_loop: bool,
     /// The request that timed out, until its backtrace has come.
     pub owes_backtrace: Option<RequestId>,
+    pub unread_waits: super::cpu_waits::Unread,
 }
 
 impl Link {
@@ -119,6 +120,7 @@ impl Link {
                 identity: Identity::default(),
                 event_loop: false,
                 owes_backtrace: None,
+                unread_waits: super::cpu_waits::Unread::default(),
             },
             theirs,
         ))

@@ -9,6 +9,7 @@ mod backtraces;
 mod certificates;
 mod children;
 mod clock;
+mod cpu_waits;
 mod descriptors;
 mod helper;
 mod holdings;
@@ -93,6 +94,8 @@ struct Monitor {
     accounts: Accounts,
     /// For reading a worker's memory after a light request.
     light_readings: allowance::Allowance,
+    cpu_waits: cpu_waits::CpuWaits,
+    warm_ups: Vec<warm_up::Unanswered>,
     backtraces: backtraces::Backtraces,
     admin: admin::Admin,
     links: FxHashMap<ChildId, Link>,
@@ -156,6 +159,7 @@ impl Monitor {
             }
             self.front.tick(self.clock.real);
             self.answer_overdue_observers();
+            self.watch_warm_ups();
             self.systemd.feed_watchdog(self.clock.now);
         }
     }

@@ -11,13 +11,15 @@ use super::pending::Pending;
 use crate::child_id::ChildId;
 use crate::dispatch::RequestId;
 use crate::front::{Delivery, ExchangeId, Front, Record};
-use crate::routes::Accounts;
+use crate::routes::{Accounts, Company};
 use crate::status::{self, Status};
 use crate::{inspect, log};
 
 /// Reading a worker's memory takes some microseconds, which is nothing beside a request of this CPU time.
 const WORTH_A_READING: Duration = Duration::from_millis(1);
 pub const LIGHT_READINGS: Allowance = Allowance::new(Duration::from_millis(50), 2000);
+/// A request that has run for longer is most likely a stream, which keeps little and may never end.
+const LONGEST_COMPANY: Duration = Duration::from_secs(30);
 /// In the log, of a worker that is past its limit.
 const NAMED_ROUTES: usize = 3;
 
@@ -54,7 +56,13 @@ impl Monitor {
     pub(super) fn on_served(&mut self, worker: ChildId, request: RequestId, cpu: Duration) {
         let Some(pending) = self.requests.get(request) else { return };
         let route = pending.record.route().filter(|_| pending.errand.is_none());
-        self.accounts.served(worker, route, cpu);
+        let threads = self.releases.running(&self.supervisor).pools[pending.pool].threads;
+        let is_other = |(other, started)| other != request && self.clock.now < started + LONGEST_COMPANY;
+        let has_others = self.dispatcher.running(worker).any(is_other);
+        self.accounts.served(worker, route, cpu, Company { threads, has_others });
+        if cpu >= WORTH_A_READING && route.is_some() {
+            self.count_cpu_wait(pending.pool, worker, request, cpu);
+        }
         if cpu >= WORTH_A_READING || self.light_readings.take(self.clock.now) {
             self.anonymous_memory(worker).into_iter().for_each(|bytes| self.accounts.measured(worker, bytes));
             if self.accounts.has_grown(worker) {

@@ -60,7 +60,7 @@ impl Monitor {
         let pool_names = release.pools.iter().map(|pool| pool.name.clone()).collect();
         let mut requests = super::pending::Requests::default();
         requests.adds_ids = release.config.http.request_id;
-        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        let cpus = crate::sys::cpus();
         Ok(Self {
             _pid_file: release.config.pid_file.as_deref().map(PidFile::write).transpose()?,
             renewals: super::certificates::Renewals::new(&release.config.tls),
@@ -76,6 +76,8 @@ impl Monitor {
             routes: crate::routes::Routes::default(),
             accounts: crate::routes::Accounts::default(),
             light_readings: super::records::LIGHT_READINGS,
+            cpu_waits: super::cpu_waits::CpuWaits::default(),
+            warm_ups: Vec::new(),
             backtraces: super::backtraces::Backtraces::default(),
             links: FxHashMap::default(),
             orphans: Vec::new(),

@@ -3,12 +3,13 @@
 //! A route is a method and the shape of a path, such as `GET /issues/:id`. Some segments show by
 //! their look that they are values. For the rest, a place that has had too many different ones
 //! becomes `:name`, and only those that have come twice keep a route of their own there.
-//! The table is bounded, and what does not fit is `other`.
+//! The table is bounded. When it is full, it forgets the paths that have lately been visited least.
 
 mod accounts;
 mod costs;
 mod route;
 mod segment;
+mod token;
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -16,9 +17,10 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-pub use accounts::{Accounts, Visit};
+pub use accounts::{Accounts, Company, Visit};
 pub use costs::{Class, Costs, HEAVY_REQUEST, RouteKey, SLOW_REQUEST};
 pub use route::Route;
+pub use segment::may_hold_secret;
 use segment::{NAME, segments};
 
 /// Routes and the places on the way to them, together.
@@ -37,7 +39,7 @@ const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OP
 struct Place {
     next: FxHashMap<Box<str>, Place>,
     routes: Vec<Route>,
-    /// Answered requests that have come this way.
+    /// Answered requests that have come this way. It is halved whenever the table is full.
     visits: u32,
     holds_values: bool,
 }
@@ -59,6 +61,23 @@ impl Place {
         let rare = self.next.extract_if(|key, place| place.visits < 2 && !key.starts_with(':'));
         rare.map(|(_, place)| 1 + place.size()).sum()
     }
+
+    /// Of each place below this one.
+    fn list_visits(&self, visits: &mut Vec<u32>) {
+        for place in self.next.values() {
+            visits.push(place.visits);
+            place.list_visits(visits);
+        }
+    }
+
+    /// Forgets the places with no more than `rare` visits, and lets the others' visits fade.
+    fn thin_out(&mut self, rare: u32) {
+        self.next.retain(|_, place| place.visits > rare);
+        for place in self.next.values_mut() {
+            place.visits = place.visits.div_ceil(2);
+            place.thin_out(rare);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -76,7 +95,6 @@ impl Routes {
         let place = segments(path).try_fold(&self.top, |place, segment| place.next.get(&*place.key(segment)));
         match place.and_then(|place| place.routes.iter().find(|route| route.method() == method)) {
             Some(route) => route.clone(),
-            None if self.entries >= MOST_ENTRIES => Route::other(),
             None => self.make(method, path),
         }
     }
@@ -86,6 +104,9 @@ impl Routes {
         if matches!(status, 404 | 405) {
             return;
         }
+        if self.entries >= MOST_ENTRIES {
+            self.make_room();
+        }
         self.admit_section(path);
         let (mut place, mut variety) = (&mut self.top, MOST_SECTIONS);
         for segment in segments(path) {
@@ -94,9 +115,6 @@ impl Routes {
             }
             let key = place.key(segment);
             if !place.next.contains_key(&*key) {
-                if self.entries >= MOST_ENTRIES {
-                    return;
-                }
                 self.entries += 1;
                 place.next.insert(key.as_ref().into(), Place::default());
             }
@@ -105,9 +123,18 @@ impl Routes {
             place.visits = place.visits.saturating_add(1);
         }
         let method = known(method);
-        if self.entries < MOST_ENTRIES && !place.routes.iter().any(|route| route.method() == method) {
+        if !place.routes.iter().any(|route| route.method() == method) {
             self.keep(self.make(method, path));
         }
+    }
+
+    /// Frees a third of the places at least, so that it is rarely needed.
+    fn make_room(&mut self) {
+        let mut visits = Vec::new();
+        self.top.list_visits(&mut visits);
+        visits.sort_unstable();
+        self.top.thin_out(visits.get(visits.len() / 3).copied().unwrap_or(0));
+        self.entries = self.top.size();
     }
 
     fn keep(&mut self, route: Route) {
@@ -120,8 +147,7 @@ impl Routes {
 
     /// A flood of random paths must not keep a real section of the site out for good.
     fn admit_section(&mut self, path: &[u8]) {
-        let has_room = self.top.next.len() < MOST_SECTIONS * 2 && self.entries < MOST_ENTRIES;
-        let first = (self.top.holds_values && has_room).then(|| segments(path).next()).flatten();
+        let first = self.top.holds_values.then(|| segments(path).next()).flatten();
         let Some(section) = first.filter(|first| !self.top.next.contains_key(&**first)) else { return };
         if self.recent_sections.len() == RECENT {
             self.recent_sections.pop_front();
@@ -129,8 +155,19 @@ impl Routes {
         let hash = FxBuildHasher.hash_one(&section);
         self.recent_sections.push_back(hash);
         if self.recent_sections.iter().filter(|&&recent| recent == hash).count() >= REPEATS {
-            self.top.next.insert(section.into(), Place::default());
+            if self.top.next.len() >= MOST_SECTIONS * 2 {
+                self.forget_rarest_section();
+            }
+            self.top.next.insert(section.into(), Place { visits: REPEATS as u32, ..Place::default() });
             self.entries += 1;
+        }
+    }
+
+    fn forget_rarest_section(&mut self) {
+        let words = self.top.next.iter().filter(|(key, _)| !key.starts_with(':'));
+        let rarest = words.min_by_key(|(_, place)| place.visits).map(|(key, _)| key.clone());
+        if let Some(place) = rarest.and_then(|key| self.top.next.remove(&key)) {
+            self.entries -= 1 + place.size();
         }
     }
 

@@ -14,7 +14,7 @@ impl Route {
         Self(name.into())
     }
 
-    /// Stands for all that the table has no room for.
+    /// Stands for all routes that have no account of their own.
     pub fn other() -> Self {
         Self::new("other")
     }

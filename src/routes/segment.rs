@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use super::token::is_token;
+
 pub const NAME: &str = ":name";
 const ID: &str = ":id";
 /// Stands for all segments past [`DEEPEST`].
@@ -35,6 +37,7 @@ fn shape(segment: &str, depth: usize) -> Cow<'_, str> {
         () if extension.is_some() && format.is_none() && depth > 0 => NAME,
         () if is_id(stem) => ID,
         () if stem.len() > LONGEST_WORD => NAME,
+        () if is_token(stem) => ID,
         () => return segment.into(),
     };
     format.map_or(value.into(), |format| format!("{value}.{format}").into())
@@ -45,4 +48,16 @@ fn is_id(word: &str) -> bool {
     // A title with its number, as slugs often are.
     let is_numbered = word.rsplit_once(['-', '_']).is_some_and(|(_, end)| end.parse::<u64>().is_ok());
     is_numbered || digits == word.len() || digits > 1 && word.len() > LONGEST_NUMBERED_WORD
+}
+
+/// Whether a path may name one user's secret, or one user. A number or a title does not.
+pub fn may_hold_secret(path: &str) -> bool {
+    let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let is_code = |word: &str| {
+        let digits = word.bytes().filter(u8::is_ascii_digit).count();
+        digits > 1 && digits < word.len() && word.len() > LONGEST_NUMBERED_WORD
+    };
+    path.contains(['@', ';', '='])
+        || path.split(['/', '.', ':']).any(|part| part.is_ascii() && is_token(part))
+        || path.split(|character: char| !character.is_ascii_alphanumeric()).any(is_code)
 }

@@ -69,13 +69,42 @@ fn random_paths_stay_few_and_push_out_no_real_route() {
 }
 
 #[test]
-fn what_does_not_fit_is_other() {
+fn a_crawl_that_fills_the_table_gives_way_to_what_is_in_use() {
     let (mut routes, mut random) = (Routes::default(), fastrand::Rng::with_seed(1));
-    visit(&mut routes, "/issues/1");
-    for _ in 0..20_000 {
+    for round in 0..20_000 {
         let path: String = (0..8).map(|_| format!("/{}", random.char('a'..='j'))).collect();
         visit(&mut routes, &path);
+        if round > 10_000 && round % 10 == 0 {
+            visit(&mut routes, &format!("/users/{}", word(&mut random)));
+        }
+        assert!(routes.entries < MOST_ENTRIES + 20);
     }
-    assert_eq!(routes.top.size(), MOST_ENTRIES);
-    assert_eq!([visit(&mut routes, "/issues/2"), visit(&mut routes, "/new")], ["GET /issues/:id", "other"]);
+    assert_eq!(routes.entries, routes.top.size());
+    assert_eq!(
+        [visit(&mut routes, "/users/ann"), visit(&mut routes, "/new")],
+        ["GET /users/:name", "GET /new"]
+    );
+}
+
+#[test]
+fn a_crawl_of_many_sections_keeps_no_later_one_out() {
+    let (mut routes, mut random) = (Routes::default(), fastrand::Rng::with_seed(1));
+    for _ in 0..1000 {
+        let path = format!("/{}", word(&mut random));
+        (0..6).for_each(|_| drop(visit(&mut routes, &path)));
+    }
+    (0..6).for_each(|_| drop(visit(&mut routes, "/cart/pay")));
+    assert_eq!(visit(&mut routes, "/cart/pay"), "GET /cart/pay");
+    assert_eq!(routes.entries, routes.top.size());
+}
+
+#[test]
+fn a_secret_in_a_path_is_told_from_a_number_or_a_title() {
+    for path in ["/reset/xKq-PzLmwRtY_vBnHsDe", "/u/4f1c9a", "/stop/ann%40shop.test", "/a;jsessionid=1"] {
+        assert!(may_hold_secret(path), "{path}");
+    }
+    for path in ["/", "/issues/17.json", "/blog/2024/top-10-reasons-to-fork", "/wiki/caf%C3%A9", "/Main_Page"]
+    {
+        assert!(!may_hold_secret(path), "{path}");
+    }
 }

@@ -116,12 +116,14 @@ impl Outcome {
 }
 
 /// How a request of a warm-up has ended.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct WarmUpAnswer {
     pub status: u16,
     /// Why the monitor gave that status. Empty if the app did.
     pub cause: String,
     pub cpu: Duration,
+    /// Its response is a stream that has not ended. If it does end, a second answer follows.
+    pub is_open: bool,
 }
 
 #[derive(Debug)]

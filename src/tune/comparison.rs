@@ -71,7 +71,7 @@ impl Comparison {
     ) -> Self {
         let all: Vec<&Trial> = trials.iter().collect();
         let recommendation = yardstick.best(&all).setup.clone();
-        // With more workers than CPUs, waiting for a CPU would look like I/O.
+        // Not every kernel tells the wait for a CPU, which more workers than CPUs would add.
         let alone = trials
             .iter()
             .filter(|trial| trial.setup.model == Model::Single)
@@ -209,8 +209,8 @@ impl Comparison {
         }
         if self.conditions.busy_share > BUSY {
             cautions.push(format!(
-                "Other programs used {} of the CPUs. That distorts all but the memory figures, and waiting \
-                 for a CPU looks like I/O. Run this again on a quiet machine.",
+                "Other programs used {} of the CPUs. That distorts all but the memory figures. Run this \
+                 again on a quiet machine.",
                 percent(self.conditions.busy_share)
             ));
         } else if self.yardstick.noise.throughput > NOISY {

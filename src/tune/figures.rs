@@ -69,13 +69,13 @@ impl Sample {
         let usage = main.map_or_else(Usage::default, |pool| Usage {
             requests: pool.requests,
             cpu_seconds: pool.cpu_seconds,
-            wall_seconds: pool.wall_seconds,
+            wall_seconds: pool.wall_seconds - pool.cpu_wait_seconds,
         });
         Self { seconds, pss_bytes: status.memory.pss_bytes, generation: status.generation, usage }
     }
 }
 
-/// The time that requests spent inside workers.
+/// The time that requests spent inside workers, but for their wait for a CPU.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Usage {
     pub requests: u64,

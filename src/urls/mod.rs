@@ -1,9 +1,11 @@
 //! Requests as users list them: in a flag, a setting, a file of URLs or an access log.
 
 pub mod file;
+mod pages;
 pub mod parse;
 mod request;
 
+pub use pages::Pages;
 pub use request::{Payload, Request};
 
 /// What a line of a file says. `None` if it is blank or a comment.

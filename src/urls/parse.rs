@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::Request;
 
@@ -25,44 +26,68 @@ pub enum Unreadable {
     Host,
 }
 
+/// What a line says besides its request.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Origin {
+    /// Someone has chosen it.
+    List,
+    /// A client once sent it, and got this status, if the line has one.
+    Log(Option<u16>),
+}
+
 /// Reads a line that is trimmed and not blank.
 pub fn line(line: &str) -> Result<Request, Unreadable> {
+    with_origin(line).map(|(request, _)| request)
+}
+
+pub fn with_origin(line: &str) -> Result<(Request, Origin), Unreadable> {
     if line.starts_with('{') {
         from_json(line)
-    } else if let Some((_, rest)) = line.split_once("] \"") {
-        let (method, url) = unescape(rest)
-            .and_then(|text| method_and_url(&text).map(|(method, url)| (method, url.to_owned())))
-            .ok_or(Unreadable::NoRequest)?;
-        request(method, &url)
+    } else if let Some((_, quoted)) = line.split_once("] \"") {
+        let (text, rest) = unescape(quoted).ok_or(Unreadable::NoRequest)?;
+        let (method, url) = method_and_url(&text).ok_or(Unreadable::NoRequest)?;
+        let status = rest.split_whitespace().next().and_then(|word| word.parse().ok());
+        Ok((request(method, url)?, Origin::Log(status)))
     } else {
         let line = unquote(line);
         let (method, url) = method_and_url(line).unwrap_or(("GET".into(), line));
-        request(method, url)
+        Ok((request(method, url)?, Origin::List))
     }
 }
 
-fn from_json(line: &str) -> Result<Request, Unreadable> {
+fn from_json(line: &str) -> Result<(Request, Origin), Unreadable> {
     #[derive(Deserialize)]
     struct Entry {
         method: String,
         path: String,
         host: Option<String>,
+        #[serde(flatten)]
+        rest: Map<String, Value>,
     }
 
     let entry: Entry = serde_json::from_str(line).map_err(|_| Unreadable::Json)?;
     let method = method(&entry.method).ok_or(Unreadable::Json)?;
     let request = request(method, &entry.path.replace("\\x", "%"))?;
     let named = entry.host.and_then(|name| host(&name).ok());
-    Ok(Request { host: request.host.or(named), ..request })
+    let origin = if entry.rest.is_empty() { Origin::List } else { Origin::Log(logged_status(&entry.rest)) };
+    Ok((Request { host: request.host.or(named), ..request }, origin))
 }
 
-/// The text up to the closing quote, with the log's `\xHH` and `\"` turned into percent escapes.
-fn unescape(quoted: &str) -> Option<String> {
+fn logged_status(fields: &Map<String, Value>) -> Option<u16> {
+    match ["status", "status_code", "statusCode"].into_iter().find_map(|name| fields.get(name))? {
+        // nginx's formats often have it in quotes.
+        Value::String(text) => text.parse().ok(),
+        number => number.as_f64().map(|status| status as u16),
+    }
+}
+
+/// The text up to the closing quote, with the log's `\xHH` and `\"` turned into percent escapes, and the rest.
+fn unescape(quoted: &str) -> Option<(String, &str)> {
     let mut text = String::new();
     let mut characters = quoted.chars();
     loop {
         match characters.next()? {
-            '"' => return Some(text),
+            '"' => return Some((text, characters.as_str())),
             '\\' => match characters.next()? {
                 'x' => text.push('%'),
                 escaped => text.push(escaped),
@@ -207,6 +232,22 @@ mod tests {
         }
         assert_eq!(read(r#"{"method":"GET","path":"/a?b"}"#), "GET /a?b");
         assert_eq!(read(r#"{"method":"GET","path":"/\\x22","host":"b"}"#), "GET /%22 at b");
+    }
+
+    #[test]
+    fn a_line_of_a_log_has_its_status() {
+        for (line, origin) in [
+            (r#"::1 - - [x] "GET /\"a HTTP/1.1" 302 200"#, Origin::Log(Some(302))),
+            (r#"::1 - - [x] "GET /a HTTP/1.1" - 200"#, Origin::Log(None)),
+            (r#"{"method":"GET","path":"/a","status":500}"#, Origin::Log(Some(500))),
+            (r#"{"method":"GET","path":"/a","status":"200"}"#, Origin::Log(Some(200))),
+            (r#"{"method":"GET","path":"/a","status_code":200.0}"#, Origin::Log(Some(200))),
+            (r#"{"method":"GET","path":"/a","status":null}"#, Origin::Log(None)),
+            (r#"{"method":"GET","path":"/a"}"#, Origin::List),
+            ("GET /a", Origin::List),
+        ] {
+            assert_eq!(with_origin(line).unwrap().1, origin, "{line}");
+        }
     }
 
     #[test]

@@ -155,9 +155,16 @@ fn waiting(pool: &Pool) -> Option<Line> {
     let mut text = format!("  requests wait for {} of their time", percent(pool.wait_share?));
     let has_loop = pool.fibers > 0 || pool.tasks > 0;
     let is_shared = pool.threads > 1 || has_loop;
-    if let Some((io, lock)) = pool.io_share.zip(pool.lock_wait_share).filter(|_| is_shared) {
-        let rival = if has_loop { "the event loop" } else { "the interpreter's lock" };
-        text += &format!(": {} on I/O, {} on {rival}", percent(io), percent(lock));
+    let rival = if has_loop { "on the event loop" } else { "on the interpreter's lock" };
+    let causes = [
+        (pool.io_share, "on I/O"),
+        (pool.lock_wait_share.filter(|_| is_shared), rival),
+        (pool.cpu_wait_share.filter(|&share| share >= 0.01), "for a CPU"),
+    ];
+    let causes: Vec<_> =
+        causes.iter().filter_map(|&(share, cause)| Some(format!("{} {cause}", percent(share?)))).collect();
+    if !causes.is_empty() {
+        text += &format!(": {}", causes.join(", "));
     }
     Some(line(Tone::Plain, text))
 }

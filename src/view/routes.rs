@@ -60,7 +60,10 @@ impl Sort {
             Self::Route => 0.0,
         };
         // `other` is no route that could be looked into.
-        let rank = |route: &Route| (route.route != "other", self == Self::Memory && route.leaking);
+        // A leak's size is its rate times its requests. Its growth would include what it took to warm up.
+        let leaked = |route: &Route| route.leak_bytes_per_request.unwrap_or(0).saturating_mul(route.requests);
+        let rank =
+            |route: &Route| (route.route != "other", if self == Self::Memory { leaked(route) } else { 0 });
         routes.sort_by(|a, b| {
             rank(b).cmp(&rank(a)).then(key(b).total_cmp(&key(a))).then(a.route.cmp(&b.route))
         });

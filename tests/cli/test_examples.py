@@ -102,7 +102,8 @@ def test_the_alerts_and_the_dashboard_pass_promtool_and_use_metrics_that_exist(p
     project.run(promtool, "check", "rules", alerts, "panels.yml")
 
     project.start(binary(), "serve", *SMALL, "--metrics-listen", "127.0.0.1:0")
-    project.get(), project.get()
+    for _ in range(10):
+        project.get()
     used = set(re.findall(r"refork_\w+", alerts.read_text() + panel_rules))
     with Client(project.status()["metrics_listen"]) as client:
         served = set(re.findall(r"^refork_\w+", client.get("/metrics").text, re.M))

@@ -39,7 +39,8 @@ def test_the_metrics_are_those_listed(project):
     hooks = "def after_worker_fork(server, worker):\n    assert worker.generation < 2\n"
     project.write({"app.py": WSGI_APP, "hooks.py": hooks, "refork.yml": "hooks: hooks.py"})
     project.start(binary(), "serve", *SMALL, "--metrics-listen", "127.0.0.1:0")
-    project.get(), project.get()
+    for _ in range(10):
+        project.get()
     # One refork that stays and one that is undone, so that every counter has counted.
     assert [project.refork("promote", check=False).returncode for _ in range(2)] == [0, 1]
     with Client(project.status()["metrics_listen"]) as client:

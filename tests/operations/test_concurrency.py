@@ -1,5 +1,6 @@
 """How the monitor treats workers that run several requests, and pools of them."""
 
+import os
 import signal
 from collections import Counter
 
@@ -133,7 +134,8 @@ def test_the_wait_share_tells_io_from_work(start):
     status = server.wait_for_rest()
     io, work = pool(status, "io"), pool(status, "main")
     assert io["wall_seconds"] >= 0.2
-    assert io["wait_share"] == pytest.approx(io["io_share"]) == pytest.approx(1, abs=0.1)
+    assert io["wait_share"] == pytest.approx(io["io_share"] + io["cpu_wait_share"])
+    assert io["io_share"] == pytest.approx(1, abs=0.1)
     assert work["cpu_seconds"] == pytest.approx(0.2, abs=0.05)
     assert work["wait_share"] == pytest.approx(1 - work["cpu_seconds"] / work["wall_seconds"])
 
@@ -147,4 +149,15 @@ def test_waiting_for_the_interpreters_lock_is_not_counted_as_io(start):
         call.finish()
     main = pool(server.wait_for_rest(), "main")
     assert main["lock_wait_share"] > 0
-    assert main["io_share"] + main["lock_wait_share"] == pytest.approx(main["wait_share"])
+    parts = main["io_share"] + main["lock_wait_share"] + main["cpu_wait_share"]
+    assert parts == pytest.approx(main["wait_share"])
+
+
+def test_waiting_for_a_cpu_is_not_counted_as_io(start):
+    one_cpu = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    server = start({"workers": 4, "scheduling": "fifo"}, prefix=one_cpu)
+    for call in [server.send("/spin?seconds=0.03") for _ in range(16)]:
+        call.finish()
+    main = pool(server.wait_for_rest(), "main")
+    assert main["cpu_wait_share"] > main["io_share"]
+    assert "for a CPU" in server.command("status").stdout

@@ -1,9 +1,12 @@
 """`refork routes`, and all else that says which request is to blame."""
 
 import contextlib
+import itertools
 import json
+import random
 import re
 import sqlite3
+import string
 import uuid
 
 import pytest
@@ -128,6 +131,52 @@ def test_a_leak_is_told_from_warming_up_garbage_and_unsharing(planted, leak, cpu
     )
 
 
+THREADED = {
+    "python": """
+import threading, time
+
+kept, own = [], threading.local()
+
+def application(environ, start_response):
+    match environ["PATH_INFO"]:
+        case "/leak": kept.append(b"x" * 400_000)
+        case "/warm": own.cache = getattr(own, "cache", None) or b"x" * (3 << 20)
+    time.sleep(float(environ["QUERY_STRING"] or 0))
+    start_response("200 OK", [])
+    return [b"ok"]
+""",
+    "ruby": """
+kept, own = [], {}.compare_by_identity
+run(lambda do |env|
+  case env["PATH_INFO"]
+  when "/leak" then kept << ("x" * 400_000)
+  when "/warm" then own[Thread.current] ||= "x" * (3 << 20)
+  end
+  sleep env["QUERY_STRING"].to_f
+  [200, {}, ["ok"]]
+end)
+""",
+}
+
+
+@pytest.mark.parametrize("language", THREADED)
+def test_threads_that_warm_up_are_no_leak_and_rank_below_one(serve, language):
+    runtime, app, name, _ = APPS[language]
+    config = {"workers": 1, "threads": 48}
+    server = serve(app, config, runtime=runtime, files={name: THREADED[language]})
+    with Load(server.address, "/warm?0.02", clients=8, requests=64, pause=0) as load:
+        load.join()
+    assert not counted(server, 64)["GET /warm"]["leaking"]
+    with server.client() as client:
+        for _ in range(150):
+            client.get("/leak")
+    found = counted(server, 214, "--sort=memory")
+    assert [(name, route["leaking"]) for name, route in found.items()] == [
+        ("GET /leak", True),
+        ("GET /warm", False),
+    ]
+
+
 def test_garbage_collection_is_timed(planted):
     planted.get("/collect")
     route = counted(planted, 1)["GET /collect"]
@@ -157,11 +206,38 @@ def test_random_paths_push_out_no_real_route_and_make_no_label(start):
     assert len(found) <= 513
     assert found["GET /orders/:id"]["requests"] == 400
     assert all(re.fullmatch(r"[\w /:.]+", name) for name in found)
-    with Client(server.status()["metrics_listen"]) as client:
-        text = client.get("/metrics").text
+    text = scrape(server)
     assert 'refork_route_requests_total{route="GET /orders/:id"} 400' in text
     assert text.count("refork_route_requests_total{") <= 100
     assert len(re.findall(r'^refork_worker_pss_bytes\{pool="main",worker="[01]"', text, re.M)) == 2
+
+
+def scrape(server):
+    with Client(server.status()["metrics_listen"]) as client:
+        return client.get("/metrics").text
+
+
+def test_a_token_in_a_path_is_no_label_however_often_it_comes(start):
+    server, chance = start({"metrics": {"listen": "127.0.0.1:0"}}), random.Random(1)
+    with server.client() as client:
+        for alphabet in (string.ascii_letters + "-_", string.ascii_lowercase) * 5:
+            token = "".join(chance.choices(alphabet, k=20))
+            for _ in range(20):
+                client.get(f"/feeds/{token}")
+    assert set(re.findall('route="(.*?)"', scrape(server))) == {"GET /feeds/:id"}
+
+
+def test_after_a_crawl_a_busy_route_is_listed_and_gets_a_label(start):
+    server = start({"metrics": {"listen": "127.0.0.1:0"}})
+    paths = ["/" + "/".join(parts) for parts in itertools.product("abcdefghijklmn", repeat=3)]
+    with server.client() as client:
+        for path in paths + paths[:100] * 10:
+            client.get(path)
+        assert scrape(server).count("refork_route_requests_total{") == 90
+        for _ in range(100):
+            client.get("/cart/pay")
+    assert "GET /cart/pay" in [each["route"] for each in routes(server)]
+    assert 'refork_route_requests_total{route="GET /cart/pay"}' in scrape(server)
 
 
 def test_slow_requests_are_logged_with_their_stacks_at_a_bounded_rate(start):

@@ -25,6 +25,9 @@ def application(environ, start_response):
         raise RuntimeError("boom")
     if path == "/thread" and path not in served:
         threading.Thread(target=time.sleep, args=[3600], daemon=True).start()
+    if path.startswith("/events"):
+        start_response("200 OK", [("Content-Type", "text/event-stream")])
+        return iter(lambda: time.sleep(0.1) or b"data: tick\\n\\n", None)
     body = json.dumps({"release": RELEASE, "served": sorted(served)})
     served.add(path)
     start_response("404 Not Found" if path == "/missing" else "200 OK", [])
@@ -117,10 +120,11 @@ def test_without_a_promotion_the_warm_worker_stays(start, config, url):
     ("url", "cause"), [("/raise", "got status 500"), ("/hang", "(got status 504|did not end)")]
 )
 def test_a_url_that_fails_or_hangs_fails_a_boot_and_a_reload_by_name(start, url, cause):
-    config = {"warmup": {"urls": ["/a", url]}, "timeouts": {"request": "1s"}}
+    config = {"warmup": {"urls": ["/a", f"{url}?key=secret"]}, "timeouts": {"request": "1s"}}
     failed = start(config, wait=False)
     assert failed.process.wait(60) == 1
     assert re.search(f"GET {url} {cause}", failed.logs())
+    assert "secret" not in failed.logs()
 
     server = start({})
     pids = server.worker_pids()
@@ -140,6 +144,48 @@ def test_a_file_is_read_as_check_reads_it_and_a_miss_is_told(start):
     assert "GET /missing got status 404" in server.events("warmup", stage="no_page")[0]["message"]
     (server.directory / "urls.txt").unlink()
     assert "warmup.urls: cannot read" in deploy(server, "two").stderr
+
+
+def access_log(*requests):
+    return "".join(f'::1 - - [x] "GET {url} HTTP/1.1" {status} 5\n' for url, status in requests)
+
+
+def test_of_a_log_only_pages_that_are_nobodys_own_are_sent(start):
+    log = access_log(
+        ("/a", 200),
+        ("/b", 304),
+        ("/raise", 500),
+        ("/logout", 302),
+        ("/unsubscribe?token=4f1c9a", 200),
+        ("/confirm/xKq-PzLmwRtY_vBnHsDe", 200),
+    )
+    log += '{"method": "GET", "path": "/c", "status": 302}\n'
+    config = {"warmup": {"urls": "access.log"}, "refork": {"after": "off", "probation": "0s"}}
+    server = start(config, {"access.log": log})
+    assert set((server.directory / "warmed").read_text().split()[2::3]) == {"/a", "/b"}
+    assert server.events("warmup", stage="reading")
+    (server.directory / "access.log").write_text(access_log(("/login", 302)))
+    assert deploy(server, "two").returncode == 0
+
+
+@pytest.mark.parametrize(("url", "timeout"), [("/raise", 60), ("/hang", 1), ("/events/{}", 60)])
+def test_a_logged_page_that_fails_or_never_ends_is_tried_once_and_stops_nothing(
+    start, url, timeout
+):
+    log = access_log(*[(url.format(number), 200) for number in range(9)], ("/a", 200))
+    config = {"warmup": {"urls": "access.log"}, "timeouts": {"request": f"{timeout}s"}}
+    server = start(config, {"access.log": log})
+    sent = (server.directory / "warmed").read_text().split()[2::3]
+    assert [path for path in sent if path != "/a"] == [url.format(0)]
+    assert (generations(server), server.get().json()["served"]) == ({1}, ["/a"])
+    assert url.format(0) in server.events("warmup", stage="no_page")[0]["message"]
+
+
+def test_a_release_that_raises_on_every_logged_page_is_refused(start):
+    log = access_log(("/a", 200), ("/b", 200))
+    server = start({"warmup": {"urls": "access.log"}}, {"access.log": log})
+    assert "got status 500" in deploy(server, "broken").stderr
+    assert server.get().json()["release"] == "one"
 
 
 def test_a_reload_under_traffic_takes_over_warm_and_runs_no_request_twice(start):

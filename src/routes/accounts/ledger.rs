@@ -5,6 +5,9 @@
 //! only a worker that has just collected garbage can tell it. So it replaces the other where it is known.
 //!
 //! A request's entry stays open for a while, since what it left may be freed after the next ones.
+//!
+//! Where requests overlap, resident memory cannot tell whose growth it is: it rises when the hungriest of them
+//! peaks, whichever has kept memory. That growth is booked, and is no evidence of a leak.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -22,6 +25,8 @@ const STEP: u64 = 4 << 20;
 /// While a cold worker compiles and fills its caches, each request keeps up to this much for each millisecond of CPU.
 const WARMING_BYTES: u64 = 4 << 10;
 const COLD_REQUESTS: u32 = 200;
+/// Overlapping requests that may share one measurement of live memory, and still be told apart in the long run.
+const MOST_SHARERS: usize = 5;
 const MOST_GROWERS: usize = 128;
 /// No worker grows by more at once, whatever it says.
 const MOST_BYTES: i64 = 1 << 40;
@@ -32,6 +37,20 @@ enum Measure {
     Live,
 }
 
+/// What else a worker runs.
+#[derive(Clone, Copy, Default)]
+pub struct Company {
+    pub threads: u32,
+    /// Another request was still running when this one ended.
+    pub has_others: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Grower {
+    bytes: u64,
+    times: u32,
+}
+
 struct Entry {
     route: Option<Route>,
     /// By measure.
@@ -39,6 +58,8 @@ struct Entry {
     counts: Measure,
     /// What warming up would explain.
     excused: u64,
+    /// What it is charged with may be that of requests which ran beside it.
+    is_blurred: bool,
 }
 
 impl Entry {
@@ -55,7 +76,7 @@ impl Entry {
 pub struct Settled {
     pub route: Route,
     pub bytes: u64,
-    /// What of that speaks of a leak. None the first time that the route grows this worker, as it may load what it needs.
+    /// What of that speaks of a leak. None if that cannot be told, or if the route may still be loading what it needs.
     pub evidence: Option<u64>,
 }
 
@@ -68,8 +89,10 @@ pub struct Ledger {
     unmeasured: [usize; 2],
     /// Freed memory of entries that were no longer open. Growing back by as much is no growth.
     slack: [u64; 2],
-    growers: FxHashMap<Route, u64>,
+    growers: FxHashMap<Route, Grower>,
     cold_requests: u32,
+    /// That of the last request.
+    company: Company,
 }
 
 impl Ledger {
@@ -82,10 +105,17 @@ impl Ledger {
             slack: [0; 2],
             growers: FxHashMap::default(),
             cold_requests: if is_cold { COLD_REQUESTS } else { 0 },
+            company: Company::default(),
         }
     }
 
-    pub fn served(&mut self, route: Option<Route>, cpu: Duration, mut book: impl FnMut(Settled)) {
+    pub fn served(
+        &mut self,
+        route: Option<Route>,
+        cpu: Duration,
+        company: Company,
+        mut book: impl FnMut(Settled),
+    ) {
         while self.open.len() >= MOST_OPEN
             || self.open.len() > self.unmeasured[Measure::Live as usize].saturating_add(STAY_OPEN)
         {
@@ -93,7 +123,9 @@ impl Ledger {
         }
         let excused = if self.cold_requests > 0 { cpu.as_millis() as u64 * WARMING_BYTES } else { 0 };
         self.cold_requests = self.cold_requests.saturating_sub(1);
-        self.open.push_back(Entry { route, bytes: [0; 2], counts: Measure::Resident, excused });
+        let is_blurred = company.has_others || self.company.has_others;
+        self.company = company;
+        self.open.push_back(Entry { route, bytes: [0; 2], counts: Measure::Resident, excused, is_blurred });
         self.unmeasured = self.unmeasured.map(|count| count.saturating_add(1));
     }
 
@@ -107,16 +139,20 @@ impl Ledger {
         let Some(entry) = self.open.pop_front() else { return };
         let (bytes, added) = (entry.kept(), entry.added());
         let Some(route) = entry.route else { return };
-        let is_first = added > 0 && !self.growers.contains_key(&route);
-        if is_first && self.growers.len() >= MOST_GROWERS {
-            let least = self.growers.values().copied().min();
-            self.growers.retain(|_, bytes| Some(*bytes) != least);
-        }
+        let mut is_loading = false;
         if added > 0 {
-            let sum = self.growers.entry(route.clone()).or_default();
-            *sum = sum.saturating_add(added);
+            if self.growers.len() >= MOST_GROWERS && !self.growers.contains_key(&route) {
+                let least = self.growers.values().map(|grower| grower.bytes).min();
+                self.growers.retain(|_, grower| Some(grower.bytes) != least);
+            }
+            let grower = self.growers.entry(route.clone()).or_default();
+            // Each thread has caches, connections and a part of the heap of its own to fill.
+            is_loading = grower.times < self.company.threads.max(1);
+            grower.bytes = grower.bytes.saturating_add(added);
+            grower.times = grower.times.saturating_add(1);
         }
-        let evidence = (!is_first).then_some(if bytes > entry.excused { bytes } else { 0 });
+        let unexcused = if bytes > entry.excused { bytes } else { 0 };
+        let evidence = (!is_loading && !entry.is_blurred).then_some(unexcused);
         book(Settled { route, bytes, evidence });
     }
 
@@ -140,8 +176,15 @@ impl Ledger {
         let requests = std::mem::take(&mut self.unmeasured[Measure::Live as usize]);
         // Otherwise some of them have been settled by their resident memory.
         if let Some(change) = kept.filter(|_| requests <= self.open.len()) {
-            self.open.iter_mut().rev().take(requests).for_each(|entry| entry.counts = Measure::Live);
+            for entry in self.open.iter_mut().rev().take(requests) {
+                entry.counts = Measure::Live;
+            }
             self.change(Measure::Live, change.clamp(-MOST_BYTES, MOST_BYTES), requests, usual);
+            if requests <= MOST_SHARERS {
+                for entry in self.open.iter_mut().rev().take(requests) {
+                    entry.is_blurred = false;
+                }
+            }
         }
     }
 
@@ -162,7 +205,10 @@ impl Ledger {
             return;
         }
         let first = self.open.len().saturating_sub(requests);
-        let weigh = |entry: &Entry| (entry.route.as_ref().map_or(0, &usual), entry.bytes[0] + 1);
+        let overlap = self.open.range(first..).any(|entry| entry.is_blurred);
+        let weigh = |entry: &Entry| {
+            (entry.route.as_ref().map_or(0, &usual), if overlap { 1 } else { entry.bytes[0] + 1 })
+        };
         let weights: Vec<_> = self.open.range(first..).map(weigh).collect();
         let (all_usual, all_resident) =
             weights.iter().fold((0, 0), |sums, it| (sums.0 + it.0, sums.1 + it.1));
@@ -196,7 +242,8 @@ impl Ledger {
         let unmeasured = resident.zip(self.resident).map_or(0, |(now, before)| now.saturating_sub(before));
         let running = running.iter().map(|&route| (route, unmeasured / running.len() as u64));
         let open = self.open.iter().filter_map(|entry| Some((entry.route.as_ref()?, entry.added())));
-        let mut growers = self.growers.clone();
+        let mut growers: FxHashMap<_, _> =
+            self.growers.iter().map(|(route, grower)| (route.clone(), grower.bytes)).collect();
         for (route, bytes) in open.chain(running).filter(|&(_, bytes)| bytes > 0) {
             *growers.entry(route.clone()).or_default() += bytes;
         }

@@ -1,6 +1,6 @@
 //! Each route's account: its requests, where their time went, and the memory that they added to workers.
 //!
-//! The table is bounded. When it is full, the routes with the fewest requests are added to `other`.
+//! The table is bounded. When it is full, the routes with the fewest recent requests are added to `other`.
 
 mod leak;
 mod ledger;
@@ -16,11 +16,14 @@ use super::Route;
 use crate::child_id::ChildId;
 use crate::status;
 use leak::Leak;
+pub use ledger::Company;
 use ledger::{Ledger, Settled};
 
 const MOST_ROUTES: usize = 512;
 /// The requests that a route's percentiles are of.
 const RECENT: usize = 1000;
+/// After this many requests of all routes, those before count half as much towards being busy.
+const HALF_LIFE: u32 = 10_000;
 
 /// One request.
 #[derive(Clone, Copy, Debug, Default)]
@@ -63,6 +66,8 @@ struct Account {
     latencies: Vec<f32>,
     leak: Leak,
     is_pinned: bool,
+    /// Its requests, of which the older ones count less.
+    busyness: f64,
 }
 
 impl Account {
@@ -72,6 +77,7 @@ impl Account {
             RECENT => self.latencies[oldest] = latency,
             _ => self.latencies.push(latency),
         }
+        self.busyness += 1.0;
         let errors = status.is_some_and(|status| status >= 500).into();
         self.sums.add(Sums { requests: 1, errors, queue, run, cpu, gc, growth: 0 });
     }
@@ -112,10 +118,19 @@ type Table = FxHashMap<Route, Account>;
 pub struct Accounts {
     table: Table,
     ledgers: FxHashMap<ChildId, Ledger>,
+    since_halving: u32,
 }
 
 impl Accounts {
     pub fn count(&mut self, route: &Route, visit: Visit) {
+        self.since_halving += 1;
+        if self.since_halving == HALF_LIFE {
+            self.since_halving = 0;
+            for account in self.table.values_mut() {
+                // A route that has come twice stays ahead of paths that are made up.
+                account.busyness = (account.busyness / 2.0).max(account.busyness.min(2.0));
+            }
+        }
         if let Some(account) = self.table.get_mut(route) {
             return account.count(visit);
         }
@@ -130,18 +145,24 @@ impl Accounts {
     fn make_room(&mut self) {
         let other = Route::other();
         let loose = self.table.iter().filter(|(route, account)| !account.is_pinned && **route != other);
-        let mut loose: Vec<_> =
-            loose.map(|(route, account)| (account.sums.requests, route.clone())).collect();
-        loose.sort_unstable_by_key(|&(requests, _)| requests);
+        let mut loose: Vec<_> = loose.map(|(route, account)| (account.busyness, route.clone())).collect();
+        loose.sort_unstable_by(|one, other| one.0.total_cmp(&other.0));
         for (_, route) in loose.into_iter().take(MOST_ROUTES / 4) {
             let sums = self.table.remove(&route).unwrap_or_default().sums;
             self.table.entry(other.clone()).or_default().sums.add(sums);
         }
     }
 
-    /// Keeps a route in the table for good. It is for a small part of the table's size.
-    pub fn pin(&mut self, route: &Route) {
-        self.table.get_mut(route).into_iter().for_each(|account| account.is_pinned = true);
+    /// A pinned route stays in the table. It is for a small part of the table's size.
+    pub fn set_pinned(&mut self, route: &Route, is_pinned: bool) {
+        if let Some(account) = self.table.get_mut(route) {
+            account.is_pinned = is_pinned;
+        }
+    }
+
+    /// About how many requests a route has had lately.
+    pub fn busyness(&self, route: &Route) -> f64 {
+        self.table.get(route).map_or(0.0, |account| account.busyness)
     }
 
     /// Those with the most requests first.
@@ -173,9 +194,9 @@ impl Accounts {
     }
 
     /// `route` is None for a request that is not traffic.
-    pub fn served(&mut self, worker: ChildId, route: Option<&Route>, cpu: Duration) {
+    pub fn served(&mut self, worker: ChildId, route: Option<&Route>, cpu: Duration, company: Company) {
         if let Some(ledger) = self.ledgers.get_mut(&worker) {
-            ledger.served(route.cloned(), cpu, |settled| book(&mut self.table, settled));
+            ledger.served(route.cloned(), cpu, company, |settled| book(&mut self.table, settled));
         }
     }
 

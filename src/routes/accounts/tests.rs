@@ -21,7 +21,7 @@ fn leaks(window: usize, mut live: impl FnMut(usize, usize) -> i64) -> Vec<String
         let route = Route::new(index.to_string());
         kept += live(index, counts[index]);
         counts[index] += 1;
-        accounts.served(WORKER, Some(&route), Duration::ZERO);
+        accounts.served(WORKER, Some(&route), Duration::ZERO, Company::default());
         accounts.count(&route, OK);
         if number % window == 0 {
             accounts.collected(WORKER, None, Some(std::mem::take(&mut kept)));
@@ -55,7 +55,7 @@ fn resident_memory_that_rises_and_falls_is_no_leak() {
     let (mut accounts, route) = (Accounts::default(), Route::new("GET /"));
     accounts.open(WORKER, Some(0), false);
     for number in 0..1050 {
-        accounts.served(WORKER, Some(&route), Duration::ZERO);
+        accounts.served(WORKER, Some(&route), Duration::ZERO, Company::default());
         accounts.count(&route, OK);
         accounts.measured(WORKER, (number % 100) << 18);
     }
@@ -67,7 +67,7 @@ fn resident_memory_that_rises_and_falls_is_no_leak() {
 fn a_request_that_is_still_running_is_blamed_for_what_it_has_taken() {
     let (mut accounts, [small, large]) = (Accounts::default(), ["GET /a", "GET /b"].map(Route::new));
     accounts.open(WORKER, Some(1000), false);
-    accounts.served(WORKER, Some(&small), Duration::ZERO);
+    accounts.served(WORKER, Some(&small), Duration::ZERO, Company::default());
     accounts.measured(WORKER, 1100);
     assert_eq!(accounts.growers(WORKER, Some(9100), &[&large]), [(large, 8000), (small, 100)]);
 }
@@ -79,7 +79,7 @@ fn a_million_random_paths_push_out_no_route_in_use_and_are_all_counted() {
     (0..2).for_each(|_| accounts.count(&real, OK));
     for number in 0..1_000_000 {
         let route = Route::new(format!("GET /{number}"));
-        accounts.served(WORKER, Some(&route), Duration::ZERO);
+        accounts.served(WORKER, Some(&route), Duration::ZERO, Company::default());
         accounts.count(&route, OK);
     }
     let figures = accounts.figures();
@@ -106,10 +106,41 @@ fn cold_workers_that_keep_being_replaced_show_no_leak_but_a_large_one() {
                 accounts.close(WORKER);
                 accounts.open(WORKER, None, true);
             }
-            accounts.served(WORKER, Some(&route), Duration::from_millis(100));
+            accounts.served(WORKER, Some(&route), Duration::from_millis(100), Company::default());
             accounts.count(&route, OK);
             accounts.collected(WORKER, None, Some(kept));
         }
         assert_eq!(accounts.figures()[0].leaking, is_leak);
     }
+}
+
+#[test]
+fn what_threads_load_and_what_overlapping_requests_add_is_no_leak() {
+    // With the number of requests that grow the worker, and whether that is a leak.
+    for (threads, has_others, growing, is_leak) in
+        [(1, false, 40, true), (40, false, 40, false), (40, false, 80, true), (4, true, 80, false)]
+    {
+        let (mut accounts, route) = (Accounts::default(), Route::new("GET /"));
+        accounts.open(WORKER, Some(0), false);
+        for number in 1..=growing {
+            accounts.served(WORKER, Some(&route), Duration::ZERO, Company { threads, has_others });
+            accounts.count(&route, OK);
+            accounts.measured(WORKER, number << 20);
+        }
+        accounts.close(WORKER);
+        assert_eq!(accounts.figures()[0].leaking, is_leak, "{threads} {growing}");
+    }
+}
+
+#[test]
+fn a_route_that_is_busy_now_outlasts_those_that_once_were() {
+    let (mut accounts, new) = (Accounts::default(), Route::new("GET /cart"));
+    for number in 0..250_000 {
+        let name = if number < 50_000 { number % 500 } else { number };
+        accounts.count(&Route::new(format!("GET /{name}")), OK);
+        if number >= 200_000 && number % 50 == 0 {
+            accounts.count(&new, OK);
+        }
+    }
+    assert_eq!(accounts.figures()[1].route, "GET /cart");
 }

@@ -107,7 +107,7 @@ impl World {
         let request = self.requests.remove(&id).expect("a request ends once");
         match request.errand {
             Some((pool, worker)) => {
-                let answer = WarmUpAnswer { status, cause: String::new(), cpu: Duration::ZERO };
+                let answer = WarmUpAnswer { status, ..WarmUpAnswer::default() };
                 self.tell(Event::WarmedUp { pool, worker, answer });
             }
             None if status == 200 => self.latencies.push((request.kind, self.now - request.submitted)),

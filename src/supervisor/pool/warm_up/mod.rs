@@ -86,8 +86,9 @@ impl WarmUp {
             cx.tick.log(event(log::info, "began", &message, &plan));
         }
         let timeouts = &plan.settings().timeouts;
+        let patience = timeouts.request.map_or(timeouts.boot, |limit| limit + MARGIN);
         Self {
-            rehearsal: Rehearsal::new(urls, timeouts.request.map_or(timeouts.boot, |limit| limit + MARGIN)),
+            rehearsal: Rehearsal::new(urls, release.config.warmup.logged.clone(), patience),
             stage: if sources.is_empty() { Stage::Over(Warmed::Cold) } else { Stage::Rehearsing },
             is_reload: traffic.is_some(),
             plan,
@@ -211,6 +212,12 @@ impl WarmUp {
                 cx.tick.act(Action::WarmUp { pool: self.plan.pool(), worker, url })
             }
             (Step::Send(_) | Step::Wait, _) => {}
+            (Step::ReplaceWorker, _) => {
+                if let Some(worker) = self.understudy.take() {
+                    cx.kill(worker, Reason::Timeout);
+                }
+                cx.tick.look_again(true);
+            }
             (Step::Done, _) => match self.live {
                 Some(longest) => {
                     self.stage = Stage::Trickling { trickle: Trickle::new(longest, cx.now()), term: None };

@@ -1,7 +1,10 @@
 //! Goes through `warmup.urls` in rounds, one request at a time, until the app is warm.
+//!
+//! A URL that someone has listed must work. One from a log is only a guess, and is dropped if it gives no page.
 
 use std::time::{Duration, Instant};
 
+use crate::routes::Routes;
 use crate::supervisor::messages::WarmUpAnswer;
 use crate::urls::Request;
 
@@ -21,10 +24,16 @@ pub enum Step {
     /// With the URL and how it failed.
     Failed(String),
     Hung(String),
+    /// A URL that has been dropped may still occupy the worker.
+    ReplaceWorker,
 }
 
 pub struct Rehearsal {
     urls: Vec<Request>,
+    /// Those that come from a log.
+    logged: Vec<Request>,
+    /// The place of the URL that is being answered, or is to be sent.
+    next: usize,
     /// For each answer.
     patience: Duration,
     answered: usize,
@@ -32,19 +41,26 @@ pub struct Rehearsal {
     /// When the first round ended, and the CPU time of the requests since.
     repeating: Option<(Instant, Duration)>,
     failure: Option<String>,
-    /// The URLs of the first round that got no page, such as redirects.
+    /// How many URLs have yet to raise an error. If none is left, the release is at fault and not the log.
+    unfailed: usize,
+    is_worker_spoiled: bool,
+    /// The URLs that got no page, such as redirects.
     misses: Vec<String>,
 }
 
 impl Rehearsal {
-    pub fn new(urls: Vec<Request>, patience: Duration) -> Self {
+    pub fn new(urls: Vec<Request>, logged: Vec<Request>, patience: Duration) -> Self {
         Self {
+            unfailed: urls.len(),
             urls,
+            logged,
+            next: 0,
             patience,
             answered: 0,
             deadline: None,
             repeating: None,
             failure: None,
+            is_worker_spoiled: false,
             misses: Vec::new(),
         }
     }
@@ -58,52 +74,107 @@ impl Rehearsal {
     }
 
     pub fn record(&mut self, answer: &WarmUpAnswer, now: Instant) {
-        if self.deadline.take().is_none() {
+        if self.deadline.is_none() {
             return;
         }
-        let (url, status) = (self.next_url().to_string(), answer.status);
-        match status {
-            500.. if answer.cause.is_empty() => self.failure = Some(format!("{url} got status {status}")),
-            500.. => self.failure = Some(format!("{url} got status {status}: {}", answer.cause)),
-            300.. if self.repeating.is_none() => self.misses.push(format!("{url} got status {status}")),
-            _ => {}
+        if self.is_logged() && (answer.is_open || answer.status == 504) {
+            return self.give_up(if answer.is_open { "is a stream" } else { "timed out" }, now);
         }
-        self.answered += 1;
-        match &mut self.repeating {
-            Some((_, cpu)) => *cpu += answer.cpu,
-            None if self.answered == self.urls.len() => self.repeating = Some((now, Duration::ZERO)),
-            None => {}
+        if answer.is_open {
+            return;
+        }
+        self.deadline = None;
+        let mut outcome = format!("{} got status {}", self.name(), answer.status);
+        if !answer.cause.is_empty() {
+            outcome += &format!(": {}", answer.cause);
+        }
+        if answer.status >= 500 && self.answered == 0 {
+            self.unfailed -= 1;
+        }
+        match answer.status {
+            500.. if !self.is_logged() || self.unfailed == 0 => self.failure = Some(outcome),
+            300.. if self.is_logged() => {
+                self.is_worker_spoiled = !answer.cause.is_empty();
+                self.misses.push(outcome);
+                self.urls.remove(self.next);
+            }
+            status => {
+                if status >= 300 && self.repeating.is_none() {
+                    self.misses.push(outcome);
+                }
+                self.answered += 1;
+                self.next += 1;
+            }
+        }
+        if let Some((_, cpu)) = &mut self.repeating {
+            *cpu += answer.cpu;
+        }
+        self.wrap_around(now);
+    }
+
+    /// Drops the other logged URLs of its route too, since each would cost a worker.
+    fn give_up(&mut self, why: &str, now: Instant) {
+        self.misses.push(format!("{} {why}", self.name()));
+        let route = |url: &Request| Routes::default().find(&url.method, url.path().as_bytes());
+        let mut later = self.urls.split_off(self.next);
+        let given_up = route(&later[0]);
+        later.retain(|url| route(url) != given_up || !self.logged.contains(url));
+        self.urls.append(&mut later);
+        self.deadline = None;
+        self.is_worker_spoiled = true;
+        self.wrap_around(now);
+    }
+
+    fn wrap_around(&mut self, now: Instant) {
+        if self.next == self.urls.len() {
+            self.next = 0;
+            self.repeating.get_or_insert((now, Duration::ZERO));
         }
     }
 
-    /// Once, after the first round.
+    /// Those that have not been taken, once the first round is over.
     pub fn take_misses(&mut self) -> Vec<String> {
         if self.repeating.is_some() { std::mem::take(&mut self.misses) } else { Vec::new() }
     }
 
     /// `can_send` if there is a worker to send to.
     pub fn advance(&mut self, can_send: bool, now: Instant) -> Step {
-        match (&self.failure, self.deadline) {
-            (Some(why), _) => Step::Failed(why.clone()),
-            (_, Some(deadline)) if now >= deadline => {
-                Step::Hung(format!("{} did not end within {} s", self.next_url(), self.patience.as_secs()))
+        if let Some(why) = &self.failure {
+            return Step::Failed(why.clone());
+        }
+        if self.deadline.is_some_and(|deadline| now >= deadline) {
+            let why = format!("did not end within {} s", self.patience.as_secs());
+            if !self.is_logged() {
+                return Step::Hung(format!("{} {why}", self.name()));
             }
-            (_, Some(_)) => Step::Wait,
-            _ if self.is_warm(now) => Step::Done,
-            _ if !can_send => Step::Wait,
-            _ => {
-                self.deadline = Some(now + self.patience);
-                Step::Send(self.next_url().clone())
-            }
+            self.give_up(&why, now);
+        }
+        if std::mem::take(&mut self.is_worker_spoiled) {
+            Step::ReplaceWorker
+        } else if self.deadline.is_none() && self.is_warm(now) {
+            Step::Done
+        } else if self.deadline.is_some() || !can_send {
+            Step::Wait
+        } else {
+            self.deadline = Some(now + self.patience);
+            Step::Send(self.urls[self.next].clone())
         }
     }
 
-    fn next_url(&self) -> &Request {
-        &self.urls[self.answered % self.urls.len()]
+    /// Of the present URL. A query may hold secrets, and is left out.
+    fn name(&self) -> String {
+        let url = &self.urls[self.next];
+        format!("{} {}", url.method, url.path())
+    }
+
+    fn is_logged(&self) -> bool {
+        self.logged.contains(&self.urls[self.next])
     }
 
     fn is_warm(&self, now: Instant) -> bool {
-        let Some((since, cpu)) = self.repeating else { return self.urls.is_empty() };
+        let Some((since, cpu)) = self.repeating.filter(|_| !self.urls.is_empty()) else {
+            return self.urls.is_empty();
+        };
         let longest = if cpu * LEAST_CPU_SHARE < now - since { LONGEST_WAITING } else { LONGEST };
         self.answered >= ENOUGH || now >= since + longest
     }
@@ -117,11 +188,12 @@ mod tests {
     /// How many requests it sends, if each takes so many milliseconds on and off a CPU.
     fn requests(urls: usize, cpu: u64, waiting: u64) -> usize {
         let urls = (0..urls).map(|number| parse::line(&format!("/{number}")).unwrap()).collect();
-        let (mut rehearsal, mut now) = (Rehearsal::new(urls, Duration::from_secs(20)), Instant::now());
+        let (mut rehearsal, mut now) =
+            (Rehearsal::new(urls, Vec::new(), Duration::from_secs(20)), Instant::now());
         while let Step::Send(_) = rehearsal.advance(true, now) {
             now += Duration::from_millis(cpu + waiting);
             let cpu = Duration::from_millis(cpu);
-            rehearsal.record(&WarmUpAnswer { status: 200, cause: String::new(), cpu }, now);
+            rehearsal.record(&WarmUpAnswer { status: 200, cpu, ..WarmUpAnswer::default() }, now);
         }
         assert_eq!(rehearsal.advance(true, now), Step::Done);
         rehearsal.answered()
