@@ -113,6 +113,7 @@ const SERVER_KEYS: &[Key] = keys! {
     limits.header_count = number(1, 1024),
     limits.body = or_off(size(1)),
     limits.websocket_message = size(1),
+    limits.websocket_total = size(1),
     limits.connections = number(1, MANY),
     limits.streams = number(1, 1000),
     limits.response_buffer = size(KIB),

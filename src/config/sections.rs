@@ -91,6 +91,7 @@ section!(Limits {
     header_count: usize = 256,
     body: Option<u64> = Some(4 * GIB),
     websocket_message: u64 = 16 * MIB,
+    websocket_total: u64 = 128 * MIB,
     connections: usize = 16384,
     streams: u32 = 128,
     queue_length: usize = 4096,

@@ -6,6 +6,7 @@
 
 mod acceptor;
 mod access_log;
+mod budget;
 mod compressing;
 mod connection;
 mod connections;

@@ -1,6 +1,7 @@
 //! What the configuration means for each service.
 
 use super::access_log::Layout;
+use super::budget::Budget;
 use super::service::Service;
 use crate::config::{self, Address, Config, Http2, Timeouts};
 use crate::http;
@@ -30,11 +31,13 @@ pub struct ServiceSettings {
     pub websocket_message: u64,
 }
 
-/// For one body.
 pub struct Buffering {
+    /// Of one body.
     pub in_memory: usize,
     /// What may wait for the client before the app is held back.
     pub window: u64,
+    /// For the large messages of all websockets, on their way to the app.
+    pub messages: Budget,
 }
 
 pub struct Listening {
@@ -75,6 +78,7 @@ impl ServiceSettings {
             buffering: Buffering {
                 in_memory: config.spool.threshold.try_into().unwrap_or(usize::MAX),
                 window: config.limits.response_buffer,
+                messages: Budget::new(config.limits.websocket_total),
             },
             connections: config.limits.connections,
             early_hints: config.http.early_hints,
@@ -89,7 +93,11 @@ impl ServiceSettings {
             http,
             timeouts: Timeouts::default(),
             proxy_protocol: false,
-            buffering: Buffering { in_memory: usize::MAX, window: config::Limits::default().response_buffer },
+            buffering: Buffering {
+                in_memory: usize::MAX,
+                window: config::Limits::default().response_buffer,
+                messages: Budget::new(0),
+            },
             connections,
             early_hints: false,
             websocket_message: 0,

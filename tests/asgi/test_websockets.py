@@ -137,9 +137,10 @@ def test_each_way_for_the_app_to_end_has_its_close_code(probe):
     server = probe(boot=BOOT)
     with opened(server, "/leave") as websocket:
         assert (websocket.recv(PATIENCE), close_code(websocket)) == ("bye", 1000)
-    with opened(server) as websocket:
-        websocket.send("!send({'type': 'websocket.close', 'code': 4400, 'reason': 'no'})")
-        assert (close_code(websocket), websocket.close_reason) == (4400, "no")
+    for code in (4400, 1014):
+        with opened(server) as websocket:
+            websocket.send(f"!send({{'type': 'websocket.close', 'code': {code}, 'reason': 'no'}})")
+            assert (close_code(websocket), websocket.close_reason) == (code, "no")
     with opened(server) as websocket:
         websocket.send("!1 / 0")
         assert close_code(websocket) == 1011
@@ -169,6 +170,29 @@ def test_a_clients_fault_is_told_to_both_sides(probe, frame, code):
     assert wait_until(lambda: lines(server, "journal"))[0].startswith(str(code))
 
 
+def test_unfinished_messages_have_a_bound_together_that_spares_small_ones(probe):
+    server = probe({"limits": {"websocket_total": "1MiB"}}, boot=BOOT)
+    size = 800_000
+    # A first fragment, and a ping whose answer shows that the monitor has read it.
+    begun = b"\x02\xff" + size.to_bytes(8, "big") + bytes(4 + size) + b"\x89\x80\0\0\0\0"
+    with server.raw() as hoarder, server.raw() as latecomer, opened(server) as other:
+        for connection in (hoarder, latecomer):
+            connection.send(HANDSHAKE)
+            assert connection.response().status == 101
+        hoarder.send(begun)
+        hoarder.read_until(b"\x8a\0")
+        latecomer.send(begun)
+        close = latecomer.read_to_end()
+        assert (close[0], int.from_bytes(close[2:4], "big")) == (0x88, 1013)
+        other.send("x" * 60_000)
+        assert len(other.recv(PATIENCE)) == 60_000
+        hoarder.close()
+        wait_until(lambda: len(lines(server, "journal")) == 2)
+        for _ in range(2):
+            other.send(bytes(size))
+            assert other.recv(PATIENCE) == bytes(size)
+
+
 def test_a_client_that_vanishes_or_answers_no_ping_is_reported_as_1006(probe):
     server = probe({"timeouts": {"ping": "500ms"}}, boot=BOOT)
     with opened(server) as healthy:
@@ -178,7 +202,9 @@ def test_a_client_that_vanishes_or_answers_no_ping_is_reported_as_1006(probe):
         wait_for_notes(server, "1006")
         with server.raw() as silent:
             silent.send(HANDSHAKE)
-            assert (silent.response().status, silent.read_to_end()) == (101, b"\x89\0")
+            assert silent.response().status == 101
+            frames = silent.read_to_end()
+            assert (frames[:3], int.from_bytes(frames[4:6], "big")) == (b"\x89\0\x88", 1011)
         wait_for_notes(server, "1006", "1006")
         healthy.send("still here")
         assert healthy.recv(PATIENCE) == "still here"

@@ -9,10 +9,14 @@ use mio::Registry;
 use super::event::{Event, ExchangeId};
 use super::output::Output;
 use super::tunnel::Relayed;
+use crate::front::budget::Share;
 use crate::front::descriptors::Claim;
 use crate::front::settings::Buffering;
 use crate::front::transport::{Stream, Transport};
 use crate::http::websocket::{End, Session};
+
+/// Every websocket may hold this much, so that small messages get past a crowd of large ones.
+const SMALL_MESSAGE: usize = 64 * 1024;
 
 pub struct Websocket {
     id: ExchangeId,
@@ -20,6 +24,7 @@ pub struct Websocket {
     session: Session,
     /// How much of the session's bytes for the app it has taken.
     taken: usize,
+    share: Share,
     app_ended: bool,
     end_passed_on: bool,
     pulse: Pulse,
@@ -50,6 +55,7 @@ impl Websocket {
             app,
             session,
             taken: 0,
+            share: Share::default(),
             app_ended,
             end_passed_on,
             pulse: Pulse::Heard,
@@ -105,6 +111,10 @@ impl Websocket {
         let mut moved = has_room && self.session.for_app.is_empty() && self.read_client(client, buffer);
         moved |= (has_room || self.end().is_some()) && self.read_app(buffer);
         moved |= self.write_app();
+        let held = self.session.held().saturating_sub(SMALL_MESSAGE);
+        if !buffering.messages.resize(&mut self.share, held as u64) && self.session.for_app.is_empty() {
+            self.session.close(End::NoRoom);
+        }
         output.send(&mem::take(&mut self.session.for_client), client);
         if self.app_ended {
             return Relayed::Ended;
@@ -136,7 +146,7 @@ impl Websocket {
         }
         match client.read(buffer) {
             Ok(None) => return false,
-            Ok(Some(0)) | Err(_) => self.session.close(End::ClientGone),
+            Ok(Some(0)) | Err(_) => self.session.close(End::Disconnected),
             Ok(Some(length)) => self.session.client_sent(&buffer[..length]),
         }
         (self.pulse, self.has_news) = (Pulse::Heard, true);

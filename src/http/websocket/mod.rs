@@ -1,5 +1,6 @@
 //! Websockets (RFC 6455) for apps that deal in whole messages: the handshake, and then a [`Session`].
 
+mod reader;
 mod session;
 
 pub use session::{End, Session};

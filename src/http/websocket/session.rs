@@ -2,13 +2,10 @@
 //!
 //! On the app's side a message is a letter, its length in four bytes, and its payload. `docs/protocol.md` has the rest.
 
-use std::io::{self, ErrorKind, Read, Write};
-
-use tungstenite::Message;
-use tungstenite::error::{CapacityError, Error};
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
-use tungstenite::protocol::{Role, WebSocketConfig, WebSocketContext};
+
+use super::reader::{Fault, Message, Reader};
 
 const TEXT: u8 = b'T';
 const BINARY: u8 = b'B';
@@ -17,19 +14,21 @@ const PREFIX: usize = 5;
 /// A longer message of the app's goes out in fragments, so that it never has to be held whole.
 const FRAGMENT: usize = 1 << 20;
 const LONGEST_REASON: usize = 123;
-/// Every open websocket holds this much.
-const READ_BUFFER: usize = 2048;
 
 /// Why a session has ended.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum End {
     ClosedByApp,
     ClosedByClient,
-    /// It has gone, or fallen silent, with no close frame.
+    /// The client's connection has ended with no close frame.
+    Disconnected,
+    /// It has answered no ping.
     ClientGone,
     BadFrame,
     BadText,
     TooLarge,
+    /// Other clients' messages leave no room for this one.
+    NoRoom,
     /// It has gone with no close message, or sent something that is none.
     AppFailed,
     /// The worker or the server has to leave.
@@ -37,7 +36,7 @@ pub enum End {
 }
 
 pub struct Session {
-    reader: WebSocketContext,
+    reader: Reader,
     /// Bytes of the app's that make no frame yet.
     from_app: Vec<u8>,
     /// What the fragments still have to carry, of a message whose first is out.
@@ -50,14 +49,8 @@ pub struct Session {
 
 impl Session {
     pub fn new(largest_message: u64) -> Self {
-        let most = Some(largest_message.min(u32::MAX.into()) as usize);
-        let config = WebSocketConfig::default()
-            .read_buffer_size(READ_BUFFER)
-            .max_message_size(most)
-            .max_frame_size(most);
-        let reader = WebSocketContext::new(Role::Server, Some(config));
         Self {
-            reader,
+            reader: Reader::new(largest_message.min(u32::MAX.into())),
             from_app: Vec::new(),
             unsent: 0,
             end: None,
@@ -71,25 +64,25 @@ impl Session {
         self.end
     }
 
+    /// The bytes of the client's messages that the app has yet to get.
+    pub fn held(&self) -> usize {
+        self.reader.held() + self.for_app.len()
+    }
+
     pub fn client_sent(&mut self, mut input: &[u8]) {
         while self.end.is_none() {
-            let mut wire = Wire { input: &mut input, output: &mut self.for_client };
-            match self.reader.read(&mut wire) {
-                Ok(Message::Text(text)) => self.tell_app(TEXT, &[text.as_bytes()]),
-                Ok(Message::Binary(bytes)) => self.tell_app(BINARY, &[&bytes]),
-                Ok(Message::Close(close)) => {
-                    // This writes the answer, and reports as an error that the connection is over.
-                    let _ = self.reader.flush(&mut wire);
-                    let (code, reason) =
-                        close.map_or((CloseCode::Status, "".into()), |it| (it.code, it.reason));
-                    self.tell_app(CLOSE, &[&u16::from(code).to_be_bytes(), reason.as_bytes()]);
-                    self.end = Some(End::ClosedByClient);
+            match self.reader.read(&mut input) {
+                Ok(None) => return,
+                Ok(Some(Message::Text(text))) if str::from_utf8(&text).is_err() => self.close(End::BadText),
+                Ok(Some(Message::Text(text))) => self.tell_app(TEXT, &text),
+                Ok(Some(Message::Binary(bytes))) => self.tell_app(BINARY, &bytes),
+                Ok(Some(Message::Control(Control::Close, payload))) => self.client_closed(&payload),
+                Ok(Some(Message::Control(Control::Ping, payload))) => {
+                    self.tell_client(OpCode::Control(Control::Pong), true, &payload);
                 }
-                Ok(Message::Ping(_) | Message::Pong(_) | Message::Frame(_)) => {}
-                Err(Error::Io(_)) => return,
-                Err(Error::Capacity(CapacityError::MessageTooLong { .. })) => self.close(End::TooLarge),
-                Err(Error::Utf8(_)) => self.close(End::BadText),
-                Err(_) => self.close(End::BadFrame),
+                Ok(Some(Message::Control(..))) => {}
+                Err(Fault::TooLarge) => self.close(End::TooLarge),
+                Err(Fault::BadFrame) => self.close(End::BadFrame),
             }
         }
     }
@@ -121,22 +114,42 @@ impl Session {
         let (code, reason) = match end {
             _ if self.end.is_some() => return,
             End::ClosedByApp | End::ClosedByClient => (CloseCode::Normal, ""),
-            End::ClientGone => (CloseCode::Abnormal, ""),
+            End::Disconnected => (CloseCode::Abnormal, ""),
+            End::ClientGone => (CloseCode::Error, "no answer to a ping (timeouts.ping)"),
             End::BadFrame => (CloseCode::Protocol, "a frame is not valid"),
             End::BadText => (CloseCode::Invalid, "a text is not UTF-8"),
             End::TooLarge => (CloseCode::Size, "the message is too large (limits.websocket_message)"),
+            End::NoRoom => (CloseCode::Again, "too many large messages at once (limits.websocket_total)"),
             End::AppFailed => (CloseCode::Error, ""),
             End::Restart => (CloseCode::Restart, ""),
         };
-        self.close_with(code, reason);
+        let payload = close_payload(code, reason);
+        match end {
+            End::Disconnected => self.finish(end, &payload, None),
+            // A client that is only slow learns why. To the app it has vanished.
+            End::ClientGone => self.finish(end, &close_payload(CloseCode::Abnormal, ""), Some(&payload)),
+            _ => self.finish(end, &payload, Some(&payload)),
+        }
+    }
+
+    /// Takes the payloads of the two closes.
+    fn finish(&mut self, end: End, for_app: &[u8], for_client: Option<&[u8]>) {
+        self.tell_app(CLOSE, for_app);
+        if let Some(payload) = for_client {
+            self.tell_client(OpCode::Control(Control::Close), true, payload);
+        }
+        self.reader.discard();
         self.end = Some(end);
     }
 
-    fn close_with(&mut self, code: CloseCode, reason: &str) {
-        let payload = [&u16::from(code).to_be_bytes(), reason.as_bytes()].concat();
-        self.tell_app(CLOSE, &[&payload]);
-        if code != CloseCode::Abnormal {
-            self.tell_client(OpCode::Control(Control::Close), true, &payload);
+    fn client_closed(&mut self, payload: &[u8]) {
+        match split_close(payload) {
+            Some((_, reason)) if str::from_utf8(reason).is_err() => self.close(End::BadText),
+            Some(_) => self.finish(End::ClosedByClient, payload, Some(payload)),
+            None if payload.is_empty() => {
+                self.finish(End::ClosedByClient, &close_payload(CloseCode::Status, ""), Some(payload));
+            }
+            None => self.close(End::BadFrame),
         }
     }
 
@@ -164,28 +177,23 @@ impl Session {
     }
 
     fn app_closed<T>(&mut self, payload: &[u8]) -> Option<T> {
-        let close = payload
-            .split_first_chunk()
-            .map(|(&code, reason)| (CloseCode::from(u16::from_be_bytes(code)), reason));
-        match close.filter(|(code, _)| code.is_allowed()) {
+        match split_close(payload) {
             Some((code, reason)) => {
                 let fitting = reason[..reason.len().min(LONGEST_REASON)].utf8_chunks().next();
-                self.close_with(code, fitting.map_or("", |text| text.valid()));
-                self.end = Some(End::ClosedByApp);
+                let payload = close_payload(code, fitting.map_or("", |text| text.valid()));
+                self.finish(End::ClosedByApp, &payload, Some(&payload));
             }
             None => self.close(End::AppFailed),
         }
         None
     }
 
-    fn tell_app(&mut self, kind: u8, parts: &[&[u8]]) {
-        let length: usize = parts.iter().map(|part| part.len()).sum();
+    fn tell_app(&mut self, kind: u8, payload: &[u8]) {
         self.for_app.push(kind);
-        self.for_app.extend_from_slice(&(length as u32).to_le_bytes());
-        parts.iter().for_each(|part| self.for_app.extend_from_slice(part));
+        self.for_app.extend_from_slice(&(payload.len() as u32).to_le_bytes());
+        self.for_app.extend_from_slice(payload);
     }
 
-    /// The context would keep a buffer as large as the largest message for as long as the connection lasts.
     fn tell_client(&mut self, opcode: OpCode, is_final: bool, payload: &[u8]) {
         let header = FrameHeader { is_final, opcode, ..FrameHeader::default() };
         // Writing to memory does not fail.
@@ -194,24 +202,13 @@ impl Session {
     }
 }
 
-/// What the context takes for its socket.
-struct Wire<'a, 'b> {
-    input: &'a mut &'b [u8],
-    output: &'a mut Vec<u8>,
+fn close_payload(code: impl Into<u16>, reason: &str) -> Vec<u8> {
+    [&code.into().to_be_bytes(), reason.as_bytes()].concat()
 }
 
-impl Read for Wire<'_, '_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.input.is_empty() { Err(ErrorKind::WouldBlock.into()) } else { self.input.read(buffer) }
-    }
-}
-
-impl Write for Wire<'_, '_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.output.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// The code and the reason, if the code is one that a frame may carry, by RFC 6455 and IANA's registry.
+fn split_close(payload: &[u8]) -> Option<(u16, &[u8])> {
+    let (&code, reason) = payload.split_first_chunk()?;
+    let code = u16::from_be_bytes(code);
+    matches!(code, 1000..=1003 | 1007..=1014 | 3000..=4999).then_some((code, reason))
 }

@@ -33,7 +33,14 @@ fn fragments_make_one_message_wherever_the_reads_split_them() {
 
 #[test]
 fn each_fault_of_a_client_has_its_close_code() {
-    let cases: [(Vec<u8>, u16); 6] = [
+    let cases: [(Vec<u8>, u16); 13] = [
+        (frame(0x83, b""), 1002),
+        (frame(0x09, b""), 1002),
+        (b"\x89\xfe\0\x7e\0\0\0\0".to_vec(), 1002),
+        ([frame(0x01, b"a"), frame(0x81, b"b")].concat(), 1002),
+        (frame(0x88, b"\x03"), 1002),
+        (frame(0x88, b"\x03\xed"), 1002),
+        (frame(0x88, b"\x03\xe8\xff"), 1007),
         (b"\x81\x01a".to_vec(), 1002),
         (frame(0x80, b"a"), 1002),
         (frame(0xc1, b"a"), 1002),
@@ -73,7 +80,39 @@ fn the_apps_close_is_made_fit_for_the_wire() {
     );
 }
 
+#[test]
+fn every_registered_close_code_passes_from_either_side() {
+    for code in [1000_u16, 1003, 1007, 1012, 1013, 1014, 3000, 4999].map(u16::to_be_bytes) {
+        let (mut by_app, mut by_client) = (Session::new(4), Session::new(4));
+        by_app.app_sent(&message(b'C', &code));
+        by_client.client_sent(&frame(0x88, &code));
+        for session in [by_app, by_client] {
+            assert_eq!(session.for_app, message(b'C', &code));
+            assert_eq!(session.for_client, [b"\x88\x02".as_slice(), &code].concat());
+        }
+    }
+}
+
+#[test]
+fn a_close_with_no_code_is_1005_to_the_app() {
+    let mut session = Session::new(4);
+    session.client_sent(&frame(0x88, b""));
+    assert_eq!((session.for_app, session.for_client), (message(b'C', b"\x03\xed"), b"\x88\0".to_vec()));
+}
+
 proptest! {
+    #[test]
+    fn a_message_is_held_only_until_it_is_whole(fragments: Vec<Vec<u8>>, size in 1..40_usize) {
+        let (mut session, whole) = (Session::new(1 << 20), fragments.concat());
+        let mut input = frame(0x02, b"");
+        input.extend(fragments.iter().flat_map(|fragment| frame(0x00, fragment)));
+        input.chunks(size).for_each(|piece| session.client_sent(piece));
+        prop_assert_eq!(session.held(), whole.len());
+        session.client_sent(&frame(0x80, b""));
+        prop_assert_eq!(std::mem::take(&mut session.for_app), message(b'B', &whole));
+        prop_assert_eq!(session.held(), 0);
+    }
+
     #[test]
     fn no_bytes_from_either_side_cause_a_panic(turns: Vec<(bool, Vec<u8>)>) {
         let mut session = Session::new(64);
