@@ -76,6 +76,10 @@ impl<'a> Exchange<'a> {
 
     fn respond(&mut self, response: Response, head_only: bool) -> Result {
         let (mut head, body) = response.into_parts();
+        // A `Body` is never chunked yet, and a length beside a coding does not count.
+        if head.headers.remove(TRANSFER_ENCODING).is_some() {
+            head.headers.remove(CONTENT_LENGTH);
+        }
         match body.0 {
             Content::Bytes(bytes) => {
                 if bytes.len() as u64 <= self.credit && self.try_send_head(&head, &bytes, END) {
@@ -201,9 +205,7 @@ impl<'a> Exchange<'a> {
 
 /// Spares the client a chunked body when the length is known.
 fn declare_length(head: &mut Parts, length: u64) {
-    if !head.headers.contains_key(TRANSFER_ENCODING) {
-        head.headers.entry(CONTENT_LENGTH).or_insert(length.into());
-    }
+    head.headers.entry(CONTENT_LENGTH).or_insert(length.into());
 }
 
 fn cpu_time() -> Duration {

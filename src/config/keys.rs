@@ -7,8 +7,8 @@ use super::error::{Fault, closest};
 use super::special_values::*;
 use super::values::*;
 use super::{
-    AccessField, Config, Format, Http2, Level, Lifespan, MAIN_POOL, Pool, Scheduling, Workers, front, warmup,
-    workers,
+    AccessField, Config, Format, Http2, Interface, Level, Lifespan, MAIN_POOL, Pool, Scheduling, Workers,
+    front, warmup, workers,
 };
 
 const MANY: u64 = i32::MAX as u64;
@@ -73,6 +73,7 @@ const POOL_KEYS: &[Key] = keys! {
 
 const SERVER_KEYS: &[Key] = keys! {
     app = optional(string),
+    interface = choice(&Interface::ALL.map(|it| (it.name(), it))),
     directory = path,
     interpreter = optional(path),
     hooks = optional(path),
@@ -93,6 +94,7 @@ const SERVER_KEYS: &[Key] = keys! {
     asgi.root_path = optional(string),
     asgi.lifespan = choice(&Lifespan::ALL.map(|it| (it.name(), it))),
     asgi.uvloop = auto_or_off,
+    asgi.pathsend = switch,
     gc.out_of_band = auto_or_off,
     sharing.fill_holes = auto_or_off,
     sharing.trim = auto_or_off,

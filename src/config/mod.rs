@@ -30,8 +30,8 @@ pub use fork_safety::{Connections, ForkSafety, Subprocesses, Threads, file_of};
 pub use front::{Http2, KeyPair};
 pub use pools::{MAIN_POOL, Pool};
 pub use sections::{
-    Access, AccessField, After, Asgi, Format, Gc, Http, Level, Lifespan, Limits, Listener, Log, Metrics,
-    MoldMemory, Proxy, Refork, Scheduling, Sharing, Spool, Surge, Timeouts, Trusted,
+    Access, AccessField, After, Asgi, Format, Gc, Http, Interface, Level, Lifespan, Limits, Listener, Log,
+    Metrics, MoldMemory, Proxy, Refork, Scheduling, Sharing, Spool, Surge, Timeouts, Trusted,
 };
 pub use source::Source;
 pub use warmup::{Urls, Warmup};
@@ -51,6 +51,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub app: Option<String>,
+    pub interface: Interface,
     pub directory: PathBuf,
     pub interpreter: Option<PathBuf>,
     pub env: BTreeMap<String, String>,
@@ -92,6 +93,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             app: None,
+            interface: Interface::Auto,
             directory: ".".into(),
             interpreter: None,
             env: BTreeMap::new(),

@@ -43,6 +43,7 @@ section!(Asgi {
     lifespan: Lifespan = Lifespan::Carry,
     /// True for `auto`.
     uvloop: bool = true,
+    pathsend: bool = false,
 });
 
 section!(Gc {
@@ -159,6 +160,15 @@ pub enum Scheduling {
     Fifo,
 }
 
+/// How the app is called.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Interface {
+    Auto,
+    Rack,
+    Wsgi,
+    Asgi,
+}
+
 /// What becomes of an ASGI app's lifespan at a promotion.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Lifespan {
@@ -225,6 +235,19 @@ impl AccessField {
         ("cpu_seconds", Self::CpuSeconds),
         ("request_id", Self::RequestId),
     ];
+}
+
+impl Interface {
+    pub const ALL: [Self; 4] = [Self::Auto, Self::Rack, Self::Wsgi, Self::Asgi];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Rack => "rack",
+            Self::Wsgi => "wsgi",
+            Self::Asgi => "asgi",
+        }
+    }
 }
 
 impl Lifespan {

@@ -1,32 +1,23 @@
 //! Finds the app in a directory, and tells its language from its name.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::interpreter::is_executable;
 use super::{Error, Language};
+use crate::config::Interface;
 
 const PYTHON_FILES: [&str; 5] = ["wsgi.py", "app.py", "application.py", "main.py", "app/__init__.py"];
-/// Where ASGI apps live. They come last, so that a project which has both is served as WSGI.
+/// Where ASGI apps live. Unless `interface` says ASGI they come last, so a project that has both is served as WSGI.
 const ASGI_FILES: [&str; 5] = ["asgi.py", "api.py", "app/main.py", "app/app.py", "app/api.py"];
+/// mod_wsgi's name for a script, which Python cannot import.
+const SCRIPT_SUFFIX: &str = ".wsgi";
 
-pub fn detect(directory: &Path) -> Result<(Language, String), Error> {
-    if directory.join("config.ru").is_file() {
-        return Ok((Language::Ruby, "config.ru".to_owned()));
+pub fn detect(interface: Interface, directory: &Path) -> Result<(Language, String), Error> {
+    if interface == Interface::Rack || interface == Interface::Auto && directory.join("config.ru").is_file() {
+        return identify("config.ru", interface, directory);
     }
-    let app_in = |file: &str| Some(format!("{}:{}", module_name(file), callable(&directory.join(file))?));
-    let django = django_package(directory).and_then(|package| app_in(&format!("{package}/wsgi.py")));
-    if let Some(app) = django.or_else(|| PYTHON_FILES.into_iter().find_map(app_in)) {
-        return Ok((Language::Python, app));
-    }
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    let in_packages = |file| names.iter().filter_map(|name| app_in(&format!("{name}/{file}"))).collect();
-    let mut apps: Vec<_> = in_packages("wsgi.py");
-    if apps.is_empty() {
-        apps =
-            ASGI_FILES.into_iter().find_map(app_in).map_or_else(|| in_packages("asgi.py"), |app| vec![app]);
-    }
+    let mut apps = python_apps(interface, directory);
     apps.sort();
     match apps.len() {
         0 => Err(Error::NoApp(directory.to_owned())),
@@ -35,8 +26,35 @@ pub fn detect(directory: &Path) -> Result<(Language, String), Error> {
     }
 }
 
+/// Those in the likeliest place that has any.
+fn python_apps(interface: Interface, directory: &Path) -> Vec<String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let django = django_package(directory);
+    let in_django = |file| django.iter().map(|package| format!("{package}/{file}")).collect();
+    let in_packages = |file| names.iter().map(|name| format!("{name}/{file}")).collect();
+    let alone = |file: &str| vec![file.to_owned()];
+
+    let mut places: Vec<Vec<String>> = Vec::new();
+    if interface == Interface::Asgi {
+        places.extend([in_django("asgi.py"), alone("asgi.py"), in_packages("asgi.py")]);
+        places
+            .extend(PYTHON_FILES.into_iter().chain(ASGI_FILES).filter(|&file| file != "wsgi.py").map(alone));
+    } else {
+        places.push(in_django("wsgi.py"));
+        places.extend(PYTHON_FILES.map(alone));
+        places.push(in_packages("wsgi.py"));
+        places.extend(ASGI_FILES.map(alone));
+        places.push(in_packages("asgi.py"));
+        places.push(names.iter().filter(|name| name.ends_with(SCRIPT_SUFFIX)).cloned().collect());
+    }
+    let app_in = |file: &String| Some(format!("{}:{}", module_name(file), callable(&directory.join(file))?));
+    let mut found = places.iter().map(|files| files.iter().filter_map(app_in).collect::<Vec<_>>());
+    found.find(|apps| !apps.is_empty()).unwrap_or_default()
+}
+
 /// The language of an app that the user has named, and its name as the mold wants it.
-pub fn identify(name: &str, directory: &Path) -> Result<(Language, String), Error> {
+pub fn identify(name: &str, interface: Interface, directory: &Path) -> Result<(Language, String), Error> {
     let path = directory.join(name);
     let not_an_app = |why| Err(Error::NotAnApp(name.to_owned(), why));
     let (module, named_callable) = match name.split_once(':') {
@@ -44,8 +62,17 @@ pub fn identify(name: &str, directory: &Path) -> Result<(Language, String), Erro
         _ => (name, None),
     };
     let is_python = module.ends_with(".py");
+    let with_callable =
+        |module: &str, file: Option<&PathBuf>| match named_callable.or_else(|| callable(file?)) {
+            Some("") => not_an_app("the callable after the colon is missing"),
+            callable => Ok((Language::Python, format!("{module}:{}", callable.unwrap_or("application")))),
+        };
+    // Where there is no such file, `shop.wsgi` is a module.
+    if module.ends_with(SCRIPT_SUFFIX) && directory.join(module).is_file() {
+        return with_callable(module, Some(&directory.join(module)));
+    }
     if named_callable.is_none() && !is_python {
-        if name.ends_with(".ru") {
+        if name.ends_with(".ru") || interface == Interface::Rack {
             return match path.is_file() {
                 true => Ok((Language::Ruby, name.to_owned())),
                 false => Err(Error::Missing("rackup file", path)),
@@ -55,7 +82,9 @@ pub fn identify(name: &str, directory: &Path) -> Result<(Language, String), Erro
         } else if name.ends_with(".rb") {
             return not_an_app("a Ruby app needs a config.ru, which requires this file and calls `run`");
         } else if path.is_file() {
-            return not_an_app("it is not a rackup file (.ru), a Python file (.py) or an executable");
+            return not_an_app(
+                "it is not a rackup file (.ru), a Python file (.py or .wsgi) or an executable",
+            );
         }
     }
     if is_python && !directory.join(module).is_file() {
@@ -77,10 +106,7 @@ pub fn identify(name: &str, directory: &Path) -> Result<(Language, String), Erro
     if module.split('.').any(str::is_empty) {
         return not_an_app("a Python app is `module:callable`, or a file under the app's directory");
     }
-    match named_callable.or_else(|| callable(file?)) {
-        Some("") => not_an_app("the callable after the colon is missing"),
-        callable => Ok((Language::Python, format!("{module}:{}", callable.unwrap_or("application")))),
-    }
+    with_callable(&module, file)
 }
 
 fn module_name(file: &str) -> String {

@@ -14,7 +14,7 @@ use std::{env, fmt};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use crate::config::{Config, MAIN_POOL};
+use crate::config::{Config, Interface, MAIN_POOL};
 use environment::Environment;
 
 /// Room in a mold's arguments for the process titles that will overwrite them.
@@ -75,8 +75,8 @@ impl Launch {
     pub fn resolve(config: &Config) -> Result<Self, Error> {
         let directory = release::resolve(&config.directory)?;
         let (language, app) = match &config.app {
-            Some(name) => app::identify(name, &directory)?,
-            None => app::detect(&directory)?,
+            Some(name) => app::identify(name, config.interface, &directory)?,
+            None => app::detect(config.interface, &directory)?,
         };
         check_support(config, language)?;
         let hooks = config.hooks.as_ref().map(|hooks| directory.join(hooks));
@@ -145,6 +145,14 @@ impl fmt::Display for Language {
 
 fn check_support(config: &Config, language: Language) -> Result<(), Error> {
     let refuse = |what: String| Err(Error::Unsupported(language, what));
+    let fits = match config.interface {
+        Interface::Auto => true,
+        Interface::Rack => language == Language::Ruby,
+        Interface::Wsgi | Interface::Asgi => language == Language::Python,
+    };
+    if !fits {
+        return refuse(format!("`interface: {}`", config.interface.name()));
+    }
     for pool in config.pools() {
         let section = match pool.name.as_str() {
             MAIN_POOL => String::new(),

@@ -42,7 +42,8 @@ fn environment(variables: &[(&str, &str)]) -> Environment {
 #[test]
 fn the_app_is_detected() {
     let wsgi = "application = get_wsgi_application()";
-    let projects: [(&[_], _); 11] = [
+    let projects: [(&[_], _); 12] = [
+        (&[("shop.wsgi", wsgi)], "Python shop.wsgi:application"),
         (&[("app/main.py", "app = FastAPI()")], "Python app.main:app"),
         (&[("site/asgi.py", "async def application(scope, receive, send):")], "Python site.asgi:application"),
         (&[("asgi.py", wsgi), ("site/wsgi.py", wsgi)], "Python site.wsgi:application"),
@@ -92,6 +93,29 @@ fn a_named_app_gets_its_language_from_its_name() {
     for (name, expected) in names {
         let found = app(&files, Some(name));
         assert!(found.contains(expected), "{name} gave {found}");
+    }
+}
+
+#[test]
+fn the_interface_decides_between_a_projects_apps() {
+    let python = "application = 1";
+    let root = tree(&[
+        ("config.ru", "run App"),
+        ("rackup.rb", "run App"),
+        ("manage.py", DJANGO),
+        ("shop/wsgi.py", python),
+        ("shop/asgi.py", python),
+    ]);
+    for (interface, name, expected) in [
+        (Interface::Rack, None, "config.ru"),
+        (Interface::Rack, Some("rackup.rb"), "rackup.rb"),
+        (Interface::Wsgi, None, "shop.wsgi:application"),
+        (Interface::Asgi, None, "shop.asgi:application"),
+        (Interface::Asgi, Some("config.ru"), "Ruby apps cannot use `interface: asgi`"),
+        (Interface::Rack, Some("shop/wsgi.py"), "Python apps cannot use `interface: rack`"),
+    ] {
+        let launch = Launch::resolve(&Config { interface, ..config(root.path(), name) });
+        assert_eq!(launch.map_or_else(|error| error.to_string(), |launch| launch.app), expected);
     }
 }
 

@@ -53,6 +53,7 @@ impl Monitor {
         }
         let boot = Boot {
             app: launch.app,
+            interface: release.config.interface.name().into(),
             hooks: launch.hooks.map(|hooks| hooks.to_string_lossy().into_owned()),
             title: "refork mold gen 0".into(),
             window: release.config.limits.response_buffer,
@@ -63,6 +64,7 @@ impl Monitor {
             root_path: release.config.asgi.root_path.clone(),
             lifespan: release.config.asgi.lifespan.name().into(),
             uvloop: release.config.asgi.uvloop,
+            pathsend: release.config.asgi.pathsend,
         };
         self.order(child, &Order::Boot(boot), Vec::new());
     }

@@ -12,7 +12,7 @@ use crate::dispatch::{Cost, Flow, Progress};
 use crate::front::{ExchangeId, ResponsePart, Takeover};
 use crate::http::{BadResponse, ResponseHead, websocket};
 use crate::log;
-use crate::protocol::{DONE, END, Frame, Header, Kind, strings};
+use crate::protocol::{DONE, END, Frame, Header, Kind, PLAIN, strings};
 use crate::supervisor::Outcome;
 
 /// What outlasts a single reply.
@@ -124,10 +124,13 @@ impl Monitor {
         match kind {
             Kind::HINTS => self.front.respond(exchange, ResponsePart::EarlyHints(block), end, real)?,
             Kind::HEAD => {
+                let given = head();
+                let plain = if frame.has(PLAIN) { without_coding(&given) } else { None };
+                let head = ResponseHead { fields: plain.as_deref().unwrap_or(given.fields), ..given };
                 if let Some(asked) = self.requests.get(request).and_then(|pending| pending.record.head()) {
-                    self.front.respond_to(exchange, asked, (head(), frame.body), end, real)?;
+                    self.front.respond_to(exchange, asked, (head, frame.body), end, real)?;
                 }
-                let flow = (!end).then(|| flow(&head()));
+                let flow = (!end).then(|| flow(&head));
                 if let Some(flow) = flow {
                     self.dispatcher.progress(worker, request, Progress::Began(flow), now);
                 }
@@ -186,6 +189,11 @@ impl Monitor {
         }
         Ok(())
     }
+}
+
+/// Its other fields, if it has a `Transfer-Encoding`. A length beside that does not count (RFC 9112, section 6.3).
+fn without_coding(head: &ResponseHead<'_>) -> Option<Vec<u8>> {
+    head.value("transfer-encoding").map(|_| head.fields_without(&["transfer-encoding", "content-length"]))
 }
 
 fn flow(head: &ResponseHead<'_>) -> Flow {

@@ -11,11 +11,11 @@ use crate::child_id::ChildId;
 use crate::dispatch::{Action, Cost, Progress, RequestId};
 use crate::fitness::Depth;
 use crate::front::{self, ExchangeId, Record, Request, ResponsePart, Service};
-use crate::http::websocket;
-use crate::inspect;
+use crate::http::{RequestHead, websocket};
 use crate::loss::Loss;
 use crate::protocol::{Frame, Order};
 use crate::supervisor::{Event, Outcome, Supervisor};
+use crate::{inspect, log, sys};
 
 impl Monitor {
     pub(super) fn follow_front(&mut self) {
@@ -140,6 +140,9 @@ impl Monitor {
         }
         if let (Some(metrics), None) = (&self.metrics, pending.errand) {
             metrics.queued(pending.pool, dispatched.waited);
+        }
+        if let Some(name) = pending.record.head().and_then(|head| dropped_header(head, is_asgi)) {
+            self.throttle.emit("underscore_header", "", self.clock.now, || dropped_header_event(name));
         }
         // Only now is it known who frames a websocket, since a reload can change the kind of app.
         let handshake = pending
@@ -311,6 +314,20 @@ impl Monitor {
             self.front.fail(exchange, 502, "the worker has gone", self.clock.real);
         }
     }
+}
+
+/// The first that the app will not get for an underscore in its name.
+fn dropped_header(head: &RequestHead, is_asgi: bool) -> Option<&[u8]> {
+    head.underscored_fields().map(|(name, _)| name).find(|name| !is_asgi || head.passes_for_another(name))
+}
+
+fn dropped_header_event(name: &[u8]) -> log::Event {
+    let name = name[..name.len().min(100)].escape_ascii().to_string();
+    let message = format!(
+        "dropped the header {name}, since the app could take its underscore for a dash; \
+         if the app needs it, list it in http.underscore_headers"
+    );
+    log::warn("underscore_header", message).data("header", name)
 }
 
 /// Counts a request for or against the worker that it was sent to. Returns false if that has been done.

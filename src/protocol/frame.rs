@@ -8,6 +8,8 @@ pub const HEADER_LEN: usize = 24;
 pub const END: u8 = 1;
 /// The worker is through with the request.
 pub const DONE: u8 = 2;
+/// On a head: the body is not chunked, whatever the app's `Transfer-Encoding` says.
+pub const PLAIN: u8 = 4;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Kind(pub u8);
@@ -20,6 +22,7 @@ impl Kind {
     pub const FILE: Self = Self(b'F');
     pub const HIJACK: Self = Self(b'J');
     pub const WEBSOCKET: Self = Self(b'W');
+    pub const DETACH: Self = Self(b'D');
     pub const ABORT: Self = Self(b'A');
     pub const EXTEND: Self = Self(b'T');
     pub const GARBAGE: Self = Self(b'G');

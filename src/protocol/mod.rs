@@ -12,7 +12,7 @@ mod report;
 mod request;
 mod text;
 
-pub use frame::{DONE, END, Frame, HEADER_LEN, Header, Kind};
+pub use frame::{DONE, END, Frame, HEADER_LEN, Header, Kind, PLAIN};
 pub use holding::{Holding, Verdict};
 pub use message::{Error, MAX_MESSAGE, VERSION, strings};
 pub use order::{Boot, Fork, Order, Role};

@@ -26,6 +26,7 @@ impl Role {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Boot {
     pub app: String,
+    pub interface: String,
     pub hooks: Option<String>,
     pub title: String,
     pub window: u64,
@@ -38,6 +39,7 @@ pub struct Boot {
     /// `asgi.lifespan`.
     pub lifespan: String,
     pub uvloop: bool,
+    pub pathsend: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,6 +80,7 @@ impl Order {
             Self::Boot(boot) => Writer::new("boot")
                 .with("protocol", VERSION)
                 .with("app", &boot.app)
+                .with("interface", &boot.interface)
                 .with_some("hooks", boot.hooks.as_ref())
                 .with("title", &boot.title)
                 .with("window", boot.window)
@@ -87,7 +90,8 @@ impl Order {
                 .with("sharing", boot.sharing.join(","))
                 .with_some("root_path", boot.root_path.as_ref())
                 .with("lifespan", &boot.lifespan)
-                .with_flag("uvloop", boot.uvloop),
+                .with_flag("uvloop", boot.uvloop)
+                .with_flag("pathsend", boot.pathsend),
             Self::Fork(fork) => Writer::new("fork")
                 .with("role", fork.role.name())
                 .with("id", fork.id)
@@ -127,6 +131,7 @@ impl Order {
         Ok(Some(match fields.verb {
             b"boot" => Self::Boot(Boot {
                 app: fields.text("app"),
+                interface: fields.text("interface"),
                 hooks: fields.some("hooks"),
                 title: fields.text("title"),
                 window: fields.parse("window")?,
@@ -137,6 +142,7 @@ impl Order {
                 root_path: fields.some("root_path"),
                 lifespan: fields.text("lifespan"),
                 uvloop: fields.flag("uvloop"),
+                pathsend: fields.flag("pathsend"),
             }),
             b"fork" => Self::Fork(Fork {
                 role: [Role::Mold, Role::Worker, Role::Service]

@@ -43,7 +43,9 @@ impl<'a> Pairs<'a> {
         if let Some(authority) = head.authority() {
             self.push("host", authority);
         }
-        for (name, value) in head.fields() {
+        // ASGI keeps names as they were sent, so only a framework that rewrites them could be misled.
+        let underscored = head.underscored_fields().filter(|(name, _)| !head.passes_for_another(name));
+        for (name, value) in head.fields().chain(underscored) {
             let start = self.out.len();
             self.out.extend(name.iter().map(u8::to_ascii_lowercase));
             match &self.out[start..] {

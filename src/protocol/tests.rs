@@ -15,6 +15,7 @@ fn every_order_reads_back() {
     let hooks = Some("hooks.rb".into());
     let boot = Boot {
         app: "config.ru".into(),
+        interface: "rack".into(),
         hooks,
         title: title.clone(),
         window: 64,
@@ -25,6 +26,7 @@ fn every_order_reads_back() {
         root_path: Some("/api".into()),
         lifespan: "carry".into(),
         uvloop: true,
+        pathsend: true,
     };
     for order in [
         Order::Boot(boot),

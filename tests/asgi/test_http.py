@@ -1,5 +1,6 @@
 """ASGI's HTTP messages, beyond what the conformance suite asks of every mold."""
 
+import gzip
 import json
 from textwrap import dedent
 
@@ -20,9 +21,11 @@ FASTAPI = dedent("""
     import asyncio, time
     from pathlib import Path
     from fastapi import BackgroundTasks, FastAPI
+    from fastapi.middleware.gzip import GZipMiddleware
     from fastapi.responses import FileResponse, StreamingResponse
 
     app = FastAPI()
+    app.add_middleware(GZipMiddleware)
 
     @app.middleware("http")
     async def passing(request, call_next):
@@ -102,8 +105,30 @@ def test_the_scope_has_the_request_as_it_was_sent(probe):
         "client": ["127.0.0.1", port],
         "server": ["127.0.0.1", int(server.address.rpartition(":")[2])],
         "state": {"pool": 1},
-        "extensions": {"http.response.pathsend": {}, "http.response.early_hint": {}},
+        "extensions": {"http.response.early_hint": {}},
     }
+
+
+def test_an_underscored_header_arrives_unless_it_would_pass_for_another(probe):
+    server = probe(boot=SCOPE)
+    forged = ("X_Forwarded_For", "Content_Length", "Transfer_Encoding", "x_user")
+    headers = {"Api_Key": "k", "X-User": "ada", **dict.fromkeys(forged, "1")}
+    seen = server.get("/scope_of", headers=headers).json()["headers"]
+    assert [pair for pair in seen if "_" in pair[0]] == [["api_key", "k"]]
+
+
+@pytest.mark.parametrize("first", [b"", b"one"])
+def test_a_body_of_none_is_empty_and_the_apps_framing_is_ignored(probe, first):
+    boot = f"""
+        async def relayed(scope, receive, send):
+            headers = [(b"transfer-encoding", b"chunked"), (b"content-length", b"1")]
+            await send({{"type": "http.response.start", "status": 200, "headers": headers}})
+            for body, more in (({first!r}, True), (None, True), (None, False)):
+                await send({{"type": "http.response.body", "body": body, "more_body": more}})
+    """
+    server = probe(boot=boot)
+    assert server.get("/relayed").body == first
+    assert not server.events("app")
 
 
 def test_each_request_has_its_own_copy_of_the_state(probe):
@@ -208,7 +233,8 @@ def test_a_mistake_of_the_app_gives_a_500_and_names_its_cause(probe, code, cause
 
 
 def test_no_task_can_end_the_loop(probe, each_loop):
-    server = probe(runtime=each_loop)
+    # To cancel the lifespan is to give the worker up.
+    server = probe({"asgi": {"lifespan": "off"}}, runtime=each_loop)
     pid = run(server, "result = os.getpid()")
     run(server, "async def leave(): raise SystemExit\nasyncio.create_task(leave())")
     run(server, "asyncio.get_running_loop().stop()")
@@ -291,3 +317,10 @@ def test_a_frameworks_file_and_error_page_pass(fastapi):
     assert server.get("/file", headers={"Range": "bytes=1-6"}).text == "import"
     assert server.get("/raise").text == "Internal Server Error"
     assert "planted" in server.wait_for_event("app", path="/raise")["message"]
+
+
+@pytest.mark.parametrize(("config", "coding"), [({}, "gzip"), ({"asgi": {"pathsend": True}}, None)])
+def test_a_file_goes_through_middleware_unless_pathsend_is_asked_for(fastapi, config, coding):
+    response = fastapi(config).get("/file", headers={"Accept-Encoding": "gzip"})
+    assert response.headers["content-encoding"] == coding
+    assert (gzip.decompress(response.body) if coding else response.body) == FASTAPI.encode()

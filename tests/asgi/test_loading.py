@@ -6,7 +6,8 @@ from textwrap import dedent
 
 import pytest
 
-from support import PATIENCE, binary, runtimes
+from support import PATIENCE, binary, runtimes, wait_until
+from support.mocks.sentry import Sentry
 
 SHOP = dedent("""
     import functools
@@ -20,12 +21,28 @@ SHOP = dedent("""
         async def __call__(self, *arguments):
             await app(*arguments)
 
-    instance = Wrapper()
+    class Slotted:
+        __slots__ = ("__call__",)
+        def __init__(self):
+            self.__call__ = Wrapper().__call__
+
+    instance, slotted = Wrapper(), Slotted()
+    opaque = lambda *arguments: app(*arguments)
     plain = lambda scope, receive, send: app(scope, receive, send)
     decorated = functools.wraps(app)(lambda *arguments: app(*arguments))
     make = lambda debug=False: app
     async def make_slowly(): return app
     version_2 = lambda scope: app
+""")
+WATCHED = dedent("""
+    import os, sentry_sdk, shop
+    from sentry_sdk.integrations.asgi import SentryAsgiMiddleware
+
+    sentry_sdk.init(
+        os.environ["DSN"], release="1", server_name="test", traces_sample_rate=1.0,
+        auto_enabling_integrations=False,
+    )
+    app = SentryAsgiMiddleware(shop.app)
 """)
 FAILING = dedent("""
     from contextlib import asynccontextmanager
@@ -40,12 +57,30 @@ FAILING = dedent("""
 """)
 
 
-@pytest.mark.parametrize("name", ["app", "instance", "plain", "decorated", "make", "make(True)"])
+@pytest.mark.parametrize(
+    "name", ["app", "instance", "slotted", "plain", "decorated", "make", "make(True)"]
+)
 def test_an_app_is_known_by_what_it_takes_and_needs_no_lifespan(serve, name):
     server = serve(f"shop:{name}", {"workers": 1}, runtime=runtimes.PYTHON, files={"shop.py": SHOP})
     assert server.get().text == "asgi"
     assert not server.events("app")
     assert "1 worker of 1,000 tasks" in server.command("status").stdout
+
+
+def test_an_app_that_does_not_show_its_interface_can_have_it_named(serve):
+    config = {"workers": 1, "interface": "asgi"}
+    server = serve("shop:opaque", config, runtime=runtimes.PYTHON, files={"shop.py": SHOP})
+    assert server.get().text == "asgi"
+
+
+def test_sentrys_middleware_is_known_for_asgi(serve):
+    files = {"shop.py": SHOP, "watched.py": WATCHED}
+    with Sentry() as sentry:
+        config = {"workers": 1, "env": {"DSN": sentry.dsn}}
+        server = serve("watched:app", config, runtime=runtimes.PYTHON, files=files)
+        assert server.get().text == "asgi"
+        server.command("stop")
+        wait_until(lambda: sentry.counts()["transactions"] == 1)
 
 
 @pytest.mark.parametrize(
@@ -54,10 +89,11 @@ def test_an_app_is_known_by_what_it_takes_and_needs_no_lifespan(serve, name):
         ("make_slowly", {}, SHOP, "is an `async def` factory"),
         ("version_2", {}, SHOP, "(scope, receive, send) for ASGI 3"),
         ("app", {"threads": 4}, SHOP, "`threads` is not for ASGI apps"),
+        ("app", {"interface": "wsgi"}, SHOP, "does not take (environ, start_response)"),
         ("app", {}, FAILING, "lifespan startup failed: OSError: the database is down"),
         ("app", {}, "import asyncio; asyncio.get_running_loop()", "do this in its lifespan"),
     ],
-    ids=["async factory", "ASGI 2", "threads", "lifespan", "loop at import"],
+    ids=["async factory", "ASGI 2", "threads", "interface", "lifespan", "loop at import"],
 )
 def test_an_app_that_cannot_start_is_explained(serve, app, config, source, message):
     config = {"log": {"format": "text", "file": None}, **config}

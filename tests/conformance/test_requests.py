@@ -116,3 +116,9 @@ def test_a_worker_runs_as_many_requests_at_once_as_its_mode_allows(server, subje
 
 def test_the_app_does_not_see_the_protocol_variable(shared):
     assert shared.facts()["protocol"] is None
+
+
+def test_a_header_that_is_dropped_for_its_underscore_is_named_in_the_log(shared):
+    response = shared.get("/request", headers={"X_Test": "forged", "X-Test": "real"})
+    assert bytes.fromhex(response.json()["x-test"]) == b"real"
+    shared.wait_for_event("underscore_header", header="X_Test")

@@ -30,6 +30,11 @@ def test_each_cookie_gets_a_line(shared):
     assert shared.get("/cookies").headers.get_all("set-cookie") == ["a=1", "b=2"]
 
 
+def test_the_apps_own_transfer_encoding_does_not_break_its_response(shared):
+    with shared.client() as client:
+        assert [client.get("/chunked").body for _ in range(2)] == [b"body"] * 2
+
+
 def test_a_header_cannot_be_split(shared):
     response = shared.get("/bad-header")
     assert response.status == 500

@@ -53,6 +53,16 @@ def test_the_app_is_named_as_for_gunicorn(serve, app, body):
     assert serve(app, {"workers": 1}, runtime=runtimes.PYTHON, files=files).get().text == body
 
 
+@pytest.mark.parametrize("app", ["shop.wsgi", "shop.wsgi:application", "deploy/my-shop.wsgi"])
+def test_a_wsgi_script_is_run_and_can_import_its_namesake(serve, app):
+    script = "import shop\napplication = shop.make(__file__)\n"
+    name = app.partition(":")[0]
+    server = serve(
+        app, {"workers": 1}, runtime=runtimes.PYTHON, files={"shop.py": SHOP, name: script}
+    )
+    assert server.get().text == str(server.directory / name)
+
+
 @pytest.mark.parametrize(
     ("app", "message"),
     [

@@ -4,12 +4,23 @@ import ast
 import sys
 from collections.abc import Callable
 from difflib import get_close_matches
-from inspect import iscoroutine, iscoroutinefunction, signature, unwrap
+from inspect import (
+    isclass,
+    iscoroutine,
+    iscoroutinefunction,
+    isfunction,
+    ismethod,
+    signature,
+    unwrap,
+)
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from refork.errors import ReforkError
 
 _FORMS = "module, module:name, module:name.attribute or module:factory(literal, ...)"
+_ARGUMENTS = {"wsgi": ("environ", "start_response"), "asgi": ("scope", "receive", "send")}
 
 
 def load_app(spec: str) -> Callable[..., Any]:
@@ -23,7 +34,8 @@ def load_app(spec: str) -> Callable[..., Any]:
     except (SyntaxError, ValueError):
         raise ReforkError(f"cannot read the app {spec!r}: write {_FORMS}") from None
 
-    found = _import(module_name)
+    is_script = module_name.endswith(".wsgi") and Path(module_name).is_file()
+    found = _run_script(Path(module_name).absolute()) if is_script else _import(module_name)
     for depth, name in enumerate(names):
         found = _attribute(found, name, ".".join([module_name, *names[:depth]]))
     if call or _is_factory(_callable(found, spec)):
@@ -42,14 +54,26 @@ def load_app(spec: str) -> Callable[..., Any]:
     return app
 
 
-def is_asgi(app: Any) -> bool:
-    """A wrapper may be a plain function that returns its app's coroutine."""
-    if not (_takes(app, 2) and _takes(app, 3)):
-        return _takes(app, 3)
-    return any(
-        iscoroutinefunction(each) or iscoroutinefunction(each.__call__)
-        for each in (app, unwrap(app))
-    )
+def is_asgi(app: Any, interface: str) -> bool:
+    if interface in _ARGUMENTS:
+        if not _takes(app, len(arguments := _ARGUMENTS[interface])):
+            raise ReforkError(
+                f"`interface` is {interface}, but the app does not take ({', '.join(arguments)})"
+            )
+        return interface == "asgi"
+    # A wrapper that takes anything, and may be a plain function, leaves it to what it wraps.
+    for each in (app, unwrap(app)):
+        if _takes(each, 2) != _takes(each, 3):
+            return _takes(each, 3)
+        if iscoroutinefunction(_function_of(each)):
+            return True
+    return False
+
+
+def _function_of(app: Any) -> Any:
+    """What a call runs. `inspect` looks only at the class, and misses a `__call__` in a slot."""
+    call = None if isclass(app) else getattr(app, "__call__", None)  # noqa: B004
+    return call if ismethod(call) or isfunction(call) else app
 
 
 def _is_factory(found: Callable[..., Any]) -> bool:
@@ -59,7 +83,7 @@ def _is_factory(found: Callable[..., Any]) -> bool:
 def _takes(function: Callable[..., Any], count: int) -> bool:
     try:
         # A decorator may add arguments of its own.
-        signature(function, follow_wrapped=False).bind(*range(count))
+        signature(_function_of(function), follow_wrapped=False).bind(*range(count))
     except TypeError:
         return False
     except ValueError:  # Native code, which does not tell.
@@ -89,6 +113,15 @@ def _import(name: str) -> object:
             f"no module named {dotted!r} in {sys.path[0]} or on the path of {sys.executable}"
         ) from None
     return sys.modules[dotted]
+
+
+def _run_script(path: Path) -> object:
+    # Named apart, since app.wsgi often imports an app.py beside it.
+    module = ModuleType(path.name.replace(".", "_"))
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module
 
 
 def _attribute(owner: object, name: str, owner_name: str) -> object:

@@ -54,7 +54,7 @@ def boot(process: Process, order: Order) -> None:
     process.hooks = Hooks(process.orders, order.text("hooks"))
     with early.lending_loop(may_use_uvloop=bool(order.number("uvloop"))):
         process.app = load_app(order.text("app"))
-    if is_asgi(process.app):
+    if is_asgi(process.app, order.text("interface")):
         import_module("refork.asgi.worker").set_up(process, order)
     else:
         process.hooks.refuse_coroutines()

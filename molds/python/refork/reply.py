@@ -19,6 +19,7 @@ from refork.wire import (
     HINTS,
     MAX_NUMBER,
     MAX_PAYLOAD,
+    PLAIN,
     TooLongError,
 )
 
@@ -152,6 +153,7 @@ class Reply:
             return _pack(BODY, flags, 0, self._request, 0, 0, cpu, wall)
         self._head_sent = True
         strings = self._strings
+        flags |= PLAIN  # WSGI and ASGI leave all framing to the server.
         return (
             _pack(HEAD, flags, self._status, self._request, self._count, len(strings), cpu, wall)
             + strings

@@ -31,7 +31,7 @@ MAX_PAYLOAD = MAX_MESSAGE - HEADER.size
 MAX_NUMBER = 2**32 - 1
 
 REQUEST, HINTS, HEAD, BODY, FILE, ABORT, EXTEND, HIJACK, WEBSOCKET, GARBAGE = b"RIHBFATJWG"
-END, DONE = 1, 2
+END, DONE, PLAIN = 1, 2, 4
 
 NO_ROOM = (EMSGSIZE, ENOBUFS, ENOMEM)
 # The kernel may have no memory for a long message, and yet for its halves.

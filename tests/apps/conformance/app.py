@@ -24,6 +24,7 @@ RELEASE = Path("RELEASE").read_text() if Path("RELEASE").exists() else ""
 TEXT = [("Content-Type", "text/plain")]
 HEADERS = {
     "/cookies": [("Set-Cookie", "a=1"), ("Set-Cookie", "b=2")],
+    "/chunked": [("Transfer-Encoding", "chunked")],
     "/bad-header": [("X-Bad", "a\rx-forged: 1")],
 }
 
@@ -46,7 +47,7 @@ def answer(path, query, environ, served):
             return [json.dumps(describe(environ)).encode()]
         case "/echo":
             return [environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))]
-        case "/status" | "/cookies" | "/bad-header":
+        case "/status" | "/cookies" | "/chunked" | "/bad-header":
             return [b"body"]
         case "/bytes":
             size = int(query["size"])

@@ -13,6 +13,7 @@ class Conformance
   RELEASE = File.exist?("RELEASE") ? File.read("RELEASE") : ""
   HEADERS = {
     "/cookies" => { "set-cookie" => Rack.release >= "3" ? %w[a=1 b=2] : "a=1\nb=2" },
+    "/chunked" => { "transfer-encoding" => "chunked" },
     "/bad-header" => { "x-bad" => "a\rx-forged: 1" }
   }.freeze
 
@@ -52,6 +53,7 @@ class Conformance
     when ->(_) { path.start_with?("/request") } then [describe(env)]
     when "/echo" then [env["rack.input"].read]
     when "/status", "/cookies", "/bad-header" then ["body"]
+    when "/chunked" then ["4\r\nbody\r\n0\r\n\r\n"]
     when "/bytes" then ["".ljust(query["size"].to_i, "0123456789")]
     when "/file" then Download.new(State.path("download"))
     when "/raise" then raise "planted failure"

@@ -61,6 +61,7 @@ impl App for Conformance {
             }
             "/status" => (response.status(parameter::<u16>(&context, "code")?), "body".into()),
             "/cookies" => (response.header("set-cookie", "a=1").header("set-cookie", "b=2"), "".into()),
+            "/chunked" => (response.header("transfer-encoding", "chunked"), "body".into()),
             "/bad-header" => (response.header("x-bad", "a\rx-forged: 1"), "".into()),
             "/bytes" => {
                 let size = parameter(&context, "size")?;

@@ -36,7 +36,7 @@ async def answer(path, query, scope, receive, served):
             return json.dumps(describe(scope)).encode()
         case "/echo":
             return await read_body(receive)
-        case "/status" | "/cookies" | "/bad-header":
+        case "/status" | "/cookies" | "/chunked" | "/bad-header":
             return b"body"
         case "/bytes":
             size = int(query["size"])

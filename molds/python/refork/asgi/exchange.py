@@ -74,7 +74,7 @@ class Exchange(Reply):
         if self.ended:
             return
         if kind == "http.response.body" and self._status:
-            body = message.get("body", b"")
+            body = message.get("body") or b""
             if message.get("more_body"):
                 await self._stream(body)
                 return
@@ -92,7 +92,7 @@ class Exchange(Reply):
                 self.wake()
         elif kind == "http.response.start" and not self._status:
             fields = [b""]
-            for pair in message.get("headers", ()):
+            for pair in message.get("headers") or ():
                 fields += pair
             fields.append(b"")
             self._strings = encode_pairs(fields)

@@ -23,6 +23,7 @@ class Scopes:
     def __init__(self, extend_deadline: Callable[[float], None], boot: Order) -> None:
         """`extend_deadline` is a plain function, since an app may copy its scope deeply."""
         self._extend_deadline = extend_deadline
+        self._has_pathsend = bool(boot.number("pathsend"))
         self._is_always_taken_off = bool(boot.text("root_path"))
         self._root_path = boot.text("root_path") or os.environ.get("SCRIPT_NAME", "").rstrip("/")
         # By a request's first string, which most requests have in common.
@@ -39,7 +40,9 @@ class Scopes:
         pairs = iter(fields)
         scope["headers"] = list(zip(pairs, pairs))  # noqa: B905 (a keyword makes zip slow to call)
         scope["state"] = state.copy()
-        scope["extensions"] = {"http.response.pathsend": {}, "http.response.early_hint": {}}
+        scope["extensions"] = {"http.response.early_hint": {}}
+        if self._has_pathsend:
+            scope["extensions"]["http.response.pathsend"] = {}
         scope["refork.queue_time"] = waited / 1e6
         if self._root_path:
             self._mount(scope)
