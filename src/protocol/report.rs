@@ -101,6 +101,7 @@ pub enum Report {
     Leftover(Leftover),
     Unforkable { reason: String },
     Leave,
+    Broken,
     Log { level: String, message: String, backtrace: Option<String>, request: Option<u32> },
     Backtrace { request: Option<u32>, backtrace: String },
     Stack { request: u32, backtrace: String },
@@ -154,6 +155,7 @@ impl Report {
             }
             Self::Unforkable { reason } => Writer::new("unforkable").with("reason", reason),
             Self::Leave => Writer::new("leave"),
+            Self::Broken => Writer::new("broken"),
             Self::Log { level, message, backtrace, request } => Writer::new("log")
                 .with("level", level)
                 .with("message", message)
@@ -228,6 +230,7 @@ impl Report {
             }),
             b"unforkable" => Self::Unforkable { reason: fields.text("reason") },
             b"leave" => Self::Leave,
+            b"broken" => Self::Broken,
             b"log" => Self::Log {
                 level: fields.text("level"),
                 message: fields.text("message"),

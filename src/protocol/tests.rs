@@ -100,6 +100,7 @@ fn every_report_reads_back() {
         Report::Finding { kind: "thread".into(), name: "poller".into(), place: None },
         Report::Unforkable { reason: "gRPC".into() },
         Report::Leave,
+        Report::Broken,
         Report::Log { level: "warn".into(), message: "é".into(), backtrace: None, request: Some(3) },
         Report::Backtrace { request: None, backtrace: "app.rb:1".into() },
         Report::Collected { cpu_micros: None, kept_bytes: None },

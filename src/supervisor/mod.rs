@@ -235,6 +235,7 @@ impl Supervisor {
             // Under a debugger, Ctrl-C reaches every process.
             Report::Leave if child.lineage.release.config.debug => {}
             Report::Leave => child.mark_for_replacement(Reason::Signal, &mut cx.tick),
+            Report::Broken => cx.retire(id, Reason::Crash),
             Report::Changed { path } => {
                 if let Some(question @ (Question::Renewal(pool) | Question::Healing(pool))) =
                     cx.boots.answered(id, path.as_deref(), &mut cx.tick)

@@ -32,17 +32,29 @@ class Lifespan:
         self._events: asyncio.Queue[Message] = asyncio.Queue()
         self._phase = ""
         self._answer = loop.create_future()
+        # It has started up, and has asked for its next event.
+        self._is_standing = False
+        self._is_watched = False
+        # Why it has ended before it was told to.
+        self._collapse: BaseException | None = None
 
     def start(self, advice: str | None) -> asyncio.Future[None]:
         self.state, self.has_started, self._events = {}, True, asyncio.Queue()
+        self._is_standing = self._is_watched = False
         context = copy_context()
         if advice:
             context.run(origins.ADVICE.set, advice)
         self._task = context.run(self._loop.create_task, self._run())
         return self._ask("startup")
 
+    def watch(self) -> None:
+        """Ends the start-up. If the lifespan collapses later on, this worker is replaced."""
+        if self._collapse:
+            raise self._collapse
+        self._is_watched = True
+
     def stop(self) -> asyncio.Future[None]:
-        self.has_started = False
+        self.has_started = self._is_standing = False
         answer = self._ask("shutdown")
         if not self._task or self._task.done():
             answer.set_result(None)
@@ -56,23 +68,45 @@ class Lifespan:
     async def _run(self) -> None:
         version = {"version": "3.0", "spec_version": "2.0"}
         scope = {"type": "lifespan", "asgi": version, "state": self.state}
+        failure = None
         try:
-            await self._app(scope, self._events.get, self._send)
+            await self._app(scope, self._receive, self._send)
         except asyncio.CancelledError:
             pass
         except BaseException as error:
-            if self._answer.done() and self._answer.exception():
-                pass  # It has been told already.
-            elif self._phase == "startup" and not self._events.empty():
-                message = f"the app has no lifespan: {errors.summary(error)}"
-                self._orders.report("log", level="debug", message=message)
-            else:
-                self._orders.log_error(error, "lifespan")
+            failure = error
+        if self._is_standing:
+            self._give_up(failure or ReforkError("the app's lifespan ended before its shutdown"))
+        elif failure:
+            self._log(failure)
         if not self._answer.done():
             self._answer.set_result(None)
 
+    def _give_up(self, cause: BaseException) -> None:
+        """What the lifespan held is closed, and every request that needs it would fail."""
+        self._collapse = cause
+        if self._is_watched:
+            self._orders.log_error(cause, "lifespan")
+            self._orders.report("broken")
+
+    def _log(self, error: BaseException) -> None:
+        if self._answer.done() and self._answer.exception():
+            return  # It has been told already.
+        if self._phase == "startup" and not self._events.empty():
+            message = f"the app has no lifespan: {errors.summary(error)}"
+            self._orders.report("log", level="debug", message=message)
+        else:
+            self._orders.log_error(error, "lifespan")
+
+    async def _receive(self) -> Message:
+        if self._phase == "startup" and self._answer.done() and not self._answer.exception():
+            self._is_standing = True
+        return await self._events.get()
+
     async def _send(self, message: Message) -> None:
         kind = message["type"]
+        if self._is_standing and kind.startswith("lifespan.shutdown."):
+            return  # Frameworks send this on their way out, and `_run` sees why they left.
         expected = (f"lifespan.{self._phase}.complete", f"lifespan.{self._phase}.failed")
         if kind not in expected or self._answer.done():
             raise RuntimeError(f"the ASGI message {kind!r} is out of place in the lifespan")

@@ -122,6 +122,7 @@ class AsgiWorker(Worker):
             before = self._tasks.all()
             self._run(self._lifespan.start(lifespan.ADVICE if self._choice == "carry" else None))
             self._run(_settle())
+            self._lifespan.watch()
             self._tasks.adopt(self._tasks.all() - before)
 
     def _exit(self, order: Order) -> NoReturn:
