@@ -13,7 +13,7 @@ module Refork
 
         # A relative name is found again in the next release.
         app = rackup.delete_prefix("#{Dir.pwd}/")
-        Launcher.exec("serve", app, *listen(options), *pid_file(options[:pid]))
+        Launcher.exec("serve", app, *listen(options), *pid_file(options[:pid]), *debug(options))
       end
 
       # Rails shows this name as it boots.
@@ -37,6 +37,12 @@ module Refork
 
         File.delete(path)
         config_sets?("pid_file") ? [] : ["--set", "pid_file=#{File.expand_path(path)}"]
+      end
+
+      # A breakpoint needs the terminal, and must trip no timeout.
+      def debug(options)
+        is_developing = options[:environment].to_s == "development" && $stdin.tty?
+        is_developing && !config_sets?("debug") ? ["--debug"] : []
       end
 
       def config_sets?(key)
