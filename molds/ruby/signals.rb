@@ -8,8 +8,9 @@ module Refork
     STEERING = %w[HUP USR1 USR2 TTIN TTOU].freeze
     # Apps rarely use it, and a process with no handler ignores it.
     TIMEOUT = Signal.list.fetch("URG")
-    # A real-time signal, which has no name and no other use.
+    # Real-time signals, which have no name and no other use.
     STACKS = 41
+    CUT = 43
 
     class << self
       def install

@@ -219,8 +219,9 @@ impl Dispatcher {
         self.pools[worker.pool].relist(id, worker.listing(), None);
         self.actions.extend(self.pools[worker.pool].specialists.assign(id, Takes::All).map(unserved));
         self.pools[worker.pool].awake -= usize::from(worker.is_awake());
-        self.actions
-            .extend(worker.jobs.iter().map(|job| Action::Reject(job.arrival.request, Rejection::WorkerDied)));
+        for job in worker.jobs.iter().chain(worker.detached.values()) {
+            self.actions.push_back(Action::Reject(job.arrival.request, Rejection::WorkerDied));
+        }
     }
 
     pub fn recalled(&mut self, id: ChildId, requests: &[RequestId], now: Instant) {
@@ -253,15 +254,30 @@ impl Dispatcher {
 
     /// The worker is through with the request.
     pub fn done(&mut self, id: ChildId, request: RequestId, cost: Cost, now: Instant) {
+        self.free(id, request, cost, false, now);
+    }
+
+    /// The request's stream stays open, and takes none of its worker's room. [`Self::done`] follows at its end.
+    pub fn detach(&mut self, id: ChildId, request: RequestId, cost: Cost, now: Instant) {
+        self.free(id, request, cost, true, now);
+    }
+
+    fn free(&mut self, id: ChildId, request: RequestId, cost: Cost, stays_open: bool, now: Instant) {
         self.uses += 1;
         let uses = self.uses;
         self.change(id, |worker, pool, actions| {
-            let Some(job) = worker.take(request, &pool.rules, now) else { return };
+            let Some(job) = worker.take(request, &pool.rules, now) else {
+                worker.detached.remove(&request);
+                return;
+            };
             worker.last_used = uses;
             worker.slow = false;
             worker.heard(now);
             if !job.arrival.lane.warm_up {
                 pool.learn(&job, cost, now);
+            }
+            if stays_open {
+                worker.detached.insert(request, job);
             }
             worker.warmed_by(cost);
             worker.unseen = worker.duty.watched;
@@ -335,7 +351,11 @@ impl Dispatcher {
     }
 
     pub fn is_idle(&self, id: ChildId) -> bool {
-        self.workers.get(&id).is_none_or(|worker| worker.jobs.is_empty())
+        self.workers.get(&id).is_none_or(|worker| worker.jobs.is_empty() && worker.detached.is_empty())
+    }
+
+    pub fn is_detached(&self, id: ChildId, request: RequestId) -> bool {
+        self.workers.get(&id).is_some_and(|worker| worker.detached.contains_key(&request))
     }
 
     pub fn is_in_burst(&self) -> bool {

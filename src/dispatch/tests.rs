@@ -312,6 +312,23 @@ fn a_request_that_is_unread_at_its_deadline_goes_to_another_worker() {
 }
 
 #[test]
+fn a_detached_stream_takes_no_room_and_expires_without_its_worker() {
+    let (mut bench, worker) = (Bench::new(1, SINGLE), ChildId(1));
+    bench.submit();
+    bench.progress(1, Progress::Began(Flow::Events));
+    bench.dispatcher.detach(worker, 1, Cost::default(), bench.now);
+    assert_eq!(bench.submit(), Some(1));
+    bench.dispatcher.done(worker, 2, Cost::default(), bench.now);
+    assert_eq!(bench.after(3_599_000), []);
+    assert_eq!(bench.after(1000), [Action::TimedOut { worker, request: 1 }]);
+    assert_eq!(bench.after(3_600_000), []);
+    assert_eq!(bench.dispatcher.streaming(), [worker]);
+    bench.dispatcher.done(worker, 1, Cost::default(), bench.now);
+    assert_eq!(bench.dispatcher.streaming(), []);
+    assert_eq!(bench.submit(), Some(1));
+}
+
+#[test]
 fn waiting_for_a_slow_client_is_not_the_apps_time() {
     let mut bench = Bench::new(1, SINGLE);
     bench.submit();

@@ -1,6 +1,6 @@
 //! What the dispatcher knows of one worker.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::admission::Census;
@@ -43,7 +43,7 @@ pub enum Collects {
 pub struct Load {
     /// Work that ends by a deadline.
     pub requests: usize,
-    /// Running requests that stream or have hijacked, and may never end.
+    /// Running requests that stream or have hijacked, and detached streams. They may never end.
     pub streams: usize,
     /// Hijacked connections, which outlive their requests.
     pub tunnels: usize,
@@ -94,6 +94,8 @@ pub struct Worker {
     pub pool: usize,
     pub open: bool,
     pub jobs: VecDeque<Job>,
+    /// Streams that the app writes from elsewhere, and that no thread waits for.
+    pub detached: BTreeMap<RequestId, Job>,
     pub tunnels: usize,
     pub last_used: u64,
     /// Its request is taking too long for others to wait behind it.
@@ -118,6 +120,7 @@ impl Worker {
             pool,
             open: false,
             jobs: VecDeque::new(),
+            detached: BTreeMap::new(),
             tunnels: 0,
             last_used: 0,
             slow: false,
@@ -171,7 +174,8 @@ impl Worker {
 
     pub fn progress(&mut self, request: RequestId, progress: Progress, rules: &Rules, now: Instant) {
         self.tunnels += usize::from(matches!(progress, Progress::Hijacked));
-        if let Some(job) = self.jobs.iter_mut().find(|job| job.arrival.request == request) {
+        let running = self.jobs.iter_mut().find(|job| job.arrival.request == request);
+        if let Some(job) = running.or_else(|| self.detached.get_mut(&request)) {
             job.progress(progress, rules, now);
         }
     }
@@ -239,7 +243,7 @@ impl Worker {
     }
 
     pub fn has_deadlines(&self) -> bool {
-        !self.jobs.is_empty() || self.unresponsive_since().is_some()
+        !self.jobs.is_empty() || !self.detached.is_empty() || self.unresponsive_since().is_some()
     }
 
     pub fn watch(&mut self, id: ChildId, rules: &Rules, now: Instant, actions: &mut VecDeque<Action>) {
@@ -298,6 +302,12 @@ impl Worker {
                 actions.extend([Action::Recall(id), timeout]);
             }
         }
+        for (&request, job) in &mut self.detached {
+            if job.is_wanted() && job.is_overdue(rules, now) {
+                job.progress(Progress::Abandoned, rules, now);
+                actions.push_back(Action::TimedOut { worker: id, request });
+            }
+        }
         let is_stuck = self.hung || self.jobs.iter().any(|job| job.stage == Stage::TimedOut);
         self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(now));
         let last_call = self.stuck_since.map(|since| since + rules.request_timeout.unwrap_or_default());
@@ -340,7 +350,7 @@ impl Worker {
     }
 
     pub fn load(&self) -> Load {
-        let mut load = Load { tunnels: self.tunnels, ..Load::default() };
+        let mut load = Load { streams: self.detached.len(), tunnels: self.tunnels, ..Load::default() };
         for job in &self.jobs {
             match job.stage {
                 Stage::Running => load.requests += 1,
@@ -365,7 +375,7 @@ impl Worker {
                 _ => "idle",
             },
             running: self.jobs.len().min(self.model.capacity),
-            streams: streaming + self.tunnels,
+            streams: streaming + self.detached.len() + self.tunnels,
             oldest: self.jobs.front().and_then(|job| Some((job.arrival.request, job.started?))),
         }
     }

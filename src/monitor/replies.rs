@@ -63,8 +63,11 @@ impl Monitor {
         if ends && !had_ended && !kind.takes_connection() {
             pending.record.worker_responded(now);
         }
-        if frame.has(DONE) {
-            pending.record.worker_finished(micros(first));
+        // What a request has cost is told once: when its stream is detached, or else when it is done.
+        let tells_cost = (frame.has(DONE) || kind == Kind::DETACH) && pending.record.cpu().is_none();
+        let cost = Cost { cpu: micros(first), wall: micros(second) };
+        if tells_cost {
+            pending.record.worker_finished(cost.cpu);
         } else if kind == Kind::GARBAGE {
             return pending.record.worker_collected(micros(first));
         }
@@ -93,10 +96,19 @@ impl Monitor {
             }
             self.judge(request, Outcome::Unknown);
             self.end_warm_up(request, "", micros(first));
-            self.on_served(worker, request, micros(first));
+            if tells_cost {
+                self.on_served(worker, request, cost.cpu);
+            }
             self.release_request(request);
-            self.dispatcher.done(worker, request, Cost { cpu: micros(first), wall: micros(second) }, now);
+            self.dispatcher.done(worker, request, cost, now);
             self.supervisor.completed(worker, now);
+        } else if tells_cost {
+            self.on_served(worker, request, cost.cpu);
+            self.dispatcher.detach(worker, request, cost, now);
+            // After a timeout, nothing else would tell the worker that its stream leads nowhere.
+            if had_ended {
+                self.abandon(request);
+            }
         } else if ends && !kind.takes_connection() {
             self.dispatcher.progress(worker, request, Progress::Responded, now);
         }

@@ -78,6 +78,15 @@ impl Monitor {
         }
     }
 
+    /// No thread is stuck in a detached stream, so its worker stays.
+    fn on_stream_expired(&mut self, request: RequestId) {
+        let (method, path) = self.requests.line(request).unwrap_or_default();
+        let message = format!("{method} {path} timed out: the app neither wrote to its stream nor closed it");
+        self.record_loss(Loss::Timeout, request, &message);
+        self.fail_request(request, 504, "the app left its stream idle");
+        self.abandon(request);
+    }
+
     /// Carries out the dispatcher's decisions. Returns whether there were any.
     pub(super) fn follow_dispatcher(&mut self) -> bool {
         let mut acted = false;
@@ -89,6 +98,9 @@ impl Monitor {
                 }
                 Action::Recall(worker) => self.recall(worker),
                 Action::Reject(request, rejection) => self.reject(request, rejection),
+                Action::TimedOut { worker, request } if self.dispatcher.is_detached(worker, request) => {
+                    self.on_stream_expired(request)
+                }
                 Action::TimedOut { worker, request } => self.on_timed_out(worker, request),
                 Action::Slow { worker, request } => self.on_slow(worker, request),
                 Action::Hung(worker) => self.on_hung(worker),
@@ -285,6 +297,12 @@ impl Monitor {
 
     /// Ends the streams and hijacked connections of a worker that must leave.
     pub(super) fn cut(&mut self, worker: ChildId) {
+        // A worker with one thread reads no order while the app waits for its stream's next event.
+        if let Some(Link { pid: Some(pid), ready, .. }) = self.links.get(&worker)
+            && let Some(signal) = ready.cut_signal
+        {
+            let _ = sys::signal(*pid, signal);
+        }
         for request in self.requests.held_by(worker) {
             if self.requests.get(request).is_some_and(|pending| !pending.ended) {
                 self.record_loss(Loss::WorkerLeft, request, "cut a response off: its worker had to leave");

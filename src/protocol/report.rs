@@ -23,6 +23,8 @@ pub struct Ready {
     pub stacks_signal: Option<i32>,
     /// It writes its stack to `dump` at this, even in native code.
     pub dump_signal: Option<i32>,
+    /// It breaks off its stream at this, even while the app waits for the next event.
+    pub cut_signal: Option<i32>,
     pub hooks: HookSyntax,
     /// The levers that work in this runtime.
     pub sharing: Vec<String>,
@@ -130,6 +132,7 @@ impl Report {
                 .with_some("dump", ready.dump)
                 .with_some("stacks_signal", ready.stacks_signal)
                 .with_some("dump_signal", ready.dump_signal)
+                .with_some("cut_signal", ready.cut_signal)
                 .with_some("before_fork", ready.hooks.before_fork.as_ref())
                 .with_some("after_mold_fork", ready.hooks.after_mold_fork.as_ref())
                 .with_some("after_worker_fork", ready.hooks.after_worker_fork.as_ref()),
@@ -197,6 +200,7 @@ impl Report {
                 dump: fields.parse("dump").ok(),
                 stacks_signal: fields.parse("stacks_signal").ok(),
                 dump_signal: fields.parse("dump_signal").ok(),
+                cut_signal: fields.parse("cut_signal").ok(),
                 hooks: HookSyntax {
                     before_fork: fields.some("before_fork"),
                     after_mold_fork: fields.some("after_mold_fork"),

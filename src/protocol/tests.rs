@@ -91,6 +91,7 @@ fn every_report_reads_back() {
             dump: Some(7),
             stacks_signal: Some(41),
             dump_signal: Some(42),
+            cut_signal: Some(43),
         }),
         Report::Failed(fault.clone()),
         Report::Forked,

@@ -129,9 +129,7 @@ impl Lifecycle {
                 return Some(self.failure.take().map_or(Ok(()), Err));
             }
             Phase::Stopping { deadline } if tick.now >= deadline => {
-                // Those that hold only hijacked connections are idle, and can still run their exit hooks.
-                let is_idle = |load: Load| load.requests + load.streams + load.stuck == 0;
-                for worker in children.ids(|child| draining_load(child).is_some_and(is_idle)) {
+                for worker in children.ids(can_still_exit) {
                     children.cut_and_exit(worker, tick);
                 }
                 for worker in children.ids(|child| draining_load(child).is_some()) {
@@ -171,4 +169,10 @@ impl Lifecycle {
 
 fn draining_load(child: &Child) -> Option<Load> {
     child.as_worker().filter(|worker| matches!(worker.life(), Life::Draining { .. }))?.load()
+}
+
+/// Whether a retired worker would read an order to exit, once its responses have been cut off.
+fn can_still_exit(child: &Child) -> bool {
+    let reads_orders_meanwhile = child.settings().capacity(child.lineage.is_asgi()) > 1;
+    draining_load(child).is_some_and(|load| load.stuck == 0 && (load.requests == 0 || reads_orders_meanwhile))
 }

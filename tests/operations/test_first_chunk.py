@@ -8,8 +8,8 @@ RACK = """
 wait = -> { sleep 0.01 until File.exist?("gate") }
 bodies = {
   "each" => -> { Enumerator.new { |out| wait.call.then { out << "late" } } },
-  "call" => -> { ->(stream) { wait.call.then { stream.write("late") } } },
-  "thread" => -> { ->(stream) { Thread.new { wait.call.then { stream.write("late") } } } }
+  "call" => -> { ->(stream) { wait.call.then { (stream << "late").close } } },
+  "thread" => -> { ->(stream) { Thread.new { wait.call.then { (stream << "late").close } } } }
 }
 run(lambda do |env|
   [200, { "content-type" => env["QUERY_STRING"] }, bodies.fetch(env["PATH_INFO"][1..]).call]

@@ -1,27 +1,31 @@
-"""When a streaming body's stream outlives its `call`, and when it does not."""
+"""Streams that outlive their body's `call`."""
 
+import os
+import signal
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from ruby.helpers import RUBY_APPS, begin, wait_for_note
 from support import Server, runtimes
-from support.steps import open_gate
+from support.steps import assert_promotion_refused, open_gate
 
-NEWEST = runtimes.RUBY_4.with_libraries("activerecord7/concurrent-ruby")
+APP = RUBY_APPS / "late_streams.ru"
 SETUPS = {
     "single": (runtimes.RUBY_RACK3, {}),
-    "async1": (runtimes.RUBY, {"fibers": 4}),
-    "threads": (NEWEST, {"threads": 2}),
-    "async2": (NEWEST, {"fibers": 4}),
+    "async1": (runtimes.RUBY, {"fibers": 2}),
+    "threads": (runtimes.RUBY_4, {"threads": 2}),
+    "async2": (runtimes.RUBY_4, {"fibers": 2}),
 }
+FLOOD = b"x" * 3_000_000
 
 
 @pytest.fixture(scope="module", params=SETUPS)
 def server(request):
     runtime, config = SETUPS[request.param]
     config = {"workers": 1, "limits": {"response_buffer": "64KiB"}, **config}
-    with Server(RUBY_APPS / "late_streams.ru", config, runtime=runtime) as server:
+    with Server(APP, config, runtime=runtime) as server:
         server.background = "task" if "fibers" in config else "thread"
         yield server
         assert len(server.events("worker_ready")) == 1
@@ -32,64 +36,93 @@ def tag():
     return uuid.uuid4().hex
 
 
-def wait_until_idle(server):
-    server.wait_until(lambda status: status["workers"][0]["running"] == 0)
+def wait_for_streams(server, count):
+    def has_only_those(status):
+        return [(each["running"], each["streams"]) for each in status["workers"]] == [(0, count)]
+
+    server.wait_until(has_only_those, f"{count} streams and no request")
 
 
-def read_late(server, tag, path):
-    """The body, whose writer goes on only once `call` has returned."""
-    with server.client() as client, client.stream("GET", f"/handed/{tag}/{path}") as response:
-        wait_for_note(server, f"returned {tag}")
-        open_gate(server, tag)
-        return response.read()
+def open_stream(server, path):
+    connection = begin(server, path)
+    connection.read_until(b"\r\n\r\n")
+    assert connection.chunk() == b"one"
+    return connection
 
 
-@pytest.mark.parametrize("way", ["thread", "argument", "yield", "wrapper", "pool", "relay"])
-def test_a_thread_that_holds_the_stream_keeps_it_open(server, tag, way):
-    assert read_late(server, tag, f"{way}/one") == b"onetwo"
-    wait_until_idle(server)
+def assert_cut_off(connection):
+    with connection, pytest.raises((EOFError, ConnectionResetError)):
+        connection.chunk()
 
 
-def test_a_stream_that_nothing_was_written_to_stays_open(server, tag):
-    assert read_late(server, tag, "constant") == b"two"
-    wait_until_idle(server)
+def test_streams_in_a_constant_stay_open_and_take_no_thread(server, tag):
+    subscribers = [open_stream(server, f"/subscribe/{tag}") for _ in range(5)]
+    wait_for_streams(server, 5)
+    wait_for_note(server, f"finished {tag}")
+    assert server.get(f"/publish/{tag}/two").text == "sent"
+    assert server.get(f"/dismiss/{tag}").text == "5"
+    for connection in subscribers:
+        with connection:
+            assert [connection.chunk(), connection.chunk()] == [b"two", b""]
+    wait_for_streams(server, 0)
+
+
+@pytest.mark.parametrize("route", ["publish", "publish_aside"])
+def test_a_request_can_write_more_than_the_window_to_another_ones_stream(server, tag, route):
+    with server.client() as client, ThreadPoolExecutor() as background:
+        reading = background.submit(client.get, f"/subscribe/{tag}")
+        wait_for_note(server, f"finished {tag}")
+        assert server.get(f"/{route}/{tag}/flood").text == "sent"
+        server.get(f"/dismiss/{tag}")
+        assert reading.result().body == b"one" + FLOOD
 
 
 @pytest.mark.parametrize(
     ("ending", "rest"),
-    [("close", b"two"), ("return", b"two"), ("flood", b"x" * 3_000_000)],
-    ids=["close", "return", "flood"],
+    [("close", b"two"), ("flood", FLOOD), ("echo", b"y" * 200_000)],
+    ids=["close", "flood", "spooled upload"],
 )
-def test_the_response_ends_with_its_stream_or_its_holder(server, tag, ending, rest):
-    assert read_late(server, tag, f"{server.background}/one/{ending}") == b"one" + rest
-    wait_until_idle(server)
-
-
-@pytest.mark.parametrize("ending", ["raise", "raise-and-close"])
-def test_a_holder_that_fails_cuts_the_response_off(server, tag, ending):
-    with begin(server, f"/handed/{tag}/{server.background}/one/{ending}") as connection:
-        connection.read_until(b"\r\n\r\n")
-        assert connection.chunk() == b"one"
+def test_the_response_ends_when_its_stream_is_closed(server, tag, ending, rest):
+    path = f"/handed/{tag}/{server.background}/{ending}"
+    with server.client() as client, client.stream("POST", path, b"y" * 200_000) as response:
         wait_for_note(server, f"returned {tag}")
+        wait_for_streams(server, 1)
         open_gate(server, tag)
-        assert connection.chunk() == b"two"
-        with pytest.raises((EOFError, ConnectionResetError)):
-            connection.chunk()
-    wait_until_idle(server)
+        assert response.read() == b"one" + rest
+    wait_for_streams(server, 0)
 
 
-@pytest.mark.parametrize("path", ["constant", "thread/one"])
-def test_a_client_that_leaves_frees_the_worker_and_fails_later_writes(server, tag, path):
-    with begin(server, f"/handed/{tag}/{path}") as connection:
-        connection.read_until(b"\r\n\r\n")
-        wait_for_note(server, f"returned {tag}")
-    wait_until_idle(server)
+def test_a_close_on_the_way_out_of_an_exception_cuts_the_response_off(server, tag):
+    connection = open_stream(server, f"/handed/{tag}/{server.background}/raise")
+    wait_for_streams(server, 1)
     open_gate(server, tag)
-    wait_for_note(server, f"refused {tag}")
+    assert connection.chunk() == b"two"
+    assert_cut_off(connection)
+    wait_for_streams(server, 0)
 
 
-@pytest.mark.parametrize("company", ["nobody", "timeout", "background"])
-def test_a_body_that_writes_and_returns_is_answered_at_once(server, tag, company):
-    company = server.background if company == "background" else company
-    assert server.get(f"/abandoned/{tag}/{company}").text == "one"
-    open_gate(server, tag)
+def test_a_client_that_leaves_closes_the_stream(server, tag):
+    with open_stream(server, f"/subscribe/{tag}"):
+        wait_for_streams(server, 1)
+    wait_for_streams(server, 0)
+    assert server.get(f"/publish/{tag}/two").text == "refused, closed: true"
+
+
+def test_a_stream_keeps_its_worker_from_promotion_and_ends_with_it(serve, tag):
+    server = serve(APP, {"workers": 1, "timeouts": {"spawn": "2s"}}, runtime=runtimes.RUBY_RACK3)
+    [pid] = server.worker_pids()
+    connection = open_stream(server, f"/subscribe/{tag}")
+    assert_promotion_refused(server)
+    server.command("reload")
+    assert pid in [worker["pid"] for worker in server.status()["other_workers"]]
+    os.kill(pid, signal.SIGKILL)
+    assert_cut_off(connection)
+
+
+def test_an_idle_stream_is_cut_off_and_its_worker_stays(serve, tag):
+    config = {"workers": 1, "timeouts": {"stream_idle": "200ms"}}
+    server = serve(APP, config, runtime=runtimes.RUBY_RACK3)
+    assert_cut_off(open_stream(server, f"/subscribe/{tag}"))
+    wait_for_streams(server, 0)
+    assert server.get(f"/publish/{tag}/two").text == "refused, closed: true"
+    assert len(server.events("request_timeout")) == 1

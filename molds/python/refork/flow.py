@@ -3,7 +3,9 @@
 from collections import deque
 from select import POLLIN, poll
 from threading import Condition
+from types import FrameType
 
+from refork import callers
 from refork.orders import Order, Orders
 
 
@@ -72,6 +74,14 @@ class InlineFlow(Flow):
     def take(self, request: int, wanted: int) -> int:
         self._read_orders(0)
         return super().take(request, wanted)
+
+    def cut(self, _number: int, frame: FrameType | None) -> None:
+        """A signal's handler: break off the open stream, wherever the app waits."""
+        # In this module an exception could lose an order, and `cancel` is about to be read.
+        is_here = any(callers.module_of(each) == __name__ for each in callers.outwards(frame))
+        if self._credit and not is_here:
+            self._credit.clear()
+            raise ClientGoneError
 
     def _wait(self) -> None:
         self._read_orders(None)

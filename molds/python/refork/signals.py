@@ -11,7 +11,7 @@ from refork.orders import Order, Orders
 
 # Apps have their own uses for ALRM, USR1 and USR2.
 TIMEOUT = signal.SIGVTALRM
-STACKS, DUMP = signal.SIGRTMIN + 7, signal.SIGRTMIN + 8
+STACKS, DUMP, CUT = signal.SIGRTMIN + 7, signal.SIGRTMIN + 8, signal.SIGRTMIN + 9
 _LEAVE = (signal.SIGTERM, signal.SIGQUIT, signal.SIGINT)
 # These are for the monitor, but `pkill` and `systemctl kill` send them to every process.
 _STEERING = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTTIN, signal.SIGTTOU)

@@ -1,7 +1,9 @@
 """One request at a time, on the main thread."""
 
+import signal
 from socket import socket
 
+from refork import signals
 from refork.flow import InlineFlow
 from refork.handler import Handler
 from refork.orders import Order
@@ -14,6 +16,10 @@ class SingleRequest:
         self._descriptor = requests.fileno()
         self.flow = InlineFlow(process.window, process.orders)
         self.handlers = [Handler(process, requests, self.flow, multithread=False)]
+
+    def trap_cut(self) -> int:
+        signal.signal(signals.CUT, self.flow.cut)
+        return signals.CUT
 
     def start(self) -> None:
         self._waiter.watch(self._descriptor)

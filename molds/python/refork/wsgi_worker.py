@@ -24,6 +24,8 @@ class WsgiWorker(Worker):
         self._stacks = Stacks(process, self._model.handlers)
         self._run_first_hooks()
         signals = self._stacks.trap()
+        if isinstance(self._model, SingleRequest):
+            signals["cut_signal"] = self._model.trap_cut()
         self._model.start()
         self._report_ready(signals)
 

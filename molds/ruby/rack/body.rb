@@ -25,12 +25,16 @@ module Refork
       end
 
       # Yields if the body has to be closed before the response ends, because its `close` may write.
+      # Returns the Stream of a body that has only `call`, since that may still be open.
       def write(response, body, input, &)
         return if body.respond_to?(:to_path) && write_file(response, body.to_path)
 
         # A stream's first chunk may be long in coming.
         response.flush unless (length = response.header("content-length"))
-        streaming?(body) ? write_streaming(response, body, input, &) : write_each(response, body, length, &)
+        return Stream.new(response, input).tap { |stream| stream.lend_to(body) } if streaming?(body)
+
+        write_each(response, body, length, &)
+        nil
       end
 
       private
@@ -44,35 +48,18 @@ module Refork
 
       # Any other response ends first, so that its client does not wait for a framework's clean-up.
       def may_go_on?(response, body, sink)
-        response.sent.zero? || response.header("transfer-encoding") || Holders.kept_by?(body, sink)
+        response.sent.zero? || response.header("transfer-encoding") || keeps?(body, sink)
       end
 
-      def write_streaming(response, body, input, &)
-        stream = Stream.new(response, input)
-        body.call(stream)
-        outlive_call(response, body, stream, &) unless stream.write_closed?
-        raise Error, "the thread or task that wrote the response's stream has failed" if stream.failed?
+      # Whether the body, or one that it wraps, has the block in an instance variable.
+      # rubocop:disable Style/CaseEquality -- a body may be a proxy, or have no methods at all
+      def keeps?(body, block)
+        body = body.instance_variable_get(:@body) while ::Rack::BodyProxy === body
+        return false unless Kernel === body
 
-        stream.revoke
-        response.finish unless response.ended?
-      ensure
-        stream&.revoke
+        body.instance_variables.any? { |name| block.equal?(body.instance_variable_get(name)) }
       end
-
-      # A stream stays open if nothing was written to it, or while a thread or task holds it.
-      def outlive_call(response, body, stream)
-        holder = Holders.of(stream)
-        silent = response.sent.zero?
-        kept = Holders.kept_by?(body, stream)
-        yield if holder || silent || kept
-        silent = response.sent.zero? if kept
-        while holder
-          stream.await_close(holder)
-          silent = response.sent.zero?
-          holder = !stream.write_closed? && Holders.of(stream)
-        end
-        stream.await_close if silent
-      end
+      # rubocop:enable Style/CaseEquality
 
       # False if the body has to be read with `each` after all.
       def write_file(response, path)

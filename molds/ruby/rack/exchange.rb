@@ -49,10 +49,26 @@ module Refork
       when "body" then (@file = order.ios.first) or cancel
       else cancel
       end
-      @wakeups&.push(true)
+      @wakeups.push(true) if @wakeups&.empty?
     end
 
     def cancel = @response.cancel
+
+    # From a signal's handler, so that it raises wherever the app waits for its next chunk.
+    def break_off
+      return if @stream || @error || !@response.under_way?
+
+      cancel
+      raise ClientGone
+    end
+
+    # Ends a detached stream's request, for whichever thread is the first to find it over.
+    def release
+      return unless @worker.streams.delete(id)
+
+      @file&.close
+      @response.done
+    end
 
     # Sleeps until the block is true, while another thread or fiber passes orders to `obey`.
     def sleep_until
@@ -97,7 +113,7 @@ module Refork
       return Body.skip(@response) if head_only || !@response.body_allowed?
       raise Error, "the app returned #{@body.inspect} as the body of a #{status} response" unless @body
 
-      Body.write(@response, @body, @input) { close_body }
+      @stream = Body.write(@response, @body, @input) { close_body }
     end
 
     def close_body
@@ -115,19 +131,35 @@ module Refork
       raise error if Signals.foreign?
 
       @error = error
-      Failure.log(error, request: id) unless error.is_a?(ClientGone)
+      Failure.log(error, request: id) unless for_lost_client?(error)
       Signals.leave if error.is_a?(SystemExit)
       @hijacked&.close
+    end
+
+    # A worker that exits stops the tasks of the responses that the monitor has cut off.
+    def for_lost_client?(error)
+      return true if error.is_a?(ClientGone)
+
+      @response.cancelled? && defined?(::Async::Stop) && error.is_a?(::Async::Stop)
     end
 
     def finish
       return if Signals.foreign?
 
-      @response.abort unless @response.ended?
+      @response.abort unless @stream || @response.ended?
       close_body
       run_callbacks if @env
+      return detach unless @response.ended?
+
       @file&.close
       @response.done
+    end
+
+    # As after a hijack, the request is over for the app, and only its stream lives on.
+    def detach
+      @worker.streams[id] = self
+      @env = @headers = @finished = @after_reply = nil
+      @response.detach
     end
 
     def run_callbacks

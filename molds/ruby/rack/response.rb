@@ -32,11 +32,13 @@ module Refork
 
     def ended? = @flags != 0
     def done? = @flags >= DONE_FLAG
-    def cancelled? = @cancelled
+    def cancelled? = @cancelled == true
+    def under_way? = @status && !ended? && !@cancelled
     def inspect = "#<Refork::Response #{@exchange.id}>"
 
     def cancel
       @cancelled = true
+      settle
     end
 
     def credit(bytes)
@@ -81,13 +83,8 @@ module Refork
       send_body("", 0) if @head
     end
 
-    def check_client
-      @worker.check_orders
-      raise ClientGone if @cancelled
-    end
-
     def write(chunk)
-      raise IOError, "the response has ended" if ended?
+      raise @cancelled ? ClientGone : IOError.new("the response has ended") if ended?
 
       size = chunk.bytesize
       offset = 0
@@ -123,6 +120,23 @@ module Refork
 
     def abort = reply("A", END_FLAG, NO_STRINGS, 0)
     def done = reply("B", DONE_FLAG, NO_STRINGS, 0)
+
+    def cut_off(cause)
+      Failure.log(Error.new(cause), request: @exchange.id) unless @cancelled
+      abort
+    end
+
+    # Frees the request's thread, and leaves the response open. Whoever ends it then calls `settle`.
+    def detach
+      reply("D", 0, NO_STRINGS, 0)
+      @detached = true
+      settle
+    end
+
+    # Takes no lock, since it also runs on the thread that reads orders.
+    def settle
+      @exchange.release if @detached && (ended? || @cancelled)
+    end
 
     private
 
@@ -169,7 +183,7 @@ module Refork
 
     def reply(kind, flags, strings, size, bytes = "", descriptor = nil) # rubocop:disable Metrics/ParameterLists
       cpu = wall = 0
-      if flags >= DONE_FLAG
+      if flags >= DONE_FLAG ? !@detached : kind == "D"
         wall = [Process.clock_gettime(Process::CLOCK_MONOTONIC, :microsecond) - @started_at, MAX_FIELD].min
         cpu = [@clock.lap, wall].min
         report_gc_time(wall) unless GC.total_time == @gc_time

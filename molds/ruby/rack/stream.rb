@@ -4,15 +4,20 @@ module Refork
   # What a Rack 3 streaming body is called with: it reads the request's body and writes the response's.
   # Other servers pass a socket, so it has more of IO's methods than Rack asks for, and any thread may write.
   class Stream
-    # Seconds between looks at an open stream's holder and client. A close is noticed at once.
-    PAUSES = (0.005..0.5)
-
     def initialize(response, input)
       @response = response
       @input = input
-      @caller = Fiber.current
       @lock = Mutex.new
-      @closing = ConditionVariable.new
+    end
+
+    # The stream stays open after `call`, until the app closes it or the client leaves.
+    def lend_to(body)
+      @caller = Fiber.current
+      body.call(self)
+      @caller = nil
+      @lock.synchronize { finish } if @closed_in_rescue
+    ensure
+      revoke if @caller
     end
 
     %i[read read_nonblock readpartial sysread gets readline each_line getc getbyte eof?].each do |name|
@@ -60,19 +65,12 @@ module Refork
       @input = nil
     end
 
-    # A close on the way out of an exception, as in `ensure`, must not pass for the end of the body.
     def close_write
       @lock.synchronize do
         next if @write_closed
 
-        if $! # rubocop:disable Style/SpecialGlobalVars
-          # Of its own fiber's exception, `call` tells by raising or returning.
-          @failed = Fiber.current != @caller
-        elsif !@response.ended?
-          @response.finish
-        end
         @write_closed = true
-        @closing.signal
+        $! ? close_in_rescue : finish # rubocop:disable Style/SpecialGlobalVars
       end
       nil
     end
@@ -82,22 +80,23 @@ module Refork
       close_write
     end
 
-    def closed? = @input.nil? && write_closed?
-    def write_closed? = @write_closed == true
-    def failed? = @failed
+    def closed? = @response.cancelled? || (@input.nil? && @write_closed == true)
     def inspect = "#<Refork::Stream>"
 
-    # Waits until the app closes the stream, or the thread or task that holds it ends.
-    def await_close(holder = nil)
-      pause = PAUSES.begin
-      @lock.synchronize do
-        while !@write_closed && (holder.nil? || holder.alive?)
-          @closing.wait(@lock, pause)
-          @response.check_client unless @write_closed
-          pause = (pause * 2).clamp(PAUSES)
-        end
-        @write_closed = @failed = true if !@write_closed && holder && crashed?(holder)
-      end
+    private
+
+    def finish
+      @response.finish unless @response.ended?
+      @response.settle
+    end
+
+    # A close on the way out of an exception, as in `ensure`, must not pass for the end of the body.
+    def close_in_rescue
+      # Of its own fiber's exception, `call` tells by raising or returning.
+      return @closed_in_rescue = true if Fiber.current == @caller
+
+      @response.cut_off("the thread or task that wrote the response's stream has failed")
+      @response.settle
     end
 
     # Makes later writes fail, once the one in progress is through.
@@ -105,9 +104,5 @@ module Refork
       close_read
       @lock.synchronize { @write_closed = true }
     end
-
-    private
-
-    def crashed?(holder) = holder.is_a?(Thread) ? holder.status.nil? : holder.failed?
   end
 end

@@ -5,12 +5,15 @@ module Refork
   # needs the process to itself, and returns that order with no thread or reactor of ours left running.
   class Worker < Role
     attr_reader :environment
+    # The exchanges whose streams have outlived their requests, by id.
+    attr_reader :streams
 
     def initialize(server, identity, capacity)
       super(server, identity)
       @capacity = capacity
       @environment = Environment.new(concurrent: !is_a?(SingleWorker))
       @exchanges = {}
+      @streams = {}
     end
 
     def start
@@ -20,7 +23,8 @@ module Refork
       @descriptors = Descriptors.links
       Origins.worker = self
       @live_memory = LiveMemory.new
-      report_ready(collects: true, separates: true, signal: trap_timeouts, stacks_signal: trap_stacks)
+      report_ready(collects: true, separates: true, signal: trap_timeouts, stacks_signal: trap_stacks,
+                   cut_signal: trap_cut)
     end
 
     def run
@@ -54,10 +58,12 @@ module Refork
     private
 
     def current_exchange = @exchanges.values.find { |exchange| exchange.thread == Thread.current }
+    def exchange_of(id) = @exchanges[id] || @streams[id]
     def finishing(order) = @finishing ||= Finishing.new(order)
 
-    # The signal that the monitor should send, if this kind of worker wants one.
+    # The signals that the monitor should send, if this kind of worker wants them.
     def trap_timeouts; end
+    def trap_cut; end
 
     # A signal, because the main thread may be running a request. The handler interrupts that one.
     def trap_stacks
@@ -101,7 +107,7 @@ module Refork
       when "ping" then Orders.report("pong")
       when "fork" then Forker.refuse(order, Error.new("the worker is not prepared to fork"))
       when "timeout" then @exchanges[order.number("request")]&.then { |exchange| time_out(exchange) }
-      when "credit", "cancel", "body" then @exchanges[order.number("request")]&.obey(order)
+      when "credit", "cancel", "body" then exchange_of(order.number("request"))&.obey(order)
       end
       true
     end

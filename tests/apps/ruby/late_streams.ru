@@ -1,67 +1,49 @@
 # frozen_string_literal: true
 
-require "concurrent"
-require "timeout"
 require_relative "support"
 
 Thread.report_on_exception = false
-POOL = Concurrent::FixedThreadPool.new(1)
-SUBSCRIBERS = Thread::Queue.new
-Writer = Struct.new(:stream)
+SUBSCRIBERS = Hash.new { |lists, tag| lists[tag] = [] }
+FLOOD = "x" * 3_000_000
 
 # Streaming bodies that return from `call` with their stream still open.
 class Routes
   include Support
 
-  # Writes `first` in `call`, and leaves the rest to someone else. The body is closed when `call` returns.
-  def handed(_env, tag, way, first = "", ending = "close")
-    body = ->(stream) { stream.write(first).then { send(:"by_#{way}", stream, tag, ending) } }
-    text(Rack::BodyProxy.new(body) { note("returned", tag) })
+  def subscribe(env, tag)
+    env["rack.response_finished"] << ->(*) { note("finished", tag) }
+    text(->(stream) { SUBSCRIBERS[tag] << (stream << "one") }, "content-type" => "text/event-stream")
   end
 
-  def abandoned(_env, tag, company)
-    text(lambda do |stream|
+  def publish(_env, tag, what)
+    SUBSCRIBERS[tag].each { |stream| stream.write(what == "flood" ? FLOOD : what) }
+    text(["sent"])
+  rescue IOError
+    text(["refused, closed: #{SUBSCRIBERS[tag].all?(&:closed?)}"])
+  end
+
+  # The request waits for a thread, which needs more credit than a stream starts with.
+  def publish_aside(...) = Thread.new { publish(...) }.value
+  def dismiss(_env, tag) = text([SUBSCRIBERS.delete(tag).each(&:close).size.to_s])
+
+  # Writes "one" in `call`, and leaves the rest to a thread or a task.
+  def handed(_env, tag, way, ending)
+    body = lambda do |stream|
       stream.write("one")
-      case company
-      when "thread" then Thread.new { wait_for_gate(tag) }
-      when "task" then Async { wait_for_gate(tag) }
-      when "timeout" then Timeout.timeout(60) { stream.flush }
-      end
-    end)
+      rest = proc { write_rest(stream, tag, ending) }
+      way == "task" ? Async(&rest) : Thread.new(&rest)
+    end
+    text(Rack::BodyProxy.new(body) { note("returned", tag) })
   end
 
   private
 
-  def by_thread(stream, tag, ending) = Thread.new { write_rest(stream, tag, ending) }
-  def by_argument(*arguments) = Thread.new(arguments) { |given| write_rest(*given) }
-  def by_yield(stream, tag, ending) = in_background { write_rest(stream, tag, ending) }
-  def by_pool(*arguments) = Concurrent::Future.execute(executor: POOL) { write_rest(*arguments) }
-  def by_task(stream, tag, ending) = Async { write_rest(stream, tag, ending) }
-
-  def by_wrapper(stream, tag, ending)
-    writer = Writer.new(stream)
-    Thread.new { wait_for_gate(tag).then { write_rest(writer.stream, tag, ending) } }
-  end
-
-  def by_relay(stream, tag, ending)
-    Thread.new { wait_for_gate(tag).then { Thread.new { sleep(0.1) && write_rest(stream, tag, ending) } } }
-  end
-
-  def by_constant(stream, tag, ending)
-    SUBSCRIBERS << stream
-    Thread.new { wait_for_gate(tag).then { write_rest(SUBSCRIBERS.pop, tag, ending) } }
-  end
-
-  def in_background = Thread.new { yield } # rubocop:disable Style/ExplicitBlockArgument
-
   def write_rest(stream, tag, ending)
     wait_for_gate(tag)
-    stream.write(ending == "flood" ? "x" * 3_000_000 : "two")
-    raise "planted failure" if ending.start_with?("raise")
-  rescue IOError
-    note("refused", tag)
+    stream.write({ "flood" => FLOOD, "echo" => stream.read }.fetch(ending, "two"))
+    raise "planted failure" if ending == "raise"
   ensure
-    stream.close unless %w[return raise].include?(ending)
+    stream.close
   end
 end
 

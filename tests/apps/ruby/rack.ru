@@ -46,7 +46,7 @@ class Farewell
 
   class Streamed < Farewell
     def call(stream) = (@stream = stream).write(@first)
-    def close = (@write = @stream.method(:write)).then { super }
+    def close = (@write = @stream.method(:write)).then { super }.then { @stream.close }
   end
 end
 
@@ -113,6 +113,7 @@ class Routes
       stream.printf("%03d", stream.syswrite("four") + stream.write_nonblock("!", exception: false))
       stream.putc(10)
       stream << stream.readpartial(100) << stream.eof?
+      stream.close
     end
   end
 
@@ -125,7 +126,7 @@ class Routes
   end
 
   def slow_close(_env, tag, way)
-    body = way == "each" ? enumerate(tag) { _1.call("one") } : stream(tag) { _1.write("one") }.last
+    body = way == "each" ? enumerate(tag) { _1.call("one") } : stream(tag) { (_1 << "one").close }.last
     text(Rack::BodyProxy.new(body) { wait_for_gate(tag).then { note("waited", tag) } })
   end
 

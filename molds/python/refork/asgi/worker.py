@@ -244,6 +244,8 @@ class AsgiWorker(Worker):
         process, began = self._process, self._loop.time()
         finish, grace = order.number("finish") / 1000, order.number("grace") / 1000
         self._run_taking_orders(self._finish(began + finish, began + grace))
+        # A stream that was cut off may still hold what the lifespan is about to close.
+        self._run(_cancel({exchange.task for exchange in self._calls.running.values()}))
         process.guard_exit()
         if self._lifespan.has_started:
             try:

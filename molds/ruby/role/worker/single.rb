@@ -6,13 +6,29 @@ module Refork
     # Requests in a row after which a worker that never idles looks for orders anyway.
     BURST = 64
 
+    # Seconds after which a writer looks whether another thread has read its order.
+    PAUSE = 0.01
+
+    def initialize(...)
+      super
+      # The app's threads may write to streams, and must read orders while the main thread runs a request.
+      @reading = Mutex.new
+    end
+
     def await(_exchange)
-      take(Orders.receive) until yield
+      until yield
+        @last_order || @reading.locked? ? sleep(PAUSE) : Orders.io.wait_readable(PAUSE)
+        check_orders
+      end
     end
 
     def check_orders
-      while !@last_order && (order = Orders.poll)
-        take(order)
+      return unless @reading.try_lock
+
+      begin
+        take_orders
+      ensure
+        @reading.unlock
       end
     end
 
@@ -25,12 +41,23 @@ module Refork
       channels = [Orders.io, Requests.io]
       until @last_order
         next check_orders if run_burst(reader)
-        next unless @last_order.nil? && IO.select(channels).first.include?(Orders.io)
 
-        check_orders
-        @clock.lap
+        @reading.synchronize { idle(channels) }
       end
       @last_order
+    end
+
+    def idle(channels)
+      return unless @last_order.nil? && IO.select(channels).first.include?(Orders.io)
+
+      take_orders
+      @clock.lap
+    end
+
+    def take_orders
+      while !@last_order && (order = Orders.poll)
+        take(order)
+      end
     end
 
     # Whether more requests may be waiting.
@@ -49,12 +76,18 @@ module Refork
       return if obey(order)
 
       @last_order = order
-      @exchanges.each_value(&:cancel) if order.verb == "exit"
+      (@exchanges.values + @streams.values).each(&:cancel) if order.verb == "exit"
     end
 
     def trap_timeouts
       trap(Signals::TIMEOUT) { @exchanges.values.first&.then { |exchange| time_out(exchange, caller) } }
       Signals::TIMEOUT
+    end
+
+    # An exception in the middle of reading orders could lose one, and `cancel` is among them anyway.
+    def trap_cut
+      trap(Signals::CUT) { @exchanges.values.first&.break_off unless @reading.owned? }
+      Signals::CUT
     end
   end
 end
