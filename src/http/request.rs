@@ -34,7 +34,7 @@ pub struct RequestHead {
     secure: bool,
     dropped_proxy_fields: bool,
     /// Names and values in turn, each followed by a NUL.
-    underscored: Vec<u8>,
+    underscored: Box<[u8]>,
 }
 
 impl RequestHead {
@@ -70,7 +70,7 @@ impl RequestHead {
             server: peer.server,
             secure: peer.secure,
             dropped_proxy_fields: false,
-            underscored: Vec::new(),
+            underscored: Box::default(),
             text,
         };
         head.admit(fields, peer, settings);
@@ -173,14 +173,14 @@ impl RequestHead {
         // Most requests have no proxy's field, and are spared these searches.
         let trusted = LazyCell::new(|| settings.trusts(peer.address));
         let secure = LazyCell::new(|| forwarded::is_secure(fields).unwrap_or(peer.secure));
-        let mut proxied = false;
+        let (mut proxied, mut underscored) = (false, Vec::new());
         for field in fields {
             let name = field.name.as_bytes();
             if name.eq_ignore_ascii_case(b"host") {
                 continue;
             }
             if !settings.admits(field.name) {
-                push_field(&mut self.underscored, name, field.value);
+                push_field(&mut underscored, name, field.value);
             } else if !forwarded::is_proxy_field(name) {
                 self.push_field(name, field.value);
             } else if *trusted {
@@ -194,6 +194,7 @@ impl RequestHead {
                 self.dropped_proxy_fields = true;
             }
         }
+        self.underscored = underscored.into();
         if proxied {
             self.client = forwarded::client_address(fields, &settings.trusted).unwrap_or(self.client);
             self.secure = *secure;
