@@ -109,7 +109,7 @@ def test_a_client_that_leaves_closes_the_stream(server, tag):
 
 
 def test_a_stream_keeps_its_worker_from_promotion_and_ends_with_it(serve, tag):
-    server = serve(APP, {"workers": 1, "timeouts": {"spawn": "2s"}}, runtime=runtimes.RUBY_RACK3)
+    server = serve(APP, {"workers": 1, "refork": {"probation": "0s"}}, runtime=runtimes.RUBY_RACK3)
     [pid] = server.worker_pids()
     connection = open_stream(server, f"/subscribe/{tag}")
     assert_promotion_refused(server)
