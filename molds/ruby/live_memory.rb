@@ -4,7 +4,6 @@ module Refork
   # What the app's objects and malloc's blocks take, read after a collection. Unlike the resident size,
   # it shows a leak at the request that made it.
   class LiveMemory
-    SMALLEST_SLOT = 40
     # `struct mallinfo2`, and its fields `hblkhd` and `uordblks`.
     MALLINFO_SIZE = 80
     IN_USE = "x32Qx16Q"
@@ -19,26 +18,31 @@ module Refork
     # In a mold, so that its workers share it.
     def self.mallinfo = defined?(@mallinfo) ? @mallinfo : @mallinfo = find_mallinfo
 
+    def self.size = new.size
+
+    # As of the last lap.
+    attr_reader :size
+
     def initialize
-      @last = 0
+      @size = 0
       lap
     end
 
     # Bytes since the last lap, or nil if they are unknown.
     def lap
-      last = @last
+      last = @size
       majors = @majors
-      @last = slots + blocks
+      @size = slots + blocks
       @majors = GC.stat(:major_gc_count)
       # Ruby's own count starts again at each major collection.
-      @last - last if self.class.mallinfo || majors == @majors
+      @size - last if self.class.mallinfo || majors == @majors
     end
 
     private
 
     def slots
       heaps = GC.respond_to?(:stat_heap) ? GC.stat_heap.values : []
-      return GC.stat(:heap_live_slots) * SMALLEST_SLOT unless heaps.first&.key?(:total_freed_objects)
+      return GC.stat(:heap_live_slots) * Slots.smallest.to_i unless heaps.first&.key?(:total_freed_objects)
 
       heaps.sum { |heap| heap[:slot_size] * (heap[:total_allocated_objects] - heap[:total_freed_objects]) }
     end

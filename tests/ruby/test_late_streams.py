@@ -119,6 +119,15 @@ def test_a_stream_keeps_its_worker_from_promotion_and_ends_with_it(serve, tag):
     assert_cut_off(connection)
 
 
+def test_a_worker_with_an_open_stream_keeps_its_place_at_a_refork(serve, tag):
+    server = serve(APP, {"refork": {"probation": "0s"}}, runtime=runtimes.RUBY_RACK3)
+    with open_stream(server, f"/subscribe/{tag}"):
+        [pid] = server.wait_until(lambda it: [w["pid"] for w in it["workers"] if w["streams"]])
+        server.command("promote")
+        assert pid in server.worker_pids()
+    server.wait_for_full_strength(1)
+
+
 def test_an_idle_stream_is_cut_off_and_its_worker_stays(serve, tag):
     config = {"workers": 1, "timeouts": {"stream_idle": "200ms"}}
     server = serve(APP, config, runtime=runtimes.RUBY_RACK3)

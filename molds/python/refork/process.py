@@ -44,6 +44,8 @@ class Process:
 
     app: Callable[..., Any]
     hooks: Hooks
+    # In a fork.
+    start_order: Order
     worker_class: Callable[["Process", Order], Role]
 
     def __init__(self, orders: Orders) -> None:
@@ -136,7 +138,7 @@ class Process:
             if hook:
                 self.hooks.run_or_log(hook, self.identity)
             finish = wind_down(order) if wind_down else order.number("finish") / 1000
-            self.libraries.before_exit()
+            self.libraries.look_around()
             grace = order.number("grace") / 1000 if hook else 0
             background.finish(self.orders, self.libraries, finish, grace)
             if hook:
@@ -193,6 +195,7 @@ class Process:
         signals.unblock()
         if (start := self.waiter.next_order_of("start", "exit")).verb == "exit":
             self.exit()
+        self.start_order = start
         sockets.sever(int(number) for number in start.text("sever").split(",") if number)
         self.renew_loop()
         self.libraries.in_child(role)

@@ -10,6 +10,11 @@ module Refork
       after_worker_fork: "after_worker_fork { |server, worker| ... }"
     }.freeze
 
+    def initialize(server, identity, full: true)
+      super(server, identity)
+      @full = full
+    end
+
     def start
       Adapters.run(:in_new_mold)
       inherited = Descriptors.links
@@ -19,7 +24,7 @@ module Refork
       let_go
       Connections.report(Connections.list.select { |connection| opened.include?(connection.fd) })
       tidy
-      report_ready(service: service?)
+      report_ready(service: service?, heap: Heap.size)
     end
 
     # Generation 0 also tells what the boot left open or running.
@@ -53,7 +58,7 @@ module Refork
 
     def tidy
       Orders.report("tidying")
-      Heap.tidy
+      Heap.tidy(full: @full)
     end
 
     def report_changed(since)

@@ -20,11 +20,10 @@ module Refork
       Adapters.run(:in_new_worker, identity)
       run_hook(:after_worker_fork)
       run_hook(:after_worker_ready)
-      @descriptors = Descriptors.links
       Origins.worker = self
       @live_memory = LiveMemory.new
-      report_ready(collects: true, separates: true, signal: trap_timeouts, stacks_signal: trap_stacks,
-                   cut_signal: trap_cut)
+      signals = { signal: trap_timeouts, stacks_signal: trap_stacks, cut_signal: trap_cut }
+      report_ready(collects: true, separates: true, describes: true, **signals)
     end
 
     def run
@@ -104,12 +103,18 @@ module Refork
       when "exit", "prepare" then return false
       when "collect" then collect(trim: order.number("trim") == 1)
       when "stacks" then report_stacks
+      when "describe" then describe
       when "ping" then Orders.report("pong")
       when "fork" then Forker.refuse(order, Error.new("the worker is not prepared to fork"))
       when "timeout" then @exchanges[order.number("request")]&.then { |exchange| time_out(exchange) }
       when "credit", "cancel", "body" then exchange_of(order.number("request"))&.obey(order)
       end
       true
+    end
+
+    def describe
+      Holdings.report_work
+      Orders.report("described")
     end
 
     def collect(trim:)
@@ -153,7 +158,8 @@ module Refork
       run_hook(:before_fork)
       @adapted = true
       Adapters.run(:before_fork)
-      collect_holders
+      # Garbage may hold descriptors and temporary files.
+      GC.start(full_mark: false)
       ios = Descriptors.ios
       Output.flush(ios)
       report_holdings(ios)
@@ -162,11 +168,6 @@ module Refork
     rescue Exception => e
       Failure.report("refused", e)
       false
-    end
-
-    # Garbage may hold descriptors and temporary files. A full collection unshares memory, so only if it can.
-    def collect_holders
-      GC.start if Finalizers.any_new? || (Descriptors.links.to_a - @descriptors.to_a).any?
     end
   end
 end
