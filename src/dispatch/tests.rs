@@ -323,9 +323,9 @@ fn a_detached_stream_takes_no_room_and_expires_without_its_worker() {
     assert_eq!(bench.after(3_599_000), []);
     assert_eq!(bench.after(1000), [Action::TimedOut { worker, request: 1 }]);
     assert_eq!(bench.after(3_600_000), []);
-    assert_eq!(bench.dispatcher.streaming(), [worker]);
+    assert_eq!(bench.dispatcher.workers[&worker].lasting_streams(), 1);
     bench.dispatcher.done(worker, 1, Cost::default(), bench.now);
-    assert_eq!(bench.dispatcher.streaming(), []);
+    assert_eq!(bench.dispatcher.workers[&worker].load(), Load::default());
     assert_eq!(bench.submit(), Some(1));
 }
 
