@@ -43,6 +43,7 @@ section!(Asgi {
     lifespan: Lifespan = Lifespan::Carry,
     /// True for `auto`.
     uvloop: bool = true,
+    pathsend: bool = false,
 });
 
 section!(Gc {
@@ -91,6 +92,7 @@ section!(Limits {
     header_count: usize = 256,
     body: Option<u64> = Some(4 * GIB),
     websocket_message: u64 = 16 * MIB,
+    websocket_total: u64 = 128 * MIB,
     connections: usize = 16384,
     streams: u32 = 128,
     queue_length: usize = 4096,
@@ -156,6 +158,15 @@ pub enum After {
 pub enum Scheduling {
     Auto,
     Fifo,
+}
+
+/// How the app is called.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Interface {
+    Auto,
+    Rack,
+    Wsgi,
+    Asgi,
 }
 
 /// What becomes of an ASGI app's lifespan at a promotion.
@@ -224,6 +235,19 @@ impl AccessField {
         ("cpu_seconds", Self::CpuSeconds),
         ("request_id", Self::RequestId),
     ];
+}
+
+impl Interface {
+    pub const ALL: [Self; 4] = [Self::Auto, Self::Rack, Self::Wsgi, Self::Asgi];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Rack => "rack",
+            Self::Wsgi => "wsgi",
+            Self::Asgi => "asgi",
+        }
+    }
 }
 
 impl Lifespan {

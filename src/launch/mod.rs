@@ -14,7 +14,7 @@ use std::{env, fmt};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use crate::config::{Config, MAIN_POOL};
+use crate::config::{Config, Interface, MAIN_POOL};
 use environment::Environment;
 
 /// Room in a mold's arguments for the process titles that will overwrite them.
@@ -83,8 +83,8 @@ impl Launch {
         let directory = release::resolve(&config.directory)?;
         let first_directory = running.map_or(&directory, |running| &running.first_directory).clone();
         let (language, app) = match &config.app {
-            Some(name) => app::identify(name, &directory)?,
-            None => app::detect(&directory)?,
+            Some(name) => app::identify(name, config.interface, &directory)?,
+            None => app::detect(config.interface, &directory)?,
         };
         check_support(config, language)?;
         let hooks = config.hooks.as_ref().map(|hooks| directory.join(hooks));
@@ -155,6 +155,14 @@ impl fmt::Display for Language {
 
 fn check_support(config: &Config, language: Language) -> Result<(), Error> {
     let refuse = |what: String| Err(Error::Unsupported(language, what));
+    let fits = match config.interface {
+        Interface::Auto => true,
+        Interface::Rack => language == Language::Ruby,
+        Interface::Wsgi | Interface::Asgi => language == Language::Python,
+    };
+    if !fits {
+        return refuse(format!("`interface: {}`", config.interface.name()));
+    }
     for pool in config.pools() {
         let section = match pool.name.as_str() {
             MAIN_POOL => String::new(),

@@ -12,7 +12,7 @@ use crate::dispatch::{Cost, Flow, Progress};
 use crate::front::{ExchangeId, ResponsePart, Takeover};
 use crate::http::{BadResponse, ResponseHead, websocket};
 use crate::log;
-use crate::protocol::{DONE, END, Frame, Header, Kind, strings};
+use crate::protocol::{DONE, END, Frame, Header, Kind, PLAIN, strings};
 use crate::supervisor::Outcome;
 
 /// What outlasts a single reply.
@@ -63,8 +63,11 @@ impl Monitor {
         if ends && !had_ended && !kind.takes_connection() {
             pending.record.worker_responded(now);
         }
-        if frame.has(DONE) {
-            pending.record.worker_finished(micros(first));
+        // What a request has cost is told once: when its stream is detached, or else when it is done.
+        let tells_cost = (frame.has(DONE) || kind == Kind::DETACH) && pending.record.cpu().is_none();
+        let cost = Cost { cpu: micros(first), wall: micros(second) };
+        if tells_cost {
+            pending.record.worker_finished(cost.cpu);
         } else if kind == Kind::GARBAGE {
             return pending.record.worker_collected(micros(first));
         }
@@ -93,10 +96,19 @@ impl Monitor {
             }
             self.judge(request, Outcome::Unknown);
             self.end_warm_up(request, "", micros(first));
-            self.on_served(worker, request, micros(first));
+            if tells_cost {
+                self.on_served(worker, request, cost.cpu);
+            }
             self.release_request(request);
-            self.dispatcher.done(worker, request, Cost { cpu: micros(first), wall: micros(second) }, now);
+            self.dispatcher.done(worker, request, cost, now);
             self.supervisor.completed(worker, now);
+        } else if tells_cost {
+            self.on_served(worker, request, cost.cpu);
+            self.dispatcher.detach(worker, request, cost, now);
+            // After a timeout, nothing else would tell the worker that its stream leads nowhere.
+            if had_ended {
+                self.abandon(request);
+            }
         } else if ends && !kind.takes_connection() {
             self.dispatcher.progress(worker, request, Progress::Responded, now);
         }
@@ -124,10 +136,13 @@ impl Monitor {
         match kind {
             Kind::HINTS => self.front.respond(exchange, ResponsePart::EarlyHints(block), end, real)?,
             Kind::HEAD => {
+                let given = head();
+                let plain = if frame.has(PLAIN) { without_coding(&given) } else { None };
+                let head = ResponseHead { fields: plain.as_deref().unwrap_or(given.fields), ..given };
                 if let Some(asked) = self.requests.get(request).and_then(|pending| pending.record.head()) {
-                    self.front.respond_to(exchange, asked, (head(), frame.body), end, real)?;
+                    self.front.respond_to(exchange, asked, (head, frame.body), end, real)?;
                 }
-                let flow = (!end).then(|| flow(&head()));
+                let flow = (!end).then(|| flow(&head));
                 if let Some(flow) = flow {
                     self.dispatcher.progress(worker, request, Progress::Began(flow), now);
                 }
@@ -186,6 +201,11 @@ impl Monitor {
         }
         Ok(())
     }
+}
+
+/// Its other fields, if it has a `Transfer-Encoding`. A length beside that does not count (RFC 9112, section 6.3).
+fn without_coding(head: &ResponseHead<'_>) -> Option<Vec<u8>> {
+    head.value("transfer-encoding").map(|_| head.fields_without(&["transfer-encoding", "content-length"]))
 }
 
 fn flow(head: &ResponseHead<'_>) -> Flow {

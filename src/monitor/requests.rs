@@ -11,11 +11,11 @@ use crate::child_id::ChildId;
 use crate::dispatch::{Action, Cost, Progress, RequestId};
 use crate::fitness::Depth;
 use crate::front::{self, ExchangeId, Record, Request, ResponsePart, Service};
-use crate::http::websocket;
-use crate::inspect;
+use crate::http::{RequestHead, websocket};
 use crate::loss::Loss;
 use crate::protocol::{Frame, Order};
 use crate::supervisor::{Event, Outcome, Supervisor};
+use crate::{inspect, log, sys};
 
 impl Monitor {
     pub(super) fn follow_front(&mut self) {
@@ -78,6 +78,15 @@ impl Monitor {
         }
     }
 
+    /// No thread is stuck in a detached stream, so its worker stays.
+    fn on_stream_expired(&mut self, request: RequestId) {
+        let (method, path) = self.requests.line(request).unwrap_or_default();
+        let message = format!("{method} {path} timed out: the app neither wrote to its stream nor closed it");
+        self.record_loss(Loss::Timeout, request, &message);
+        self.fail_request(request, 504, "the app left its stream idle");
+        self.abandon(request);
+    }
+
     /// Carries out the dispatcher's decisions. Returns whether there were any.
     pub(super) fn follow_dispatcher(&mut self) -> bool {
         let mut acted = false;
@@ -89,6 +98,9 @@ impl Monitor {
                 }
                 Action::Recall(worker) => self.recall(worker),
                 Action::Reject(request, rejection) => self.reject(request, rejection),
+                Action::TimedOut { worker, request } if self.dispatcher.is_detached(worker, request) => {
+                    self.on_stream_expired(request)
+                }
                 Action::TimedOut { worker, request } => self.on_timed_out(worker, request),
                 Action::Slow { worker, request } => self.on_slow(worker, request),
                 Action::Hung(worker) => self.on_hung(worker),
@@ -140,6 +152,9 @@ impl Monitor {
         }
         if let (Some(metrics), None) = (&self.metrics, pending.errand) {
             metrics.queued(pending.pool, dispatched.waited);
+        }
+        if let Some(name) = pending.record.head().and_then(|head| dropped_header(head, is_asgi)) {
+            self.throttle.emit("underscore_header", "", self.clock.now, || dropped_header_event(name));
         }
         // Only now is it known who frames a websocket, since a reload can change the kind of app.
         let handshake = pending
@@ -282,6 +297,12 @@ impl Monitor {
 
     /// Ends the streams and hijacked connections of a worker that must leave.
     pub(super) fn cut(&mut self, worker: ChildId) {
+        // A worker with one thread reads no order while the app waits for its stream's next event.
+        if let Some(Link { pid: Some(pid), ready, .. }) = self.links.get(&worker)
+            && let Some(signal) = ready.cut_signal
+        {
+            let _ = sys::signal(*pid, signal);
+        }
         for request in self.requests.held_by(worker) {
             if self.requests.get(request).is_some_and(|pending| !pending.ended) {
                 self.record_loss(Loss::WorkerLeft, request, "cut a response off: its worker had to leave");
@@ -311,6 +332,20 @@ impl Monitor {
             self.front.fail(exchange, 502, "the worker has gone", self.clock.real);
         }
     }
+}
+
+/// The first that the app will not get for an underscore in its name.
+fn dropped_header(head: &RequestHead, is_asgi: bool) -> Option<&[u8]> {
+    head.underscored_fields().map(|(name, _)| name).find(|name| !is_asgi || head.passes_for_another(name))
+}
+
+fn dropped_header_event(name: &[u8]) -> log::Event {
+    let name = name[..name.len().min(100)].escape_ascii().to_string();
+    let message = format!(
+        "dropped the header {name}, since the app could take its underscore for a dash; \
+         if the app needs it, list it in http.underscore_headers"
+    );
+    log::warn("underscore_header", message).data("header", name)
 }
 
 /// Counts a request for or against the worker that it was sent to. Returns false if that has been done.

@@ -27,6 +27,8 @@ pub struct Ready {
     pub stacks_signal: Option<i32>,
     /// It writes its stack to `dump` at this, even in native code.
     pub dump_signal: Option<i32>,
+    /// It breaks off its stream at this, even while the app waits for the next event.
+    pub cut_signal: Option<i32>,
     pub hooks: HookSyntax,
     /// The levers that work in this runtime.
     pub sharing: Vec<String>,
@@ -106,6 +108,7 @@ pub enum Report {
     Leftover(Leftover),
     Unforkable { reason: String },
     Leave,
+    Broken,
     Log { level: String, message: String, backtrace: Option<String>, request: Option<u32> },
     Backtrace { request: Option<u32>, backtrace: String },
     Stack { request: u32, backtrace: String },
@@ -136,6 +139,7 @@ impl Report {
                 .with_some("dump", ready.dump)
                 .with_some("stacks_signal", ready.stacks_signal)
                 .with_some("dump_signal", ready.dump_signal)
+                .with_some("cut_signal", ready.cut_signal)
                 .with_some("before_fork", ready.hooks.before_fork.as_ref())
                 .with_some("after_mold_fork", ready.hooks.after_mold_fork.as_ref())
                 .with_some("after_worker_fork", ready.hooks.after_worker_fork.as_ref()),
@@ -162,6 +166,7 @@ impl Report {
             }
             Self::Unforkable { reason } => Writer::new("unforkable").with("reason", reason),
             Self::Leave => Writer::new("leave"),
+            Self::Broken => Writer::new("broken"),
             Self::Log { level, message, backtrace, request } => Writer::new("log")
                 .with("level", level)
                 .with("message", message)
@@ -205,6 +210,7 @@ impl Report {
                 dump: fields.parse("dump").ok(),
                 stacks_signal: fields.parse("stacks_signal").ok(),
                 dump_signal: fields.parse("dump_signal").ok(),
+                cut_signal: fields.parse("cut_signal").ok(),
                 hooks: HookSyntax {
                     before_fork: fields.some("before_fork"),
                     after_mold_fork: fields.some("after_mold_fork"),
@@ -239,6 +245,7 @@ impl Report {
             }),
             b"unforkable" => Self::Unforkable { reason: fields.text("reason") },
             b"leave" => Self::Leave,
+            b"broken" => Self::Broken,
             b"log" => Self::Log {
                 level: fields.text("level"),
                 message: fields.text("message"),

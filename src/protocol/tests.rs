@@ -15,6 +15,7 @@ fn every_order_reads_back() {
     let hooks = Some("hooks.rb".into());
     let boot = Boot {
         app: "config.ru".into(),
+        interface: "rack".into(),
         hooks,
         title: title.clone(),
         window: 64,
@@ -25,6 +26,7 @@ fn every_order_reads_back() {
         root_path: Some("/api".into()),
         lifespan: "carry".into(),
         uvloop: true,
+        pathsend: true,
     };
     for order in [
         Order::Boot(boot),
@@ -93,6 +95,7 @@ fn every_report_reads_back() {
             dump: Some(7),
             stacks_signal: Some(41),
             dump_signal: Some(42),
+            cut_signal: Some(43),
         }),
         Report::Failed(fault.clone()),
         Report::Forked,
@@ -102,6 +105,7 @@ fn every_report_reads_back() {
         Report::Finding { kind: "thread".into(), name: "poller".into(), place: None },
         Report::Unforkable { reason: "gRPC".into() },
         Report::Leave,
+        Report::Broken,
         Report::Log { level: "warn".into(), message: "é".into(), backtrace: None, request: Some(3) },
         Report::Backtrace { request: None, backtrace: "app.rb:1".into() },
         Report::Collected { cpu_micros: None, kept_bytes: None },

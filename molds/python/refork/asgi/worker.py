@@ -122,6 +122,7 @@ class AsgiWorker(Worker):
             before = self._tasks.all()
             self._run(self._lifespan.start(lifespan.ADVICE if self._choice == "carry" else None))
             self._run(_settle())
+            self._lifespan.watch()
             self._tasks.adopt(self._tasks.all() - before)
 
     def _exit(self, order: Order) -> NoReturn:
@@ -249,6 +250,8 @@ class AsgiWorker(Worker):
         process, began = self._process, self._loop.time()
         finish, grace = order.number("finish") / 1000, order.number("grace") / 1000
         self._run_taking_orders(self._finish(began + finish, began + grace))
+        # A stream that was cut off may still hold what the lifespan is about to close.
+        self._run(_cancel({exchange.task for exchange in self._calls.running.values()}))
         process.guard_exit()
         if self._lifespan.has_started:
             try:
