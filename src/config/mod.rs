@@ -104,7 +104,7 @@ impl Default for Config {
             static_roots: BTreeMap::new(),
             control: None,
             pid_file: None,
-            workers: Workers::exactly(cpus()),
+            workers: Workers::exactly(crate::sys::cpus()),
             threads: 1,
             fibers: 0,
             tasks: 1000,
@@ -145,11 +145,6 @@ impl Config {
         ];
         levers.into_iter().filter(|&(_, is_on)| is_on).map(|(name, _)| name.into()).collect()
     }
-}
-
-/// The standard library counts the cgroup's quota and the affinity mask.
-fn cpus() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 #[cfg(test)]

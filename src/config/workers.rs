@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use super::MOST_WORKERS;
 use super::document::Node;
 use super::values::{Read, number, or_auto, text};
-use super::{MOST_WORKERS, cpus};
+use crate::sys::cpus;
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Workers {

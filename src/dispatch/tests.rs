@@ -530,3 +530,32 @@ fn a_clean_worker_gets_only_its_own_requests() {
     assert_eq!([bench.submit(), bench.submit()], [Some(1), None]);
     assert_eq!(submit_in(&mut bench, Lane { clean: true, ..Lane::default() }), [(2, 3)]);
 }
+
+#[test]
+fn a_request_that_pins_goes_to_a_pinned_worker_if_one_is_free_and_never_waits_for_one() {
+    let (mut bench, pins) = (Bench::new(3, SINGLE), Lane { pins: true, ..Lane::default() });
+    assert_eq!([pins, Lane::default()].map(|lane| submit_in(&mut bench, lane)), [[(3, 1)], [(2, 2)]]);
+    bench.done(3, 1, HEAVY);
+    bench.done(2, 2, HEAVY);
+    assert_eq!([pins, pins].map(|lane| submit_in(&mut bench, lane)), [[(3, 3)], [(2, 4)]]);
+}
+
+#[test]
+fn a_pinned_worker_takes_such_a_request_only_a_little_ahead_of_its_turn() {
+    for (later, first) in [(100, 3), (300, 2)] {
+        let (mut bench, pins) = (Bench::new(1, SINGLE), Lane { pins: true, ..Lane::default() });
+        submit_in(&mut bench, pins);
+        submit_in(&mut bench, Lane::default());
+        bench.after(later);
+        submit_in(&mut bench, pins);
+        assert_eq!(sent(&bench.done(1, 1, HEAVY)), [(1, first)]);
+    }
+}
+
+#[test]
+fn websockets_gather_in_a_worker_that_has_one() {
+    let mut bench = Bench::new(3, THREADS);
+    assert_eq!(bench.submit(), Some(3));
+    bench.dispatcher.progress(ChildId(3), 1, Progress::Hijacked, bench.now);
+    assert_eq!([(); 4].map(|()| bench.submit()), [Some(3), Some(3), Some(3), Some(2)]);
+}

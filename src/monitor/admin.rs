@@ -136,11 +136,11 @@ impl Monitor {
         (self.admin.measuring, self.admin.measured) = (true, Some((began, pids.clone())));
         self.helper.run(
             "measuring memory for the status",
-            move || (inspect::survey(None, &pids, 0), inspect::memory(std::process::id() as i32)),
+            move || inspect::survey(None, &pids, 0),
             move |monitor, measured| {
                 monitor.admin.measuring = false;
-                if let Ok((survey, own)) = measured {
-                    monitor.admin.own_memory = own.unwrap_or_default();
+                if let Ok(survey) = measured {
+                    monitor.admin.own_memory = survey.monitor.unwrap_or_default();
                     monitor.on_surveyed(survey);
                 }
                 monitor.show(|asked| asked <= began);

@@ -184,6 +184,7 @@ def test_unfinished_messages_have_a_bound_together_that_spares_small_ones(probe)
         latecomer.send(begun)
         close = latecomer.read_to_end()
         assert (close[0], int.from_bytes(close[2:4], "big")) == (0x88, 1013)
+        server.wait_for_event("request_refused", reason="too_large")
         other.send("x" * 60_000)
         assert len(other.recv(PATIENCE)) == 60_000
         hoarder.close()

@@ -19,13 +19,51 @@ BOOT = """
 LEAK = "leak({}); result = len(kept)".format
 
 
-def test_a_worker_far_larger_than_its_peers_is_never_promoted():
+def test_a_worker_that_has_crept_far_past_its_peers_is_never_promoted():
     with probe({"workers": 2}, boot=BOOT) as server:
         with running_request(server, "other"):
-            run(server, LEAK(150))
-            run(server, "")
+            for _ in range(4):
+                run(server, LEAK(40))
+                server.status()
         server.command("promote")
         assert run(server, "result = len(kept)") == 0
+
+
+def test_a_large_model_that_a_request_loads_once_is_shared_and_is_no_leak():
+    def predict(client, _):
+        return client.post("/", b"kept or leak(700); result = len(kept)")
+
+    with probe({"workers": 2, "refork": {"after": [50]}}, boot=BOOT) as server:
+        with Load(server.address, predict, clients=1, pause=0.005):
+            server.wait_for_full_strength(generation=3)
+        status = server.status()
+        assert {event["cause"] for event in server.events("refork")} == {"threshold"}
+        assert status["memory"]["pss_bytes"] < 900 * MIB
+        assert server.events("worker_memory") == []
+
+
+def test_a_retired_worker_may_not_go_on_growing():
+    grow = "while not time.sleep(0.1): leak(2)"
+    code = f"""
+        import threading
+        threading.Thread(target=exec, args=["import time\\n{grow}", globals()]).start()
+        result = os.getpid()
+    """
+    with probe({"limits": {"worker_memory": "30MiB"}}, boot=BOOT) as server:
+        pid = run(server, code)
+        assert server.wait_for_event("worker_exit", pid=pid)["reason"] == "memory"
+        assert server.events("worker_memory", pid=pid)[-1]["bytes"] < 200 * MIB
+
+
+def test_the_figures_of_a_refork_cover_every_process():
+    ballast = "threading.Thread(target=threading.Event().wait, daemon=True).start(); leak(60)"
+    with probe({"workers": 2}, boot=f"{BOOT}\n    import threading; {ballast}") as server:
+        with running_request(server, "one", "kept.clear()"):
+            run(server, "kept.clear()")
+        server.command("promote")
+        # Only the root, which stays for its thread, has the ballast.
+        refork = server.status()["reforks"][-1]
+        assert min(refork["pss_before_bytes"], refork["pss_after_bytes"]) > 60 * MIB
 
 
 def test_a_worker_past_the_molds_limit_is_never_promoted():

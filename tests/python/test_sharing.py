@@ -7,7 +7,7 @@ from textwrap import dedent
 import pytest
 
 from support import CACHE, Runtime, runtimes
-from support.generations import mold_sizes
+from support.generations import assert_old_garbage_is_bounded, copied_by_a_refork, mold_sizes
 from support.python_apps import run, start
 
 NEWEST = runtimes.PYTHON_NEWEST
@@ -150,10 +150,8 @@ def test_whatever_an_app_drops_is_finalized_as_ever(runtime):
         promote(server, 4)
         kinds = run(server, "result = list(program.HOLDERS)")
         names = [f"{age}_{kind}" for age in ("boot", "warm") for kind in kinds]
-        assert run(server, "result = [program.ended, is_immortal(program.make)]") == [[], True]
-        # The next mold looks at the frozen cycles again.
-        run(server, f"for name in {names}: delattr(program, name)")
-        promote(server)
+        assert run(server, "result = [program.ended, is_immortal(json.dumps)]") == [[], True]
+        run(server, f"for name in {names}: delattr(program, name)\n__import__('gc').collect()")
         assert sorted(run(server, "result = program.ended")) == sorted(names)
 
 
@@ -184,23 +182,67 @@ def test_weak_references_still_end(runtime):
         assert run(server, drop) == [True] * 5
 
 
-def test_the_mold_of_an_app_with_a_churning_cache_does_not_grow():
+@WITH_IMMORTALS
+def test_the_apps_own_functions_and_classes_go_when_it_reloads_them(runtime):
     boot = """
+        def receiver(): ...
+
+        class Plugin(collections.UserDict): ...
+    """
+    reload = """
+        import gc, importlib, weakref
+        watched = [weakref.ref(program.receiver), weakref.ref(program.Plugin)]
+        importlib.reload(program)
+        at_once = watched[0]() is None
+        gc.collect()
+        result = [at_once, watched[1]() is None]
+    """
+    with probe(more=boot, runtime=runtime) as server:
+        promote(server, 2)
+        assert run(server, reload) == [True, True]
+
+
+@pytest.mark.parametrize("runtime", runtimes.PYTHONS, ids=str)
+def test_the_collectors_functions_show_the_app_what_a_mold_has_frozen(runtime):
+    looks = {
+        "gc.get_referrers(program.marker)": "any(each is program.holder for each in seen)",
+        "gc.get_objects()": "any(each is program.holder for each in seen)",
+        "program.holder.append(program.holder), delattr(program, 'holder'), gc.collect()": (
+            "program.ended == ['cycle']"
+        ),
+    }
+    with probe(runtime=runtime) as server:
+        run(server, "program.marker = object()")
+        run(server, "program.holder = [program.marker, program.Resource('cycle')]")
+        for look, check in looks.items():
+            promote(server)
+            assert run(server, f"import gc; seen = {look}; result = {check}"), look
+
+
+def test_a_refork_copies_none_of_a_large_heap():
+    boot = "catalog = [{'tags': [str(number)]} for number in range(300_000)]"
+    with probe({"refork": {"probation": "1h"}}, more=boot) as server:
+        assert copied_by_a_refork(server) < 0.15
+
+
+def test_the_old_garbage_of_a_churning_cache_stays_bounded():
+    boot = """
+        catalog = [{"name": f"item {number}"} for number in range(50_000)]
         cache, made = collections.OrderedDict(), 10**6
 
         def churn():
-            "Each entry lasts for 4 generations."
+            "Each entry is a cycle, and lasts for 2 generations."
             global made
             for made in range(made + 1, made + 1001):
-                entry = (f"text {made}" * (made % 40), made * 1.5, [made], lambda value=made: value)
+                entry = [f"text {made}" * (made % 80), made * 1.5, lambda value=made: value]
+                entry.append(entry)
                 cache[f"key {made}"] = entry
-                if len(cache) > 4000:
+                if len(cache) > 2000:
                     cache.popitem(last=False)
     """
     with probe({"refork": {"probation": "1ms"}}, more=boot) as server:
-        sizes = mold_sizes(server, 200, lambda: run(server, "program.churn()"))
-    # A generation's entries take half a MiB.
-    assert max(sizes[100:]) < max(sizes[20:50]) + MIB
+        sizes = mold_sizes(server, 80, lambda: run(server, "program.churn()"))
+        assert_old_garbage_is_bounded(server, sizes)
 
 
 def test_a_few_survivors_of_each_generation_take_no_page_each():

@@ -1,9 +1,11 @@
 """The levers that keep workers on their mold's pages. Those for allocators are tested apart."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from support import runtimes
-from support.generations import mold_sizes
+from support.generations import assert_old_garbage_is_bounded, copied_by_a_refork, mold_sizes
 
 LEVERS = ["defer_major_gc", "early_jit", "fill_holes", "trim"]
 # So that the pool may refork, and does so only on command.
@@ -122,3 +124,36 @@ def test_a_few_survivors_of_each_generation_take_no_page_each(probe):
     sizes = mold_sizes(server, 40, lambda: run(server, keep))
     # They take 1.2 MiB, and the blocks among which they were made 12.
     assert max(sizes[10:]) < sizes[10] + (3 << 20)
+
+
+@pytest.mark.parametrize("runtime", [runtimes.RUBY, runtimes.RUBY_4], ids=str)
+def test_no_object_moves_and_a_promotion_runs_no_major_collection(probe, runtime):
+    heap = "CATALOG = Array.new(300_000) { |n| { name: n.to_s } }"
+    config = {"workers": 1, "refork": {"after": [10**9], "probation": "1h"}}
+    server = probe(config, runtime, {"config.ru": heap + APP})
+    counts = "GC.stat.values_at(:compact_count, :major_gc_count)"
+    compactions, majors = run(server, counts)
+    assert copied_by_a_refork(server) < 0.2
+    assert [compactions, *run(server, counts)] == [0, 0, majors]
+
+
+@pytest.mark.parametrize("runtime", [runtimes.RUBY, runtimes.RUBY_4], ids=str)
+def test_the_old_garbage_of_a_churning_cache_stays_bounded(probe, runtime):
+    heap = "CATALOG = Array.new(100_000) { |n| { name: n.to_s } }"
+    config = {"workers": 1, "refork": {"after": [10**9], "probation": "1ms"}}
+    server = probe(config, runtime, {"config.ru": heap + APP})
+    churn = (
+        "($cache ||= []).push(Array.new(2_000) { 'x' * 700 }).shift([$cache.size - 2, 0].max).size"
+    )
+    assert_old_garbage_is_bounded(server, mold_sizes(server, 50, lambda: run(server, churn)))
+
+
+def test_of_a_boots_workers_only_one_compiles_early(probe):
+    server = probe({**REFORKING, "workers": 3}, files={"config.ru": APP})
+    with ThreadPoolExecutor(3) as clients:
+        # Each waits for the others, so that all three workers answer.
+        meet = "File.write('met', '.', mode: 'a'); sleep 0.01 until File.size('met') == 3\n"
+        thresholds = clients.map(lambda _: run(server, meet + THRESHOLD), range(3))
+    assert sorted(thresholds) == [3, 30, 30]
+    server.command("promote")
+    assert run(server, THRESHOLD.replace("RubyVM::YJIT.enable\n", "")) == 3

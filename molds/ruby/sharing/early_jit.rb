@@ -22,7 +22,7 @@ module Refork
         !@variable.nil? && change(DEFAULT_CALLS, CALLS)
       end
 
-      # In a worker that is unlikely to be promoted, and so would compile only for itself. It cannot be undone.
+      # In a worker that is unlikely to be promoted, and would compile only for itself. It cannot be undone.
       def stop = change(CALLS, DEFAULT_CALLS)
 
       # In each mold. Rare code must not use up the room that hot code may yet need.

@@ -16,8 +16,7 @@ module Refork
       def fill
         Slots.pools.each do |pool|
           holes = Array.new(pool.free) { pool.filler.call }
-          room = Hash.new(0)
-          holes.each { |filler| room[page_of(filler)] += pool.slot_size }
+          room = holes.each_with_object(Hash.new(0)) { |hole, sums| sums[page_of(hole)] += pool.slot_size }
           holes.each { |filler| @fillers << filler if room[page_of(filler)] < NEARLY_EMPTY }
           holes.clear
         end

@@ -25,7 +25,7 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub enum Child {
     Mold(Process),
-    Worker(Worker),
+    Worker(Box<Worker>),
     Service(Process),
 }
 
@@ -303,7 +303,8 @@ impl Child {
     fn late_start(&self) -> Fault {
         let timeouts = &self.settings().timeouts;
         let (key, limit) = match self {
-            Self::Mold(_) | Self::Worker(Worker { has_settled: true, .. }) => ("boot", timeouts.boot),
+            Self::Mold(_) => ("boot", timeouts.boot),
+            Self::Worker(worker) if worker.has_settled => ("boot", timeouts.boot),
             Self::Worker(_) | Self::Service(_) => ("spawn", Waits::new(timeouts).fork),
         };
         Fault::new(format!("it was not ready within timeouts.{key} ({})", humantime::format_duration(limit)))

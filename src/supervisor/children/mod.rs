@@ -169,9 +169,11 @@ impl Children {
         let child = match role {
             Role::Mold => Child::Mold(process),
             Role::Service => Child::Service(process),
-            Role::Worker => {
-                Child::Worker(Worker::new(process, slot, !matches!(offspring, Offspring::Worker { .. })))
-            }
+            Role::Worker => Child::Worker(Box::new(Worker::new(
+                process,
+                slot,
+                !matches!(offspring, Offspring::Worker { .. }),
+            ))),
         };
         self.table.insert(id, child);
         self.change(parent, |parent| parent.forking = Some((id, tick.now + waits.fork)));

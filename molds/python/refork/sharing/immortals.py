@@ -29,7 +29,7 @@ _MAX_BYTES = 512
 _MAX_CANDIDATES = 100_000
 _MAX_DEPTH = 10
 _HEAP_TYPE = 1 << 9
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep  # noqa: PTH120
+_STANDARD_LIBRARY = os.path.dirname(types.__file__) + os.sep
 _INSTALLED = re.compile(rf"^{re.escape(_STANDARD_LIBRARY)}|/(site|dist)-packages/")
 _CODE_PARTS = attrgetter("co_consts", "co_names", "co_name", "co_qualname")
 
@@ -87,7 +87,7 @@ class Immortals:
 
 
 def _namespaces() -> list[dict[str, Any]]:
-    """Makes newly imported libraries and the classes that they define immortal, with their dicts."""
+    """Makes new libraries and the classes that they define immortal, with their dicts."""
     modules = [each for each in list(sys.modules.values()) if not is_immortal(each)]
     modules = [each for each in modules if _is_installed(each) and not getweakrefcount(each)]
     found = list(map(vars, modules))

@@ -397,10 +397,15 @@ impl H1 {
             Phase::Responding(responder) => responder.end(cx),
             Phase::Tunnel(tunnel) => cx.events.push_back(tunnel.close(&cx.registry)),
             Phase::Websocket(websocket) => {
-                if websocket.end() == Some(End::TooLarge) {
-                    let message =
-                        "closed a websocket: its client's message is too large (limits.websocket_message)";
-                    self.count_loss(Loss::TooLarge, message, cx);
+                let cause = match websocket.end() {
+                    Some(End::TooLarge) => {
+                        Some("its client's message is too large (limits.websocket_message)")
+                    }
+                    Some(End::NoRoom) => Some("too many large messages at once (limits.websocket_total)"),
+                    _ => None,
+                };
+                if let Some(cause) = cause {
+                    self.count_loss(Loss::TooLarge, format_args!("closed a websocket: {cause}"), cx);
                 }
                 cx.events.push_back(websocket.close(&cx.registry));
             }

@@ -1,0 +1,46 @@
+"""Under a cgroup's memory limit, a refork takes only room that there is.
+
+The cgroup's files are stand-ins, in a mount namespace that only the server sees.
+"""
+
+from pathlib import Path
+
+import pytest
+
+from fork_safety.homemade import homemade, mix
+
+MIB = 1 << 20
+MOUNT = 'mount --bind "$0" /sys/fs/cgroup && exec "$@"'
+
+
+class Cgroup:
+    def __init__(self, directory: Path, limit_file: str, room: int) -> None:
+        self.directory = directory
+        self.prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, directory]
+        for name in ("memory.max", "memory.high"):
+            (directory / name).write_text(f"{1024 * MIB if name == limit_file else 'max'}\n")
+        self.leave(room)
+
+    def leave(self, room: int) -> None:
+        (self.directory / "next").write_text(f"{1024 * MIB - room}\n")
+        (self.directory / "next").replace(self.directory / "memory.current")
+
+
+@pytest.mark.parametrize("limit_file", ["memory.max", "memory.high"])
+def test_no_mold_is_made_until_there_is_room_for_it(tmp_path, limit_file):
+    cgroup = Cgroup(tmp_path, limit_file, room=MIB)
+    with homemade(prefix=cgroup.prefix) as server, mix(server):
+        status = server.wait_until(lambda it: it["promotion"]["state"] == "blocked" and it)
+        assert "memory limit" in status["promotion"]["reason"]
+        assert (len(status["molds"]), status["other_workers"]) == (1, [])
+        assert server.events("promotion") == []
+        cgroup.leave(500 * MIB)
+        server.wait_for_full_strength(generation=1)
+
+
+def test_with_room_for_a_mold_but_not_for_more_workers_the_heir_is_one_of_the_pools_own(tmp_path):
+    cgroup = Cgroup(tmp_path, "memory.max", room=20 * MIB)
+    with homemade(prefix=cgroup.prefix) as server, mix(server, "/", "/thread"):
+        server.wait_for_full_strength(generation=1)
+        assert server.events("heir")
+        assert {event["id"] for event in server.events("worker_ready")} == {0, 1}
