@@ -182,6 +182,7 @@ fn mold_row(mold: &Process) -> [String; 10] {
 
 fn worker_row(worker: &Worker) -> [String; 10] {
     let mut activity = Vec::from_iter(worker.duty.as_ref().map(|duty| format!("({duty})")));
+    activity.extend(worker.pinned_by.as_ref().map(|pin| format!("(pinned by {pin})")));
     if let Some(request) = &worker.request {
         let mut path: String = request.path.chars().take(LONGEST_PATH).collect();
         if path.len() < request.path.len() {
