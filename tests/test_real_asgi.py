@@ -10,6 +10,7 @@ from websockets.sync.client import connect
 from support import APPS, PATIENCE, Load, runtimes, wait_until
 from support.real_apps import depot
 from support.real_apps.site import Site
+from support.steps import has_reached
 
 GENERATIONS = 20
 GUESTS = 3
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.timeout(900)
 def roll(server, journey, clients=4):
     """Returns the numbers of the journeys."""
     with Load(server.address, journey, clients=clients, pause=0.03, seconds=800) as load:
-        server.wait_for_full_strength(GENERATIONS, timeout=700)
+        server.wait_until(lambda it: load.failures or has_reached(it, GENERATIONS), timeout=700)
         load.wait_for(2 * clients)
     for event in ("app", "undone", "healing", "request_timeout", "streams_cut"):
         assert server.events(event) == []

@@ -144,9 +144,11 @@ impl Specialists {
                 Some((place, heir))
             }
             _ => {
-                let new =
-                    queue.next_among(admitted, LOOK_AHEAD, now, |it| it.lane.new_to_heir && !it.lane.kept);
-                Some((new.or_else(|| queue.next_among(admitted, usize::MAX, now, |it| !it.lane.kept))?, heir))
+                // What pins the heir keeps it in an old generation, and an extra one has no place to keep.
+                let may_pin = !extra && round == Round::AfterOthers;
+                let suits = |it: &Arrival| !it.lane.kept && (may_pin || !it.pins());
+                let new = queue.next_among(admitted, LOOK_AHEAD, now, |it| it.lane.new_to_heir && suits(it));
+                Some((new.or_else(|| queue.next_among(admitted, usize::MAX, now, suits))?, heir))
             }
         }
     }

@@ -36,8 +36,19 @@ pub struct Thread {
     pub name: String,
     /// The shared object that it runs in.
     pub library: Option<String>,
-    /// It waits for another thread to wake it, with no time limit.
-    pub is_parked: bool,
+    pub wait: Wait,
+}
+
+/// What a thread is waiting for.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Wait {
+    /// It runs, or waits for a time or for I/O.
+    #[default]
+    Other,
+    /// Another thread, with no time limit.
+    Parked,
+    /// Its event loop, with no timer set.
+    IdleLoop,
 }
 
 #[derive(Clone, Debug)]

@@ -21,7 +21,9 @@ use blame::Blame;
 pub use concern::{Concern, Subject, Weight};
 pub use findings::Findings;
 use holdings::Key;
-pub use holdings::{Access, Depth, Descriptor, File, Holdings, Lock, Mapping, Subprocess, Target, Thread};
+pub use holdings::{
+    Access, Depth, Descriptor, File, Holdings, Lock, Mapping, Subprocess, Target, Thread, Wait,
+};
 pub use pins::Pin;
 pub use writing::Occasion;
 

@@ -2,7 +2,7 @@
 
 use super::holdings::Key;
 use super::rules::{self, name_and_place};
-use super::{Fitness, Holdings, Lock, Note, Target, Weight};
+use super::{Fitness, Holdings, Lock, Note, Target, Wait, Weight};
 use crate::config::{ForkSafety, Subprocesses};
 use crate::protocol::Verdict;
 use crate::routes::Route;
@@ -42,17 +42,21 @@ impl Fitness {
             pins.push(Pin::new(note.holding.name.clone().unwrap_or_else(|| "a job".into()), 0, Some(note)));
         }
         for thread in &holdings.threads {
+            let note = self.note_on("thread", thread.id);
+            let (name, place) = name_and_place(thread, note);
             // One that comes back in every worker, or that the user allows, is not missed.
             let is_at_work = match rules::judge_thread(self, thread, safety).map(|concern| concern.weight) {
                 None | Some(Weight::Warning) => false,
                 Some(Weight::Passing) => true,
-                Some(Weight::Obstacle) => !thread.is_parked,
+                // A native library's loop waits for the app to call it. The app's own may be waiting for a reply.
+                Some(Weight::Obstacle) => {
+                    thread.wait == Wait::Other || thread.wait == Wait::IdleLoop && place.is_some()
+                }
             };
             if is_at_work {
-                let note = self.note_on("thread", thread.id);
-                let what = match name_and_place(thread, note) {
-                    (_, Some(place)) => format!("a thread that was started at {place}"),
-                    (name, None) => format!("the thread `{name}`"),
+                let what = match place {
+                    Some(place) => format!("a thread that was started at {place}"),
+                    None => format!("the thread `{name}`"),
                 };
                 pins.push(Pin::new(what, thread.id as u64, note));
             }
@@ -67,6 +71,7 @@ impl Fitness {
             // A shared lock, such as an open SQLite database has, gives the worker no role that another lacks.
             if let Target::File(file) = &descriptor.target
                 && file.lock == Some(Lock::Exclusive)
+                && self.verdict_on("file", &file.path) != Some(Verdict::Safe)
                 && !self.heritage.locks.contains(&Key::Lock(descriptor.inode))
             {
                 let note = self.note_on("file", &file.path).or(self.note_on("descriptor", descriptor.number));

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process};
 
-use crate::fitness::Thread;
+use crate::fitness::{Thread, Wait};
 
 /// Of the innermost part of a thread's stack.
 const STACK_BYTES: usize = 4096;
@@ -25,7 +25,7 @@ pub fn look_at_threads(process: &Process, maps: &[MemoryMap], threads: &mut [Thr
         // The last two fields are the stack pointer and the program counter.
         let call = fs::read_to_string(format!("/proc/{}/task/{}/syscall", process.pid, thread.id));
         let call = call.unwrap_or_default();
-        thread.is_parked = is_parked(&call);
+        thread.wait = wait_in(&call);
         let mut fields =
             call.split_whitespace().rev().map(|field| u64::from_str_radix(field.get(2..)?, 16).ok());
         let Some((counter, pointer)) = fields.next().flatten().zip(fields.next().flatten()) else { continue };
@@ -36,16 +36,23 @@ pub fn look_at_threads(process: &Process, maps: &[MemoryMap], threads: &mut [Thr
     }
 }
 
-/// `call` is a system call's number and its arguments. The fourth of a futex's is its time limit.
-fn is_parked(call: &str) -> bool {
+/// `call` is a system call's number and its arguments, one of which is its time limit.
+fn wait_in(call: &str) -> Wait {
     let fields: Vec<_> = call.split_whitespace().collect();
     match (fields.first().and_then(|number| number.parse().ok()), &fields[..]) {
-        (Some(libc::SYS_futex), [_, _, _, _, "0x0", ..]) => true,
-        // Either way of waiting only for a signal.
-        (Some(libc::SYS_ppoll), [_, _, "0x0", "0x0", ..]) => true,
+        (Some(libc::SYS_futex), [_, _, _, _, "0x0", ..]) => Wait::Parked,
+        (Some(libc::SYS_epoll_pwait), [_, _, _, _, limit, ..]) if limit.ends_with("ffffffff") => {
+            Wait::IdleLoop
+        }
+        // It waits only for a signal.
+        (Some(libc::SYS_ppoll), [_, _, "0x0", "0x0", ..]) => Wait::Parked,
         #[cfg(target_arch = "x86_64")]
-        (Some(libc::SYS_pause), _) => true,
-        _ => false,
+        (Some(libc::SYS_epoll_wait), [_, _, _, _, limit, ..]) if limit.ends_with("ffffffff") => {
+            Wait::IdleLoop
+        }
+        #[cfg(target_arch = "x86_64")]
+        (Some(libc::SYS_pause), _) => Wait::Parked,
+        _ => Wait::Other,
     }
 }
 
@@ -92,8 +99,8 @@ mod tests {
         let futex =
             |limit| format!("{} 0x7f00 0x189 0x0 {limit} 0x0 0xffffffff 0x7e00 0x7d00", libc::SYS_futex);
         assert_eq!(
-            [futex("0x0"), futex("0x7c00"), "running".into()].map(|it| is_parked(&it)),
-            [true, false, false]
+            [futex("0x0"), futex("0x7c00"), "running".into()].map(|it| wait_in(&it)),
+            [Wait::Parked, Wait::Other, Wait::Other]
         );
     }
 

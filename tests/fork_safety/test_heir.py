@@ -9,13 +9,21 @@ OFTEN = {"refork": {"after": [50], "probation": "0s"}}
 KINDS = {
     "/thread": "thread",
     "/native": "thread",
-    "/coprocess": "subprocess",
     "/pipe": "descriptor",
     "/epoll": "descriptor",
     "/mapping": "mapping",
-    "/lock": "lock",
     "/file": "file",
 }
+
+
+@pytest.mark.parametrize(("path", "kind"), [("/coprocess", "subprocess"), ("/lock", "lock")])
+def test_on_default_settings_a_helper_that_pins_its_worker_works_and_the_rest_refork(path, kind):
+    with homemade({"workers": 3}) as server, mix(server, path, clients=1) as load:
+        status = server.wait_until(lambda _: server.events("rolled") and server.status())
+        load.wait_for(300)
+    assert {(each["kind"], each["route"]) for each in status["findings"]} >= {(kind, f"GET {path}")}
+    assert kept_routes(status) == [f"GET {path}"]
+    assert sorted(worker["generation"] for worker in status["workers"]) == [0, 1, 1]
 
 
 @pytest.mark.parametrize("path", KINDS)

@@ -22,9 +22,10 @@ LEAK = "leak({}); result = len(kept)".format
 def test_a_worker_that_has_crept_far_past_its_peers_is_never_promoted():
     with probe({"workers": 2}, boot=BOOT) as server:
         with running_request(server, "other"):
-            for _ in range(4):
+            for step in range(1, 5):
                 run(server, LEAK(40))
-                server.status()
+                size = step * 40 * MIB
+                server.wait_until(lambda it, size=size: it["memory"]["private_bytes"] > size)
         server.command("promote")
         assert run(server, "result = len(kept)") == 0
 

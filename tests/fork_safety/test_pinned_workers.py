@@ -34,9 +34,9 @@ RACK = """
 require "active_job"
 ActiveJob::Base.queue_adapter = :async
 ActiveJob::Base.logger = nil
-def work = (sleep 0.01 until File.exist?("gate.done"); File.write("done", "done\\n", mode: "a"))
+WORK = -> { sleep 0.01 until File.exist?("gate.done"); File.write("done", "done\\n", mode: "a") }
 class Job < ActiveJob::Base
-  def perform = File.exist?("gate.done") ? work : retry_job(wait: 0.2)
+  def perform = File.exist?("gate.done") ? WORK.call : retry_job(wait: 0.2)
 end
 run ->(env) { eval(env["rack.input"].read); [200, {}, [Process.pid.to_s]] }
 """
@@ -89,7 +89,7 @@ def test_a_worker_keeps_its_place_until_it_is_free(code):
 @pytest.mark.parametrize(
     ("app", "runtime", "code"),
     [
-        ("config.ru", runtimes.RUBY, "Thread.new { work }"),
+        ("config.ru", runtimes.RUBY, "Thread.new { WORK.call }"),
         ("config.ru", runtimes.RUBY, "Job.set(wait: 0.2).perform_later"),
         ("app:app", runtimes.PYTHON, "asyncio.ensure_future(work())"),
     ],

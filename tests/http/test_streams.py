@@ -44,16 +44,19 @@ def test_a_tunnel_carries_bulk_both_ways_and_holds_no_worker(shared):
 
 
 def test_streams_tunnels_and_idle_connections_outlive_rolls(start, keep):
-    server = start({**RELAY_ALLOWED, "workers": 2, "threads": 2, "limits": {"draining_workers": 8}})
+    server = start({**RELAY_ALLOWED, "workers": 3, "threads": 2})
     idle = keep(server.client())
     assert idle.get().status == 200
     tunnel = start_tunnel(keep(server.ask("/tunnel")))
     stream = start_stream(keep(server.ask("/events?gate=rolled")))
     for _ in range(2):
         server.command("promote")
-    holders = [worker["pid"] for worker in draining(server.status()) if worker["streams"]]
-    assert holders
-    assert set(holders).isdisjoint(server.worker_pids())
+    status = server.status()
+    holders = [worker["pid"] for worker in status["workers"] if worker["streams"]]
+    assert holders == [worker["pid"] for worker in status["workers"] if worker["generation"] < 2]
+    assert (bool(holders), draining(status)) == (True, [])
+    server.command("reload")
+    assert {worker["pid"] for worker in draining(server.status())} == set(holders)
 
     assert idle.get().status == 200
     assert_echoes(tunnel)
@@ -69,10 +72,10 @@ def test_when_a_worker_dies_its_clients_see_the_close_though_it_forked_the_mold(
     [worker] = server.worker_pids()
     tunnel = start_tunnel(keep(server.ask("/tunnel")))
     server.command("promote")
-    stream = start_stream(keep(server.ask("/events?gate=never")))
 
     os.kill(worker, signal.SIGKILL)
     assert tunnel.read_to_end() == b""
+    stream = start_stream(keep(server.ask("/events?gate=never")))
     os.kill(server.worker_pids()[0], signal.SIGKILL)
     assert stream.read_to_end() == b""
     assert server.get().status == 200
@@ -82,26 +85,25 @@ def test_a_retired_workers_tunnel_is_closed_after_the_drain(start, keep):
     server = start({**RELAY_ALLOWED, "timeouts": {"stream_drain": "1s"}})
     [worker] = server.worker_pids()
     tunnel = start_tunnel(keep(server.ask("/tunnel")))
-    server.command("promote")
+    server.command("reload")
     assert tunnel.read_to_end() == b""
     wait_until(lambda: not is_alive(worker), "the retired worker to exit")
 
 
-def test_at_the_cap_on_draining_workers_automatic_reforks_wait(start, keep):
-    refork = {"after": [3], "probation": "100ms"}
-    server = start({"refork": refork, "limits": {"draining_workers": 1}})
+def test_while_every_worker_has_a_tunnel_automatic_reforks_wait(start, keep):
+    server = start({"refork": {"after": [10], "probation": "100ms"}})
     tunnel = start_tunnel(keep(server.ask("/tunnel")))
 
     def blocked(status):
         assert server.get().status == 200
-        return "limits.draining_workers" in (status["promotion"]["reason"] or "")
+        return status["promotion"]["state"] == "blocked"
 
     server.wait_until(blocked, "the promotion to wait")
     assert [server.get().status for _ in range(10)] == [200] * 10
-    assert server.status()["generation"] == 1
+    assert server.status()["generation"] == 0
     assert_echoes(tunnel)
     tunnel.close()
-    server.wait_for_full_strength(generation=2)
+    server.wait_until(lambda status: server.get().status == 200 and status["generation"])
 
 
 def test_a_stop_closes_idle_connections_and_lets_an_upload_finish(start, keep):

@@ -19,7 +19,7 @@ end
 
 # Stands in for a heap that takes long to tidy.
 Refork::Heap.singleton_class.prepend(Module.new do
-  def tidy = super.tap { Object.wait_at("tidy") if File.exist?("slow") }
+  def tidy(**) = super.tap { Object.wait_at("tidy") if File.exist?("slow") }
 end)
 
 run(lambda do |env|
@@ -40,8 +40,8 @@ def wait_at(gate):
         time.sleep(0.01)
 
 # Stands in for a heap that takes long to tidy.
-def tidy(tidy=heap.tidy):
-    tidy()
+def tidy(tidy=heap.tidy, **how):
+    tidy(**how)
     if os.path.exists("slow"):
         wait_at("tidy")
 

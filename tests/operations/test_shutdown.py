@@ -99,7 +99,7 @@ def test_during_the_drain_delay_readiness_fails_and_requests_succeed(start):
 def test_a_stream_outlives_a_roll_and_the_request_timeout(start):
     server = start({"timeouts": {"request": "500ms", "cleanup": "100ms"}})
     stream = server.begin("/ticks")
-    server.command("promote")
+    server.command("reload")
     assert server.get("/sleep?seconds=60").status == 504
     assert stream.pid in [worker["pid"] for worker in server.status()["other_workers"]]
     stream.open_gate()
@@ -110,10 +110,10 @@ def test_a_stream_outlives_a_roll_and_the_request_timeout(start):
 def test_a_retired_workers_streams_end_with_its_drain(start):
     server = start({"timeouts": {"stream_drain": "300ms"}})
     stream = server.begin("/ticks")
-    server.command("promote")
+    server.command("reload")
     with pytest.raises((EOFError, ConnectionResetError)):
         stream.status()
-    server.wait_for_rest(generation=1)
+    server.wait_for_rest()
 
 
 def test_as_pid_1_it_reforks_reaps_orphans_and_stops_on_term(start):

@@ -87,9 +87,9 @@ def test_a_websocket_outlives_a_roll_and_the_request_timeout(threads, command):
         with open_socket(server) as socket:
             old = echo(socket, "before")
             server.command(command)
-            wait_until(lambda: old not in server.worker_pids(), "its worker to be replaced")
+            assert (old in server.worker_pids()) == (command == "promote")
             with pytest.raises(TimeoutError):
                 socket.recv(timeout=2.5)
-            assert server.get().json()["pid"] != old
+            assert server.get().status == 200
             assert echo(socket, "after") == old
         wait_until(lambda: not is_alive(old), "the old worker to exit")

@@ -5,7 +5,7 @@ import pytest
 from support.python_apps import lines, probe, run
 
 
-def test_each_mold_freezes_its_heap_and_frees_what_earlier_ones_froze():
+def test_each_mold_freezes_its_heap_and_leaves_what_earlier_ones_froze_to_the_app():
     boot = """
         import gc, weakref
         class Node: ...
@@ -14,8 +14,10 @@ def test_each_mold_freezes_its_heap_and_frees_what_earlier_ones_froze():
     with probe(boot=boot) as server:
         run(server, "global old, new; del old; new = Node()")
         server.command("promote")
-        code = "result = [watch() is None, id(new) in map(id, gc.get_objects()), gc.isenabled()]"
-        assert run(server, code) == [True, False, True]
+        young = "[id(each) for generation in (0, 1) for each in gc.get_objects(generation)]"
+        code = f"result = [watch() is None, id(new) in {young}, gc.get_freeze_count() > 0]"
+        assert run(server, code) == [False, False, True]
+        assert run(server, "gc.collect(); result = [watch() is None, gc.isenabled()]") == [True] * 2
 
 
 def test_buffered_output_is_written_once():

@@ -9,7 +9,7 @@ from websockets.sync.client import connect
 from ruby.helpers import RAILS_7, RUBY_APPS
 from support import PATIENCE, runtimes, tls, wait_until
 from support.chromium import chromium
-from support.steps import promote, renew_certificate
+from support.steps import promote, promote_and_retire, renew_certificate
 
 ROOM = json.dumps({"channel": "RoomChannel"})
 
@@ -45,13 +45,14 @@ def test_old_and_new_websockets_get_pings_and_broadcasts(serve, postgres, redis,
     with connect(url, proxy=None, open_timeout=PATIENCE) as old:
         join(old)
         say(old, "before")
-        assert promote(server)["findings"] == []
+        assert promote_and_retire(server)["findings"] == []
         with connect(url, proxy=None, open_timeout=PATIENCE) as new:
             join(new)
             # The async adapter reaches only its own process.
             say(new, "new", *([] if adapter == "async" else [old]))
             say(old, "old", *([] if adapter == "async" else [new]))
             expect(new, type="ping")
+    server.wait_until(lambda status: not any(worker["streams"] for worker in status["workers"]))
     assert promote(server)["findings"] == []
 
 
@@ -83,7 +84,7 @@ def test_chromium_on_http_2_keeps_its_websockets_through_reforks_and_new_certifi
         for count in (1, 2, 3):
             assert tab.evaluate(JOIN) == count
             renew_certificate(server, server.directory)
-            assert promote(server)["findings"] == []
+            assert promote_and_retire(server)["findings"] == []
             assert tab.evaluate("fetch('/').then(response => response.status)") == 200
             tab.evaluate(f"members[0].say({count})")
             everyone = f"members.every(member => member.heard.includes({count}))"

@@ -4,7 +4,7 @@ import pytest
 
 from ruby.helpers import RAILS_7, RUBY_APPS, journal, line_of, obstacles, wait_for_note
 from support import is_alive, runtimes
-from support.steps import open_gate, promote
+from support.steps import open_gate, promote, promote_and_retire
 
 APP = RUBY_APPS / "background.ru"
 runtime = pytest.mark.parametrize("runtime", [runtimes.RUBY, RAILS_7], ids=str)
@@ -65,7 +65,7 @@ def test_running_and_scheduled_jobs_run_once_across_a_roll(serve, runtime):
     server = start(serve, runtime)
     worker = server.get("/job/scheduled/8").json()["pid"]
     open_gate(server, "scheduled")
-    assert promote(server)["findings"] == []
+    assert promote_and_retire(server)["findings"] == []
 
     second = server.get("/job/running").json()["pid"]
     server.command("kill", second)

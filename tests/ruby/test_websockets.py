@@ -8,6 +8,7 @@ from websockets.sync.client import connect
 
 from ruby.helpers import OLDEST_AND_NEWEST, RUBY_APPS
 from support import is_alive, wait_until
+from support.steps import promote_and_retire
 
 
 def open_socket(server, way):
@@ -27,7 +28,7 @@ def test_websockets_outlive_a_roll(serve, runtime):
         ways = ("full", "partial", "streaming")
         sockets = [stack.enter_context(open_socket(server, way)) for way in ways]
         assert [echo(socket, "before") for socket in sockets] == [f"{old} before"] * 3
-        server.command("promote")
+        promote_and_retire(server)
         assert server.get().json()["pid"] != old
         assert [echo(socket, "after") for socket in sockets] == [f"{old} after"] * 3
     wait_until(lambda: not is_alive(old), "the old worker to exit")

@@ -14,6 +14,21 @@ def promote(server: Server) -> Json:
     return server.wait_for_full_strength(generation + 1)
 
 
+def promote_and_retire(server: Server) -> Json:
+    """The same where a worker is pinned. It is retired, and stays until it has lost nothing."""
+    generation = server.status()["generation"]
+    server.command("promote")
+    [pinned] = [worker["pid"] for worker in server.status()["workers"] if worker["pinned_by"]]
+    server.command("kill", f"pid:{pinned}")
+    return server.wait_for_full_strength(generation + 1)
+
+
+def has_reached(status: Json, generation: int) -> bool:
+    """Whether every worker is of that generation or a later one, but for some that are pinned."""
+    free = [worker["generation"] for worker in status["workers"] if not worker["pinned_by"]]
+    return bool(min(free, default=0) >= generation)
+
+
 def assert_promotion_refused(server: Server) -> None:
     generation = server.status()["generation"]
     assert server.command("promote", check=False).returncode != 0

@@ -28,6 +28,10 @@ class Inheritance:
         self._forked_at_uptime = clock_gettime(CLOCK_BOOTTIME)
         self._was_parent = as_parent
 
+    def has_forked(self) -> bool:
+        """False only during the boot."""
+        return self._forked_at > 0
+
     def has_file(self, path: str) -> bool:
         born = _birth_time(path)
         return born is None or born <= self._forked_at

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::fitness::Concern;
+use crate::fitness::{Concern, Weight};
 use crate::routes::Route;
 
 /// The requests by which routes' shares of the traffic are reckoned.
@@ -22,6 +22,8 @@ pub struct Obstacle {
     pub route: Option<Route>,
     /// Whether a worker that is kept from some routes could be free of it.
     pub is_avoidable: bool,
+    /// It will probably be gone at the next try.
+    pub is_passing: bool,
 }
 
 impl Obstacle {
@@ -30,12 +32,13 @@ impl Obstacle {
             identity: concern.identity(),
             route: concern.route.clone(),
             is_avoidable: concern.comes_from_requests(),
+            is_passing: concern.weight == Weight::Passing,
         }
     }
 
     /// One that some request made, with no sign of which.
     pub fn unexplained(identity: &str) -> Self {
-        Self { identity: identity.into(), route: None, is_avoidable: true }
+        Self { identity: identity.into(), route: None, is_avoidable: true, is_passing: false }
     }
 }
 
@@ -93,7 +96,7 @@ impl Blockage {
 
     /// A worker has been judged. `served` has its first routes, in the order in which it met them.
     pub fn judged(&mut self, obstacles: &[Obstacle], served: &[Route]) {
-        self.is_unavoidable = obstacles.iter().any(|obstacle| !obstacle.is_avoidable);
+        self.is_unavoidable = obstacles.iter().any(|obstacle| !obstacle.is_avoidable && !obstacle.is_passing);
         self.is_widespread &= !obstacles.is_empty();
         let blamed: Vec<_> = obstacles.iter().filter_map(|obstacle| obstacle.route.as_ref()).collect();
         if blamed.len() == obstacles.len() {
@@ -132,7 +135,12 @@ mod tests {
     }
 
     fn thread_on(path: &str) -> [Obstacle; 1] {
-        [Obstacle { identity: "thread".into(), route: Some(route(path)), is_avoidable: true }]
+        [Obstacle {
+            identity: "thread".into(),
+            route: Some(route(path)),
+            is_avoidable: true,
+            is_passing: false,
+        }]
     }
 
     fn serve(blockage: &mut Blockage, paths: &[&str], kept: &[&str]) {

@@ -8,7 +8,7 @@ use super::traffic::{Inbox, Kind, Request};
 use crate::child_id::ChildId;
 use crate::config::Config;
 use crate::dispatch::{Dispatcher, RequestId};
-use crate::fitness::{Depth, Holdings, Thread};
+use crate::fitness::{Depth, Holdings, Thread, Wait};
 use crate::protocol::{Fault, Fork, Leftover, Order, Ready, Report, Role, VERSION};
 use crate::status::ProcessMemory;
 use crate::supervisor::*;
@@ -284,7 +284,7 @@ impl World {
             id: 1,
             name: "helper".into(),
             library: None,
-            is_parked: self.habits.export != Export::StartsWork,
+            wait: if self.habits.export == Export::StartsWork { Wait::Other } else { Wait::Parked },
         });
         Some(Holdings { threads: thread.into_iter().collect(), same_user: true, ..Holdings::default() })
     }

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from .. import Client, Load, Server
+from ..server import Json
+from ..steps import has_reached
 from .visitor import require
 
 GENERATIONS = 3
@@ -12,9 +14,8 @@ CLIENTS = 4
 def roll_under_load(server: Server, journey: Callable[[Client, int], None]) -> int:
     with Load(server.address, journey, clients=CLIENTS, requests=5000, seconds=660) as load:
 
-        def over(status: dict[str, list[dict[str, int]]]) -> bool:
-            oldest = min((worker["generation"] for worker in status["workers"]), default=0)
-            return oldest >= GENERATIONS or bool(load.failures)
+        def over(status: Json) -> bool:
+            return has_reached(status, GENERATIONS) or bool(load.failures)
 
         server.wait_until(over, f"generation {GENERATIONS}", timeout=600)
         load.wait_for(CLIENTS)

@@ -17,7 +17,7 @@ class Grpc(Adapter):
 
     def holdings(self, threads: list[LiveThread]) -> Iterator[Holding]:
         own = [thread for thread in threads if _is_grpcs(thread)]
-        if not self.promoting:
+        if not self.inheritance.has_forked():
             self._started_at_boot = bool(own)
         # With a channel from the boot, a worker has these only if gRPC restarts them at a fork.
         if not self._started_at_boot:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from refork import holdings, sockets
 from refork.adapters import Holding
@@ -71,6 +71,8 @@ class AsgiWorker(Worker):
         # The order that ends the serving.
         self._last_order: asyncio.Future[Order] = self._loop.create_future()
         self._has_timed_out = False
+        # What the loop is being run for.
+        self._own_task: Any = None
         self._tasks.list_again()
         process.hooks.wait_for = self._run
         process.private.callback(setattr, process.hooks, "wait_for", None)
@@ -130,7 +132,7 @@ class AsgiWorker(Worker):
         self._process.finish_and_exit(order, "before_worker_exit", self._wind_down)
 
     def _run(self, awaitable: Awaitable[_Result]) -> _Result:
-        future = asyncio.ensure_future(awaitable, loop=self._loop)
+        future = self._own_task = asyncio.ensure_future(awaitable, loop=self._loop)
         with loops.woken_by_signals(self._loop):
             while not future.done():
                 try:
@@ -182,11 +184,8 @@ class AsgiWorker(Worker):
 
     def _unfinished(self) -> list[Work]:
         own: set[Task] = {exchange.task for exchange in self._calls.running.values()}
-        work = list(
-            self._tasks.unfinished(
-                besides=own | set(filter(None, [asyncio.current_task(self._loop)]))
-            )
-        )
+        own |= set(filter(None, [asyncio.current_task(self._loop), self._own_task]))
+        work = list(self._tasks.unfinished(besides=own))
         for request, exchange in self._calls.running.items():
             scope = exchange.scope
             origin = request, scope.get("method", "GET"), scope["raw_path"]
