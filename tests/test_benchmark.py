@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import dataclasses
 import itertools
 import time
 from xml.etree import ElementTree
@@ -42,8 +43,9 @@ def test_reports_give_medians_ranges_ratios_and_every_failure():
         "| *refork ÷ unicorn* | *0.50* |  |",
     ]
     for run in runs:
-        run.figures["throughput"] = 30
-    assert "450" in ElementTree.fromstring(chart.svg(Results("a machine", runs))).itertext()
+        run.figures.update(pss_peak=run.figures["pss"], throughput_late=30)
+    peaks = [dataclasses.replace(run, scenario="workers") for run in runs]
+    assert "450" in ElementTree.fromstring(chart.svg(Results("a machine", peaks))).itertext()
 
 
 def test_new_results_replace_only_their_own_tables_in_the_manual():

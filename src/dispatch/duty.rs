@@ -22,6 +22,8 @@ pub struct Duty {
     pub takes: Takes,
     /// It runs one request at a time, and is looked at after each.
     pub watched: bool,
+    /// It has been found to hold something, so one more request that pins does no harm there.
+    pub pinned: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]

@@ -195,6 +195,7 @@ impl Dispatcher {
     pub fn assign(&mut self, id: ChildId, duty: Duty) {
         self.change(id, |worker, pool, actions| {
             worker.duty = duty;
+            worker.is_pinned |= duty.pinned;
             actions.extend(pool.specialists.assign(id, duty.takes).map(unserved));
         });
     }

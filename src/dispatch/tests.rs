@@ -469,7 +469,7 @@ fn sent(actions: &[Action]) -> Vec<(u32, RequestId)> {
 fn a_kept_request_waits_for_the_heirs_sake_only_briefly_and_holds_up_no_other() {
     for extra in [false, true] {
         let mut bench = Bench::new(2, SINGLE);
-        bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Unkept { extra }, watched: false });
+        bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Unkept { extra }, ..Duty::default() });
         assert_eq!(
             [KEPT, KEPT, Lane::default()].map(|lane| submit_in(&mut bench, lane)),
             [vec![(2, 1)], vec![], vec![(1, 3)]]
@@ -483,7 +483,7 @@ fn a_kept_request_waits_for_the_heirs_sake_only_briefly_and_holds_up_no_other() 
 #[test]
 fn the_heir_takes_a_route_that_is_new_to_it_out_of_turn() {
     let mut bench = Bench::new(1, SINGLE);
-    bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Unkept { extra: true }, watched: false });
+    bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Unkept { extra: true }, ..Duty::default() });
     let new = Lane { new_to_heir: true, ..Lane::default() };
     for lane in [Lane::default(), Lane::default(), Lane { kept: true, ..new }, new] {
         submit_in(&mut bench, lane);
@@ -496,14 +496,16 @@ fn the_heir_takes_a_route_that_is_new_to_it_out_of_turn() {
 fn no_request_is_refused_for_the_heirs_sake() {
     let mut bench = Bench::new(1, SINGLE);
     bench.dispatcher.set_rules(0, Rules { queue_length: 0, ..rules(&[]) });
-    bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Unkept { extra: false }, watched: false });
+    bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Unkept { extra: false }, ..Duty::default() });
     assert_eq!(submit_in(&mut bench, KEPT), [(1, 1)]);
 }
 
 #[test]
 fn a_watched_worker_runs_one_request_at_a_time_and_is_looked_at_after_each() {
     let mut bench = Bench::new(1, Model { capacity: 4, ..SINGLE });
-    bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Unkept { extra: true }, watched: true });
+    bench
+        .dispatcher
+        .assign(ChildId(1), Duty { takes: Takes::Unkept { extra: true }, watched: true, pinned: false });
     assert_eq!([bench.submit(), bench.submit()], [Some(1), None]);
     assert_eq!(bench.done(1, 1, HEAVY), [Action::Glance(ChildId(1))]);
     bench.dispatcher.glanced(ChildId(1));
@@ -514,7 +516,7 @@ fn a_watched_worker_runs_one_request_at_a_time_and_is_looked_at_after_each() {
 fn a_warm_up_gives_way_only_to_requests_that_another_worker_can_serve() {
     for workers in [1, 2] {
         let mut bench = Bench::new(workers, SINGLE);
-        bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Trickle, watched: false });
+        bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Trickle, ..Duty::default() });
         bench.submit();
         assert_eq!(bench.submit(), None);
         bench.dispatcher.submit_warm_up(0, 9, &Route::other(), bench.now);
@@ -526,7 +528,7 @@ fn a_warm_up_gives_way_only_to_requests_that_another_worker_can_serve() {
 #[test]
 fn a_clean_worker_gets_only_its_own_requests() {
     let mut bench = Bench::new(2, SINGLE);
-    bench.dispatcher.assign(ChildId(2), Duty { takes: Takes::Clean, watched: false });
+    bench.dispatcher.assign(ChildId(2), Duty { takes: Takes::Clean, ..Duty::default() });
     assert_eq!([bench.submit(), bench.submit()], [Some(1), None]);
     assert_eq!(submit_in(&mut bench, Lane { clean: true, ..Lane::default() }), [(2, 3)]);
 }

@@ -112,7 +112,7 @@ pub struct Worker {
     pub unseen: bool,
     /// As the kernel last said, unless it has been given work since.
     pub is_running: bool,
-    /// It has run a request of a route that leaves something in a worker.
+    /// It has been found to hold something, or has run a request of a route that leaves something.
     pub is_pinned: bool,
     cold_requests_left: u32,
     model: Model,

@@ -18,12 +18,17 @@ KINDS = {
 
 @pytest.mark.parametrize(("path", "kind"), [("/coprocess", "subprocess"), ("/lock", "lock")])
 def test_on_default_settings_a_helper_that_pins_its_worker_works_and_the_rest_refork(path, kind):
-    with homemade({"workers": 3}) as server, mix(server, path, clients=1) as load:
-        status = server.wait_until(lambda _: server.events("rolled") and server.status())
-        load.wait_for(300)
+    with homemade({"workers": 6}) as server:
+        server.wait_for_full_strength()
+        with mix(server, path, clients=1) as load:
+            server.wait_for_event("rolled")
+            load.wait_for(300)
+            status = server.status()
     assert {(each["kind"], each["route"]) for each in status["findings"]} >= {(kind, f"GET {path}")}
     assert kept_routes(status) == [f"GET {path}"]
-    assert sorted(worker["generation"] for worker in status["workers"]) == [0, 1, 1]
+    # Those that served the route before it was known are pinned.
+    assert any(worker["generation"] > 0 for worker in status["workers"])
+    assert all(worker["pinned_by"] for worker in status["workers"] if worker["generation"] == 0)
 
 
 @pytest.mark.parametrize("path", KINDS)

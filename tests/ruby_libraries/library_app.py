@@ -104,4 +104,5 @@ def use_through_generations(server, last=2):
 def refused_findings(server):
     """Asks to promote the only worker, which must be unfit. Returns all that the findings say."""
     assert_promotion_refused(server)
+    server.wait_for_event("promotion_failed")
     return str(server.events("finding"))

@@ -236,18 +236,21 @@ impl Safeguards {
 
     /// Tells the dispatcher of each worker whose duty has changed.
     pub fn assign_duties(&self, understudy: Option<ChildId>, plan: &Plan, cx: &mut Context) {
-        let duty_of = |id| match self.heir.appointment().filter(|heir| heir.worker == id) {
-            Some(heir) => Duty { takes: Takes::Unkept { extra: heir.extra }, watched: heir.watched },
-            None if self.healing.worker() == Some(id) => Duty { takes: Takes::Clean, watched: false },
-            None if understudy == Some(id) => Duty { takes: Takes::Trickle, watched: true },
-            None => Duty { takes: Takes::All, watched: cx.audit },
+        let duty_of = |worker: &Worker| {
+            let (takes, watched) = match self.heir.appointment().filter(|heir| heir.worker == worker.id) {
+                Some(heir) => (Takes::Unkept { extra: heir.extra }, heir.watched),
+                None if self.healing.worker() == Some(worker.id) => (Takes::Clean, false),
+                None if understudy == Some(worker.id) => (Takes::Trickle, true),
+                None => (Takes::All, cx.audit),
+            };
+            Duty { takes, watched, pinned: worker.pin().is_some() || worker.failed_promotions() > 0 }
         };
         let changed =
-            cx.children.workers(plan.pool()).filter(|it| it.is_active() && it.duty() != duty_of(it.id));
-        for (id, duty) in changed.map(|worker| (worker.id, duty_of(worker.id))).collect::<Vec<_>>() {
+            cx.children.workers(plan.pool()).filter(|it| it.is_active() && it.duty() != duty_of(it));
+        for (id, duty) in changed.map(|worker| (worker.id, duty_of(worker))).collect::<Vec<_>>() {
             let Some(worker) = cx.children.worker_mut(id) else { continue };
             worker.assign(duty, &mut cx.tick);
-            if matches!(duty.takes, Takes::Unkept { .. }) {
+            if matches!(duty.takes, Takes::Unkept { .. }) && !duty.pinned {
                 cx.tick.log(self.heir_event(worker));
             }
         }
