@@ -81,7 +81,7 @@ def chosen_servers(options: argparse.Namespace) -> list[Contender]:
         if interface not in ("rack", "wsgi", "asgi"):
             raise ValueError(f"the peer {name} must be rack, wsgi or asgi, not {interface}")
         known[name] = Contender(name, command, interface)
-    names = {*(options.server or known), *variants}
+    names = {*(options.server or known), *variants, *(name for name, _, _ in options.peer)}
     if unknown := names - known.keys():
         raise ValueError(f"no such server: {', '.join(unknown)}; there are {', '.join(known)}")
     return [server for name, server in known.items() if name in names]
