@@ -53,10 +53,15 @@ impl Bursts {
         self.past + self.since.map_or(Duration::ZERO, |since| (now - since).min(LONGEST_BURST))
     }
 
-    /// For a promotion or a roll.
-    pub fn allowance(&self, cause: Cause, waits: Waits, now: Instant) -> Allowance {
-        // The others repair something or deploy code, which should not wait.
-        let can_wait = matches!(cause, Cause::Threshold | Cause::Auto | Cause::Command | Cause::WarmUp);
+    /// For the promotion or the roll that leads to `generation`.
+    pub fn allowance(&self, cause: Cause, generation: u32, waits: Waits, now: Instant) -> Allowance {
+        let can_wait = match cause {
+            // While the first waited, every worker would warm up on its own.
+            Cause::Threshold | Cause::Auto => generation > 1,
+            Cause::Command | Cause::WarmUp => true,
+            // These repair something or deploy code.
+            _ => false,
+        };
         self.allow(if can_wait { waits.giving_way } else { Duration::ZERO }, now)
     }
 

@@ -100,7 +100,7 @@ impl Promotion {
             holds: false,
             rests: 0,
             pins: Vec::new(),
-            allowance: cx.bursts.allowance(cause, plan.waits(), cx.now()),
+            allowance: cx.bursts.allowance(cause, plan.template().generation + 1, plan.waits(), cx.now()),
         }
     }
 

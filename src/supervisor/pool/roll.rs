@@ -94,6 +94,7 @@ impl Roll {
             cause,
             allowance: cx.bursts.allowance(
                 if is_warm_reload { Cause::WarmUp } else { cause },
+                generation,
                 plan.waits(),
                 now,
             ),
