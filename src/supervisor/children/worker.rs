@@ -203,6 +203,11 @@ impl Worker {
         self.requests
     }
 
+    /// Whether its lineage has the lever `early_jit`.
+    pub fn may_compile_early(&self) -> bool {
+        self.lineage.booted.get().is_some_and(|it| it.sharing.iter().any(|it| it == "early_jit"))
+    }
+
     /// Its requests, as far as they count towards a promotion.
     pub fn warmth(&self) -> u64 {
         if self.is_plain { self.requests / PLAIN_HANDICAP } else { self.requests }

@@ -191,14 +191,12 @@ impl Pool {
 
     pub fn is_milestone(&self, requests: u64) -> bool {
         self.threshold().is_some_and(|threshold| requests == threshold || requests == threshold.min(WARM))
-            || self.schedule.settles_at(requests)
+            || self.schedule.is_milestone(requests)
     }
 
     /// Compiling early makes a cold worker much larger and slower, so of a boot's workers only one does, and heirs.
     pub fn starts_plain(&self, id: ChildId, cx: &Context) -> bool {
         let Some(worker) = cx.children.worker(id) else { return false };
-        let compiles_early =
-            worker.lineage.booted.get().is_some_and(|it| it.sharing.iter().any(|it| it == "early_jit"));
         let is_early_peer = |peer: &Worker| {
             peer.id != id
                 && peer.epoch == worker.epoch
@@ -206,7 +204,7 @@ impl Pool {
                 && !peer.is_leaving()
                 && !peer.is_plain
         };
-        compiles_early
+        worker.may_compile_early()
             && worker.generation == 0
             && !worker.extra
             && !self.safeguards.heir().is_displacing()
@@ -361,6 +359,14 @@ impl Pool {
             && self.hindrance(cx).is_none()
     }
 
+    fn let_jit_ripen(&mut self, cx: &Context) {
+        let Some(threshold) = self.threshold() else { return };
+        let workers = || cx.children.workers_from(self.plan.template());
+        if workers().any(|it| it.warmth() >= threshold && it.may_compile_early()) {
+            self.schedule.ripen(workers().map(Worker::requests).sum(), cx.now());
+        }
+    }
+
     fn is_candidate_ready(&self, cx: &Context) -> bool {
         let (heir, may_promote) = (self.safeguards.heir(), self.setbacks.may_promote(cx.now()));
         match self.warm_heir(cx) {
@@ -377,6 +383,7 @@ impl Pool {
         }
         self.schedule.advance(&self.plan, self.roll.as_ref().and_then(|roll| roll.fallback().mold), cx);
 
+        self.let_jit_ripen(cx);
         let is_due = self.roll.is_none() && self.promotion.is_none() && self.has_reached_threshold(cx);
         let reforks = self.threshold().is_some() && !self.setbacks.is_frozen();
         self.safeguards.advance_heir(reforks, is_due, &self.plan, cx);

@@ -24,6 +24,12 @@ const SPACING: [(f64, f64); 4] = [(0.35, 0.5), (0.15, 1.0), (0.05, 2.0), (f64::N
 /// The first refork follows a warm-up in few workers, so its gain says little, and the app is still warming.
 const SPACING_AFTER_FIRST: f64 = 1.0;
 
+/// What a JIT has not compiled by the first refork, each fork compiles again. So that refork waits this long
+/// for the pool to have served this many requests, which is fewer than wake its cold workers.
+const RIPENING: Duration = Duration::from_secs(5);
+const RIPE: u64 = 300;
+const RIPENESS_STEP: u64 = 10;
+
 /// A refork whose gain is not yet known.
 #[derive(Clone, Copy)]
 struct Unmeasured {
@@ -40,11 +46,20 @@ pub struct Schedule {
     promoted_at: u64,
     spent: Duration,
     unmeasured: Option<Unmeasured>,
+    /// The end of the first refork's wait for a JIT.
+    ripe_at: Option<Instant>,
 }
 
 impl Default for Schedule {
     fn default() -> Self {
-        Self { threshold: FIRST, last: None, promoted_at: 0, spent: Duration::ZERO, unmeasured: None }
+        Self {
+            threshold: FIRST,
+            last: None,
+            promoted_at: 0,
+            spent: Duration::ZERO,
+            unmeasured: None,
+            ripe_at: None,
+        }
     }
 }
 
@@ -59,15 +74,22 @@ impl Schedule {
         }
     }
 
-    /// Whether a worker that has served this many requests shows what the last refork won.
-    pub fn settles_at(&self, requests: u64) -> bool {
+    /// Whether a worker that has served this many requests shows what the last refork won, or may end a wait.
+    pub fn is_milestone(&self, requests: u64) -> bool {
         self.unmeasured.is_some() && requests == SETTLED
+            || self.ripe_at.is_some() && requests.is_multiple_of(RIPENESS_STEP)
     }
 
-    /// The two bounds that keep `auto` from thrashing, whatever the app does.
+    /// A worker with a JIT has reached the threshold, and the pool has served `requests`.
+    pub fn ripen(&mut self, requests: u64, now: Instant) {
+        let waits = self.last.is_none() && requests < RIPE;
+        self.ripe_at = waits.then(|| self.ripe_at.unwrap_or(now + RIPENING));
+    }
+
+    /// After the first refork, two bounds keep `auto` from thrashing, whatever the app does.
     pub fn not_before(&self, refork: &Refork) -> Option<Instant> {
-        let (ended, cost) = self.last.filter(|_| refork.after == After::Auto)?;
-        Some(ended + refork.min_interval.max(cost * TIME_PER_COST))
+        let pause = self.last.map(|(ended, cost)| ended + refork.min_interval.max(cost * TIME_PER_COST));
+        pause.or(self.ripe_at).filter(|_| refork.after == After::Auto)
     }
 
     /// `auto` promotes a worker that has served this many. On a busy server the bounds make that more
@@ -81,7 +103,7 @@ impl Schedule {
     }
 
     pub fn rolled(&mut self, pss_before: Option<u64>, now: Instant) {
-        self.threshold = self.threshold.max(self.promoted_at);
+        (self.threshold, self.ripe_at) = (self.threshold.max(self.promoted_at), None);
         let (is_first, spent) = (self.last.is_none(), std::mem::take(&mut self.spent));
         // The first counts as part of the boot: waiting out its cost would leave the rest of the warm-up unshared.
         self.last = Some((now, if is_first { Duration::ZERO } else { spent }));
@@ -151,6 +173,19 @@ mod tests {
             schedule.threshold
         });
         assert_eq!(thresholds, [50, 200]);
+    }
+
+    #[test]
+    fn the_first_refork_waits_a_little_for_a_jit_to_see_more_requests() {
+        let (mut schedule, now) = (Schedule::default(), Instant::now());
+        let mut wait = |requests, seconds| {
+            schedule.ripen(requests, now + Duration::from_secs(seconds));
+            schedule.not_before(&Refork::default())
+        };
+        assert_eq!(
+            [wait(50, 0), wait(299, 2), wait(300, 3)],
+            [Some(now + RIPENING), Some(now + RIPENING), None]
+        );
     }
 
     #[test]
