@@ -132,7 +132,8 @@ class AsgiWorker(Worker):
         self._process.finish_and_exit(order, "before_worker_exit", self._wind_down)
 
     def _run(self, awaitable: Awaitable[_Result]) -> _Result:
-        future = self._own_task = asyncio.ensure_future(awaitable, loop=self._loop)
+        future: asyncio.Future[_Result] = asyncio.ensure_future(awaitable, loop=self._loop)
+        self._own_task = future
         with loops.woken_by_signals(self._loop):
             while not future.done():
                 try:
