@@ -2,7 +2,7 @@
 
 use super::holdings::Key;
 use super::rules::{self, name_and_place};
-use super::{Fitness, Holdings, Lock, Note, Target, Wait, Weight};
+use super::{Fitness, Holdings, Lock, Note, Target, Thread, Wait, Weight};
 use crate::config::{ForkSafety, Subprocesses};
 use crate::protocol::Verdict;
 use crate::routes::Route;
@@ -34,6 +34,10 @@ impl Pin {
     }
 }
 
+fn is_of_grpc(thread: &Thread) -> bool {
+    thread.library.as_ref().is_some_and(|library| library.contains("grpc"))
+}
+
 impl Fitness {
     /// By the notes that its mold has just sent.
     pub fn pins(&self, holdings: &Holdings, safety: &ForkSafety) -> Vec<Pin> {
@@ -48,6 +52,8 @@ impl Fitness {
             let is_at_work = match rules::judge_thread(self, thread, safety).map(|concern| concern.weight) {
                 None | Some(Weight::Warning) => false,
                 Some(Weight::Passing) => true,
+                // gRPC's own threads always have a timer set. A call that is under way has a thread of the app.
+                Some(Weight::Obstacle) if place.is_none() && is_of_grpc(thread) => false,
                 // A native library's loop waits for the app to call it. The app's own may be waiting for a reply.
                 Some(Weight::Obstacle) => {
                     thread.wait == Wait::Other || thread.wait == Wait::IdleLoop && place.is_some()
