@@ -70,6 +70,7 @@ class TlsSocket:
         self.session = trust.wrap_bio(self._incoming, self._outgoing, False, name, **options)
         # Whether the server has said that it is closing, and not merely closed.
         self.was_told = False
+        self._unread = bytearray()
         try:
             self._receive(self.session.do_handshake, answers=True)
             plain.sendall(self._outgoing.read())
@@ -98,6 +99,9 @@ class TlsSocket:
         self._unsent = b""
 
     def recv(self, size: int) -> bytes:
+        if data := bytes(self._unread[:size]):
+            del self._unread[:size]
+            return data
         try:
             data = self._receive(lambda: self.session.read(size))
         except ssl.SSLZeroReturnError:
@@ -113,8 +117,13 @@ class TlsSocket:
         return len(data)
 
     def shutdown(self, how: int) -> None:
-        with self._lock, contextlib.suppress(ssl.SSLWantReadError):
-            self.session.unwrap()
+        with self._lock:
+            # OpenSSL fails a shutdown that meets data, so what has come already is read first.
+            with contextlib.suppress(ssl.SSLWantReadError, ssl.SSLZeroReturnError):
+                while data := self.session.read(_PIECE):
+                    self._unread += data
+            with contextlib.suppress(ssl.SSLWantReadError):
+                self.session.unwrap()
         self._plain.sendall(self._outgoing.read())
         self._plain.shutdown(how)
 
