@@ -21,28 +21,19 @@
 // Some helpers serve only the terminal tools. The default build finds what nothing uses.
 #![cfg_attr(not(feature = "terminal-tools"), allow(dead_code))]
 
-#[cfg(feature = "terminal-tools")]
-mod check;
 mod child_id;
-#[cfg(feature = "terminal-tools")]
-mod demo;
 mod dispatch;
 mod fitness;
 mod http_client;
-mod import;
 mod inspect;
 mod loss;
 #[path = "../molds/rust/mod.rs"]
 mod mold;
 mod monitor;
-#[cfg(feature = "terminal-tools")]
-mod replay;
 mod routes;
 mod supervisor;
 mod thread_pool;
-#[cfg(feature = "terminal-tools")]
-mod tune;
-mod view;
+mod tools;
 
 pub use mold::{
     App, Body, Context, Error, Input, NoForkGuard, Request, Response, Result, Worker, never_promote, no_fork,

@@ -15,9 +15,10 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::config::Source;
 use crate::control::Command;
 use crate::launch::Launch;
+use crate::log;
 #[cfg(feature = "terminal-tools")]
-use crate::{check, demo, tune};
-use crate::{import, log, view};
+use crate::tools::{check, demo, tune};
+use crate::tools::{import, view};
 use remote::Server;
 use settings::Settings;
 

@@ -12,8 +12,9 @@ use clap::{Args, ValueHint};
 use super::{Outcome, print};
 use crate::config::{self, Source};
 use crate::control::{self, Client, Command};
+use crate::log;
 use crate::status::{Routes, Stacks, Worker};
-use crate::{log, view};
+use crate::tools::view;
 
 /// A `kill` that takes longer says what it is waiting for.
 const PROMPT_KILL: Duration = Duration::from_secs(1);

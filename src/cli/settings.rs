@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueHint};
 
 use crate::config::Source;
-use crate::import::hints;
+use crate::tools::import::hints;
 
 pub const SIGNALS: &str = "\
 Flags beat the config file, which beats the environment (PORT, WEB_CONCURRENCY).

@@ -20,10 +20,10 @@ use super::{Error, HELPER, Monitor};
 use crate::config::{Address, Config, Source};
 use crate::dispatch::Dispatcher;
 use crate::front::{Front, Service};
-use crate::import::hints;
 use crate::loss::Losses;
 use crate::supervisor::Supervisor;
 use crate::thread_pool::ThreadPool;
+use crate::tools::import::hints;
 use crate::{log, sys};
 
 /// Set by `refork check`.

@@ -1,4 +1,4 @@
-"""Whole runs of `tune`. Which setup wins for which figures is tested in src/tune/choose/."""
+"""Whole runs of `tune`. Which setup wins for which figures is tested in src/tools/tune/choose/."""
 
 import json
 import re
