@@ -1,18 +1,18 @@
-//! Answers the control socket and the metrics listener.
+//! Those who ask over the control socket and the metrics listener, until they have their answers.
 
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::Monitor;
 use crate::child_id::ChildId;
 use crate::control::{self, Outcome};
-use crate::front::{ExchangeId, Request, ResponsePart};
+use crate::front::{ExchangeId, Front, Request, ResponsePart};
 use crate::http::ResponseHead;
-use crate::status::{self, ProcessMemory, Queue, Status};
-use crate::supervisor::{Command, Event, Ticket};
-use crate::{inspect, log};
+use crate::launch::Launch;
+use crate::log;
+use crate::status::{ProcessMemory, Status};
+use crate::supervisor::{Command, Ticket};
 
 /// Measuring costs milliseconds for each process, so those who ask in quick succession share it.
 const FRESH: Duration = Duration::from_millis(200);
@@ -24,15 +24,28 @@ const TEXT: &str = "text/plain";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Clone, Copy)]
-enum View {
+pub enum View {
     Status,
     Metrics,
 }
 
+/// What a request calls for.
+pub enum Step {
+    Reply(Reply),
+    /// It has joined the observers.
+    Observe,
+    Routes,
+    Backtrace {
+        worker: String,
+    },
+    Command(Ticket, Command),
+    Reload(Ticket),
+}
+
 #[derive(Default)]
 pub struct Admin {
-    pub listen: Vec<String>,
-    pub metrics_listen: Option<String>,
+    listen: Vec<String>,
+    metrics_listen: Option<String>,
     /// Commands that came over the socket and await their results. Those from signals are only logged.
     askers: FxHashMap<Ticket, (ExchangeId, Option<String>)>,
     last_ticket: u64,
@@ -45,6 +58,10 @@ pub struct Admin {
 }
 
 impl Admin {
+    pub fn new(listen: Vec<String>, metrics_listen: Option<String>) -> Self {
+        Self { listen, metrics_listen, ..Self::default() }
+    }
+
     pub fn ticket(&mut self) -> Ticket {
         self.last_ticket += 1;
         Ticket(self.last_ticket)
@@ -54,183 +71,134 @@ impl Admin {
     pub fn remark(&mut self, ticket: Ticket, remark: String) {
         self.askers.entry(ticket).and_modify(|asker| asker.1 = Some(remark));
     }
-}
 
-impl Monitor {
-    pub(super) fn on_control(&mut self, exchange: ExchangeId, request: &Request) {
+    pub fn on_control(&mut self, exchange: ExchangeId, request: &Request, now: Instant) -> Step {
         let command = match serde_json::from_slice(request.body.bytes()) {
-            Ok(control::Command::Status) => return self.observe(exchange, View::Status),
-            Ok(control::Command::Routes) => {
-                return self.reply_json(exchange, 200, &self.route_figures(&self.status()));
-            }
-            Ok(control::Command::Backtrace { worker }) => {
-                let asked = self.ask_for_stacks(exchange, &worker);
-                return asked.unwrap_or_else(|why| self.reply_outcome(exchange, 409, why));
-            }
+            Ok(control::Command::Status) => return self.observe(exchange, View::Status, now),
+            Ok(control::Command::Routes) => return Step::Routes,
+            Ok(control::Command::Backtrace { worker }) => return Step::Backtrace { worker },
             Ok(control::Command::Reload) => None,
             Ok(control::Command::Promote { pool }) => Some(Command::Promote { pool }),
             Ok(control::Command::Scale { workers, pool }) => Some(Command::Scale { pool, workers }),
             Ok(control::Command::Kill { worker, now }) => Some(Command::Kill { worker, now }),
             Ok(control::Command::Stop) => Some(Command::Stop { now: false }),
             Err(error) => {
-                return self.reply_outcome(
-                    exchange,
-                    400,
-                    format!("this server does not know that command: {error}"),
-                );
+                let message = format!("this server does not know that command: {error}");
+                return Step::Reply(Reply::outcome(400, message));
             }
         };
-        let ticket = self.admin.ticket();
-        self.admin.askers.insert(ticket, (exchange, None));
-        match command {
-            Some(command) => self.tell(Event::Command(ticket, command)),
-            None => self.reload(ticket),
-        }
+        let ticket = self.ticket();
+        self.askers.insert(ticket, (exchange, None));
+        command.map_or(Step::Reload(ticket), |command| Step::Command(ticket, command))
     }
 
-    pub(super) fn answer(&mut self, ticket: Ticket, answer: Result<String, String>) {
-        self.systemd.answered(ticket, &answer);
-        match (self.admin.askers.remove(&ticket), answer) {
-            (Some((exchange, Some(remark))), Ok(message)) => {
-                self.reply_outcome(exchange, 200, format!("{message}; {remark}"))
-            }
-            (Some((exchange, None)), Ok(message)) => self.reply_outcome(exchange, 200, message),
-            (Some((exchange, _)), Err(error)) => self.reply_outcome(exchange, 409, error),
-            (None, Err(error)) => {
-                log::warn(
-                    "signal_refused",
-                    format!("a signal had no effect: {}", error.lines().next().unwrap_or_default()),
-                )
-                .emit();
-            }
-            (None, Ok(_)) => {}
-        }
+    pub fn on_probe(
+        &mut self,
+        exchange: ExchangeId,
+        request: &Request,
+        is_ready: bool,
+        now: Instant,
+    ) -> Step {
+        let (status, text) = match request.head.path() {
+            b"/metrics" => return self.observe(exchange, View::Metrics, now),
+            b"/live" => (200, "live\n"),
+            b"/ready" if is_ready => (200, "ready\n"),
+            b"/ready" => (503, "not ready\n"),
+            _ => (404, "there are /metrics, /live and /ready\n"),
+        };
+        Step::Reply(Reply { status, content_type: TEXT, body: text.into() })
     }
 
-    pub(super) fn on_probe(&mut self, exchange: ExchangeId, request: &Request) {
-        match request.head.path() {
-            b"/metrics" => self.observe(exchange, View::Metrics),
-            b"/live" => self.reply(exchange, 200, TEXT, b"live\n"),
-            b"/ready" if self.supervisor.is_ready() => self.reply(exchange, 200, TEXT, b"ready\n"),
-            b"/ready" => self.reply(exchange, 503, TEXT, b"not ready\n"),
-            _ => self.reply(exchange, 404, TEXT, b"there are /metrics, /live and /ready\n"),
-        }
+    pub fn answer(&mut self, ticket: Ticket, answer: Result<String, String>) -> Option<(ExchangeId, Reply)> {
+        let Some((exchange, remark)) = self.askers.remove(&ticket) else {
+            let error = answer.err()?;
+            let message = format!("a signal had no effect: {}", error.lines().next().unwrap_or_default());
+            log::warn("signal_refused", message).emit();
+            return None;
+        };
+        let reply = match (answer, remark) {
+            (Ok(message), Some(remark)) => Reply::outcome(200, format!("{message}; {remark}")),
+            (Ok(message), None) => Reply::outcome(200, message),
+            (Err(error), _) => Reply::outcome(409, error),
+        };
+        Some((exchange, reply))
     }
 
-    fn observe(&mut self, exchange: ExchangeId, view: View) {
-        self.admin.observers.push((exchange, view, self.clock.now));
-        self.serve_observers();
+    fn observe(&mut self, exchange: ExchangeId, view: View, now: Instant) -> Step {
+        self.observers.push((exchange, view, now));
+        Step::Observe
     }
 
-    /// Answers those for whom the last figures are fresh enough, and measures again for the rest.
-    fn serve_observers(&mut self) {
-        if self.admin.measuring || self.admin.observers.is_empty() {
-            return;
-        }
-        let pids = self.supervisor.pids();
-        let is_fresh = |(at, of): &(Instant, Vec<_>)| self.clock.now < *at + FRESH && *of == pids;
-        if self.admin.measured.as_ref().is_some_and(is_fresh) {
-            return self.show(|_| true);
-        }
-        let began = self.clock.now;
-        (self.admin.measuring, self.admin.measured) = (true, Some((began, pids.clone())));
-        self.helper.run(
-            "measuring memory for the status",
-            move || inspect::survey(None, &pids, 0),
-            move |monitor, measured| {
-                monitor.admin.measuring = false;
-                if let Ok(survey) = measured {
-                    monitor.admin.own_memory = survey.monitor.unwrap_or_default();
-                    monitor.on_surveyed(survey);
-                }
-                monitor.show(|asked| asked <= began);
-                monitor.serve_observers();
-            },
-        );
+    /// Whether there are observers, and no measuring for them to wait for.
+    pub fn needs_figures(&self) -> bool {
+        !self.measuring && !self.observers.is_empty()
     }
 
-    pub(super) fn answer_overdue_observers(&mut self) {
-        let now = self.clock.now;
-        self.show(|asked| now >= asked + MEASURING_PATIENCE);
+    /// Returns false if the last figures are fresh enough.
+    pub fn begin_measuring(&mut self, pids: &[(ChildId, i32)], now: Instant) -> bool {
+        if self.measured.as_ref().is_some_and(|(at, of)| now < *at + FRESH && of == pids) {
+            return false;
+        }
+        self.measuring = true;
+        self.measured = Some((now, pids.to_vec()));
+        true
     }
 
-    fn show(&mut self, is_due: impl Fn(Instant) -> bool) {
-        let due: Vec<_> = self.admin.observers.extract_if(.., |&mut (_, _, asked)| is_due(asked)).collect();
-        if due.is_empty() {
-            return;
-        }
-        let status = self.status();
-        for (exchange, view, _) in due {
-            match (view, &mut self.metrics) {
-                (View::Metrics, Some(metrics)) => {
-                    let losses = |loss| self.losses.count(loss) + self.front.losses(loss);
-                    let text = metrics.render(&status, &mut self.accounts, losses);
-                    self.reply(exchange, 200, OPEN_METRICS, text.as_bytes())
-                }
-                _ => self.reply_json(exchange, 200, &status),
-            }
-        }
+    pub fn end_measuring(&mut self, own_memory: Option<ProcessMemory>) {
+        self.measuring = false;
+        self.own_memory = own_memory.unwrap_or(self.own_memory);
     }
 
-    fn status(&self) -> Status {
-        let now = self.clock.now;
-        let age = |since: Instant| now.saturating_duration_since(since).as_secs_f64();
-        let mut status = self.supervisor.status(now, |id, worker| {
-            let Some(activity) = self.dispatcher.activity(id) else { return };
-            (worker.state, worker.running, worker.streams) =
-                (activity.state.into(), activity.running, activity.streams);
-            worker.request = activity.oldest.and_then(|(request, started)| {
-                let (method, path) = self.requests.line(request)?;
-                Some(status::Request { method, path, age_seconds: age(started) })
-            });
-        });
-        for (index, pool) in status.pools.iter_mut().enumerate() {
-            let ((depth, oldest), usage) = (self.dispatcher.queue(index), self.dispatcher.usage(index));
-            pool.queue = Queue { depth, oldest_seconds: oldest.map_or(0.0, age) };
-            (pool.held_back_routes, pool.shedding) =
-                (self.held_back_routes(index), self.dispatcher.is_overloaded(index, now));
-            pool.requests = usage.all.requests;
-            (pool.cpu_seconds, pool.wall_seconds) =
-                (usage.all.cpu.as_secs_f64(), usage.all.wall.as_secs_f64());
-            let for_cpu = self.cpu_waits.of(index);
-            let waits = usage.waits(for_cpu.all, for_cpu.alone);
-            pool.cpu_wait_seconds = for_cpu.all.as_secs_f64();
-            pool.wait_share = usage.wait_share();
-            pool.cpu_wait_share = waits.for_cpu;
-            pool.io_share = waits.io;
-            pool.lock_wait_share = waits.lock;
-            status.requests += pool.requests;
-            status.queue.depth += depth;
-            status.queue.oldest_seconds = status.queue.oldest_seconds.max(pool.queue.oldest_seconds);
-        }
-        let (launch, own) = (self.releases.running_launch(&self.supervisor), self.admin.own_memory);
-        status.memory.pss_bytes += own.pss_bytes;
-        status.memory.private_bytes += own.private_bytes;
-        status.memory.monitor_pss_bytes = own.pss_bytes;
+    /// Those who had asked by `time`.
+    pub fn take_observers(&mut self, time: Instant) -> Vec<(ExchangeId, View, Instant)> {
+        self.observers.extract_if(.., |&mut (.., asked)| asked <= time).collect()
+    }
+
+    pub fn take_overdue(&mut self, now: Instant) -> Vec<(ExchangeId, View, Instant)> {
+        self.observers.extract_if(.., |&mut (.., asked)| now >= asked + MEASURING_PATIENCE).collect()
+    }
+
+    /// Adds what concerns the server as a whole.
+    pub fn complete(&self, mut status: Status, launch: &Launch, connections: usize) -> Status {
+        status.memory.pss_bytes += self.own_memory.pss_bytes;
+        status.memory.private_bytes += self.own_memory.private_bytes;
+        status.memory.monitor_pss_bytes = self.own_memory.pss_bytes;
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id() as i32,
             app: launch.app.clone(),
             directory: launch.directory.to_string_lossy().into_owned(),
-            listen: self.admin.listen.clone(),
-            metrics_listen: self.admin.metrics_listen.clone(),
-            connections: self.front.connections(),
+            listen: self.listen.clone(),
+            metrics_listen: self.metrics_listen.clone(),
+            connections,
             ..status
         }
     }
+}
 
-    fn reply_outcome(&mut self, exchange: ExchangeId, status: u16, message: String) {
-        self.reply_json(exchange, status, &Outcome { message });
+pub struct Reply {
+    status: u16,
+    content_type: &'static str,
+    body: Vec<u8>,
+}
+
+impl Reply {
+    pub fn json(answer: &impl Serialize) -> Self {
+        Self { status: 200, content_type: JSON, body: serde_json::to_vec(answer).unwrap_or_default() }
     }
 
-    pub(super) fn reply_json(&mut self, exchange: ExchangeId, status: u16, answer: &impl Serialize) {
-        self.reply(exchange, status, JSON, &serde_json::to_vec(answer).unwrap_or_default());
+    pub fn outcome(status: u16, message: String) -> Self {
+        Self { status, ..Self::json(&Outcome { message }) }
     }
 
-    fn reply(&mut self, exchange: ExchangeId, status: u16, content_type: &str, body: &[u8]) {
-        let fields = format!("Content-Type\0{content_type}\0");
-        let head = ResponseHead { status, reason: b"", fields: fields.as_bytes() };
+    pub fn metrics(text: String) -> Self {
+        Self { status: 200, content_type: OPEN_METRICS, body: text.into() }
+    }
+
+    pub fn send(self, exchange: ExchangeId, front: &mut Front, now: Instant) {
+        let fields = format!("Content-Type\0{}\0", self.content_type);
+        let head = ResponseHead { status: self.status, reason: b"", fields: fields.as_bytes() };
         // Only an app can give a head that is not valid.
-        let _ = self.front.respond(exchange, ResponsePart::Head(head, body), true, self.clock.real);
+        let _ = front.respond(exchange, ResponsePart::Head(head, &self.body), true, now);
     }
 }

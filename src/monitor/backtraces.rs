@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use super::Monitor;
 use super::allowance::Allowance;
-use super::inquiries::{Inquiries, Inquiry, Step};
+use super::inquiries::{Inquiries, Step};
+use super::links::Links;
+use super::requests::Requests;
 use crate::child_id::ChildId;
 use crate::dispatch::RequestId;
-use crate::front::ExchangeId;
-use crate::protocol::Order;
+use crate::front::{ExchangeId, Identity};
+use crate::log;
 use crate::status::{Stack, Stacks};
-use crate::{inspect, log, sys};
 
 enum Asker {
     /// With the answer, but for the stacks of these requests.
@@ -44,94 +44,87 @@ impl Backtraces {
     pub fn deadline(&self) -> Option<Instant> {
         self.inquiries.deadline()
     }
-}
 
-impl Monitor {
-    pub(super) fn ask_for_stacks(&mut self, exchange: ExchangeId, name: &str) -> Result<(), String> {
-        let worker = self.supervisor.worker_named(name)?;
-        let identity = self.links.get(&worker).map(|link| link.identity).unwrap_or_default();
+    /// `running` has the worker's requests, and when each started. Returns whether it needs an order for its stacks.
+    pub fn ask(
+        &mut self,
+        exchange: ExchangeId,
+        worker: ChildId,
+        running: impl Iterator<Item = (RequestId, Instant)>,
+        requests: &Requests,
+        links: &Links,
+        now: Instant,
+    ) -> bool {
         let describe = |(request, started): (RequestId, Instant)| {
-            let ((method, path), request_id) =
-                (self.requests.line(request)?, self.requests.get(request)?.record.id());
-            let age_seconds = self.clock.now.saturating_duration_since(started).as_secs_f64();
+            let (method, path) = requests.line(request)?;
+            let request_id = requests.get(request)?.record().id();
+            let age_seconds = now.saturating_duration_since(started).as_secs_f64();
             Some((request, Stack { method, path, request_id, age_seconds, backtrace: None }))
         };
-        let (ids, requests): (Vec<_>, _) = self.dispatcher.running(worker).filter_map(describe).unzip();
-        let stacks =
-            Stacks { worker: identity.id, pid: identity.pid, generation: identity.generation, requests };
-        self.inquire(worker, Asker::Command(exchange, stacks, ids.clone()), &ids);
-        Ok(())
+        let (ids, requests): (Vec<_>, _) = running.filter_map(describe).unzip();
+        let Identity { id, pid, generation } = links.identity(worker);
+        let stacks = Stacks { worker: id, pid, generation, requests };
+        self.inquire(worker, Asker::Command(exchange, stacks, ids.clone()), &ids, links, now)
     }
 
-    pub(super) fn on_slow(&mut self, worker: ChildId, request: RequestId) {
-        let Some(record) = self.requests.get(request).map(|pending| &pending.record) else { return };
-        if !self.backtraces.slow_log.take(self.clock.now) {
-            return self.backtraces.skipped += 1;
+    /// Logs a slow request once its stack has come. Returns whether the worker needs an order for its stacks.
+    pub fn log_slow(
+        &mut self,
+        worker: ChildId,
+        request: RequestId,
+        event: log::Event,
+        links: &Links,
+        now: Instant,
+    ) -> bool {
+        if !self.slow_log.take(now) {
+            self.skipped += 1;
+            return false;
         }
-        let (method, path) = self.requests.line(request).unwrap_or_default();
-        let started =
-            self.dispatcher.running(worker).find(|&(it, _)| it == request).map(|(_, started)| started);
-        let running =
-            started.map(|started| self.clock.now.saturating_duration_since(started)).unwrap_or_default();
-        let message = format!(
-            "{method} {path} has run for {:.1} s in {}",
-            running.as_secs_f64(),
-            self.supervisor.name(worker)
-        );
-        let event = self
-            .about(log::warn("slow_request", message), worker, Some(request))
-            .data("route", record.route().map(ToString::to_string))
-            .data("run_seconds", running.as_micros() as f64 / 1e6)
-            .field("queue_seconds", record.waited(self.clock.now).as_micros() as f64 / 1e6)
-            .field("skipped", Some(self.backtraces.skipped).filter(|&skipped| skipped > 0));
-        self.backtraces.skipped = 0;
-        self.inquire(worker, Asker::SlowLog(request, event), &[request]);
+        let event = event.field("skipped", Some(self.skipped).filter(|&skipped| skipped > 0));
+        self.skipped = 0;
+        self.inquire(worker, Asker::SlowLog(request, event), &[request], links, now)
     }
 
-    fn inquire(&mut self, worker: ChildId, asker: Asker, requests: &[RequestId]) {
-        let link = self.links.get(&worker);
-        let can_dump = link.is_some_and(|link| link.ready.dump_signal.is_some());
-        if self.backtraces.inquiries.open(worker, asker, requests, can_dump, self.clock.now) {
-            match link.and_then(|link| link.pid.zip(link.ready.stacks_signal)) {
-                Some((pid, signal)) => _ = sys::signal(pid, signal),
-                None => self.order(worker, &Order::Stacks, Vec::new()),
+    fn inquire(
+        &mut self,
+        worker: ChildId,
+        asker: Asker,
+        requests: &[RequestId],
+        links: &Links,
+        now: Instant,
+    ) -> bool {
+        self.inquiries.open(worker, asker, requests, links.can_dump(worker), now)
+            && !links.signal(worker, |ready| ready.stacks_signal)
+    }
+
+    /// Takes one step if any is due, and returns the commands' answers that it has completed.
+    pub fn advance(&mut self, links: &Links, now: Instant) -> Option<Vec<(ExchangeId, Stacks)>> {
+        let mut answers = Vec::new();
+        let (worker, mut inquiry) = match self.inquiries.next_step(now)? {
+            Step::Conclude(worker, inquiry) => (worker, inquiry),
+            Step::Dump(worker) => {
+                links.signal(worker, |ready| ready.dump_signal);
+                return Some(answers);
             }
+        };
+        if let Some(request) = inquiry.unanswered().filter(|_| links.can_dump(worker))
+            && let Some(dump) = links.take_dump(worker)
+        {
+            inquiry.stacks.insert(request, dump);
         }
-    }
-
-    /// Returns whether it has done anything.
-    pub(super) fn follow_inquiries(&mut self) -> bool {
-        match self.backtraces.inquiries.next_step(self.clock.now) {
-            Some(Step::Dump(worker)) => {
-                if let Some((pid, signal)) =
-                    self.links.get(&worker).and_then(|link| link.pid.zip(link.ready.dump_signal))
-                {
-                    let _ = sys::signal(pid, signal);
-                }
-            }
-            Some(Step::Conclude(worker, inquiry)) => self.conclude(worker, inquiry),
-            None => return false,
-        }
-        true
-    }
-
-    fn conclude(&mut self, worker: ChildId, mut inquiry: Inquiry<Asker>) {
-        let link = self.links.get(&worker).filter(|link| link.ready.dump_signal.is_some());
-        let dump =
-            |request| Some((request, link.and_then(|link| inspect::take_dump(link.pid?, link.ready.dump?))?));
-        inquiry.stacks.extend(inquiry.unanswered().and_then(dump));
         for asker in inquiry.askers {
             match asker {
                 Asker::Command(exchange, mut stacks, ids) => {
                     for (request, id) in stacks.requests.iter_mut().zip(ids) {
                         request.backtrace = inquiry.stacks.get(&id).cloned();
                     }
-                    self.reply_json(exchange, 200, &stacks);
+                    answers.push((exchange, stacks));
                 }
                 Asker::SlowLog(request, event) => {
                     event.field("backtrace", inquiry.stacks.get(&request)).emit()
                 }
             }
         }
+        Some(answers)
     }
 }

@@ -6,10 +6,8 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::Monitor;
 use super::allowance::Allowance;
 use crate::child_id::ChildId;
-use crate::dispatch::RequestId;
 use crate::inspect::{self, CpuTimes};
 
 const WORTH_A_READING: Duration = Duration::from_millis(20);
@@ -17,7 +15,7 @@ const READINGS: Allowance = Allowance::new(Duration::from_millis(20), 100);
 
 /// A worker's requests since its last reading.
 #[derive(Default)]
-pub struct Unread {
+struct Unread {
     last_reading: CpuTimes,
     cpu: Duration,
     waited: Duration,
@@ -47,12 +45,13 @@ pub struct Waited {
 
 pub struct CpuWaits {
     pools: FxHashMap<usize, Waited>,
+    workers: FxHashMap<ChildId, Unread>,
     readings: Allowance,
 }
 
 impl Default for CpuWaits {
     fn default() -> Self {
-        Self { pools: FxHashMap::default(), readings: READINGS }
+        Self { pools: FxHashMap::default(), workers: FxHashMap::default(), readings: READINGS }
     }
 }
 
@@ -60,31 +59,31 @@ impl CpuWaits {
     pub fn of(&self, pool: usize) -> Waited {
         self.pools.get(&pool).copied().unwrap_or_default()
     }
-}
 
-impl Monitor {
     /// For a request that has just ended, and has computed for long enough to have had to wait its turn.
-    pub(super) fn count_cpu_wait(&mut self, pool: usize, worker: ChildId, request: RequestId, cpu: Duration) {
-        let started = self.dispatcher.running(worker).find(|&(it, _)| it == request);
-        let (Some((_, started)), Some(link)) = (started, self.links.get_mut(&worker)) else { return };
-        let (unread, now) = (&mut link.unread_waits, self.clock.now);
+    pub fn add(&mut self, worker: ChildId, started: Instant, cpu: Duration, has_company: bool, now: Instant) {
+        let unread = self.workers.entry(worker).or_default();
         unread.cpu += cpu;
         unread.waited += now.saturating_duration_since(started).saturating_sub(cpu);
-        unread.overlapped |=
-            unread.last_end.is_some_and(|end| started < end) || self.dispatcher.running(worker).count() > 1;
+        unread.overlapped |= has_company || unread.last_end.is_some_and(|end| started < end);
         unread.last_end = Some(now);
-        if let Some(pid) = link.pid
-            && unread.waited >= WORTH_A_READING
-            && self.cpu_waits.readings.take(now)
-        {
+    }
+
+    pub fn read_if_due(&mut self, pool: usize, worker: ChildId, pid: i32, now: Instant) {
+        let Some(unread) = self.workers.get_mut(&worker) else { return };
+        if unread.waited >= WORTH_A_READING && self.readings.take(now) {
             let overlapped = unread.overlapped;
             let wait = unread.settle(inspect::cpu_times(pid));
-            let waited = self.cpu_waits.pools.entry(pool).or_default();
+            let waited = self.pools.entry(pool).or_default();
             waited.all += wait;
             if !overlapped {
                 waited.alone += wait;
             }
         }
+    }
+
+    pub fn forget(&mut self, worker: ChildId) {
+        self.workers.remove(&worker);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Shares the limit on open files between the monitor's own work and its clients.
 
-use super::Monitor;
+use crate::supervisor::Release;
 
 /// The monitor's ends of a child's channels, and its lifeline.
 const PER_CHILD: usize = 5;
@@ -10,17 +10,7 @@ const PER_ORPHAN: usize = 2;
 const SPARE: usize = 56;
 
 /// What is left of `limit` for clients, with room for one in five children to be replaced at once.
-pub fn for_clients(limit: usize, children: usize, orphans: usize) -> usize {
+pub fn for_clients(limit: usize, release: &Release, children: usize, orphans: usize) -> usize {
+    let children = children.max(release.pools.iter().map(|pool| pool.workers.least + 1).sum());
     limit.saturating_sub(children * (PER_CHILD + 1) + orphans * PER_ORPHAN + SPARE).max(limit / 4)
-}
-
-impl Monitor {
-    /// Called when a child comes or goes.
-    pub(super) fn share_descriptors(&mut self, coming: usize) {
-        let pools = &self.releases.running(&self.supervisor).pools;
-        let configured: usize = pools.iter().map(|pool| pool.workers.least + 1).sum();
-        let children = configured.max(self.links.len() + coming);
-        self.front
-            .limit_descriptors(for_clients(self.open_files, children, self.orphans.len()), self.clock.real);
-    }
 }

@@ -2,77 +2,80 @@
 //!
 //! It feeds what happens on sockets and to processes into the [`Front`], the [`Dispatcher`] and the
 //! [`Supervisor`], and carries out what they decide. Whatever could block runs on a [`ThreadPool`].
+//!
+//! Each part owns its state, and `Monitor` only wires them: here for processes and commands, and in
+//! `traffic` for requests.
 
+mod accounting;
 mod admin;
 mod allowance;
 mod backtraces;
 mod certificates;
-mod children;
 mod clock;
 mod cpu_waits;
 mod descriptors;
-mod helper;
-mod holdings;
+mod error;
 mod inquiries;
 mod leftovers;
-mod link;
-mod losses;
+mod links;
+mod listeners;
 mod metrics;
 mod notices;
-mod pending;
 mod pid_file;
 mod preflight;
-mod records;
 mod releases;
-mod replies;
-mod reports;
 mod requests;
 mod route_metrics;
 mod signals;
-mod startup;
+mod status;
 mod systemd;
-mod warm_up;
+mod traffic;
 
-use std::collections::VecDeque;
-use std::io;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, mem};
 
-use mio::{Events, Poll, Token};
-use rustc_hash::FxHashMap;
+use mio::{Events, Poll, Token, Waker};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use self::accounting::Accounting;
+use self::admin::{Admin, Reply, Step, View};
+use self::backtraces::Backtraces;
+use self::certificates::Renewals;
+use self::clock::Clock;
+pub use self::error::Error;
+use self::links::{Links, Side};
+use self::metrics::Metrics;
+use self::pid_file::PidFile;
+pub use self::preflight::preflight;
+use self::releases::{Loaded, Releases};
+use self::requests::Requests;
+use self::signals::{Signal, Signals};
+use self::systemd::Systemd;
+use self::traffic::Extent;
 use crate::child_id::ChildId;
-use crate::config::{self, Source};
-use crate::dispatch::Dispatcher;
-use crate::front::{self, Front};
-use crate::loss::Losses;
-use crate::routes::{Accounts, Routes};
-use crate::supervisor::{Action, Event, Supervisor, Survey};
+use crate::config::Source;
+use crate::dispatch::{Dispatcher, RequestId};
+use crate::fitness::Depth;
+use crate::front::{self, ExchangeId, Front, Request, Service};
+use crate::protocol::{Fault, Fork, Order, Report, Role};
+use crate::status::Status;
+use crate::supervisor::{Action, Command, Event, Exit, Release, Supervisor, Survey, Ticket, WarmUpAnswer};
+use crate::sys::{self, ChildChange};
 use crate::thread_pool::ThreadPool;
-use crate::{launch, log, sys};
-use link::{Link, Side};
-pub use preflight::preflight;
+use crate::tools::import::hints;
+use crate::{inspect, log, urls};
 
 const SIGNALS: Token = Token(usize::MAX - 1);
 const HELPER: Token = Token(usize::MAX - 2);
-
-/// Each is the whole message for the operator.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Config(#[from] config::Error),
-    #[error(transparent)]
-    Launch(#[from] launch::Error),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("{0}")]
-    Start(String),
-}
+/// Set by `refork check`.
+const AUDIT_VARIABLE: &str = "REFORK_AUDIT";
 
 /// Serves until told to stop.
 pub fn run(source: Source) -> Result<(), Error> {
     let mut monitor = Monitor::start(source)?;
     let outcome = monitor.serve();
-    monitor.kill_leftovers();
+    monitor.links.kill_leftovers();
     if outcome.is_ok() {
         log::info("stopped", "stopped").emit();
     }
@@ -81,38 +84,22 @@ pub fn run(source: Source) -> Result<(), Error> {
 
 struct Monitor {
     poll: Poll,
-    clock: clock::Clock,
+    clock: Clock,
     front: Front,
     dispatcher: Dispatcher,
     supervisor: Supervisor,
-    releases: releases::Releases,
-    _pid_file: Option<pid_file::PidFile>,
-    renewals: certificates::Renewals,
-    requests: pending::Requests,
-    replies: replies::Replies,
-    routes: Routes,
-    accounts: Accounts,
-    /// For reading a worker's memory after a light request.
-    light_readings: allowance::Allowance,
-    cpu_waits: cpu_waits::CpuWaits,
-    warm_ups: Vec<warm_up::Unanswered>,
-    backtraces: backtraces::Backtraces,
-    admin: admin::Admin,
-    links: FxHashMap<ChildId, Link>,
-    /// Process groups that outlive their leaders. They die with the monitor all the same.
-    orphans: Vec<(i32, sys::Lifeline)>,
-    /// Channels with more to read than one turn allows.
-    unread: VecDeque<(ChildId, Side)>,
-    /// ASGI workers whose requests are sent together, once the dispatcher has handed out all that it can.
-    unflushed: Vec<ChildId>,
-    /// For one message at a time. Lent out while a message is being handled.
-    buffers: Vec<Vec<u8>>,
-    signals: signals::Signals,
+    releases: Releases,
+    _pid_file: Option<PidFile>,
+    renewals: Renewals,
+    requests: Requests,
+    accounting: Accounting,
+    backtraces: Backtraces,
+    admin: Admin,
+    links: Links,
+    signals: Signals,
     helper: ThreadPool<Self>,
     throttle: log::Throttle,
-    losses: Losses,
-    systemd: systemd::Systemd,
-    metrics: Option<metrics::Metrics>,
+    systemd: Systemd,
     /// The limit on open files that refork was started with, which the app gets too.
     file_limit: (u64, u64),
     /// The monitor's own, which it has raised.
@@ -123,6 +110,63 @@ struct Monitor {
 }
 
 impl Monitor {
+    /// Everything that can be wrong with the config or the machine shows here, before the app is booted.
+    fn start(source: Source) -> Result<Self, Error> {
+        let activated = sys::inherit_listeners()?;
+        let mut loaded = releases::load(&source, None)?;
+        let certificates = mem::take(&mut loaded.certificates);
+        // While there is no other thread.
+        sys::set_title("refork monitor");
+        log::init(&loaded.config.log)?;
+        hints::warn_of_unread(&loaded.launch.directory, loaded.file.is_some());
+        nix::sys::prctl::set_child_subreaper(true).map_err(io::Error::from)?;
+        let file_limit = getrlimit(Resource::RLIMIT_NOFILE).map_err(io::Error::from)?;
+        let raised = setrlimit(Resource::RLIMIT_NOFILE, file_limit.1, file_limit.1)
+            .map_or(file_limit.0, |()| file_limit.1);
+
+        let (poll, clock) = (Poll::new()?, Clock::new());
+        let waker = Arc::new(Waker::new(poll.registry(), HELPER)?);
+        let signals = Signals::install(poll.registry(), SIGNALS)?;
+        let mut releases = Releases::new(source);
+        let release = releases.add(loaded);
+        let for_clients = descriptors::for_clients(raised as usize, &release, 0, 0);
+        let mut front =
+            Front::new(poll.registry().try_clone()?, waker.clone(), &release.config, for_clients)?;
+        front.use_certificates(certificates)?;
+        let admin = listeners::open(&mut front, &release.config, activated)?;
+
+        let rules = (0..release.pools.len()).map(|pool| release.rules(pool)).collect();
+        let pool_names = release.pools.iter().map(|pool| pool.name.clone()).collect();
+        let (mut requests, mut renewals) = (Requests::default(), Renewals::default());
+        requests.set_adds_ids(release.config.http.request_id);
+        renewals.adopt(&release.config.tls);
+        Ok(Self {
+            _pid_file: release.config.pid_file.as_deref().map(PidFile::write).transpose()?,
+            accounting: Accounting::new(
+                release.config.metrics.listen.is_some().then(|| Metrics::new(pool_names)),
+            ),
+            dispatcher: Dispatcher::new(rules, sys::cpus(), fastrand::u64(..), clock.now),
+            supervisor: Supervisor::new(release, std::env::var_os(AUDIT_VARIABLE).is_some(), clock.now),
+            helper: ThreadPool::new(waker, clock.now),
+            throttle: log::Throttle::default(),
+            systemd: Systemd::connect(clock.now)?,
+            backtraces: Backtraces::default(),
+            links: Links::default(),
+            open_files: raised as usize,
+            draining: false,
+            outcome: None,
+            poll,
+            clock,
+            front,
+            releases,
+            renewals,
+            requests,
+            admin,
+            signals,
+            file_limit,
+        })
+    }
+
     fn serve(&mut self) -> Result<(), Error> {
         let mut events = Events::with_capacity(1024);
         loop {
@@ -132,50 +176,72 @@ impl Monitor {
                 self.follow_front();
                 return outcome.map_err(Error::Start);
             }
-            if let Some(roots) = self.releases.changed_roots(&self.supervisor) {
+            if let Some(roots) = self.releases.changed_roots(self.supervisor.release()) {
                 self.front.serve_files(roots);
             }
-            self.resume_replies();
-            let wait = self.clock.wait(self.own_deadline(), self.front.deadline());
+            self.links.resume_replies(|exchange| self.front.is_backlogged(exchange));
+            let unread = (!self.links.unread().is_empty()).then_some(self.clock.now);
+            let deadlines = [
+                unread,
+                self.dispatcher.deadline(),
+                self.supervisor.deadline(),
+                self.systemd.deadline(),
+                self.backtraces.deadline(),
+            ];
+            let wait = self.clock.wait(deadlines.into_iter().flatten().min(), self.front.deadline());
             match self.poll.poll(&mut events, Some(wait)) {
                 Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error.into()),
                 _ => self.clock.wake(wait),
             }
-            self.throttle.tick(self.clock.now);
-            self.losses.tick(self.clock.now);
-            self.follow_helper();
-            for _ in 0..self.unread.len() {
-                if let Some((child, side)) = self.unread.pop_front() {
-                    self.read_some(child, side);
-                }
-            }
-            for event in &events {
-                match event.token() {
-                    token if token.0 < front::TOKEN_LIMIT => self.front.ready(event, self.clock.real),
-                    SIGNALS => self.on_signals(),
-                    HELPER => {}
-                    token => self.on_channel_ready(token, event.is_writable()),
-                }
-            }
-            self.front.tick(self.clock.real);
-            self.answer_overdue_observers();
-            self.watch_warm_ups();
-            self.systemd.feed_watchdog(self.clock.now);
+            self.turn(&events);
         }
     }
 
-    fn own_deadline(&self) -> Option<Instant> {
-        let unread = (!self.unread.is_empty()).then_some(self.clock.now);
-        [
-            unread,
-            self.dispatcher.deadline(),
-            self.supervisor.deadline(),
-            self.systemd.deadline(),
-            self.backtraces.deadline(),
-        ]
-        .into_iter()
-        .flatten()
-        .min()
+    /// Takes in all that has happened during a wait, which lasts a second at most.
+    fn turn(&mut self, events: &Events) {
+        let now = self.clock.now;
+        self.throttle.tick(now);
+        self.accounting.tick(now);
+        for ended in self.helper.advance(now) {
+            if let Some((kind, lost)) = ended.lost() {
+                if let Some(metrics) = self.accounting.metrics() {
+                    metrics.job_lost();
+                }
+                let event = || log::error("job_lost", format!("gave up {kind}: {lost}")).data("job", kind);
+                self.throttle.emit("job_lost", kind, now, event);
+            }
+            ended.run_sequel(self);
+        }
+        for _ in 0..self.links.unread().len() {
+            if let Some((child, side)) = self.links.next_unread() {
+                self.read(child, side, Extent::Turn);
+            }
+        }
+        for event in events {
+            match event.token() {
+                token if token.0 < front::TOKEN_LIMIT => self.front.ready(event, self.clock.real),
+                SIGNALS => self.on_signals(),
+                HELPER => {}
+                token => {
+                    let (child, side) = links::channel_of(token);
+                    match side {
+                        Side::Orders if event.is_writable() => self.flush_orders(child),
+                        Side::Requests if event.is_writable() => self.flush_requests(child),
+                        _ => {}
+                    }
+                    if !self.links.unread().contains(&(child, side)) {
+                        self.read(child, side, Extent::Turn);
+                    }
+                }
+            }
+        }
+        self.front.tick(self.clock.real);
+        let overdue = self.admin.take_overdue(now);
+        self.show(overdue);
+        while let Some(event) = self.requests.next_endless_warm_up(now) {
+            self.tell(event);
+        }
+        self.systemd.feed_watchdog(now);
     }
 
     /// Runs the state machines until none has anything more to do.
@@ -193,7 +259,13 @@ impl Monitor {
             }
             if !acted {
                 self.dispatcher.advance(self.clock.now);
-                acted = self.follow_dispatcher() || self.follow_inquiries();
+                acted = self.follow_dispatcher();
+            }
+            if !acted && let Some(answers) = self.backtraces.advance(&self.links, self.clock.now) {
+                for (exchange, stacks) in answers {
+                    Reply::json(&stacks).send(exchange, &mut self.front, self.clock.real);
+                }
+                acted = true;
             }
             if !acted && self.draining && self.front.connections() == 0 {
                 self.draining = false;
@@ -212,29 +284,82 @@ impl Monitor {
         self.tell(Event::Surveyed(Survey { activities: self.dispatcher.activities(), ..survey }));
     }
 
+    fn running(&self) -> &Release {
+        self.releases.get(self.supervisor.release())
+    }
+
+    /// Adds which process and request an event is about.
+    fn about(&self, event: log::Event, child: ChildId, request: Option<RequestId>) -> log::Event {
+        let event = self.supervisor.describe(event, child);
+        match request {
+            Some(request) => self.requests.describe(event, request),
+            None => event,
+        }
+    }
+
     fn perform(&mut self, action: Action) {
         match action {
             Action::Boot { child, release, audit } => self.boot(child, &release, audit),
             Action::Fork { parent, child, order } => self.fork(parent, child, order),
-            Action::Order(child, order) => self.order(child, &order, Vec::new()),
-            Action::AskChanged { mold, release } => self.ask_changed(mold, release),
-            Action::Kill(child) => self.kill(child),
-            Action::Pause(child, pause) => self.pause(child, pause),
-            Action::Release { child, with_subprocesses } => self.release(child, with_subprocesses),
-            Action::Enlist { worker, pool, model } => self.enlist(worker, pool, model),
+            Action::Order(child, order) => self.order(child, &order),
+            Action::AskChanged { mold, release } => self.order(mold, &self.releases.changed_order(release)),
+            Action::Kill(child) => {
+                // A worker stuck in native code sends no backtrace, but may have had one written for it.
+                if self.links.owes_backtrace(child)
+                    && let Some(dump) = self.links.take_dump(child)
+                {
+                    self.log_backtrace(child, None, &dump);
+                }
+                // If it does come to life, it finds its channel closed and exits.
+                if !self.links.kill(child) {
+                    let why = "the forked process was never heard from";
+                    self.tell(Event::Gone(child, Exit::Unknown(why.into())));
+                }
+            }
+            Action::Pause(child, pause) => {
+                self.links.signal(child, |_| Some(if pause { libc::SIGSTOP } else { libc::SIGCONT }));
+            }
+            Action::Release { child, with_subprocesses } => {
+                if self.links.pid(child).is_some() {
+                    // It was killed, and given up before it could be reaped.
+                    self.on_worker_died(child);
+                }
+                self.links.remove(child, with_subprocesses);
+                self.share_descriptors(0);
+            }
+            Action::Enlist { worker, pool, model } => {
+                let Some(generation) = self.links.enlist(worker, model.event_loop) else { return };
+                self.accounting.add_worker(worker, self.links.anonymous_memory(worker), generation);
+                self.dispatcher.add(worker, pool, model);
+                self.dispatcher.open(worker);
+            }
             Action::Close(worker) => self.dispatcher.close(worker),
             Action::Open(worker) => self.dispatcher.open(worker),
             Action::Assign(worker, duty) => self.dispatcher.assign(worker, duty),
             Action::WarmUp { pool, worker, url } => self.send_warm_up(pool, worker, &url),
-            Action::Cut(worker) => self.cut(worker),
+            Action::Cut(worker) => {
+                // A worker with one thread reads no order while the app waits for its stream's next event.
+                self.links.signal(worker, |ready| ready.cut_signal);
+                self.requests.cut(worker);
+                self.follow_requests();
+            }
             Action::Baseline { pool, worker } => self.dispatcher.set_baseline(pool, worker),
-            Action::Configure { pool, release } => self.configure(pool, &release),
+            Action::Configure { pool, release } => {
+                self.dispatcher.set_rules(pool, release.rules(pool));
+                if pool == 0 {
+                    self.front.reconfigure(&release.config);
+                    self.requests.set_adds_ids(release.config.http.request_id);
+                    if let Err(error) = log::init(&release.config.log) {
+                        log::error("log", format!("the log settings stay as they were: {error}")).emit();
+                    }
+                }
+            }
             Action::Survey { number, children, full_above } => self.helper.run(
                 "measuring memory",
-                move || crate::inspect::survey(Some(number), &children, full_above),
+                move || inspect::survey(Some(number), &children, full_above),
                 move |monitor, survey| {
-                    monitor
-                        .on_surveyed(survey.unwrap_or(Survey { number: Some(number), ..Survey::default() }))
+                    let empty = Survey { number: Some(number), ..Survey::default() };
+                    monitor.on_surveyed(survey.unwrap_or(empty));
                 },
             ),
             Action::Inspect(child, depth) => self.inspect(child, depth),
@@ -246,8 +371,17 @@ impl Monitor {
             ),
             Action::Answer(ticket, answer) => self.answer(ticket, answer),
             Action::Log(event) => event.emit(),
-            Action::LogGrowth(worker, event) => self.log_growth(worker, event),
-            Action::Count(pool, count) => self.metrics.iter().for_each(|metrics| metrics.count(pool, count)),
+            Action::LogGrowth(worker, event) => {
+                let running = self.dispatcher.running(worker);
+                let routes: Vec<_> = running.filter_map(|(it, _)| self.requests.route_of(it)).collect();
+                let memory = self.links.anonymous_memory(worker);
+                self.accounting.describe_growth(event, worker, memory, &routes).emit();
+            }
+            Action::Count(pool, count) => {
+                if let Some(metrics) = self.accounting.metrics() {
+                    metrics.count(pool, count);
+                }
+            }
             Action::Ready => self.systemd.ready(),
             Action::StopKeepAlive => {
                 self.front.stop_keep_alive();
@@ -260,5 +394,319 @@ impl Monitor {
             Action::RejectQueued => self.dispatcher.reject_queued(),
             Action::Finish(outcome) => self.outcome = Some(outcome),
         }
+    }
+
+    fn boot(&mut self, child: ChildId, release: &Release, audit: bool) {
+        self.share_descriptors(1);
+        let launch = self.releases.booting(release.number).clone();
+        let directory = launch.directory.display();
+        log::info("booting", format!("booting {} in {directory}", launch.app)).emit();
+        match self.links.boot(child, &launch, release.config.debug, self.file_limit, self.poll.registry()) {
+            Ok(pid) => {
+                self.tell(Event::Spawned { child, pid });
+                self.order(child, &releases::boot_order(&launch, release, audit));
+            }
+            Err(error) => {
+                let why = format!("cannot run {} in {directory}: {error}", launch.program.display());
+                self.tell(Event::Gone(child, Exit::Unknown(why)));
+            }
+        }
+    }
+
+    fn fork(&mut self, parent: ChildId, child: ChildId, order: Fork) {
+        self.share_descriptors(1);
+        match self.links.expect(parent, child, &order, self.poll.registry()) {
+            Ok(theirs) => {
+                self.links.queue_order(parent, &Order::Fork(order), theirs);
+                self.flush_orders(parent);
+            }
+            Err(error) => {
+                if order.role == Role::Mold {
+                    self.order(parent, &Order::Resume);
+                }
+                let fault = Fault::new(format!("the monitor could not make its channels: {error}"));
+                self.tell(Event::Report(parent, Report::Refused(fault)));
+            }
+        }
+    }
+
+    /// Called when a child comes or goes.
+    fn share_descriptors(&mut self, coming: usize) {
+        let (children, orphans) = self.links.counts();
+        let left = descriptors::for_clients(self.open_files, self.running(), children + coming, orphans);
+        self.front.limit_descriptors(left, self.clock.real);
+    }
+
+    fn order(&mut self, child: ChildId, order: &Order) {
+        self.links.queue_order(child, order, Vec::new());
+        self.flush_orders(child);
+    }
+
+    /// What waits for an order that fails runs into its deadline.
+    fn flush_orders(&mut self, child: ChildId) {
+        for error in self.links.flush_orders(child, self.poll.registry()) {
+            let message = format!("cannot send an order to {}: {error}", self.supervisor.name(child));
+            self.throttle.emit("order_failed", "", self.clock.now, || log::error("order_failed", message));
+        }
+    }
+
+    fn send_warm_up(&mut self, pool: usize, worker: ChildId, url: &urls::Request) {
+        let host = url.host.as_deref().unwrap_or("localhost");
+        let head =
+            format!("{url} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: refork-warmup\r\nAccept: */*\r\n\r\n");
+        match self.front.request_without_client(head.as_bytes(), url.secure) {
+            Ok((exchange, request)) => {
+                let (id, route) = self.requests.add(exchange, request, pool, self.clock.now);
+                self.requests.mark_as_warm_up(id, worker);
+                self.dispatcher.submit_warm_up(pool, id, &route, self.clock.now);
+            }
+            Err(rejection) => {
+                let answer =
+                    WarmUpAnswer { status: 500, cause: rejection.to_string(), ..WarmUpAnswer::default() };
+                self.tell(Event::WarmedUp { pool, worker, answer });
+            }
+        }
+    }
+
+    fn inspect(&mut self, child: ChildId, depth: Depth) {
+        let pid = self.links.pid(child);
+        let lag = self.clock.real - self.clock.now;
+        self.helper.run(
+            if depth == Depth::Full { "inspecting a process" } else { "glancing at a process" },
+            move || inspect::holdings(pid?, depth, lag),
+            move |monitor, holdings| {
+                monitor.tell(Event::Inspected(child, depth, holdings.ok().flatten()));
+                if depth == Depth::Glance {
+                    monitor.dispatcher.glanced(child);
+                }
+            },
+        );
+    }
+
+    /// Unless the look `is_whole`, it is only for the worker's streams.
+    fn look(&mut self, worker: ChildId, number: u32, is_whole: bool) {
+        let pid = self.links.pid(worker).filter(|_| is_whole);
+        let lag = self.clock.real - self.clock.now;
+        self.helper.run(
+            "looking at a worker",
+            move || inspect::holdings(pid?, Depth::Full, lag),
+            move |monitor, holdings| {
+                let (holdings, activity) = (holdings.ok().flatten(), monitor.dispatcher.activity(worker));
+                monitor.tell(Event::Looked { worker, number, holdings, activity });
+            },
+        );
+    }
+
+    fn on_report(&mut self, child: ChildId, message: &[u8]) {
+        let report = match Report::decode(message) {
+            Ok(Some(report)) => report,
+            Ok(None) => return,
+            Err(error) => return self.broke_protocol(child, error),
+        };
+        match report {
+            Report::Spawned { pid } => {
+                if !self.links.adopt(child, pid, self.running().config.debug) {
+                    return self.tell(Event::HungUp(child));
+                }
+                self.tell(Event::Spawned { child, pid });
+                // Its halt was reported while it was still a stranger.
+                if inspect::is_halted(pid) {
+                    self.tell(Event::Halted(child, true));
+                }
+            }
+            Report::Collected { cpu_micros, kept_bytes } => {
+                self.accounting.collected(child, self.links.anonymous_memory(child), kept_bytes);
+                let cpu = cpu_micros.map(|micros| Duration::from_micros(micros.into()));
+                self.dispatcher.collected(child, cpu, self.clock.now);
+            }
+            Report::Holding(holding) => {
+                let line = holding.method.as_ref().zip(holding.path.as_ref());
+                let route = line.map(|(method, target)| self.requests.find_route(method, target));
+                self.tell(Event::Holding(child, *holding, route));
+            }
+            Report::Connection(connection) => {
+                let inherited = self.links.has_inherited(child, &connection);
+                self.tell(Event::Connection { child, connection, inherited });
+            }
+            Report::Pong => self.dispatcher.pong(child, self.clock.now),
+            Report::Body { request } => {
+                let file = self.requests.body_file(child, request);
+                let order = if file.is_some() { Order::Body { request } } else { Order::Cancel { request } };
+                self.links.queue_order(child, &order, Vec::from_iter(file));
+                self.flush_orders(child);
+            }
+            Report::Log { level, message, backtrace, request } => {
+                let event = self.about(notices::of_app(&level, message), child, request);
+                event.field("from", self.supervisor.name(child)).field("backtrace", backtrace).emit();
+            }
+            Report::Backtrace { request, backtrace } => self.log_backtrace(child, request, &backtrace),
+            Report::Stack { request, backtrace } => self.backtraces.settle(child, request, Some(backtrace)),
+            report => {
+                if let Report::Ready(ready) = &report {
+                    self.links.set_ready(child, ready);
+                }
+                self.tell(Event::Report(child, report));
+            }
+        }
+    }
+
+    fn broke_protocol(&mut self, child: ChildId, how: impl std::fmt::Display) {
+        let message = format!("{} broke the mold protocol: {how}", self.supervisor.name(child));
+        self.about(log::error("protocol", message), child, None).emit();
+        self.tell(Event::BrokeProtocol(child));
+    }
+
+    fn log_backtrace(&mut self, worker: ChildId, request: Option<RequestId>, backtrace: &str) {
+        let owed = self.links.take_owed_backtrace(worker);
+        let event = log::warn("backtrace", format!("where {} stands", self.supervisor.name(worker)));
+        self.about(event, worker, request.or(owed)).field("backtrace", backtrace).emit();
+    }
+
+    fn on_signals(&mut self) {
+        for signal in self.signals.take() {
+            let ticket = self.admin.ticket();
+            match signal {
+                Signal::Command(command) => self.tell(Event::Command(ticket, command)),
+                Signal::Reload => self.reload(ticket),
+                Signal::Reopen => {
+                    log::reopen();
+                    let Some((number, work)) = self.renewals.begin() else { continue };
+                    self.helper.run("reading the certificates", work, move |monitor, read| {
+                        monitor.renewals.end(number, read, &mut monitor.front)
+                    });
+                }
+                Signal::ChildChanged => self.reap(),
+            }
+        }
+    }
+
+    /// Reaps every child, also the app's orphans, whose exits mean nothing to the server.
+    fn reap(&mut self) {
+        while let Some((pid, change)) = sys::next_child_change() {
+            let Some(child) = self.links.child_with(pid) else { continue };
+            match change {
+                ChildChange::Stopped => self.tell(Event::Halted(child, true)),
+                ChildChange::Continued => self.tell(Event::Halted(child, false)),
+                ChildChange::Ended(status) => {
+                    let exit = self.links.reaped(child, status);
+                    self.read(child, Side::Requests, Extent::All);
+                    self.read(child, Side::Orders, Extent::All);
+                    self.on_worker_died(child);
+                    self.tell(Event::Gone(child, exit));
+                }
+            }
+        }
+        self.links.forget_empty_groups();
+        self.share_descriptors(0);
+    }
+
+    fn reload(&mut self, ticket: Ticket) {
+        self.systemd.reloading(ticket);
+        let (read, known) = (self.releases.reading(self.supervisor.release()), self.releases.count());
+        let work = move || read().map_err(|error| error.to_string());
+        self.helper.run("reading the config", work, move |monitor, loaded| {
+            // A slow read must not put back what a later one has replaced.
+            if matches!(loaded, Ok(Ok(_))) && monitor.releases.count() != known {
+                return monitor.reload(ticket);
+            }
+            let loaded = loaded.unwrap_or_else(|lost| Err(format!("cannot read the config: {lost}")));
+            if let Err(error) = loaded.and_then(|loaded| monitor.begin_reload(ticket, loaded)) {
+                let error = format!("not reloaded, and the old release keeps serving: {error}");
+                log::error("reload", error.clone()).data("outcome", "failed").emit();
+                monitor.answer(ticket, Err(error));
+            }
+        });
+    }
+
+    fn begin_reload(&mut self, ticket: Ticket, mut loaded: Loaded) -> Result<(), String> {
+        if let Some(remark) = releases::keep_fixed_settings(&mut loaded.config, &self.running().config)? {
+            log::warn("restart_needed", remark.clone()).emit();
+            self.admin.remark(ticket, remark);
+        }
+        // They have nothing to do with the app, so they stay even if that fails to boot.
+        self.renewals.adopt(&loaded.config.tls);
+        self.front
+            .use_certificates(mem::take(&mut loaded.certificates))
+            .map_err(|error| error.to_string())?;
+        let release = self.releases.add(loaded);
+        self.tell(Event::Command(ticket, Command::Reload(release)));
+        Ok(())
+    }
+
+    fn on_admin(&mut self, exchange: ExchangeId, service: Service, request: &Request) {
+        let now = self.clock.now;
+        let step = match service {
+            Service::Control => self.admin.on_control(exchange, request, now),
+            _ => self.admin.on_probe(exchange, request, self.supervisor.is_ready(), now),
+        };
+        let reply = match step {
+            Step::Reply(reply) => reply,
+            Step::Routes => Reply::json(&self.accounting.route_figures(&self.status())),
+            Step::Observe => return self.serve_observers(),
+            Step::Command(ticket, command) => return self.tell(Event::Command(ticket, command)),
+            Step::Reload(ticket) => return self.reload(ticket),
+            Step::Backtrace { worker } => match self.supervisor.worker_named(&worker) {
+                Ok(worker) => {
+                    let running = self.dispatcher.running(worker);
+                    if self.backtraces.ask(exchange, worker, running, &self.requests, &self.links, now) {
+                        self.order(worker, &Order::Stacks);
+                    }
+                    return;
+                }
+                Err(why) => Reply::outcome(409, why),
+            },
+        };
+        reply.send(exchange, &mut self.front, self.clock.real);
+    }
+
+    fn answer(&mut self, ticket: Ticket, answer: Result<String, String>) {
+        self.systemd.answered(ticket, &answer);
+        if let Some((exchange, reply)) = self.admin.answer(ticket, answer) {
+            reply.send(exchange, &mut self.front, self.clock.real);
+        }
+    }
+
+    /// Answers those for whom the last figures are fresh enough, and measures again for the rest.
+    fn serve_observers(&mut self) {
+        if !self.admin.needs_figures() {
+            return;
+        }
+        let (pids, began) = (self.supervisor.pids(), self.clock.now);
+        if !self.admin.begin_measuring(&pids, began) {
+            let observers = self.admin.take_observers(began);
+            return self.show(observers);
+        }
+        let work = move || inspect::survey(None, &pids, 0);
+        self.helper.run("measuring memory for the status", work, move |monitor, survey| {
+            monitor.admin.end_measuring(survey.as_ref().ok().map(|it| it.monitor.unwrap_or_default()));
+            if let Ok(survey) = survey {
+                monitor.on_surveyed(survey);
+            }
+            let observers = monitor.admin.take_observers(began);
+            monitor.show(observers);
+            monitor.serve_observers();
+        });
+    }
+
+    fn show(&mut self, observers: Vec<(ExchangeId, View, Instant)>) {
+        if observers.is_empty() {
+            return;
+        }
+        let status = self.status();
+        for (exchange, view, _) in observers {
+            let metrics = match view {
+                View::Metrics => self.accounting.render_metrics(&status, &self.front),
+                View::Status => None,
+            };
+            let reply = metrics.map_or_else(|| Reply::json(&status), Reply::metrics);
+            reply.send(exchange, &mut self.front, self.clock.real);
+        }
+    }
+
+    fn status(&self) -> Status {
+        let now = self.clock.now;
+        let status =
+            status::gather(&self.supervisor, &self.dispatcher, &self.requests, &self.accounting, now);
+        self.admin.complete(status, self.releases.launch(self.supervisor.release()), self.front.connections())
     }
 }

@@ -8,14 +8,14 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustc_hash::FxHashMap;
 
-use super::{Error, Monitor, preflight};
-use crate::child_id::ChildId;
+use super::error::Error;
+use super::preflight::preflight;
 use crate::config::{Config, Source};
 use crate::front::{Certificates, Roots};
 use crate::launch::Launch;
 use crate::log;
-use crate::protocol::Order;
-use crate::supervisor::{Command, Event, Release, Supervisor, Ticket};
+use crate::protocol::{Boot, Order};
+use crate::supervisor::Release;
 
 /// What a start or a reload has read.
 pub struct Loaded {
@@ -53,7 +53,9 @@ impl Releases {
 
     /// Also forgets those that the supervisor has let go of.
     pub fn add(&mut self, Loaded { config, launch, roots, file, remarks, .. }: Loaded) -> Rc<Release> {
-        remarks.into_iter().for_each(|remark| log::warn("warmup", remark).data("stage", "reading").emit());
+        for remark in remarks {
+            log::warn("warmup", remark).data("stage", "reading").emit();
+        }
         self.forget_unused();
         let release = Release::new(self.added, config);
         self.entries.insert(
@@ -71,8 +73,35 @@ impl Releases {
         &self.entries[&number].launch
     }
 
-    pub fn running(&self, supervisor: &Supervisor) -> &Release {
-        &self.entries[&supervisor.release()].release
+    pub fn get(&self, number: usize) -> &Release {
+        &self.entries[&number].release
+    }
+
+    pub fn launch(&self, number: usize) -> &Launch {
+        &self.entries[&number].launch
+    }
+
+    /// How many there have been.
+    pub fn count(&self) -> usize {
+        self.added
+    }
+
+    /// Asks a mold of this release which of its source files have changed.
+    pub fn changed_order(&self, number: usize) -> Order {
+        let booted = self.entries[&number].first_booted.and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        Order::Changed { since: booted.unwrap_or_default().as_secs_f64() }
+    }
+
+    /// The work of reading the next one, which can block.
+    pub fn reading(&self, running: usize) -> impl FnOnce() -> Result<Loaded, Error> + use<> {
+        let (source, running) = (self.source.clone(), &self.entries[&running]);
+        let earlier = Earlier { file: running.file.clone(), launch: running.launch.clone() };
+        let config = running.release.config.clone();
+        move || {
+            let loaded = load(&source, Some(&earlier))?;
+            preflight(&loaded.config, Some(&config))?;
+            Ok(loaded)
+        }
     }
 
     fn forget_unused(&mut self) {
@@ -80,19 +109,15 @@ impl Releases {
     }
 
     /// The roots of those that have processes, the running one's first, if they are not the same as last time.
-    pub fn changed_roots(&mut self, supervisor: &Supervisor) -> Option<impl Iterator<Item = Arc<Roots>>> {
-        if self.entries.len() == 1 && self.serving.len() == 1 && self.serving[0] == supervisor.release() {
+    pub fn changed_roots(&mut self, running: usize) -> Option<impl Iterator<Item = Arc<Roots>>> {
+        if self.entries.len() == 1 && self.serving.len() == 1 && self.serving[0] == running {
             return None;
         }
         self.forget_unused();
         let mut in_use: Vec<_> = self.entries.keys().copied().collect();
-        in_use.sort_by_key(|&number| (number != supervisor.release(), Reverse(number)));
+        in_use.sort_by_key(|&number| (number != running, Reverse(number)));
         let has_changed = std::mem::replace(&mut self.serving, in_use) != self.serving;
         has_changed.then(|| self.serving.iter().map(|number| self.entries[number].roots.clone()))
-    }
-
-    pub fn running_launch(&self, supervisor: &Supervisor) -> &Launch {
-        &self.entries[&supervisor.release()].launch
     }
 }
 
@@ -111,8 +136,8 @@ pub fn load(source: &Source, earlier: Option<&Earlier>) -> Result<Loaded, Error>
     Ok(Loaded { config, launch, certificates, roots, file, remarks })
 }
 
-/// Puts back what only a restart can change, and returns the names of those keys.
-fn keep_fixed_settings(new: &mut Config, old: &Config) -> Result<Vec<&'static str>, String> {
+/// Puts back what only a restart can change, and returns a remark if there was any.
+pub fn keep_fixed_settings(new: &mut Config, old: &Config) -> Result<Option<String>, String> {
     let place = |name: &str| old.other_pools.iter().position(|pool| pool.name == name);
     if new.other_pools.len() != old.other_pools.len()
         || new.other_pools.iter().any(|pool| place(&pool.name).is_none())
@@ -131,68 +156,26 @@ fn keep_fixed_settings(new: &mut Config, old: &Config) -> Result<Vec<&'static st
         keep("metrics", &mut new.metrics, &old.metrics),
         keep("limits.response_buffer", &mut new.limits.response_buffer, &old.limits.response_buffer),
     ];
-    Ok(kept.into_iter().flatten().collect())
+    let kept: Vec<_> = kept.into_iter().flatten().collect();
+    Ok((!kept.is_empty()).then(|| format!("changes to {} wait for a restart", kept.join(", "))))
 }
 
-impl Monitor {
-    pub(super) fn reload(&mut self, ticket: Ticket) {
-        self.systemd.reloading(ticket);
-        let (source, known) = (self.releases.source.clone(), self.releases.added);
-        let running = &self.releases.entries[&self.supervisor.release()];
-        let earlier = Earlier { file: running.file.clone(), launch: running.launch.clone() };
-        let running = running.release.config.clone();
-        self.helper.run(
-            "reading the config",
-            move || {
-                let loaded = load(&source, Some(&earlier)).map_err(|error| error.to_string())?;
-                preflight(&loaded.config, Some(&running)).map_err(|error| error.to_string())?;
-                Ok(loaded)
-            },
-            move |monitor, loaded| {
-                // A slow read must not put back what a later one has replaced.
-                if matches!(loaded, Ok(Ok(_))) && monitor.releases.added != known {
-                    return monitor.reload(ticket);
-                }
-                let loaded = loaded.unwrap_or_else(|lost| Err(format!("cannot read the config: {lost}")));
-                if let Err(error) = loaded.and_then(|loaded| monitor.begin_reload(ticket, loaded)) {
-                    let error = format!("not reloaded, and the old release keeps serving: {error}");
-                    log::error("reload", error.clone()).data("outcome", "failed").emit();
-                    monitor.answer(ticket, Err(error));
-                }
-            },
-        );
-    }
-
-    fn begin_reload(&mut self, ticket: Ticket, mut loaded: Loaded) -> Result<(), String> {
-        let kept = keep_fixed_settings(&mut loaded.config, &self.releases.running(&self.supervisor).config)?;
-        if !kept.is_empty() {
-            let remark = format!("changes to {} wait for a restart", kept.join(", "));
-            log::warn("restart_needed", remark.clone()).emit();
-            self.admin.remark(ticket, remark);
-        }
-        // They have nothing to do with the app, so they stay even if that fails to boot.
-        self.adopt_certificates(&mut loaded).map_err(|error| error.to_string())?;
-        let release = self.releases.add(loaded);
-        self.tell(Event::Command(ticket, Command::Reload(release)));
-        Ok(())
-    }
-
-    pub(super) fn configure(&mut self, pool: usize, release: &Release) {
-        self.dispatcher.set_rules(pool, release.rules(pool));
-        if pool == 0 {
-            self.front.reconfigure(&release.config);
-            self.requests.adds_ids = release.config.http.request_id;
-            if let Err(error) = log::init(&release.config.log) {
-                log::error("log", format!("the log settings stay as they were: {error}")).emit();
-            }
-        }
-    }
-
-    pub(super) fn ask_changed(&mut self, mold: ChildId, release: usize) {
-        let booted =
-            self.releases.entries[&release].first_booted.and_then(|at| at.duration_since(UNIX_EPOCH).ok());
-        self.order(mold, &Order::Changed { since: booted.unwrap_or_default().as_secs_f64() }, Vec::new());
-    }
+pub fn boot_order(launch: &Launch, release: &Release, audit: bool) -> Order {
+    Order::Boot(Boot {
+        app: launch.app.clone(),
+        interface: release.config.interface.name().into(),
+        hooks: launch.hooks.as_ref().map(|hooks| hooks.to_string_lossy().into_owned()),
+        title: "refork mold gen 0".into(),
+        window: release.config.limits.response_buffer,
+        threads: release.pools.iter().map(|pool| pool.threads).max().unwrap_or(1),
+        fibers: release.pools.iter().map(|pool| pool.fibers).max().unwrap_or(0),
+        audit,
+        sharing: release.config.levers(),
+        root_path: release.config.asgi.root_path.clone(),
+        lifespan: release.config.asgi.lifespan.name().into(),
+        uvloop: release.config.asgi.uvloop,
+        pathsend: release.config.asgi.pathsend,
+    })
 }
 
 #[cfg(test)]
