@@ -13,11 +13,11 @@ use socket2::Socket;
 use super::connection::{self, Carrier, Closed, Connection, Turn};
 use super::context::Context;
 use super::descriptors::Claim;
-use super::exchange::ExchangeId;
+use super::exchange::{ExchangeId, ResponsePart};
 use super::service::Service;
 use super::transport::token::{Kind, token};
 use super::transport::{Stream, Transport};
-use crate::http::{Peer, Rejection};
+use crate::http::{BadResponse, Peer, Rejection};
 use crate::loss::Loss;
 
 /// Between two looks at every connection, at least. Deadlines can be this late.
@@ -121,6 +121,16 @@ impl Connections {
         self.entries.get_mut(exchange.slot)?.connection.carrier(exchange)
     }
 
+    pub fn deliver(
+        &mut self,
+        exchange: ExchangeId,
+        part: ResponsePart<'_>,
+        end: bool,
+        cx: &mut Context,
+    ) -> Result<(), BadResponse> {
+        self.act_on(exchange, cx, |carrier, cx| carrier.respond(part, end, cx)).unwrap_or(Ok(()))
+    }
+
     /// Gives the connection of `exchange` a turn that starts with `act`, unless it is stale.
     pub fn act_on<T>(
         &mut self,
@@ -180,7 +190,9 @@ impl Connections {
 
     pub fn tick(&mut self, cx: &mut Context) {
         let mut slots = cx.spool.ended_writes(cx.now);
-        cx.handshakes.advance(cx.now).into_iter().for_each(|ended| ended.run_sequel(&mut slots));
+        for ended in cx.handshakes.advance(cx.now) {
+            ended.run_sequel(&mut slots);
+        }
         for slot in slots {
             self.give_turn(slot, cx);
         }

@@ -20,16 +20,13 @@ mod spool;
 mod transport;
 mod warnings;
 
-use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use rustc_hash::FxHashMap;
-
 use self::acceptor::Acceptor;
-use self::compressing::Compression;
+use self::compressing::Compressor;
 use self::connections::{Connections, earlier};
 use self::context::Context;
 pub use self::exchange::{
@@ -48,7 +45,6 @@ use crate::config::{Address, Config, Http2};
 use crate::http::h1::{Part, Reader};
 use crate::http::{BadResponse, Peer, Rejection, RequestHead, ResponseHead};
 use crate::loss::Loss;
-use crate::thread_pool::ThreadPool;
 
 /// For each of the control and metrics listeners.
 const INTERNAL_CONNECTIONS: usize = 128;
@@ -59,11 +55,7 @@ pub struct Front {
     cx: Context,
     internal_connections: usize,
     files: Files,
-    compressions: FxHashMap<ExchangeId, Compression>,
-    /// For those two.
-    threads: ThreadPool<Self>,
-    /// Events that are for the monitor as they are.
-    sifted: VecDeque<Event>,
+    compressor: Compressor,
 }
 
 impl Front {
@@ -83,12 +75,10 @@ impl Front {
         let mut front = Self {
             acceptor: Acceptor::default(),
             connections: Connections::new(cx.now),
-            threads: ThreadPool::new(waker, cx.now),
+            files: Files::new(waker.clone(), cx.now),
+            compressor: Compressor::new(waker, cx.now),
             cx,
             internal_connections,
-            files: Files::default(),
-            compressions: FxHashMap::default(),
-            sifted: VecDeque::new(),
         };
         front.limit_descriptors(descriptors, front.cx.now);
         Ok(front)
@@ -145,8 +135,7 @@ impl Front {
 
     /// Those of every release that still serves. The first to have a file gives it.
     pub fn serve_files(&mut self, releases: impl Iterator<Item = Arc<Roots>>) {
-        self.files.releases =
-            releases.filter(|it| !(it.mounts.is_empty() && it.sendfile.is_empty())).collect();
+        self.files.set_roots(releases);
     }
 
     /// Binds, and returns the address as bound. A control socket is its owner's alone. A stale
@@ -182,9 +171,10 @@ impl Front {
     pub fn tick(&mut self, now: Instant) {
         self.cx.set_time(now);
         self.cx.warnings.tick(now);
-        self.threads.advance(now).into_iter().for_each(|ended| ended.run_sequel(self));
+        self.files.tick(&mut self.compressor, &mut self.connections, &mut self.cx);
+        self.compressor.tick(&mut self.connections, &mut self.cx);
         self.connections.tick(&mut self.cx);
-        self.resume_compressing();
+        self.compressor.resume(&mut self.connections, &mut self.cx);
         self.acceptor.tick(&mut self.connections, &mut self.cx);
     }
 
@@ -211,7 +201,7 @@ impl Front {
     /// Any other method may add events.
     pub fn next_event(&mut self) -> Option<Event> {
         loop {
-            if let Some(event) = self.sifted.pop_front() {
+            if let Some(event) = self.files.next_event().or_else(|| self.compressor.next_event()) {
                 return Some(event);
             }
             let event = self.cx.events.pop_front()?;
@@ -223,21 +213,23 @@ impl Front {
 
     /// Keeps back what concerns only a static file or a compression.
     fn sift(&mut self, event: Event) -> Option<Event> {
+        let Self { files, compressor, connections, cx, .. } = self;
         match event {
-            Event::Request(exchange, Service::App, request) => self
-                .try_static(exchange, request)
-                .map(|request| Event::Request(exchange, Service::App, request)),
-            Event::Credit(exchange, bytes) if self.takes_credit(exchange, bytes) => None,
+            Event::Request(exchange, Service::App, request) => {
+                let request = files.try_static(exchange, request, compressor, connections, cx)?;
+                Some(Event::Request(exchange, Service::App, request))
+            }
+            Event::Credit(exchange, bytes) if compressor.takes_credit(exchange, bytes, connections, cx) => {
+                None
+            }
             Event::Gone(exchange) => {
-                self.drops(exchange, &[], true);
+                files.drops(exchange, &[], true);
                 Some(event)
             }
             Event::Ended(exchange, delivery) => {
-                self.compressions.remove(&exchange);
-                Some(
-                    self.end_static(exchange, delivery)
-                        .map_or(event, |record| Event::Answered(Box::new(record))),
-                )
+                compressor.forget(exchange);
+                let record = files.end_static(exchange, delivery, cx.now);
+                Some(record.map_or(event, |record| Event::Answered(Box::new(record))))
             }
             _ => Some(event),
         }
@@ -254,7 +246,10 @@ impl Front {
     ) -> Result<(), BadResponse> {
         self.cx.set_time(now);
         let body = if let ResponsePart::Body(body) = part { body } else { &[] };
-        if self.drops(exchange, body, end) { Ok(()) } else { self.go_on(exchange, part, end) }
+        if self.files.drops(exchange, body, end) {
+            return Ok(());
+        }
+        self.compressor.go_on(exchange, part, end, &mut self.connections, &mut self.cx)
     }
 
     /// As [`Self::respond`] for the app's head, which may name a file to send or call for compression.
@@ -267,29 +262,18 @@ impl Front {
         now: Instant,
     ) -> Result<(), BadResponse> {
         self.cx.set_time(now);
-        if self.try_sendfile(exchange, request, &head) {
-            self.drops(exchange, body, end);
+        let Self { files, compressor, connections, cx, .. } = self;
+        if files.try_sendfile(exchange, request, &head, compressor, connections, cx) {
+            files.drops(exchange, body, end);
             return Ok(());
         }
-        self.begin(exchange, request, head, body, end)
-    }
-
-    fn deliver(
-        &mut self,
-        exchange: ExchangeId,
-        part: ResponsePart<'_>,
-        end: bool,
-    ) -> Result<(), BadResponse> {
-        self.connections
-            .act_on(exchange, &mut self.cx, |carrier, cx| carrier.respond(part, end, cx))
-            .unwrap_or(Ok(()))
+        compressor.begin(exchange, request, (head, body), end, connections, cx)
     }
 
     /// Whether a response has come faster than the spool or its compression takes it. Until that has passed,
     /// for which the loop is woken, any more of it would pile up in memory.
     pub fn is_backlogged(&mut self, exchange: ExchangeId) -> bool {
-        self.connections.is_backlogged(exchange, &self.cx)
-            || self.compressions.get(&exchange).is_some_and(Compression::is_backlogged)
+        self.connections.is_backlogged(exchange, &self.cx) || self.compressor.is_backlogged(exchange)
     }
 
     /// Relays between the client and `socket`. If the client has already gone, `TunnelClosed` follows at once.
@@ -316,15 +300,9 @@ impl Front {
     /// Also closes a tunnel. Does nothing to a response that has ended.
     pub fn fail(&mut self, exchange: ExchangeId, status: u16, cause: &str, now: Instant) {
         self.cx.set_time(now);
-        let has_ended = self.compressions.get(&exchange).is_some_and(Compression::has_ended);
-        if !(self.drops(exchange, &[], true) || has_ended) {
-            self.cut(exchange, status, cause);
+        if !self.files.drops(exchange, &[], true) && !self.compressor.has_all_of(exchange) {
+            self.compressor.cut(exchange, status, cause, &mut self.connections, &mut self.cx);
         }
-    }
-
-    fn cut(&mut self, exchange: ExchangeId, status: u16, cause: &str) {
-        self.compressions.remove(&exchange);
-        self.connections.act_on(exchange, &mut self.cx, |carrier, cx| carrier.fail(status, cause, cx));
     }
 
     /// From now on every response of the app closes its connection.

@@ -88,7 +88,8 @@ impl Spool {
     }
 
     pub fn reconfigure(&mut self, directory: PathBuf, total: u64) {
-        (self.directory, self.total) = (directory.into(), total);
+        self.directory = directory.into();
+        self.total = total;
     }
 
     pub fn check_room(&self, length: u64) -> Result<(), SpoolError> {
@@ -129,7 +130,9 @@ impl Spool {
     /// Returns the slots of the connections whose writes have ended, or have been given up.
     pub fn ended_writes(&mut self, now: Instant) -> Vec<usize> {
         let mut slots = Vec::new();
-        self.threads.advance(now).into_iter().for_each(|ended| ended.run_sequel(&mut slots));
+        for ended in self.threads.advance(now) {
+            ended.run_sequel(&mut slots);
+        }
         slots
     }
 

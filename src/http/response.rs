@@ -106,7 +106,11 @@ impl<'a> ResponseHead<'a> {
 
     /// Checks the fields, and gives `send` every one, for a head that frames no body of ours.
     pub(super) fn all_fields(&self, mut send: impl FnMut(&[u8], &[u8])) -> Result<(), BadResponse> {
-        pairs(self.fields).try_for_each(|(name, value)| check_field(name, value).map(|()| send(name, value)))
+        for (name, value) in pairs(self.fields) {
+            check_field(name, value)?;
+            send(name, value);
+        }
+        Ok(())
     }
 
     /// `head_only` is for the method `HEAD`.

@@ -63,7 +63,9 @@ mod tests {
             (Leftover::Remove { path: path.display().to_string(), inode, tree: false }, Duration::ZERO)
         };
         fs::create_dir(top.path().join("a")).unwrap();
-        ["a/file", "b", "new"].iter().for_each(|name| fs::write(top.path().join(name), "").unwrap());
+        for name in ["a/file", "b", "new"] {
+            fs::write(top.path().join(name), "").unwrap();
+        }
         let leftovers = ["a", "a/file", "b"].map(remove);
         fs::rename(top.path().join("new"), top.path().join("b")).unwrap();
         clean_up(leftovers.into());

@@ -86,7 +86,9 @@ impl Metrics {
         };
         // A series that first appears at 1 shows no increase.
         for pool in 0..metrics.pools.len() {
-            Count::all().for_each(|count| _ = metrics.counter(pool, count));
+            for count in Count::all() {
+                metrics.counter(pool, count);
+            }
         }
         metrics
     }
@@ -144,7 +146,9 @@ fn snapshot(status: &Status, losses: impl Fn(Loss) -> u64) -> Registry {
     };
     let mut gauge = |name: &str, help: &str, values: &mut dyn Iterator<Item = (Labels, f64)>| {
         let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-        values.for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value));
+        for (labels, value) in values {
+            family.get_or_create(&labels).set(value);
+        }
         registry.register(name, help, family);
     };
     let mut workers = status.pools.iter().flat_map(|pool| {
@@ -195,7 +199,9 @@ fn snapshot(status: &Status, losses: impl Fn(Loss) -> u64) -> Registry {
         ("request_wall_seconds", "Wall time of requests in their workers", by_pool(|pool| pool.wall_seconds)),
     ] {
         let family = Family::<Labels, Counter<f64, AtomicU64>>::default();
-        values.for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+        for (labels, value) in values {
+            family.get_or_create(&labels).inc_by(value);
+        }
         registry.register(name, help, family);
     }
     let dropped = Family::<Labels, Counter>::default();

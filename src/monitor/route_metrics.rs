@@ -86,12 +86,16 @@ impl RouteMetrics {
         let labels = |route: &status::Route| [("route", route.route.clone())];
         for (name, help, value) in COUNTERS {
             let family = Family::<Labels, Counter<f64, AtomicU64>>::default();
-            labelled().for_each(|route| _ = family.get_or_create(&labels(route)).inc_by(value(route)));
+            for route in labelled() {
+                family.get_or_create(&labels(route)).inc_by(value(route));
+            }
             registry.register(name, help, family);
         }
         for (name, help, value) in GAUGES {
             let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-            labelled().for_each(|route| _ = family.get_or_create(&labels(route)).set(value(route)));
+            for route in labelled() {
+                family.get_or_create(&labels(route)).set(value(route));
+            }
             registry.register(name, help, family);
         }
     }

@@ -13,15 +13,20 @@ use std::mem;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
 
 use self::codec::Codec;
-use super::Front;
+use super::connections::Connections;
+use super::context::Context;
 use super::descriptors::Claim;
 use super::exchange::{Event, ExchangeId, ResponsePart};
 use super::service::Service;
 use crate::http::compression::{self, Coding};
 use crate::http::{BadResponse, RequestHead, ResponseHead};
 use crate::loss::Loss;
+use crate::thread_pool::ThreadPool;
 
 /// Responses that are being compressed. Any more go as they are.
 const MOST_AT_ONCE: usize = 256;
@@ -35,7 +40,7 @@ enum Piece {
     File(Arc<(File, Claim)>, Range<u64>),
 }
 
-pub struct Compression {
+struct Compression {
     coding: Coding,
     /// None before the first piece, and while a thread has it.
     codec: Option<Codec>,
@@ -53,12 +58,7 @@ pub struct Compression {
 }
 
 impl Compression {
-    /// Whether the app has given all of it.
-    pub fn has_ended(&self) -> bool {
-        self.has_ended
-    }
-
-    pub fn is_backlogged(&self) -> bool {
+    fn is_backlogged(&self) -> bool {
         let in_memory = |piece: &Piece| if let Piece::Bytes(bytes) = piece { bytes.len() } else { 0 };
         self.waiting.iter().map(in_memory).sum::<usize>() > MOST_BACKLOG
     }
@@ -114,36 +114,84 @@ impl Piece {
     }
 }
 
-impl Front {
-    pub(super) fn may_compress(&self) -> bool {
-        self.cx.settings.compresses && self.compressions.len() < MOST_AT_ONCE
+/// A piece, and its codec unless it is the last.
+type Compressed = io::Result<(Vec<u8>, Option<Codec>)>;
+
+/// The last step before the connections. A response that it does not compress passes straight through.
+pub struct Compressor {
+    responses: FxHashMap<ExchangeId, Compression>,
+    threads: ThreadPool<Vec<(ExchangeId, Compressed)>>,
+    /// For the monitor.
+    events: VecDeque<Event>,
+}
+
+impl Compressor {
+    pub fn new(waker: Arc<mio::Waker>, now: Instant) -> Self {
+        Self {
+            responses: FxHashMap::default(),
+            threads: ThreadPool::new(waker, now),
+            events: VecDeque::new(),
+        }
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// Whether another response may be compressed.
+    pub fn has_room(&self, cx: &Context) -> bool {
+        cx.settings.compresses && self.responses.len() < MOST_AT_ONCE
+    }
+
+    /// Whether the app has given all of a response that is still being compressed.
+    pub fn has_all_of(&self, exchange: ExchangeId) -> bool {
+        self.responses.get(&exchange).is_some_and(|compression| compression.has_ended)
+    }
+
+    pub fn is_backlogged(&self, exchange: ExchangeId) -> bool {
+        self.responses.get(&exchange).is_some_and(Compression::is_backlogged)
+    }
+
+    pub fn forget(&mut self, exchange: ExchangeId) {
+        self.responses.remove(&exchange);
+    }
+
+    pub fn cut(
+        &mut self,
+        exchange: ExchangeId,
+        status: u16,
+        cause: &str,
+        connections: &mut Connections,
+        cx: &mut Context,
+    ) {
+        self.forget(exchange);
+        connections.act_on(exchange, cx, |carrier, cx| carrier.fail(status, cause, cx));
     }
 
     /// Gives a response its head and the start of its body, by way of compression if that is due.
-    pub(super) fn begin(
+    pub fn begin(
         &mut self,
         exchange: ExchangeId,
         request: &RequestHead,
-        head: ResponseHead<'_>,
-        body: &[u8],
+        (head, body): (ResponseHead<'_>, &[u8]),
         end: bool,
+        connections: &mut Connections,
+        cx: &mut Context,
     ) -> Result<(), BadResponse> {
-        let Some(plan) = self
-            .may_compress()
-            .then(|| compression::plan(request, &head, end.then_some(body.len() as u64)))
-            .flatten()
-        else {
-            return self.deliver(exchange, ResponsePart::Head(head, body), end);
+        let length = end.then_some(body.len() as u64);
+        let plan = if self.has_room(cx) { compression::plan(request, &head, length) } else { None };
+        let Some(plan) = plan else {
+            return connections.deliver(exchange, ResponsePart::Head(head, body), end, cx);
         };
         let head = ResponseHead { fields: &plan.fields, ..head };
         let Some(coding) = plan.coding else {
-            return self.deliver(exchange, ResponsePart::Head(head, body), end);
+            return connections.deliver(exchange, ResponsePart::Head(head, body), end, cx);
         };
         if !end {
-            self.deliver(exchange, ResponsePart::Head(head, &[]), false)?;
+            connections.deliver(exchange, ResponsePart::Head(head, &[]), false, cx)?;
         }
         // Only its end would remove it.
-        if !self.connections.carries(exchange) {
+        if !connections.carries(exchange) {
             return Ok(());
         }
         let compression = Compression {
@@ -158,63 +206,85 @@ impl Front {
             owed: 0,
             outstanding: 0,
         };
-        self.compressions.insert(exchange, compression);
-        self.go_on(exchange, ResponsePart::Body(body), end)
+        self.responses.insert(exchange, compression);
+        self.go_on(exchange, ResponsePart::Body(body), end, connections, cx)
     }
 
     /// Adds to a response that has begun.
-    pub(super) fn go_on(
+    pub fn go_on(
         &mut self,
         exchange: ExchangeId,
         part: ResponsePart<'_>,
         end: bool,
+        connections: &mut Connections,
+        cx: &mut Context,
     ) -> Result<(), BadResponse> {
-        let Some(compression) = self.compressions.get_mut(&exchange) else {
-            return self.deliver(exchange, part, end);
+        let Some(compression) = self.responses.get_mut(&exchange) else {
+            return connections.deliver(exchange, part, end, cx);
         };
         let piece = match part {
             ResponsePart::Body(body) => Piece::Bytes(body.to_vec()),
-            ResponsePart::File(file, range) => match self.cx.descriptors.claim() {
+            ResponsePart::File(file, range) => match cx.descriptors.claim() {
                 Ok(claim) => Piece::File(Arc::new((file.into(), claim)), range),
                 Err(exhausted) => {
-                    self.give_up_compressing(exchange, exhausted);
+                    self.give_up(exchange, exhausted, connections, cx);
                     return Ok(());
                 }
             },
-            other => return self.deliver(exchange, other, end),
+            other => return connections.deliver(exchange, other, end, cx),
         };
-        compression.push(piece, end).inspect_err(|_| self.cut(exchange, 500, ""))?;
-        self.compress(exchange);
+        compression.push(piece, end).inspect_err(|_| self.cut(exchange, 500, "", connections, cx))?;
+        self.compress(exchange, connections, cx);
         Ok(())
     }
 
     /// Returns whether the credit was for compressed bytes, and so not the app's.
-    pub(super) fn takes_credit(&mut self, exchange: ExchangeId, bytes: u64) -> bool {
-        let Some(compression) = self.compressions.get_mut(&exchange) else { return false };
+    pub fn takes_credit(
+        &mut self,
+        exchange: ExchangeId,
+        bytes: u64,
+        connections: &mut Connections,
+        cx: &mut Context,
+    ) -> bool {
+        let Some(compression) = self.responses.get_mut(&exchange) else { return false };
         compression.outstanding = compression.outstanding.saturating_sub(bytes);
-        self.compress(exchange);
+        self.compress(exchange, connections, cx);
         true
     }
 
-    /// Goes on with those that have waited for the spool or for their clients, if only with their end or their credit.
-    pub(super) fn resume_compressing(&mut self) {
-        let stalled = self.compressions.iter().filter(|(_, it)| !it.is_away);
-        for exchange in stalled.map(|(&exchange, _)| exchange).collect::<Vec<_>>() {
-            self.compress(exchange);
+    /// Passes on what the threads have compressed.
+    pub fn tick(&mut self, connections: &mut Connections, cx: &mut Context) {
+        let mut results = Vec::new();
+        for ended in self.threads.advance(cx.now) {
+            ended.run_sequel(&mut results);
+        }
+        for (exchange, done) in results {
+            match done {
+                Ok((bytes, codec)) => self.on_compressed(exchange, &bytes, codec, connections, cx),
+                Err(error) => self.give_up(exchange, error, connections, cx),
+            }
         }
     }
 
-    fn compress(&mut self, exchange: ExchangeId) {
-        let window = self.cx.settings.of(Service::App).buffering.window;
-        let is_backlogged = self.connections.is_backlogged(exchange, &self.cx);
-        let has_unsent = self.connections.has_unsent(exchange);
-        let Some(compression) = self.compressions.get_mut(&exchange).filter(|_| !is_backlogged) else {
+    /// Goes on with those that have waited for the spool or for their clients, if only with their end or their credit.
+    pub fn resume(&mut self, connections: &mut Connections, cx: &mut Context) {
+        let stalled = self.responses.iter().filter(|(_, it)| !it.is_away);
+        for exchange in stalled.map(|(&exchange, _)| exchange).collect::<Vec<_>>() {
+            self.compress(exchange, connections, cx);
+        }
+    }
+
+    fn compress(&mut self, exchange: ExchangeId, connections: &mut Connections, cx: &mut Context) {
+        let window = cx.settings.of(Service::App).buffering.window;
+        let is_backlogged = connections.is_backlogged(exchange, cx);
+        let has_unsent = connections.has_unsent(exchange);
+        let Some(compression) = self.responses.get_mut(&exchange).filter(|_| !is_backlogged) else {
             return;
         };
         let is_client_behind = compression.outstanding > window / 2;
         let next = compression.next_piece(is_client_behind, has_unsent);
         if !is_client_behind && !compression.has_ended && compression.owed > window / 4 {
-            self.sifted.push_back(Event::Credit(exchange, mem::take(&mut compression.owed)));
+            self.events.push_back(Event::Credit(exchange, mem::take(&mut compression.owed)));
         }
         let Some((piece, is_last)) = next else { return };
         let (codec, coding, length) = (compression.codec.take(), compression.coding, compression.length);
@@ -222,22 +292,28 @@ impl Front {
             let (mut codec, bytes) = (codec.map_or_else(|| Codec::new(coding, length), Ok)?, piece.read()?);
             Ok(if is_last { (codec.finish(&bytes)?, None) } else { (codec.add(&bytes)?, Some(codec)) })
         };
-        self.threads.run("compressing a response", work, move |front, done| {
-            match done.unwrap_or_else(|lost| Err(io::Error::new(ErrorKind::TimedOut, lost))) {
-                Ok((bytes, codec)) => front.on_compressed(exchange, &bytes, codec),
-                Err(error) => front.give_up_compressing(exchange, error),
-            }
+        self.threads.run("compressing a response", work, move |results, done| {
+            results
+                .push((exchange, done.unwrap_or_else(|lost| Err(io::Error::new(ErrorKind::TimedOut, lost)))));
         });
     }
 
     /// The codec comes back unless these bytes are the last.
-    fn on_compressed(&mut self, exchange: ExchangeId, bytes: &[u8], codec: Option<Codec>) {
-        let Some(compression) = self.compressions.get_mut(&exchange) else { return };
+    fn on_compressed(
+        &mut self,
+        exchange: ExchangeId,
+        bytes: &[u8],
+        codec: Option<Codec>,
+        connections: &mut Connections,
+        cx: &mut Context,
+    ) {
+        let Some(compression) = self.responses.get_mut(&exchange) else { return };
         let (head, end) = (compression.head.take(), codec.is_none());
-        (compression.codec, compression.is_away) = (codec, false);
+        compression.codec = codec;
+        compression.is_away = false;
         compression.outstanding += bytes.len() as u64;
         if end {
-            self.compressions.remove(&exchange);
+            self.responses.remove(&exchange);
         }
         let part = match &head {
             Some((status, reason, fields)) => {
@@ -245,16 +321,25 @@ impl Front {
             }
             None => ResponsePart::Body(bytes),
         };
-        self.deliver(exchange, part, end)
-            .unwrap_or_else(|fault| self.cx.warnings.bad_response(fault, self.cx.now));
-        self.compress(exchange);
+        if let Err(fault) = connections.deliver(exchange, part, end, cx) {
+            cx.warnings.bad_response(fault, cx.now);
+        }
+        self.compress(exchange, connections, cx);
     }
 
-    fn give_up_compressing(&mut self, exchange: ExchangeId, cause: impl std::fmt::Display) {
-        let Some(compression) = self.compressions.get(&exchange) else { return };
-        self.sifted.extend((!compression.has_ended).then_some(Event::Gone(exchange)));
+    fn give_up(
+        &mut self,
+        exchange: ExchangeId,
+        cause: impl std::fmt::Display,
+        connections: &mut Connections,
+        cx: &mut Context,
+    ) {
+        let Some(compression) = self.responses.get(&exchange) else { return };
+        if !compression.has_ended {
+            self.events.push_back(Event::Gone(exchange));
+        }
         let message = format_args!("cut a response off: cannot compress it: {cause}");
-        self.cx.warnings.losses.record(Loss::CutOff, self.cx.now, message, |event| event);
-        self.cut(exchange, 500, "");
+        cx.warnings.losses.record(Loss::CutOff, cx.now, message, |event| event);
+        self.cut(exchange, 500, "", connections, cx);
     }
 }

@@ -115,7 +115,8 @@ impl Opening {
     fn take_back(&mut self, stepped: Stepped, cx: &mut Context) -> Result<(), Closed> {
         let cause = match stepped {
             Some((session, Ok(plain))) => {
-                (self.phase, self.early) = (Phase::Shaking(session), plain);
+                self.phase = Phase::Shaking(session);
+                self.early = plain;
                 return Ok(());
             }
             Some((mut session, Err(error))) => {
@@ -210,7 +211,9 @@ impl Connection for Opening {
             return Box::new(H2::new(slot, transport, early, cx));
         }
         let mut h1 = H1::new(slot, Service::App, transport, early, cx.now);
-        rejection.into_iter().for_each(|rejection| h1.answer_with(rejection, cx));
+        if let Some(rejection) = rejection {
+            h1.answer_with(rejection, cx);
+        }
         Box::new(h1)
     }
 

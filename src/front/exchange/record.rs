@@ -202,15 +202,21 @@ impl Record {
     }
 
     pub fn worker_responded(&mut self, now: Instant) {
-        self.attempt.iter_mut().for_each(|attempt| attempt.responded = Some(now));
+        if let Some(attempt) = &mut self.attempt {
+            attempt.responded = Some(now);
+        }
     }
 
     pub fn worker_collected(&mut self, time: Duration) {
-        self.attempt.iter_mut().for_each(|attempt| attempt.gc = time);
+        if let Some(attempt) = &mut self.attempt {
+            attempt.gc = time;
+        }
     }
 
     pub fn worker_finished(&mut self, cpu: Duration) {
-        self.attempt.iter_mut().for_each(|attempt| attempt.cpu = Some(cpu));
+        if let Some(attempt) = &mut self.attempt {
+            attempt.cpu = Some(cpu);
+        }
     }
 
     /// Its worker never read it. Returns whether it had one.

@@ -74,10 +74,12 @@ impl Tunnel {
         }
         // The last words of a client that has gone still reach an app that is reading.
         let client_gone = client.stream().hung_up() && !self.end_passed_on;
-        match () {
-            () if client_gone && (self.client_ended || self.app.is_full()) => Relayed::ClientGone,
-            () if moved => Relayed::Bytes,
-            () => Relayed::Nothing,
+        if client_gone && (self.client_ended || self.app.is_full()) {
+            Relayed::ClientGone
+        } else if moved {
+            Relayed::Bytes
+        } else {
+            Relayed::Nothing
         }
     }
 

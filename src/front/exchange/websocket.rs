@@ -149,7 +149,8 @@ impl Websocket {
             Ok(Some(0)) | Err(_) => self.session.close(End::Disconnected),
             Ok(Some(length)) => self.session.client_sent(&buffer[..length]),
         }
-        (self.pulse, self.has_news) = (Pulse::Heard, true);
+        self.pulse = Pulse::Heard;
+        self.has_news = true;
         true
     }
 
@@ -177,7 +178,8 @@ impl Websocket {
         let Some(written) = self.app.write(waiting).unwrap_or(Some(waiting.len())) else { return false };
         self.taken += written;
         if self.taken == self.session.for_app.len() {
-            (self.session.for_app, self.taken) = (Vec::new(), 0);
+            self.session.for_app = Vec::new();
+            self.taken = 0;
         }
         true
     }

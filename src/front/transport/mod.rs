@@ -54,7 +54,8 @@ impl Transport {
 
     /// From the end of its handshake on.
     pub fn secure(&mut self, session: rustls::ServerConnection) {
-        (self.tls, self.peer.secure) = (Some(Box::new(Tls::new(session))), true);
+        self.tls = Some(Box::new(Tls::new(session)));
+        self.peer.secure = true;
     }
 
     /// After a PROXY header, the client that it named.

@@ -138,7 +138,8 @@ impl Encoder {
             Some(remaining) => Framing::Sized { remaining },
             None => Framing::UntilClose,
         };
-        (self.framer, self.status) = (Some(Framer::new(framing, declared.chunked)), Some(head.status));
+        self.framer = Some(Framer::new(framing, declared.chunked));
+        self.status = Some(head.status);
         Ok(response)
     }
 
@@ -175,7 +176,8 @@ fn response(head: &ResponseHead<'_>) -> Result<(Response<()>, Declared), BadResp
     })?;
     let status = StatusCode::from_u16(head.status).ok().filter(|_| fits).ok_or_else(too_many_fields)?;
     let mut response = Response::new(());
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
     Ok((response, declared))
 }
 

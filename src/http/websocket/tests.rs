@@ -21,7 +21,9 @@ fn fragments_make_one_message_wherever_the_reads_split_them() {
             .concat();
     for size in 1..=input.len() {
         let mut session = Session::new(100);
-        input.chunks(size).for_each(|piece| session.client_sent(piece));
+        for piece in input.chunks(size) {
+            session.client_sent(piece);
+        }
         assert_eq!(
             session.for_app,
             [message(b'T', "café".as_bytes()), message(b'C', b"\x0f\xa0bye")].concat()
@@ -59,7 +61,9 @@ fn each_fault_of_a_client_has_its_close_code() {
 #[test]
 fn a_long_message_of_the_app_goes_out_in_fragments() {
     let mut session = Session::new(4);
-    message(b'B', &vec![7; (1 << 20) + 2]).chunks(60_000).for_each(|piece| session.app_sent(piece));
+    for piece in message(b'B', &vec![7; (1 << 20) + 2]).chunks(60_000) {
+        session.app_sent(piece);
+    }
     session.app_sent(&message(b'T', b""));
     assert_eq!(session.for_client[..10], *b"\x02\x7f\0\0\0\0\0\x10\0\0");
     assert_eq!(session.for_client[10 + (1 << 20)..], *b"\x80\x02\x07\x07\x81\0");
@@ -106,7 +110,7 @@ proptest! {
         let (mut session, whole) = (Session::new(1 << 20), fragments.concat());
         let mut input = frame(0x02, b"");
         input.extend(fragments.iter().flat_map(|fragment| frame(0x00, fragment)));
-        input.chunks(size).for_each(|piece| session.client_sent(piece));
+for piece in input.chunks(size) { session.client_sent(piece); }
         prop_assert_eq!(session.held(), whole.len());
         session.client_sent(&frame(0x80, b""));
         prop_assert_eq!(std::mem::take(&mut session.for_app), message(b'B', &whole));

@@ -83,11 +83,15 @@ impl Connection for H1 {
     }
 
     fn start_turn(&mut self) {
-        self.streams().for_each(Stream::start_turn);
+        for stream in self.streams() {
+            stream.start_turn();
+        }
     }
 
     fn notice(&mut self, event: &PollEvent) {
-        self.streams().for_each(|stream| stream.notice(event));
+        for stream in self.streams() {
+            stream.notice(event);
+        }
     }
 
     fn catch_up(&mut self, cx: &mut Context) -> Result<(), Closed> {

@@ -92,7 +92,9 @@ impl Hijacked {
                     _ => return Err(BadResponse("it does not start with a head of HTTP/1.1".into())),
                 };
                 let mut fields = Vec::new();
-                parsed.headers.iter().for_each(|field| push_field(&mut fields, field.name, field.value));
+                for field in parsed.headers.iter() {
+                    push_field(&mut fields, field.name, field.value);
+                }
                 let head = ResponseHead { status: parsed.code.unwrap_or(0), reason: b"", fields: &fields };
                 responder.add(ResponsePart::Head(head, &seen[length..]), false, cx)?;
             }

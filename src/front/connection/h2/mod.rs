@@ -20,7 +20,8 @@ use h2::server::{Builder, Handshake};
 use mio::event::Event as PollEvent;
 
 use self::pipe::{Alarm, Pipe};
-use self::stream::{Fate, H2Stream};
+use self::responder::Fate;
+use self::stream::H2Stream;
 use super::h1::H1;
 use super::timer::{Timer, Wait};
 use super::{Carrier, Closed, Connection, Turn};
@@ -269,7 +270,9 @@ impl Connection for H2 {
 
     fn notice(&mut self, event: &PollEvent) {
         self.transport.stream_mut().notice(event);
-        self.streams.values_mut().for_each(|stream| stream.notice(event));
+        for stream in self.streams.values_mut() {
+            stream.notice(event);
+        }
     }
 
     fn catch_up(&mut self, cx: &mut Context) -> Result<(), Closed> {
@@ -324,13 +327,17 @@ impl Connection for H2 {
 
     /// Its last frames must not be lost to a reset, any more than a response of HTTP/1.1.
     fn successor(mut self: Box<Self>, cx: &mut Context) -> Box<dyn Connection> {
-        self.streams.values_mut().for_each(|stream| stream.close(cx));
+        for stream in self.streams.values_mut() {
+            stream.close(cx);
+        }
         let last = std::mem::take(&mut self.pipe.0.borrow_mut().output);
         Box::new(H1::closing(self.slot, self.transport, &last, cx.now))
     }
 
     fn close(&mut self, cx: &mut Context) {
-        self.streams.values_mut().for_each(|stream| stream.close(cx));
+        for stream in self.streams.values_mut() {
+            stream.close(cx);
+        }
         if self.pipe.0.borrow().output.is_empty() {
             self.transport.take_leave();
         }

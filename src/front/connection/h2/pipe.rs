@@ -52,7 +52,8 @@ impl AsyncRead for Pipe {
         out.put_slice(&input[*taken..][..length]);
         *taken += length;
         if *taken == input.len() {
-            (*input, *taken) = (Vec::new(), 0);
+            *input = Vec::new();
+            *taken = 0;
         }
         Poll::Ready(Ok(()))
     }

@@ -10,7 +10,6 @@ use h2::server::SendResponse;
 use h2::{Reason, SendStream};
 use http::StatusCode;
 
-use super::stream::Fate;
 use crate::front::context::Context;
 use crate::front::exchange::{Output, OutputError, ResponsePart};
 use crate::front::service::Service;
@@ -20,6 +19,17 @@ use crate::http::{BadResponse, Peer, ResponseHead};
 use crate::loss::Loss;
 
 const LONGEST_PIECE: usize = 64 * 1024;
+
+/// How a stream stands after a step.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Fate {
+    Open,
+    /// It is open, and another step may get it further.
+    Busy,
+    Ended,
+    /// By the client.
+    Reset,
+}
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 enum Stage {
@@ -105,7 +115,8 @@ impl Responder {
 
     pub fn give_up(&mut self) {
         self.respond.send_reset(Reason::CANCEL);
-        (self.output, self.data) = Default::default();
+        self.output = Output::default();
+        self.data = Data::default();
         self.stage = if self.has_ended() { Stage::Cutting } else { Stage::GivenUp };
     }
 

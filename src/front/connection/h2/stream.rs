@@ -11,7 +11,7 @@ use http::{Method, StatusCode};
 use mio::event::Event as PollEvent;
 
 use super::hijacked::Hijacked;
-use super::responder::Responder;
+use super::responder::{Fate, Responder};
 use crate::front::connection::timer::{Timer, Wait};
 use crate::front::connection::{Carrier, already_hijacked, bodies};
 use crate::front::context::Context;
@@ -23,16 +23,6 @@ use crate::http::h1::BodyLength;
 use crate::http::h2::{self as heads, PROTOCOL};
 use crate::http::{BadResponse, Peer, Rejection, RequestHead};
 use crate::loss::Loss;
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Fate {
-    Open,
-    /// It is open, and another step may get it further.
-    Busy,
-    Ended,
-    /// By the client.
-    Reset,
-}
 
 /// A request that is not yet handed over.
 struct Incoming {
@@ -98,7 +88,9 @@ impl H2Stream {
     }
 
     pub fn notice(&mut self, event: &PollEvent) {
-        self.hijacked.iter_mut().for_each(|hijacked| hijacked.notice(event));
+        if let Some(hijacked) = &mut self.hijacked {
+            hijacked.notice(event);
+        }
     }
 
     pub fn advance(&mut self, task: &mut task::Context<'_>, cx: &mut Context) -> Fate {
@@ -233,7 +225,9 @@ impl Carrier for H2Stream {
         if self.hijacked.is_some() {
             return Err(already_hijacked());
         }
-        self.exchange.iter_mut().for_each(|exchange| exchange.charge(&part));
+        if let Some(exchange) = &mut self.exchange {
+            exchange.charge(&part);
+        }
         self.responder.add(part, end, cx)
     }
 
