@@ -32,48 +32,95 @@ def production_code(file):
     return code
 
 
-def first_names(code, start):
-    """Of the path at `start`, or of each path in the group there: `{a::{b, c}, d}` has a and d."""
-    if code[start] != "{":
-        return re.match(r"\w*", code[start:])[0].split()
-    paths = code[start + 1 : end_of_item(code, start) - 1]
-    while "{" in paths:
-        paths = re.sub(r"\{[^{}]*\}", "", paths)
-    return re.findall(r"(?:^|,)\s*(\w+)", paths)
+def paths_at(code, start):
+    """The path at `start`, or each path of its tree: `a::{b::c, d}` has a::b::c and a::d."""
+    stem = re.compile(r"\s*((?:\w+::)*)(\w*)").match(code, start)
+    names = re.findall(r"\w+", stem[0])
+    if stem[2] or code[stem.end()] != "{":
+        return [names]
+    paths, depth = [], 0
+    for mark in re.compile(r"[{},]").finditer(code, stem.end(), end_of_item(code, stem.end())):
+        depth += (mark[0] == "{") - (mark[0] == "}")
+        if depth == 1 and mark[0] != "}":
+            paths += [names + rest for rest in paths_at(code, mark.end()) if rest]
+    return paths
 
 
-def module_file(directory, name):
-    single = directory / f"{name}.rs"
-    return single if single.exists() else directory / name / "mod.rs"
+def submodules(file):
+    directory = file.parent if file.name in ("mod.rs", "lib.rs") else file.with_suffix("")
+    moved = re.findall(r'#\[path = "(.*)"\]\n(?:pub )?mod (\w+);', file.read_text())
+    files = {}
+    for name in re.findall(r"\bmod (\w+);", production_code(file)):
+        single = directory / f"{name}.rs"
+        files[name] = single if single.exists() else directory / name / "mod.rs"
+    return files | {name: file.parent / path for path, name in moved}
 
 
-def names_used(file, depth=1):
-    """The names at the crate's root that a module and its submodules use."""
+def paths_used(file, module):
+    """What a module and its submodules use, as paths from the crate's root."""
     code = production_code(file)
-    to_root = re.finditer(rf"\bcrate::|(?<!::)\b(?:super::){{{depth}}}", code)
-    names = {name for found in to_root for name in first_names(code, found.end())}
-    directory = file.parent if file.name == "mod.rs" else file.with_suffix("")
-    for child in re.findall(r"\bmod (\w+);", code):
-        names |= names_used(module_file(directory, child), depth + 1)
-    return names
+    paths = []
+    for found in re.finditer(r"(?<!::)\b(?:crate::|(?:super::)+)", code):
+        base = [] if found[0] == "crate::" else module[: -found[0].count("super")]
+        paths += [base + path for path in paths_at(code, found.end())]
+    for name, child in submodules(file).items():
+        paths += paths_used(child, [*module, name])
+    return paths
 
 
-def imports(lib):
-    """Each top-level module, with the others that it uses."""
-    declared = re.findall(r'(?:#\[path = "(.*)"\]\n)?(?:pub )?mod (\w+);', lib.read_text())
-    files = {
-        name: lib.parent / path if path else module_file(lib.parent, name)
-        for path, name in declared
-    }
-    # The root's own names, such as `App`, are the mold's.
-    return {
-        name: {used if used in files else "mold" for used in names_used(file)} - {name}
-        for name, file in files.items()
-    }
+def imports(file, module):
+    """Each submodule of `module`, with the siblings that it uses, also by way of their parent."""
+    files, code = submodules(file), production_code(file)
+    homes = {name: name for name in files}
+    for found in re.finditer(r"\buse (?:self::)?", code):
+        for path in paths_at(code, found.end()):
+            if path and path[0] in files:
+                homes.setdefault(path[-1], path[0])
+    graph, depth = {}, len(module)
+    for name, child in files.items():
+        paths = paths_used(child, [*module, name])
+        used = {path[depth] for path in paths if path[:depth] == module and path[depth:]}
+        graph[name] = {homes[it] for it in used if it in homes} - {name}
+    return graph
+
+
+def assert_no_circles_within(file, module):
+    graphlib.TopologicalSorter(imports(file, module)).prepare()
+    for name, child in submodules(file).items():
+        assert_no_circles_within(child, [*module, name])
 
 
 def test_no_rust_modules_import_each_other():
-    graphlib.TopologicalSorter(imports(ROOT / "src/lib.rs")).prepare()
+    graphlib.TopologicalSorter(imports(ROOT / "src/lib.rs", [])).prepare()
+
+
+@pytest.mark.parametrize("folder", ["front", "monitor"])
+def test_no_siblings_in_a_folder_import_each_other(folder):
+    assert_no_circles_within(ROOT / "src" / folder / "mod.rs", [folder])
+
+
+@pytest.mark.parametrize(
+    "way_back",
+    [
+        "use super::one::X;",
+        "use super::{Own, X};",
+        "use crate::{a::{Own, deep::{one::X}}, b};",
+        "fn f() { super::super::deep::one::f() }",
+    ],
+)
+def test_a_cycle_is_found_deep_in_a_folder(tmp_path, way_back):
+    (tmp_path / "deep").mkdir()
+    for name, code in {
+        "mod.rs": "mod deep;",
+        "deep/mod.rs": "mod one;\nmod two;\npub use self::one::{X, Y};\nstruct Own;",
+        "deep/one.rs": "use super::two::Z;",
+        "deep/two.rs": "use super::Own;\nuse crate::one::X;",
+    }.items():
+        (tmp_path / name).write_text(code)
+    assert_no_circles_within(tmp_path / "mod.rs", ["a"])
+    (tmp_path / "deep/two.rs").write_text(way_back)
+    with pytest.raises(graphlib.CycleError):
+        assert_no_circles_within(tmp_path / "mod.rs", ["a"])
 
 
 def test_a_cycle_is_found_but_not_in_tests_or_comments(tmp_path):
@@ -87,7 +134,7 @@ def test_a_cycle_is_found_but_not_in_tests_or_comments(tmp_path):
         "c.rs": 'const URL: &str = "http://crate::b"; use super::a::X;\n',
     }.items():
         (tmp_path / name).write_text(code)
-    found = imports(tmp_path / "lib.rs")
+    found = imports(tmp_path / "lib.rs", [])
     assert found == {"a": {"b"}, "b": {"c"}, "c": {"a"}}
     with pytest.raises(graphlib.CycleError):
         graphlib.TopologicalSorter(found).prepare()

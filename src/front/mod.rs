@@ -26,6 +26,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use self::acceptor::Acceptor;
+use self::access_log::Layout;
 use self::compressing::Compressor;
 use self::connections::{Connections, earlier};
 use self::context::Context;
@@ -54,6 +55,7 @@ pub struct Front {
     connections: Connections,
     cx: Context,
     internal_connections: usize,
+    access_log: Option<Layout>,
     files: Files,
     compressor: Compressor,
 }
@@ -75,6 +77,7 @@ impl Front {
         let mut front = Self {
             acceptor: Acceptor::default(),
             connections: Connections::new(cx.now),
+            access_log: Layout::of(&config.log),
             files: Files::new(waker.clone(), cx.now),
             compressor: Compressor::new(waker, cx.now),
             cx,
@@ -104,19 +107,18 @@ impl Front {
 
     /// Writes the line for a record that has ended, if there is an access log.
     pub fn log_access(&self, record: &Record) {
-        if let Some(line) =
-            self.cx.settings.access_log.as_ref().and_then(|layout| access_log::line(record, layout))
-        {
+        if let Some(line) = self.access_log.as_ref().and_then(|layout| access_log::line(record, layout)) {
             crate::log::access(line);
         }
     }
 
     pub fn logs_cpu_time(&self) -> bool {
-        self.cx.settings.access_log.as_ref().is_some_and(access_log::Layout::has_cpu)
+        self.access_log.as_ref().is_some_and(Layout::has_cpu)
     }
 
     /// Applies changed limits, timeouts and trust.
     pub fn reconfigure(&mut self, config: &Config) {
+        self.access_log = Layout::of(&config.log);
         let cx = &mut self.cx;
         cx.set_time(Instant::now());
         cx.settings = Settings::new(config, self.internal_connections);

@@ -1,6 +1,5 @@
 //! What the configuration means for each service.
 
-use super::access_log::Layout;
 use super::budget::Budget;
 use super::service::Service;
 use crate::config::{self, Address, Config, Http2, Timeouts};
@@ -14,7 +13,6 @@ pub struct Settings {
     /// For control and metrics, which no setting meant for the app may shut out.
     internal: ServiceSettings,
     pub listening: Listening,
-    pub access_log: Option<Layout>,
     pub http2: Http2,
     /// Of one connection of HTTP/2.
     pub streams: u32,
@@ -54,7 +52,6 @@ impl Settings {
             app: ServiceSettings::for_app(config),
             internal: ServiceSettings::internal(internal_connections),
             listening: Listening::new(config),
-            access_log: Layout::of(&config.log),
             http2: config.http.http2,
             streams: config.limits.streams,
             compresses: config.http.compress,

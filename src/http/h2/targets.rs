@@ -207,7 +207,8 @@ impl Block {
             out.extend([kind, flags]);
             out.extend(self.first.stream.to_be_bytes());
             out.extend(piece);
-            (kind, flags) = (CONTINUATION, 0);
+            kind = CONTINUATION;
+            flags = 0;
         }
     }
 }
