@@ -70,15 +70,12 @@ module Refork
 
     def load_server
       watch_app
-      hooks = app = nil
-      sources = Sources.record(@order.text("app"), @order.text("hooks")) do
-        hooks = Hooks.new(@order.text("hooks"))
-        app = load_app(@order.text("app"))
-      end
+      hooks = Hooks.new(@order.text("hooks"))
+      app = load_app(@order.text("app"))
       Adapters.activate
       Heap.after_load
       FiberSupport.adapt if fibers?
-      Server.new(app:, hooks:, sources:, window: @order.number("window"), audit: @order.number("audit") == 1)
+      Server.new(app:, hooks:, window: @order.number("window"), audit: @order.number("audit") == 1)
     end
 
     def watch_app

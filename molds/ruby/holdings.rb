@@ -14,7 +14,6 @@ module Refork
       def report(ios)
         verdicts = judge_threads(ios)
         add_descriptors(verdicts, ios)
-        add_inseparable(verdicts, ios)
         add_children(verdicts)
         verdicts.add_state(**BLIND) if Origins.worker && !ios.include?(Orders.io)
         verdicts.to_a.each { |fields| Orders.report("holding", **fields) }
@@ -68,14 +67,6 @@ module Refork
         rescue IOError
           # Another thread has closed it.
           next
-        end
-      end
-
-      def add_inseparable(verdicts, ios)
-        Separation.new.impossible.each do |number, name|
-          origin = ios.filter_map { |io| Origins.of(io) if !io.closed? && io.fileno == number }.first.to_h
-          advice = "Close it in `before_fork`."
-          verdicts.add_state(library: "the app", **origin.compact, name:, verdict: :unsafe, advice:)
         end
       end
 

@@ -3,12 +3,11 @@
 module Refork
   # What boot produced, and every later process inherits. Hooks get it as `server`.
   class Server
-    attr_reader :app, :hooks, :sources, :window, :logger
+    attr_reader :app, :hooks, :window, :logger
 
-    def initialize(app:, hooks:, sources:, window:, audit:)
+    def initialize(app:, hooks:, window:, audit:)
       @app = app
       @hooks = hooks
-      @sources = sources
       @window = window
       @audit = audit
       @logger = Logger.new

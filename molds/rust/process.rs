@@ -4,7 +4,6 @@ use std::backtrace::Backtrace;
 use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -40,12 +39,9 @@ struct Process<A> {
     requests: Option<Arc<Channel>>,
     buffer: Vec<u8>,
     window: u64,
-    executable: Option<PathBuf>,
     /// Held from `prepare` until `fork` or `resume`.
     claim: Option<Claim>,
     told_unforkable: bool,
-    /// All processes share these, as under plain preforking.
-    boot_descriptors: Vec<separate::Identity>,
     /// Those that ran when it was ready.
     first_threads: Vec<i32>,
 }
@@ -61,7 +57,6 @@ pub fn live<A: App>(boot: impl FnOnce() -> Result<A>) -> Result<ExitCode, Fault>
     let mut link = Link::new(orders);
     let (Order::Boot(order), _) = link.wait() else { return Ok(ExitCode::SUCCESS) };
     sys::set_title(&order.title);
-    let executable = std::env::current_exe().ok();
     let app = match check_settings(&order).and_then(|()| catch(boot)) {
         Ok(app) => app,
         Err(fault) => return Ok(fail(&link, fault)),
@@ -74,10 +69,8 @@ pub fn live<A: App>(boot: impl FnOnce() -> Result<A>) -> Result<ExitCode, Fault>
         requests: None,
         buffer: vec![0; protocol::MAX_MESSAGE],
         window: order.window,
-        executable,
         claim: None,
         told_unforkable: false,
-        boot_descriptors: Vec::new(),
         first_threads: Vec::new(),
     };
     Ok(match process.boot().and_then(|()| process.obey()) {
@@ -105,7 +98,7 @@ impl<A: App> Process<A> {
     fn boot(&mut self) -> Result<(), Fault> {
         catch(|| Ok(self.link.trap_signals()?))?;
         let ready = self.start()?;
-        self.boot_descriptors = separate::open_descriptors();
+        separate::share_all_but(&[]);
         self.report_connections();
         self.link.report(ready);
         Ok(())
@@ -125,6 +118,9 @@ impl<A: App> Process<A> {
                     Ok(()) => {
                         self.report_connections();
                         self.report_holdings();
+                        for fact in separate::facts() {
+                            self.link.report(Report::Holding(fact.into()));
+                        }
                         self.link.report(Report::Prepared);
                     }
                     Err(fault) => self.link.report(Report::Refused(fault)),
@@ -138,11 +134,6 @@ impl<A: App> Process<A> {
                     self.link.report(Report::Collected { cpu_micros: None, kept_bytes: None })
                 }
                 Order::Ping => self.link.report(Report::Pong),
-                Order::Changed { since } => {
-                    let changed = self.executable.as_ref().filter(|path| survey::has_changed(path, since));
-                    self.link
-                        .report(Report::Changed { path: changed.map(|path| path.display().to_string()) });
-                }
                 Order::Exit { grace_ms, .. } => break Duration::from_millis(grace_ms),
                 _ => {}
             }
@@ -224,7 +215,7 @@ impl<A: App> Process<A> {
         let signals = SigSet::from_iter(sys::LEAVE_SIGNALS);
         let mask = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK).unwrap_or(SigSet::empty());
         let forked = prepared.and_then(|()| {
-            let forked = fork_twice(|| separate::all_but(&self.boot_descriptors));
+            let forked = fork_twice(|| separate::carry_out(&order.separate));
             forked.map_err(|error| Fault::new(format!("fork: {error}")))
         });
         self.claim = None;
@@ -236,7 +227,7 @@ impl<A: App> Process<A> {
         }
         self.link = Link::new(descriptors.remove(0));
         self.requests = descriptors.into_iter().next().map(|descriptor| Arc::new(descriptor.into()));
-        self.enter(order);
+        self.enter(&order);
         let (Order::Start { sever, .. }, _) = self.link.wait() else { std::process::exit(0) };
         catch(|| {
             sever.into_iter().try_for_each(sys::sever)?;
@@ -244,18 +235,21 @@ impl<A: App> Process<A> {
             Ok(mask.thread_set_mask()?)
         })?;
         let ready = self.start()?;
+        if self.role == Role::Mold {
+            separate::share_all_but(&order.separate);
+        }
         self.link.report(ready);
         Ok(())
     }
 
     /// Takes on the role of a new child, and says so.
-    fn enter(&mut self, order: Fork) {
+    fn enter(&mut self, order: &Fork) {
         sys::set_title(&order.title);
         reseed();
         self.role = order.role;
         self.told_unforkable = false;
         let id = (order.role == Role::Worker).then_some(order.id);
-        self.worker = Worker { id, generation: order.generation, pool: order.pool };
+        self.worker = Worker { id, generation: order.generation, pool: order.pool.clone() };
         self.report_connections();
         self.link.report(Report::Spawned { pid: getpid().as_raw() });
     }
@@ -275,6 +269,7 @@ impl<A: App> Process<A> {
             Role::Worker => {
                 hook!(self.after_worker_fork)?;
                 hook!(self.after_worker_ready)?;
+                ready.paired_hooks = !super::app::LACKS_FORK_HOOK.load(Ordering::Relaxed);
                 ready.separates = true;
                 ready.describes = true;
                 (ready.signal, ready.stacks_signal) =

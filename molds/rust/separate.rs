@@ -1,76 +1,100 @@
-//! Gives each fork its own files and datagram sockets, as if it had opened them itself.
+//! Gives a fork its own files and datagram sockets, as the monitor lists them.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
-use std::os::fd::{OwnedFd, RawFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use socket2::{Socket, Type};
 
+use crate::protocol::{Holding, Separation, Treatment};
 use crate::sys;
 
-/// A descriptor's number, and its inode.
-pub type Identity = (RawFd, u64);
-
-pub fn open_descriptors() -> Vec<Identity> {
-    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| {
-            Some((entry.file_name().to_str()?.parse().ok()?, fs::metadata(entry.path()).ok()?.ino()))
-        })
-        .collect()
+fn link(fd: RawFd) -> String {
+    format!("/proc/self/fd/{fd}")
 }
 
-/// In the process between two forks. Its parent is waiting, so positions and contents stand still,
-/// and would lose its `fcntl` locks if it closed a copy itself.
-pub fn all_but(of_the_boot: &[Identity]) -> io::Result<()> {
-    for (number, _) in open_descriptors().into_iter().filter(|open| open.0 > 2 && !of_the_boot.contains(open))
-    {
-        let path = format!("/proc/self/fd/{number}");
-        let own: Option<OwnedFd> = match fs::metadata(&path) {
-            Ok(file) if file.is_file() => {
-                Some(reopen(&path, sys::duplicate(number)?.into(), file.nlink() == 0)?.into())
-            }
-            Ok(file) if file.file_type().is_socket() => {
-                reconnect(&sys::duplicate(number)?.into())?.map(Into::into)
-            }
-            _ => None,
+fn open_descriptors() -> Vec<RawFd> {
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|&fd| fd > 2).collect()
+}
+
+fn is_still_open(listed: &&Separation) -> bool {
+    fs::metadata(link(listed.fd)).is_ok_and(|open| open.ino() == listed.inode)
+}
+
+/// Marks what a mold has open as shared by its forks, but for what its own `fork` has listed.
+pub fn share_all_but(listed: &[Separation]) {
+    for fd in open_descriptors() {
+        if !listed.iter().filter(is_still_open).any(|own| own.fd == fd) {
+            sys::mark_shared(fd);
+        }
+    }
+}
+
+/// The descriptors that are shared or paired, which the monitor cannot see.
+pub fn facts() -> impl Iterator<Item = Holding> {
+    let is_paired = |fd| {
+        let socket = Socket::from(sys::duplicate(fd).ok()?);
+        Some(socket.r#type().ok()? == Type::DGRAM && socket.peer_addr().ok()?.is_unnamed())
+    };
+    open_descriptors().into_iter().filter_map(move |fd| {
+        // Closing a copy of a file would cost this process its `fcntl` locks.
+        let is_socket = fs::read_link(link(fd)).ok()?.to_string_lossy().starts_with("socket:");
+        let kind = if sys::is_marked_shared(fd) {
+            "shared"
+        } else {
+            (is_socket && is_paired(fd)?).then_some("paired")?
         };
-        own.map_or(Ok(()), |own| sys::replace(number, &own))?;
+        Some(Holding { kind: kind.into(), id: fd.to_string(), ..Holding::default() })
+    })
+}
+
+/// In the process between two forks. Its parent is waiting, so positions and contents stand still.
+pub fn carry_out(listed: &[Separation]) -> io::Result<()> {
+    let mut copies = BTreeMap::new();
+    for &Separation { treatment, fd, inode } in listed.iter().filter(is_still_open) {
+        let shared = sys::duplicate(fd)?;
+        let own = match treatment {
+            Treatment::Renew => renew(&shared.into())?.into(),
+            Treatment::Reopen => reopen(shared.into(), fd)?.into(),
+            Treatment::Copy => {
+                if let Entry::Vacant(vacant) = copies.entry(inode) {
+                    io::copy(&mut File::open(link(fd))?, vacant.insert(tempfile::tempfile()?))?;
+                }
+                reopen(shared.into(), copies[&inode].as_raw_fd())?.into()
+            }
+        };
+        sys::replace(fd, &own)?;
     }
     Ok(())
 }
 
-fn reopen(path: &str, mut original: File, unlinked: bool) -> io::Result<File> {
-    let flags = OFlag::from_bits_retain(fcntl(&original, FcntlArg::F_GETFL)?);
+fn reopen(mut shared: File, source: RawFd) -> io::Result<File> {
+    let flags = OFlag::from_bits_retain(fcntl(&shared, FcntlArg::F_GETFL)?);
     let access = flags & OFlag::O_ACCMODE;
-    let mut own = if unlinked && access != OFlag::O_RDONLY {
-        let mut copy = tempfile::tempfile()?;
-        io::copy(&mut File::open(path)?, &mut copy)?;
-        fcntl(&copy, FcntlArg::F_SETFL(flags))?;
-        copy
-    } else {
-        let mut options = File::options();
-        options.read(access != OFlag::O_WRONLY).write(access != OFlag::O_RDONLY);
-        options.custom_flags((flags & !(OFlag::O_NOFOLLOW | OFlag::O_TMPFILE)).bits()).open(path)?
-    };
-    own.seek(SeekFrom::Start(original.stream_position()?))?;
+    let mut options = File::options();
+    options.read(access != OFlag::O_WRONLY).write(access != OFlag::O_RDONLY);
+    let mut own =
+        options.custom_flags((flags & !(OFlag::O_NOFOLLOW | OFlag::O_TMPFILE)).bits()).open(link(source))?;
+    own.seek(SeekFrom::Start(shared.stream_position()?))?;
     Ok(own)
 }
 
-fn reconnect(original: &Socket) -> io::Result<Option<Socket>> {
-    let peer = original.peer_addr().ok();
-    // One of a pair cannot be made anew.
-    if original.r#type()? != Type::DGRAM || peer.as_ref().is_some_and(|peer| peer.is_unnamed()) {
-        return Ok(None);
+fn renew(shared: &Socket) -> io::Result<Socket> {
+    let own = Socket::new(shared.domain()?, Type::DGRAM, shared.protocol()?)?;
+    own.set_nonblocking(shared.nonblocking()?)?;
+    own.set_broadcast(shared.broadcast()?)?;
+    own.set_read_timeout(shared.read_timeout()?)?;
+    own.set_write_timeout(shared.write_timeout()?)?;
+    if let Some(mut address) = shared.local_addr()?.as_socket().filter(|address| address.port() != 0) {
+        address.set_port(0);
+        own.bind(&address.into())?;
     }
-    let own = Socket::new(original.domain()?, Type::DGRAM, None)?;
-    own.set_nonblocking(original.nonblocking()?)?;
-    own.set_broadcast(original.broadcast()?)?;
-    own.set_read_timeout(original.read_timeout()?)?;
-    own.set_write_timeout(original.write_timeout()?)?;
-    // A peer that is down fails the next send, as it would have on the original.
-    let _ = peer.map(|peer| own.connect(&peer));
-    Ok(Some(own))
+    // A peer that is down fails the next send, as it would have on the shared socket.
+    let _ = shared.peer_addr().map(|peer| own.connect(&peer));
+    Ok(own)
 }

@@ -1,9 +1,5 @@
 //! What this process holds that matters to a fork.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-
 use procfs::process::{FDTarget, Process};
 use socket2::SockAddr;
 
@@ -36,11 +32,6 @@ pub fn threads() -> Vec<i32> {
     tasks.map(|task| task.tid).collect()
 }
 
-/// Whether the file has gone, or been written or replaced after `since`, in Unix time.
-pub fn has_changed(path: &Path, since: f64) -> bool {
-    !fs::metadata(path).is_ok_and(|file| file.ctime() as f64 + file.ctime_nsec() as f64 / 1e9 <= since)
-}
-
 #[cfg(test)]
 mod tests {
     use std::net::{TcpListener, TcpStream};
@@ -63,15 +54,5 @@ mod tests {
             })
             .collect();
         assert_eq!(peers, [listener.local_addr().unwrap().to_string()]);
-    }
-
-    #[test]
-    fn a_file_has_changed_if_it_is_newer_or_gone() {
-        let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
-        let path = file.to_path_buf();
-        assert!(has_changed(&path, 0.0));
-        assert!(!has_changed(&path, f64::MAX));
-        drop(file);
-        assert!(has_changed(&path, f64::MAX));
     }
 }

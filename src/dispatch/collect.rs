@@ -8,7 +8,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Cost;
+use super::usage::Cost;
 
 /// Requests lighter than this leave too little garbage to matter.
 const LIGHTEST_REQUEST: Duration = Duration::from_millis(2);

@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use super::Dispatcher;
+use super::actions::{Action, Notice, Rejection};
 use super::admission::{self, Census, Facts, Verdict};
-use super::duty::Round;
+use super::duty::Takes;
 use super::pinning;
 use super::pool::Pool;
+use super::specialists::Round;
 use super::worker::Worker;
-use super::{Action, Dispatcher, Notice, Rejection, Takes};
 use crate::child_id::ChildId;
 use crate::routes::Class;
 
@@ -16,14 +18,6 @@ const SHORTAGE: Duration = Duration::from_millis(10);
 /// Between two notices that a pool holds a route back.
 const NOTICES: Duration = Duration::from_secs(10);
 
-/// What a pool has last told the monitor.
-#[derive(Debug, Default)]
-pub struct Told {
-    shortage: Option<Instant>,
-    held_back: Option<Instant>,
-    overload: bool,
-}
-
 impl Dispatcher {
     pub(super) fn hand_out(&mut self, pool: usize, now: Instant) {
         self.serve_warm_up(pool, now);
@@ -31,10 +25,7 @@ impl Dispatcher {
         self.pools[pool].look_again = None;
         if !self.pools[pool].queue.is_empty() {
             self.judge(pool, now);
-            // In a comparison the heir must not take the baseline's half.
-            if self.pools[pool].baseline.is_none() {
-                self.serve_specialists(pool, Round::BeforeOthers, now);
-            }
+            self.serve_specialists(pool, Round::BeforeOthers, now);
             self.serve_others(pool, now);
             self.serve_specialists(pool, Round::AfterOthers, now);
             self.follow_verdict(pool, now);
@@ -64,7 +55,7 @@ impl Dispatcher {
                 demand: &pool.demand,
                 cpus: self.cpus,
                 is_fresh: pool.reading.is_fresh(now),
-                can_wait: oldest[0].or(oldest[1]).is_some_and(|&oldest| pool.can_hold(oldest, now)),
+                can_wait: oldest[0].or(oldest[1]).is_some_and(|oldest| pool.can_hold(oldest.arrived, now)),
             };
             admission::decide(facts, now)
         } else {
@@ -75,10 +66,9 @@ impl Dispatcher {
 
     fn census(&self, pool: usize, now: Instant) -> Census {
         let mut census = Census::default();
-        self.workers
-            .values()
-            .filter(|it| it.pool == pool)
-            .for_each(|worker| worker.count_in(&mut census, now));
+        for worker in self.workers.values().filter(|it| it.pool == pool) {
+            worker.count_in(&mut census, now);
+        }
         census
     }
 
@@ -88,12 +78,12 @@ impl Dispatcher {
             let Some(place) = pool.queue.next(pool.verdict.admitted, now) else { return };
             let is_promoting =
                 || self.workers.values().any(|it| it.pool == index && !it.open && !it.is_awake());
-            if let Some(until) = pool.spares_cold_worker(pool.queue.get(place), is_promoting, now) {
+            if let Some(until) = pool.spares_cold_worker(place, is_promoting, now) {
                 pool.look_again = Some(until);
                 return;
             }
             let pinned = pinning::pick(pool, &self.workers, place, now);
-            let any = || Some((place, pool.choose(pool.queue.get(place), now, &mut self.random)?));
+            let any = || Some((place, pool.choose(pool.queue.get(place).arrived, now)?));
             let Some((place, id)) = pinned.or_else(any) else { return };
             let arrival = pool.queue.remove(place);
             self.give(id, arrival, now);
@@ -105,7 +95,7 @@ impl Dispatcher {
         while self.pools[index].specialists.any() && !self.pools[index].queue.is_empty() {
             let pool = &self.pools[index];
             let next = pool.queue.next(pool.verdict.admitted, now);
-            let can_wait = next.is_none_or(|place| pool.can_hold(pool.queue.get(place), now));
+            let can_wait = next.is_none_or(|place| pool.can_hold(pool.queue.get(place).arrived, now));
             let Pool { specialists, queue, verdict, .. } = &mut self.pools[index];
             let running = |id| self.workers.get(&id)?.running_with_room();
             let Some((place, id)) = specialists.pick(queue, verdict.admitted, round, can_wait, running, now)
@@ -166,11 +156,14 @@ impl Dispatcher {
         let census = self.census(index, now);
         // Between two very short requests a worker sleeps, though it waits for nothing.
         let is_brisk = pool.has_very_short_requests() && pool.has_brisk_worker();
-        match () {
-            () if census.has_room && !pool.verdict.holds_slow => Some(false),
-            () if census.awake.at_most < self.cpus => Some(true),
-            () if is_brisk => Some(false),
-            () => pool.reading.is_fresh(now).then_some(census.awake.seen < self.cpus),
+        if census.has_room && !pool.verdict.holds_slow {
+            Some(false)
+        } else if census.awake.at_most < self.cpus {
+            Some(true)
+        } else if is_brisk {
+            Some(false)
+        } else {
+            pool.reading.is_fresh(now).then_some(census.awake.seen < self.cpus)
         }
     }
 

@@ -2,8 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Cost, Lane, RequestId, Rules};
-use crate::routes::{Class, RouteKey, SLOW_REQUEST};
+use super::actions::RequestId;
+use super::duty::Lane;
+use super::rules::Rules;
+use super::usage::Cost;
+use crate::routes::{Class, Route, SLOW_REQUEST};
 
 /// No request keeps others from a CPU for longer. A cold worker's first requests can take as long.
 const LONGEST_TURN: Duration = Duration::from_secs(3);
@@ -11,12 +14,12 @@ const LONGEST_TURN: Duration = Duration::from_secs(3);
 const ENDLESS: Duration = Duration::from_secs(30);
 
 /// A request as it waits in a queue.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Arrival {
     pub request: RequestId,
     pub arrived: Instant,
     pub lane: Lane,
-    pub route: RouteKey,
+    pub route: Route,
     pub class: Class,
     /// Its route has opened a websocket or an event stream before.
     pub opens_stream: bool,
@@ -116,12 +119,12 @@ impl Job {
         self.busy_until = rules.request_timeout.map(|limit| now + limit);
     }
 
-    /// Its route, at the moment when it turns out slow.
-    pub fn overruns(&mut self, now: Instant) -> Option<RouteKey> {
+    /// True once, when it turns out slow.
+    pub fn overruns(&mut self, now: Instant) -> bool {
         let limit = if self.is_cold { LONGEST_TURN } else { SLOW_REQUEST };
         let is_news = !self.overran && !self.arrival.lane.warm_up && self.has_run_for(limit, now);
         self.overran |= is_news;
-        is_news.then_some(self.arrival.route)
+        is_news
     }
 
     /// True once, when it has run for `log.slow`. A stream is meant to take long.

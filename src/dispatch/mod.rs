@@ -7,6 +7,7 @@
 //! A request leaves a worker in one of two ways. Either it is recalled, which proves that the worker
 //! never read it, and queues again; or it ends there. So none runs twice.
 
+mod actions;
 mod admission;
 mod collect;
 mod cpus;
@@ -17,6 +18,8 @@ mod overload;
 mod pinning;
 mod pool;
 mod queue;
+mod rules;
+mod specialists;
 mod usage;
 mod worker;
 
@@ -25,85 +28,21 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+pub use actions::{Action, Load, Notice, Rejection, RequestId};
 pub use duty::{Duty, Lane, Takes};
 pub use job::{Flow, Progress};
-pub use pool::Rules;
+pub use rules::Rules;
 pub use usage::{Cost, Usage};
-pub use worker::{Activity, Collects, Load, Model};
+pub use worker::{Activity, Collects, Model};
 
 use crate::child_id::ChildId;
-use crate::routes::{Route, RouteKey};
+use crate::routes::Route;
 use job::{Arrival, Stage};
 use pool::Pool;
 use worker::Worker;
 
-pub type RequestId = u32;
-
 /// How often deadlines are looked at while there are any.
 const TICK: Duration = Duration::from_millis(25);
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Action {
-    Send {
-        worker: ChildId,
-        request: RequestId,
-        waited: Duration,
-        limit: Option<Duration>,
-    },
-    /// Take back what the worker has not read, and answer at once with [`Dispatcher::recalled`].
-    Recall(ChildId),
-    /// The request is over without an answer from a worker.
-    Reject(RequestId, Rejection),
-    TimedOut {
-        worker: ChildId,
-        request: RequestId,
-    },
-    /// The request has run for `log.slow`.
-    Slow {
-        worker: ChildId,
-        request: RequestId,
-    },
-    /// The worker has been unresponsive outside any request for as long as a request may take.
-    Hung(ChildId),
-    /// Find out which of this pool's workers are running, and answer at once with [`Dispatcher::sense`].
-    Sense(usize),
-    /// This many requests of an elastic pool wait for workers, and there are CPUs for more.
-    Short {
-        pool: usize,
-        requests: usize,
-    },
-    Notice(usize, Notice),
-    /// Look at what a watched worker holds, and answer with [`Dispatcher::glanced`].
-    Glance(ChildId),
-    /// With `trim`, it also gives its free memory back.
-    Collect {
-        worker: ChildId,
-        trim: bool,
-    },
-    Ping(ChildId),
-    /// A worker's event loop does not answer.
-    Blocked(ChildId),
-    /// What a closed worker still holds: on closing, and at each change.
-    Load(ChildId, Load),
-}
-
-/// What an operator should know of a pool's scheduling.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Notice {
-    /// This request's route is slow, and waits so that others find a worker.
-    HeldBack(RequestId),
-    /// Overload has begun, with clients that give up after this long, or it has ended.
-    Overload { patience: Option<Duration> },
-}
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Rejection {
-    QueueFull,
-    QueueTooOld,
-    ClientGone,
-    WorkerDied,
-    ShuttingDown,
-}
 
 pub struct Dispatcher {
     pools: Vec<Pool>,
@@ -115,11 +54,10 @@ pub struct Dispatcher {
     has_deadlines: bool,
     last_tick: Instant,
     uses: u64,
-    random: fastrand::Rng,
 }
 
 impl Dispatcher {
-    pub fn new(rules: Vec<Rules>, cpus: usize, seed: u64, now: Instant) -> Self {
+    pub fn new(rules: Vec<Rules>, cpus: usize, now: Instant) -> Self {
         Self {
             pools: rules.into_iter().map(|rules| Pool::new(rules, cpus)).collect(),
             cpus,
@@ -128,7 +66,6 @@ impl Dispatcher {
             has_deadlines: false,
             last_tick: now,
             uses: 0,
-            random: fastrand::Rng::with_seed(seed),
         }
     }
 
@@ -140,26 +77,20 @@ impl Dispatcher {
         self.pools[pool].set_rules(rules);
     }
 
-    /// While set, this worker gets a random half of the requests that others could also take.
-    pub fn set_baseline(&mut self, pool: usize, baseline: Option<ChildId>) {
-        self.pools[pool].baseline = baseline;
-    }
-
     pub fn route(&self, path: &[u8]) -> usize {
         Rules::pool_of(path, self.pools.iter().map(|pool| &pool.rules))
     }
 
     pub fn submit(&mut self, pool: usize, request: RequestId, route: &Route, lane: Lane, now: Instant) {
         let pool = &mut self.pools[pool];
-        let arrival = pool.arrival(request, RouteKey::of(route), lane, now);
+        let arrival = pool.arrival(request, route, lane, now);
         pool.queue.add(arrival);
     }
 
-    /// A request that no client has sent, for the pool's understudy alone. It has one at a time.
+    /// A request that no client has sent, for the pool's canary alone. It has one at a time.
     pub fn submit_warm_up(&mut self, pool: usize, request: RequestId, route: &Route, now: Instant) {
         let pool = &mut self.pools[pool];
-        let arrival =
-            pool.arrival(request, RouteKey::of(route), Lane { warm_up: true, ..Lane::default() }, now);
+        let arrival = pool.arrival(request, route, Lane { warm_up: true, ..Lane::default() }, now);
         self.actions.extend(pool.specialists.offer_warm_up(arrival).map(unserved));
     }
 
@@ -248,10 +179,7 @@ impl Dispatcher {
 
     pub fn progress(&mut self, id: ChildId, request: RequestId, progress: Progress, now: Instant) {
         self.change(id, |worker, pool, _| {
-            let route = worker.progress(request, progress, &pool.rules, now);
-            if let (Some(route), Progress::Hijacked | Progress::Began(Flow::Events)) = (route, progress) {
-                pool.pinning.opens_streams(route);
-            }
+            worker.progress(request, progress, &pool.rules, now);
         });
     }
 
@@ -284,7 +212,7 @@ impl Dispatcher {
                 pool.learn(&job, cost, now);
             }
             if stays_open {
-                pool.pinning.opens_streams(job.arrival.route);
+                job.arrival.route.learn(|known| known.opens_streams = true);
                 worker.detached.insert(request, job);
             }
             worker.warmed_by(cost);
@@ -317,16 +245,18 @@ impl Dispatcher {
         if self.next_tick().is_some_and(|tick| now >= tick) {
             self.tick(now);
         }
-        (0..self.pools.len()).for_each(|pool| self.hand_out(pool, now));
+        for pool in 0..self.pools.len() {
+            self.hand_out(pool, now);
+        }
     }
 
     fn give(&mut self, id: ChildId, arrival: Arrival, now: Instant) {
         self.has_deadlines = true;
         self.change(id, |worker, pool, actions| {
-            worker.give(arrival, &pool.rules, now);
             let waited = now.saturating_duration_since(arrival.arrived);
             let limit = pool.rules.request_timeout;
             actions.push_back(Action::Send { worker: id, request: arrival.request, waited, limit });
+            worker.give(arrival, &pool.rules, now);
         });
     }
 
@@ -402,11 +332,11 @@ impl Dispatcher {
         for id in watched {
             self.change(id, |worker, pool, actions| {
                 worker.watch(id, &pool.rules, now, actions);
-                worker
-                    .jobs
-                    .iter_mut()
-                    .filter_map(|job| job.overruns(now))
-                    .for_each(|route| pool.overran(route));
+                for job in &mut worker.jobs {
+                    if job.overruns(now) {
+                        pool.overran(&job.arrival.route);
+                    }
+                }
             });
         }
     }

@@ -4,37 +4,19 @@
 
 use std::time::{Duration, Instant};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::duty::LOOK_AHEAD;
 use super::job::Arrival;
 use super::pool::Pool;
 use super::queue::Place;
+use super::specialists::LOOK_AHEAD;
 use super::worker::Worker;
 use crate::child_id::ChildId;
-use crate::routes::RouteKey;
 
 /// How much later than the next request one may have come, and still go first.
 const HEAD_START: Duration = Duration::from_millis(250);
 /// What goes through a stream takes CPU that the monitor does not see, so more of them are spread as usual.
 const MOST_STREAMS: usize = 64;
-const MOST_ROUTES: usize = 256;
-
-/// The routes that have opened a websocket or an event stream.
-#[derive(Default)]
-pub struct Pinning(FxHashSet<RouteKey>);
-
-impl Pinning {
-    pub fn opens_streams(&mut self, route: RouteKey) {
-        if self.0.len() < MOST_ROUTES {
-            self.0.insert(route);
-        }
-    }
-
-    pub fn has_streams(&self, route: RouteKey) -> bool {
-        self.0.contains(&route)
-    }
-}
 
 /// A request that pins, and a pinned worker that is free for it. `next` is the request whose turn it is.
 pub fn pick(
@@ -43,8 +25,7 @@ pub fn pick(
     next: Place,
     now: Instant,
 ) -> Option<(Place, ChildId)> {
-    // In a comparison each side must get its share of every route.
-    if !pool.queue.has_pinning() || pool.baseline.is_some() {
+    if !pool.queue.has_pinning() {
         return None;
     }
     let latest = pool.queue.get(next).arrived + HEAD_START;

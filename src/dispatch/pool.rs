@@ -4,60 +4,24 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use super::actions::RequestId;
 use super::admission::{Demand, Verdict};
 use super::collect::Garbage;
 use super::cpus::Reading;
-use super::duty::Specialists;
-use super::handout::Told;
+use super::duty::Lane;
 use super::job::{Arrival, Job};
-use super::pinning::Pinning;
-use super::queue::Queue;
+use super::queue::{Place, Queue};
+use super::rules::Rules;
+use super::specialists::Specialists;
+use super::usage::{Cost, Usage};
 use super::worker::{Listing, Room};
-use super::{Cost, Lane, RequestId, Usage};
 use crate::child_id::ChildId;
-use crate::routes::{Class, Costs, RouteKey};
+use crate::routes::{Class, Costs, Route};
 
 /// Sending ahead saves a worker some microseconds of sleep, which matters only below this.
 const VERY_SHORT: Duration = Duration::from_micros(500);
 /// The longest that a request waits for a better worker than the one that it could have at once.
 const BRIEF: Duration = Duration::from_millis(20);
-
-#[derive(Clone, Debug)]
-pub struct Rules {
-    pub paths: Vec<String>,
-    pub queue_length: usize,
-    pub queue_age: Option<Duration>,
-    pub request_timeout: Option<Duration>,
-    pub stream_idle: Option<Duration>,
-    /// `log.slow`.
-    pub slow_after: Option<Duration>,
-    pub blocked_after: Duration,
-    /// Body bytes of one response that may wait for the client.
-    pub window: u64,
-    pub collects: bool,
-    /// False for `scheduling: fifo`.
-    pub schedules: bool,
-    /// `workers` is a range.
-    pub is_elastic: bool,
-    pub reforks: bool,
-}
-
-impl Rules {
-    /// The pool with the longest prefix that ends at a segment of `path`, or else the main one.
-    pub fn pool_of<'a>(path: &[u8], pools: impl Iterator<Item = &'a Self>) -> usize {
-        let matches = pools.enumerate().filter_map(|(index, rules)| Some((rules.claim(path)?, index)));
-        matches.max().map_or(0, |(_, index)| index)
-    }
-
-    /// The length of the longest prefix that covers `path`. `/api` covers `/api/x`, but not `/apiary`.
-    fn claim(&self, path: &[u8]) -> Option<usize> {
-        let prefixes = self.paths.iter().map(|prefix| prefix.trim_end_matches('/').as_bytes());
-        prefixes
-            .filter(|prefix| matches!(path.strip_prefix(*prefix), Some([] | [b'/', ..])))
-            .map(<[u8]>::len)
-            .max()
-    }
-}
 
 /// If no refork has come after this many, the cold workers have to warm up by themselves.
 const COLD_ANSWERS: u32 = 400;
@@ -66,13 +30,19 @@ const PROMOTION: Duration = Duration::from_millis(500);
 
 type Rank = (Room, usize, Reverse<u64>, ChildId);
 
+/// What a pool has last told the monitor.
+#[derive(Debug, Default)]
+pub struct Told {
+    pub shortage: Option<Instant>,
+    pub held_back: Option<Instant>,
+    pub overload: bool,
+}
+
 pub struct Pool {
     pub rules: Rules,
     pub queue: Queue,
     pub usage: Usage,
-    pub baseline: Option<ChildId>,
     pub specialists: Specialists,
-    pub pinning: Pinning,
     pub demand: Demand,
     pub reading: Reading,
     /// As of the last hand-out.
@@ -104,9 +74,7 @@ impl Pool {
             rules,
             queue,
             usage: Usage::default(),
-            baseline: None,
             specialists: Specialists::default(),
-            pinning: Pinning::default(),
             demand: Demand::default(),
             reading: Reading::default(),
             verdict: Verdict::OPEN,
@@ -126,16 +94,17 @@ impl Pool {
     }
 
     pub fn set_rules(&mut self, rules: Rules) {
-        (self.queue.most_age, self.rules) = (rules.queue_age, rules);
+        self.queue.most_age = rules.queue_age;
+        self.rules = rules;
     }
 
-    pub fn arrival(&self, request: RequestId, route: RouteKey, lane: Lane, now: Instant) -> Arrival {
-        let opens_stream = self.rules.reforks && self.pinning.has_streams(route);
-        Arrival { request, arrived: now, lane, route, class: self.class(route), opens_stream }
+    pub fn arrival(&self, request: RequestId, route: &Route, lane: Lane, now: Instant) -> Arrival {
+        let opens_stream = self.rules.reforks && route.known().opens_streams;
+        Arrival { request, arrived: now, lane, route: route.clone(), class: self.class(route), opens_stream }
     }
 
     /// Under `scheduling: fifo` all requests are in one line.
-    fn class(&self, route: RouteKey) -> Class {
+    fn class(&self, route: &Route) -> Class {
         if self.rules.schedules { self.costs.class(route) } else { Class::Computing }
     }
 
@@ -149,7 +118,7 @@ impl Pool {
 
     /// Puts a recalled request back.
     pub fn requeue(&mut self, arrival: Arrival) {
-        self.queue.add(Arrival { class: self.class(arrival.route), ..arrival });
+        self.queue.add(Arrival { class: self.class(&arrival.route), ..arrival });
     }
 
     pub fn learn(&mut self, job: &Job, cost: Cost, now: Instant) {
@@ -158,7 +127,7 @@ impl Pool {
         if !self.rules.schedules {
             return;
         }
-        let (route, is_slow) = (job.arrival.route, job.was_slow(cost));
+        let (route, is_slow) = (&job.arrival.route, job.was_slow(cost));
         if is_slow == Some(false) {
             self.demand.record(cost.wall, now);
         }
@@ -167,7 +136,7 @@ impl Pool {
         }
     }
 
-    pub fn overran(&mut self, route: RouteKey) {
+    pub fn overran(&mut self, route: &Route) {
         if let Some(class) = self.costs.overran(route).filter(|_| self.rules.schedules) {
             self.queue.reclassify(route, class);
         }
@@ -204,8 +173,8 @@ impl Pool {
     }
 
     /// The worker for the next request, if any should get it now.
-    pub fn choose(&self, oldest: Arrival, now: Instant, random: &mut fastrand::Rng) -> Option<ChildId> {
-        if self.has_enough_awake() && now < oldest.arrived + BRIEF && self.can_hold(oldest, now) {
+    pub fn choose(&self, arrived: Instant, now: Instant) -> Option<ChildId> {
+        if self.has_enough_awake() && now < arrived + BRIEF && self.can_hold(arrived, now) {
             let first_ahead = (Room::Ahead, 0, Reverse(u64::MAX), ChildId(0));
             return self
                 .ranks
@@ -217,18 +186,13 @@ impl Pool {
         let &(room, jobs, _, best) = self.ranks.first()?;
         // A worker that collects will soon be idle, which beats sharing another.
         let soon_idle = self.collecting > 0 && self.last_collection.is_some_and(|began| now < began + BRIEF);
-        if room == Room::Free && jobs > 0 && soon_idle && self.can_hold(oldest, now) {
+        if room == Room::Free && jobs > 0 && soon_idle && self.can_hold(arrived, now) {
             return None;
         }
-        match (room, self.baseline) {
-            (Room::Free | Room::Cold, Some(baseline)) => {
-                let wants_baseline = random.bool();
-                let mut free = self.ranks.iter().take_while(|rank| rank.0 <= Room::Cold).map(|rank| rank.3);
-                Some(free.find(|&id| (id == baseline) == wants_baseline).unwrap_or(best))
-            }
-            (Room::Free | Room::Cold, None) => Some(best),
-            (Room::Ahead, _) => self.has_very_short_requests().then_some(best),
-            (Room::None, _) => None,
+        match room {
+            Room::Free | Room::Cold => Some(best),
+            Room::Ahead => self.has_very_short_requests().then_some(best),
+            Room::None => None,
         }
     }
 
@@ -236,22 +200,23 @@ impl Pool {
     /// the app, so the CPUs must have had room for more than an instant.
     pub fn spares_cold_worker(
         &mut self,
-        next: Arrival,
+        next: Place,
         is_promoting: impl FnOnce() -> bool,
         now: Instant,
     ) -> Option<Instant> {
+        let &Arrival { class, arrived, .. } = self.queue.get(next);
         let is_cold = self.ranks.first().is_some_and(|rank| rank.0 == Room::Cold);
-        if !(is_cold && next.class.computes() && self.may_hold_for_cpus()) {
+        if !(is_cold && class.computes() && self.may_hold_for_cpus()) {
             return None;
         }
         let until = if self.awake >= self.cpus {
             *self.cold_wanted_since.get_or_insert(now) + BRIEF
         } else if self.awake + 1 == self.cpus && is_promoting() {
-            next.arrived + PROMOTION
+            arrived + PROMOTION
         } else {
             return None;
         };
-        (now < until && self.can_hold(next, now)).then_some(until)
+        (now < until && self.can_hold(arrived, now)).then_some(until)
     }
 
     pub fn set_verdict(&mut self, verdict: Verdict) {
@@ -276,15 +241,13 @@ impl Pool {
 
     /// Whether waking another worker would cost more than the request, and find no CPU to run on.
     fn has_enough_awake(&self) -> bool {
-        self.baseline.is_none()
-            && self.has_very_short_requests()
-            && self.brisk >= self.usage.requests_to_fill(self.cpus)
+        self.has_very_short_requests() && self.brisk >= self.usage.requests_to_fill(self.cpus)
     }
 
-    /// Whether the oldest request can wait longer with nothing being refused for it.
-    pub fn can_hold(&self, oldest: Arrival, now: Instant) -> bool {
+    /// Whether a request that arrived then can wait longer with nothing being refused for it.
+    pub fn can_hold(&self, arrived: Instant, now: Instant) -> bool {
         self.queue.len() <= self.rules.queue_length
-            && self.rules.queue_age.is_none_or(|age| now < oldest.arrived + age / 2)
+            && self.rules.queue_age.is_none_or(|age| now < arrived + age / 2)
     }
 
     pub fn has_sent_ahead(&self) -> bool {

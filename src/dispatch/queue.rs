@@ -6,10 +6,10 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::RequestId;
+use super::actions::RequestId;
 use super::job::Arrival;
 use super::overload::Overload;
-use crate::routes::{Class, RouteKey};
+use crate::routes::{Class, Route};
 
 /// For each class, whether its requests may go to a worker now.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -68,24 +68,24 @@ impl Queue {
         self.lines.iter().filter_map(|line| Some(line.requests.front()?.arrived)).min()
     }
 
-    pub fn get(&self, place: Place) -> Arrival {
-        self.lines[place.line].requests[place.index]
+    pub fn get(&self, place: Place) -> &Arrival {
+        &self.lines[place.line].requests[place.index]
     }
 
     /// Puts a request where its age places it.
     pub fn add(&mut self, arrival: Arrival) {
+        self.length += 1;
+        self.pinning += usize::from(arrival.pins());
         let requests = &mut self.lines[arrival.class as usize].requests;
         if requests.back().is_none_or(|newest| newest.arrived <= arrival.arrived) {
             requests.push_back(arrival);
         } else {
             requests.insert(requests.partition_point(|queued| queued.arrived < arrival.arrived), arrival);
         }
-        self.length += 1;
-        self.pinning += usize::from(arrival.pins());
     }
 
     pub fn remove(&mut self, place: Place) -> Arrival {
-        let (arrival, line) = (self.get(place), &mut self.lines[place.line]);
+        let (arrival, line) = (self.get(place).clone(), &mut self.lines[place.line]);
         line.requests.remove(place.index);
         if line.requests.is_empty() {
             line.overload.end();
@@ -153,11 +153,11 @@ impl Queue {
         self.lines.iter().filter_map(|line| line.overload.patience(now)).max()
     }
 
-    pub fn reclassify(&mut self, route: RouteKey, class: Class) {
+    pub fn reclassify(&mut self, route: &Route, class: Class) {
         let (mut moved, mut overload) = (Vec::new(), None);
         for line in self.lines.iter_mut().filter(|line| !line.requests.is_empty()) {
-            moved.extend(line.requests.iter().filter(|arrival| arrival.route == route));
-            line.requests.retain(|arrival| arrival.route != route);
+            moved.extend(line.requests.iter().filter(|arrival| arrival.route == *route).cloned());
+            line.requests.retain(|arrival| arrival.route != *route);
             if line.requests.is_empty() {
                 overload = Some(std::mem::take(&mut line.overload));
             }
@@ -170,7 +170,9 @@ impl Queue {
         }
         self.length -= moved.len();
         self.pinning -= moved.iter().filter(|arrival: &&Arrival| arrival.pins()).count();
-        moved.into_iter().for_each(|arrival: Arrival| self.add(Arrival { class, ..arrival }));
+        for arrival in moved {
+            self.add(Arrival { class, ..arrival });
+        }
     }
 
     pub fn pop_expired(&mut self, now: Instant) -> Option<RequestId> {

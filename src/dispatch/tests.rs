@@ -36,7 +36,7 @@ impl Bench {
     /// Workers 1 to `count`, of which the last was used last.
     fn new(count: u32, model: Model) -> Self {
         let now = Instant::now();
-        let mut dispatcher = Dispatcher::new(vec![rules(&[])], CPUS, 1, now);
+        let mut dispatcher = Dispatcher::new(vec![rules(&[])], CPUS, now);
         for worker in (1..=count).map(ChildId) {
             dispatcher.add(worker, 0, model);
             dispatcher.open(worker);
@@ -104,7 +104,6 @@ fn paths_go_to_the_longest_prefix_that_ends_at_a_segment() {
     let dispatcher = Dispatcher::new(
         vec![rules(&[]), rules(&["/api"]), rules(&["/api/slow", "/cable"])],
         CPUS,
-        1,
         Instant::now(),
     );
     let pools = ["/", "/api", "/api/x", "/apiary", "/api/slow/1", "/api/slower", "/cable"]
@@ -449,7 +448,7 @@ fn every_request_ends_once_and_none_runs_twice() {
 }
 
 const KEPT: Lane =
-    Lane { kept: true, pins: false, new_to_heir: false, clean: false, trickle: false, warm_up: false };
+    Lane { kept: true, pins: false, new_to_heir: false, control: false, trickle: false, warm_up: false };
 
 fn submit_in(bench: &mut Bench, lane: Lane) -> Vec<(u32, RequestId)> {
     bench.last += 1;
@@ -526,11 +525,11 @@ fn a_warm_up_gives_way_only_to_requests_that_another_worker_can_serve() {
 }
 
 #[test]
-fn a_clean_worker_gets_only_its_own_requests() {
+fn a_control_gets_only_its_own_requests() {
     let mut bench = Bench::new(2, SINGLE);
-    bench.dispatcher.assign(ChildId(2), Duty { takes: Takes::Clean, ..Duty::default() });
+    bench.dispatcher.assign(ChildId(2), Duty { takes: Takes::Control, ..Duty::default() });
     assert_eq!([bench.submit(), bench.submit()], [Some(1), None]);
-    assert_eq!(submit_in(&mut bench, Lane { clean: true, ..Lane::default() }), [(2, 3)]);
+    assert_eq!(submit_in(&mut bench, Lane { control: true, ..Lane::default() }), [(2, 3)]);
 }
 
 #[test]

@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use super::actions::{Action, Load, RequestId};
 use super::admission::Census;
 use super::collect::Garbage;
+use super::duty::{Duty, Takes};
 use super::job::{Arrival, Flow, Job, Progress, Stage};
-use super::{Action, Cost, Duty, RequestId, Rules, Takes};
+use super::rules::Rules;
+use super::usage::Cost;
 use crate::child_id::ChildId;
-use crate::routes::{HEAVY_REQUEST, RouteKey, SLOW_REQUEST};
+use crate::routes::{HEAVY_REQUEST, SLOW_REQUEST};
 
 /// Requests sent ahead of the one that a worker is running, at most.
 const AHEAD: usize = 16;
@@ -37,18 +40,6 @@ pub enum Collects {
     /// Only to find a leak: a collection would hold up the websockets and tasks on its event loop.
     WhenProbed,
     WhenItPays,
-}
-
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Load {
-    /// Work that ends by a deadline.
-    pub requests: usize,
-    /// Running requests that stream or have hijacked, and detached streams. They may never end.
-    pub streams: usize,
-    /// Hijacked connections, which outlive their requests.
-    pub tunnels: usize,
-    /// Past its deadline.
-    pub stuck: usize,
 }
 
 /// For `refork status` and the supervisor.
@@ -181,19 +172,14 @@ impl Worker {
         job
     }
 
-    /// Returns the request's route.
-    pub fn progress(
-        &mut self,
-        request: RequestId,
-        progress: Progress,
-        rules: &Rules,
-        now: Instant,
-    ) -> Option<RouteKey> {
+    pub fn progress(&mut self, request: RequestId, progress: Progress, rules: &Rules, now: Instant) {
         self.tunnels += usize::from(matches!(progress, Progress::Hijacked));
         let running = self.jobs.iter_mut().find(|job| job.arrival.request == request);
-        let job = running.or_else(|| self.detached.get_mut(&request))?;
+        let Some(job) = running.or_else(|| self.detached.get_mut(&request)) else { return };
         job.progress(progress, rules, now);
-        Some(job.arrival.route)
+        if matches!(progress, Progress::Hijacked | Progress::Began(Flow::Events)) {
+            job.arrival.route.learn(|known| known.opens_streams = true);
+        }
     }
 
     /// Its hijacked connections, event streams and detached streams.
@@ -220,7 +206,7 @@ impl Worker {
 
     /// A worker that is there for a test or a warm-up takes nothing from the others, and adds nothing.
     pub fn count_in(&self, census: &mut Census, now: Instant) {
-        if matches!(self.duty.takes, Takes::Clean | Takes::Trickle) {
+        if matches!(self.duty.takes, Takes::Control | Takes::Trickle) {
             return;
         }
         let (mut ordinary, mut slow, mut endless) = (false, false, 0);
@@ -240,11 +226,10 @@ impl Worker {
         }
         let collects = self.garbage.since().is_some_and(|since| now < since + SLOW_REQUEST);
         // An interpreter runs one thread at a time, so a worker takes one CPU at most.
-        match () {
-            () if self.model.event_loop => {}
-            () if ordinary || collects => census.ordinary.count(self.is_running),
-            () if slow => census.slow.count(self.is_running),
-            () => {}
+        if !self.model.event_loop && (ordinary || collects) {
+            census.ordinary.count(self.is_running);
+        } else if !self.model.event_loop && slow {
+            census.slow.count(self.is_running);
         }
         if self.is_awake() {
             census.awake.count(self.is_running);
@@ -333,7 +318,9 @@ impl Worker {
         let is_stuck = self.hung || self.jobs.iter().any(|job| job.stage == Stage::TimedOut);
         self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(now));
         let last_call = self.stuck_since.map(|since| since + rules.request_timeout.unwrap_or_default());
-        self.jobs.iter_mut().for_each(|job| job.expendable = job.outstays(last_call, now));
+        for job in &mut self.jobs {
+            job.expendable = job.outstays(last_call, now);
+        }
     }
 
     /// It has left a request unread for as long as one may take. Returns whether that is news.
@@ -349,13 +336,16 @@ impl Worker {
 
     fn room(&self) -> Room {
         let (jobs, capacity) = (self.jobs.len(), self.model.capacity);
-        match () {
-            () if self.unseen || self.duty.watched && jobs > 0 => Room::None,
-            () if self.unresponsive_since().is_some() => Room::None,
-            () if self.model.cold && capacity == 1 => Room::Cold,
-            () if jobs < capacity => Room::Free,
-            () if capacity == 1 && jobs <= AHEAD && !self.slow => Room::Ahead,
-            () => Room::None,
+        if self.unseen || self.duty.watched && jobs > 0 || self.unresponsive_since().is_some() {
+            Room::None
+        } else if self.model.cold && capacity == 1 {
+            Room::Cold
+        } else if jobs < capacity {
+            Room::Free
+        } else if capacity == 1 && jobs <= AHEAD && !self.slow {
+            Room::Ahead
+        } else {
+            Room::None
         }
     }
 

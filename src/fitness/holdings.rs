@@ -73,12 +73,17 @@ pub struct Descriptor {
 #[derive(Clone, Debug)]
 pub enum Target {
     File(File),
-    /// A directory or a device such as `/dev/null`, which keeps nothing that matters.
+    /// One that is not locked.
+    Directory,
+    /// A device such as `/dev/null`, or a mere path, which keeps nothing that matters.
     Stateless,
     Pipe,
     /// A TCP connection, to this peer.
     Connection(String),
-    Datagram,
+    /// It `is_named` if it is bound to an address at which others expect it.
+    Datagram {
+        is_named: bool,
+    },
     /// Any other, or one that was not looked at closely.
     Socket,
     /// An epoll, an eventfd, a terminal and the like, by its name.
@@ -91,6 +96,8 @@ pub struct File {
     pub unlinked: bool,
     pub lock: Option<Lock>,
     pub access: Access,
+    /// Its permissions no longer let it be opened as it is.
+    pub is_closed_to_forks: bool,
     pub bytes: u64,
     /// `None` if that was before the machine started.
     pub written: Option<Instant>,
@@ -129,7 +136,7 @@ pub(super) enum Key {
 impl Descriptor {
     pub(super) fn key(&self) -> Key {
         match self.target {
-            Target::Pipe | Target::Connection(_) | Target::Datagram | Target::Socket => {
+            Target::Pipe | Target::Connection(_) | Target::Datagram { .. } | Target::Socket => {
                 Key::Channel(self.inode)
             }
             _ => Key::Descriptor(self.number, self.inode),

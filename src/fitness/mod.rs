@@ -10,6 +10,7 @@ mod findings;
 mod holdings;
 mod pins;
 mod rules;
+mod separation;
 mod writing;
 
 use std::rc::Rc;
@@ -28,7 +29,7 @@ pub use pins::Pin;
 pub use writing::Occasion;
 
 use crate::config::{Connections, ForkSafety};
-use crate::protocol::{Connection, Holding, Verdict};
+use crate::protocol::{Connection, Holding, Separation, Verdict};
 use crate::routes::Route;
 
 /// Of each kind of fact about one process, so that no mold can fill the monitor.
@@ -63,6 +64,8 @@ pub struct Fitness {
     of_start_up: FxHashSet<Key>,
     /// Its forks get their own files and datagram sockets.
     pub separates: bool,
+    /// As of when it was judged or, in a mold, of when its worker was.
+    separations: Vec<Separation>,
     notes: Vec<Note>,
     /// The notes that vouch for a descriptor, by its number. Each websocket has one, so they may be many.
     safe_descriptors: FxHashMap<String, Note>,
@@ -84,7 +87,17 @@ pub struct Boot {
 impl Fitness {
     /// For a fork of this process.
     pub fn bequeath(&self) -> Self {
-        Self { heritage: self.heritage.clone(), severable: self.severable.clone(), ..Self::default() }
+        Self {
+            heritage: self.heritage.clone(),
+            severable: self.severable.clone(),
+            separations: self.separations.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// For its next fork.
+    pub fn separations(&self) -> &[Separation] {
+        &self.separations
     }
 
     pub fn note(&mut self, holding: Holding, route: Option<Route>) {
@@ -191,6 +204,9 @@ impl Fitness {
         };
         let is_safe = |each: &&Descriptor| self.verdict_on("descriptor", each.number) == Some(Verdict::Safe);
         self.severable = holdings.descriptors.iter().filter(is_safe).map(|each| each.inode).collect();
+        let is_left =
+            |each: &Descriptor| ["shared", "paired"].iter().any(|it| self.note_on(it, each.number).is_some());
+        self.separations = separation::of(holdings, is_left);
         rules::judge_worker(self, holdings, occasion, safety)
     }
 

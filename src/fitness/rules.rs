@@ -141,11 +141,16 @@ impl Judge<'_> {
                 (Subject::Special { name: name.unwrap_or_else(|| "unknown".into()) }, Weight::Obstacle)
             }
             _ if !fitness.has_gained(key) => return None,
-            (Target::Stateless, _) => return None,
-            (Target::Datagram, _) if fitness.separates => return None,
+            (Target::Stateless | Target::Directory, _) => return None,
+            (Target::Datagram { is_named }, _)
+                if *is_named || fitness.note_on("paired", descriptor.number).is_some() =>
+            {
+                (Subject::Special { name: "named or paired datagram socket".into() }, Weight::Obstacle)
+            }
+            (Target::Datagram { .. }, _) if fitness.separates => return None,
             (Target::Pipe | Target::Socket, _) if for_children => return None,
             (Target::Pipe, _) => (Subject::Pipe, Weight::Obstacle),
-            (Target::Socket | Target::Datagram, _) => {
+            (Target::Socket | Target::Datagram { .. }, _) => {
                 (Subject::Special { name: "socket".into() }, Weight::Obstacle)
             }
             (Target::Special(name), _) => (Subject::Special { name: name.clone() }, Weight::Obstacle),
@@ -168,7 +173,9 @@ impl Judge<'_> {
         let key = descriptor.key();
         let (subject, weight) = match () {
             () if !fitness.has_gained(key) || file.access == Access::Append => return None,
-            () if !fitness.separates => (Subject::SharedPosition { path }, Weight::Obstacle),
+            () if !fitness.separates || file.is_closed_to_forks => {
+                (Subject::SharedPosition { path }, Weight::Obstacle)
+            }
             () if file.unlinked && file.bytes > LARGEST_COPY => {
                 (Subject::LargeUnlinked { path }, Weight::Obstacle)
             }

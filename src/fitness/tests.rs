@@ -144,7 +144,7 @@ fn a_file_that_was_just_written_counts_only_if_it_is_named_and_could_be_rewritte
 
 #[test]
 fn files_and_datagram_sockets_need_a_mold_that_separates_them() {
-    for holdings in [open(Target::File(File::default())), open(Target::Datagram)] {
+    for holdings in [open(Target::File(File::default())), open(Target::Datagram { is_named: false })] {
         let mut plain = Fitness::default();
         plain.started(Some(&Holdings::default()));
         assert_eq!(

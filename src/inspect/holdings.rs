@@ -6,6 +6,8 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
+use nix::errno::Errno;
+use nix::unistd::AccessFlags;
 use procfs::FromRead;
 use procfs::process::{LimitValue, MMPermissions, MMapPath, MemoryMap, Process, Stat};
 
@@ -105,18 +107,37 @@ fn descriptor(pid: i32, number: i32, lag: Duration) -> Option<Descriptor> {
         None if kind.is_fifo() => Target::Pipe,
         None if STATELESS_DEVICES.contains(&name.as_str()) => Target::Stateless,
         None if kind.is_file() || kind.is_dir() => {
-            let file =
-                file(name, &metadata, &fs::read_to_string(format!("/proc/{pid}/fdinfo/{number}")).ok()?, lag);
-            if kind.is_file() || file.lock.is_some() { Target::File(file) } else { Target::Stateless }
+            let details = fs::read_to_string(format!("/proc/{pid}/fdinfo/{number}")).ok()?;
+            let flags = details
+                .lines()
+                .find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
+            let file = file(name, &link, &metadata, flags, &details, lag);
+            if flags.is_some_and(|flags| flags & libc::O_PATH != 0) {
+                Target::Stateless
+            } else if kind.is_file() || file.lock.is_some() {
+                Target::File(file)
+            } else {
+                Target::Directory
+            }
         }
         None => Target::Special(name),
     };
     Some(Descriptor { number, inode: metadata.ino(), target })
 }
 
-fn file(name: String, metadata: &fs::Metadata, details: &str, lag: Duration) -> File {
-    let flags =
-        details.lines().find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
+fn file(
+    name: String,
+    link: &str,
+    metadata: &fs::Metadata,
+    flags: Option<i32>,
+    details: &str,
+    lag: Duration,
+) -> File {
+    let needed = match flags.map(|flags| flags & libc::O_ACCMODE) {
+        Some(libc::O_RDONLY) => AccessFlags::R_OK,
+        Some(libc::O_WRONLY) => AccessFlags::W_OK,
+        _ => AccessFlags::R_OK | AccessFlags::W_OK,
+    };
     let locks = details.lines().filter(|line| line.starts_with("lock:"));
     let instant = |time: SystemTime| Instant::now().checked_sub(time.elapsed().unwrap_or_default() + lag);
     File {
@@ -128,6 +149,7 @@ fn file(name: String, metadata: &fs::Metadata, details: &str, lag: Duration) -> 
             Some((libc::O_WRONLY, true)) => Access::Append,
             _ => Access::Write,
         },
+        is_closed_to_forks: nix::unistd::access(link, needed) == Err(Errno::EACCES),
         bytes: metadata.len(),
         written: metadata.modified().ok().and_then(instant),
         made: metadata.created().ok().and_then(instant),
@@ -158,11 +180,17 @@ fn name_sockets(process: &Process, descriptors: &mut [Descriptor]) {
     let connections = tcp
         .filter(|entry| entry.remote_address.port() != 0)
         .map(|entry| (entry.inode, Target::Connection(entry.remote_address.to_string())));
-    let udp = [process.udp(), process.udp6()].into_iter().flatten().flatten().map(|entry| entry.inode);
-    let unix = process.unix().into_iter().flatten();
-    let local =
-        unix.filter(|entry| i32::from(entry.socket_type) == libc::SOCK_DGRAM).map(|entry| entry.inode);
-    for (inode, known) in connections.chain(udp.chain(local).map(|inode| (inode, Target::Datagram))) {
+    let range = fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
+    let ends: Vec<u16> = range.split_whitespace().filter_map(|port| port.parse().ok()).collect();
+    let is_ephemeral = |port| port == 0 || matches!(ends[..], [low, high] if (low..=high).contains(&port));
+    let udp = [process.udp(), process.udp6()].into_iter().flatten().flatten();
+    let udp = udp.map(|entry| (entry.inode, !is_ephemeral(entry.local_address.port())));
+    let unix =
+        process.unix().into_iter().flatten().filter(|entry| i32::from(entry.socket_type) == libc::SOCK_DGRAM);
+    let datagrams = udp.chain(unix.map(|entry| (entry.inode, entry.path.is_some())));
+    for (inode, known) in
+        connections.chain(datagrams.map(|(inode, is_named)| (inode, Target::Datagram { is_named })))
+    {
         sockets.remove(&inode).into_iter().flatten().for_each(|target| *target = known.clone());
     }
 }
@@ -193,7 +221,7 @@ mod tests {
         let address = listener.local_addr().unwrap().to_string();
         assert!(matches!(target(&stream), Target::Connection(peer) if *peer == address));
         assert!(matches!(target(&listener), Target::Socket));
-        assert!(matches!(target(&datagrams), Target::Datagram));
+        assert!(matches!(target(&datagrams), Target::Datagram { is_named: false }));
         assert!(matches!(target(&pipe), Target::Pipe));
         assert!(matches!(target(&null), Target::Stateless));
         assert!(matches!(target(&poll), Target::Special(name) if name == "eventpoll"));

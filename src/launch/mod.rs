@@ -4,6 +4,7 @@ mod app;
 mod environment;
 mod interpreter;
 mod release;
+mod sources;
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
@@ -13,6 +14,8 @@ use std::process::Command;
 use std::{env, fmt};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
+
+pub use sources::changed_since;
 
 use crate::config::{Config, Interface, MAIN_POOL};
 use environment::Environment;
@@ -56,7 +59,7 @@ pub enum Error {
     Unsupported(Language, String),
 }
 
-/// One release of the app, resolved once, so that a clean lineage can boot from the same files.
+/// One release of the app, resolved once, so that a lost mold is booted again from the same files.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
     /// A rackup file as it was named, `module:callable`, or the path of an executable.

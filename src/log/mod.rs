@@ -53,6 +53,9 @@ fn has_file() -> bool {
     setting(|log| log.file.is_some())
 }
 
+/// One of `info`, `warn` and `error`.
+pub type Maker = fn(&'static str, String) -> Event;
+
 /// Applies the settings, at the start and after a reload. On an error the old ones stay.
 /// Until then, events go to standard error as text.
 pub fn init(settings: &config::Log) -> io::Result<()> {

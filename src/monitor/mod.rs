@@ -145,7 +145,7 @@ impl Monitor {
             accounting: Accounting::new(
                 release.config.metrics.listen.is_some().then(|| Metrics::new(pool_names)),
             ),
-            dispatcher: Dispatcher::new(rules, sys::cpus(), fastrand::u64(..), clock.now),
+            dispatcher: Dispatcher::new(rules, sys::cpus(), clock.now),
             supervisor: Supervisor::new(release, std::env::var_os(AUDIT_VARIABLE).is_some(), clock.now),
             helper: ThreadPool::new(waker, clock.now),
             throttle: log::Throttle::default(),
@@ -302,7 +302,6 @@ impl Monitor {
             Action::Boot { child, release, audit } => self.boot(child, &release, audit),
             Action::Fork { parent, child, order } => self.fork(parent, child, order),
             Action::Order(child, order) => self.order(child, &order),
-            Action::AskChanged { mold, release } => self.order(mold, &self.releases.changed_order(release)),
             Action::Kill(child) => {
                 // A worker stuck in native code sends no backtrace, but may have had one written for it.
                 if self.links.owes_backtrace(child)
@@ -343,7 +342,6 @@ impl Monitor {
                 self.requests.cut(worker);
                 self.follow_requests();
             }
-            Action::Baseline { pool, worker } => self.dispatcher.set_baseline(pool, worker),
             Action::Configure { pool, release } => {
                 self.dispatcher.set_rules(pool, release.rules(pool));
                 if pool == 0 {
@@ -398,7 +396,15 @@ impl Monitor {
 
     fn boot(&mut self, child: ChildId, release: &Release, audit: bool) {
         self.share_descriptors(1);
-        let launch = self.releases.booting(release.number).clone();
+        let (launch, booted_before) = self.releases.booting(release.number);
+        if let Some(time) = booted_before {
+            let launch = launch.clone();
+            self.helper.run(
+                "looking for changed code",
+                move || releases::warn_of_changes(&launch, time),
+                |_, _| {},
+            );
+        }
         let directory = launch.directory.display();
         log::info("booting", format!("booting {} in {directory}", launch.app)).emit();
         match self.links.boot(child, &launch, release.config.debug, self.file_limit, self.poll.registry()) {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 
@@ -66,11 +66,13 @@ impl Releases {
         release
     }
 
-    pub fn booting(&mut self, number: usize) -> &Launch {
+    /// Also returns when it was first booted, if that was not now.
+    pub fn booting(&mut self, number: usize) -> (Launch, Option<SystemTime>) {
+        let earlier = self.entries[&number].first_booted;
         self.entries
             .entry(number)
-            .and_modify(|entry| _ = entry.first_booted.get_or_insert_with(SystemTime::now));
-        &self.entries[&number].launch
+            .and_modify(|entry| entry.first_booted = earlier.or(Some(SystemTime::now())));
+        (self.entries[&number].launch.clone(), earlier)
     }
 
     pub fn get(&self, number: usize) -> &Release {
@@ -84,12 +86,6 @@ impl Releases {
     /// How many there have been.
     pub fn count(&self) -> usize {
         self.added
-    }
-
-    /// Asks a mold of this release which of its source files have changed.
-    pub fn changed_order(&self, number: usize) -> Order {
-        let booted = self.entries[&number].first_booted.and_then(|at| at.duration_since(UNIX_EPOCH).ok());
-        Order::Changed { since: booted.unwrap_or_default().as_secs_f64() }
     }
 
     /// The work of reading the next one, which can block.
@@ -119,6 +115,17 @@ impl Releases {
         let has_changed = std::mem::replace(&mut self.serving, in_use) != self.serving;
         has_changed.then(|| self.serving.iter().map(|number| self.entries[number].roots.clone()))
     }
+}
+
+/// Only a reload is meant to deploy code. It can block.
+pub fn warn_of_changes(launch: &Launch, since: SystemTime) {
+    let Some(path) = crate::launch::changed_since(&launch.directory, &launch.program, since) else { return };
+    let path = path.display().to_string();
+    let message = format!(
+        "the app is booted again, and {path} has changed on disk, so two versions of the code may serve; \
+         `refork reload` moves every worker onto the present one"
+    );
+    log::warn("changed_code", message).data("path", path).emit();
 }
 
 /// What a reload needs to know of the release that runs.
@@ -190,6 +197,6 @@ mod tests {
         let running = add();
         let failed: Vec<_> = (0..50).map(|_| Rc::downgrade(&add())).collect();
         assert_eq!(failed.iter().filter_map(|release| release.upgrade()).count(), 1);
-        assert_eq!(releases.booting(running.number).app, "/bin/sh");
+        assert_eq!(releases.booting(running.number).0.app, "/bin/sh");
     }
 }

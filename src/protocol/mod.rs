@@ -15,7 +15,7 @@ mod text;
 pub use frame::{DONE, END, Frame, HEADER_LEN, Header, Kind, PLAIN};
 pub use holding::{Holding, Verdict};
 pub use message::{Error, MAX_MESSAGE, VERSION, strings};
-pub use order::{Boot, Fork, Order, Role};
+pub use order::{Boot, Fork, Order, Role, Separation, Treatment};
 pub use report::{Connection, Fault, HookSyntax, Leftover, Ready, Report, first_line};
 pub use request::{RequestMessage, room_for_body};
 

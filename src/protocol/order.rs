@@ -53,6 +53,47 @@ pub struct Fork {
     pub fibers: u32,
     /// For a mold to get the app's no-fork guard.
     pub wait_ms: u64,
+    pub separate: Vec<Separation>,
+}
+
+/// How a fork gets its own in place of a descriptor that it would share.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Treatment {
+    Reopen,
+    Copy,
+    Renew,
+}
+
+/// `inode` tells whether the descriptor is still the one that is meant.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Separation {
+    pub treatment: Treatment,
+    pub fd: i32,
+    pub inode: u64,
+}
+
+impl Treatment {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Reopen => "reopen",
+            Self::Copy => "copy",
+            Self::Renew => "renew",
+        }
+    }
+}
+
+impl Separation {
+    fn write(&self) -> String {
+        format!("{}:{}:{}", self.treatment.name(), self.fd, self.inode)
+    }
+
+    fn read(text: &str) -> Option<Self> {
+        let (name, numbers) = text.split_once(':')?;
+        let (fd, inode) = numbers.split_once(':')?;
+        let known = [Treatment::Reopen, Treatment::Copy, Treatment::Renew];
+        let treatment = known.into_iter().find(|treatment| treatment.name() == name)?;
+        Some(Self { treatment, fd: fd.parse().ok()?, inode: inode.parse().ok()? })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,7 +105,6 @@ pub enum Order {
     Prepare { wait_ms: u64 },
     Resume,
     Collect { trim: bool },
-    Changed { since: f64 },
     Ping,
     Credit { request: u32, bytes: u64 },
     Cancel { request: u32 },
@@ -101,7 +141,8 @@ impl Order {
                 .with("title", &fork.title)
                 .with("threads", fork.threads)
                 .with("fibers", fork.fibers)
-                .with("wait", fork.wait_ms),
+                .with("wait", fork.wait_ms)
+                .with("separate", fork.separate.iter().map(Separation::write).collect::<Vec<_>>().join(",")),
             Self::Start { sever, full, plain } => {
                 let descriptors: Vec<_> = sever.iter().map(i32::to_string).collect();
                 Writer::new("start")
@@ -113,7 +154,6 @@ impl Order {
             Self::Prepare { wait_ms } => Writer::new("prepare").with("wait", wait_ms),
             Self::Resume => Writer::new("resume"),
             Self::Collect { trim } => Writer::new("collect").with_flag("trim", *trim),
-            Self::Changed { since } => Writer::new("changed").with("since", since),
             Self::Ping => Writer::new("ping"),
             Self::Credit { request, bytes } => {
                 Writer::new("credit").with("request", request).with("bytes", bytes)
@@ -161,6 +201,7 @@ impl Order {
                 threads: fields.parse("threads")?,
                 fibers: fields.parse("fibers")?,
                 wait_ms: fields.parse("wait").unwrap_or(UNSTATED_WAIT_MS),
+                separate: fields.list("separate").iter().filter_map(|text| Separation::read(text)).collect(),
             }),
             b"start" => Self::Start {
                 sever: fields
@@ -175,7 +216,6 @@ impl Order {
             b"prepare" => Self::Prepare { wait_ms: fields.parse("wait")? },
             b"resume" => Self::Resume,
             b"collect" => Self::Collect { trim: fields.flag("trim") },
-            b"changed" => Self::Changed { since: fields.parse("since")? },
             b"ping" => Self::Ping,
             b"credit" => Self::Credit { request: fields.parse("request")?, bytes: fields.parse("bytes")? },
             b"cancel" => Self::Cancel { request: fields.parse("request")? },

@@ -13,6 +13,8 @@ pub struct Ready {
     /// Those are not for production.
     pub development: bool,
     pub service: bool,
+    /// The app has both a `before_fork` and an `after_worker_fork` hook.
+    pub paired_hooks: bool,
     /// The app runs on an event loop, and takes requests as ASGI's pairs.
     pub asgi: bool,
     pub collects: bool,
@@ -115,7 +117,6 @@ pub enum Report {
     Body { request: u32 },
     Collected { cpu_micros: Option<u32>, kept_bytes: Option<i64> },
     Pong,
-    Changed { path: Option<String> },
 }
 
 impl Report {
@@ -131,6 +132,7 @@ impl Report {
                 .with_flag("service", ready.service)
                 .with_flag("asgi", ready.asgi)
                 .with_flag("collects", ready.collects)
+                .with_flag("paired_hooks", ready.paired_hooks)
                 .with_flag("separates", ready.separates)
                 .with_flag("describes", ready.describes)
                 .with_some("heap", ready.heap_bytes)
@@ -183,7 +185,6 @@ impl Report {
                 Writer::new("collected").with_some("cpu", *cpu_micros).with_some("kept", *kept_bytes)
             }
             Self::Pong => Writer::new("pong"),
-            Self::Changed { path } => Writer::new("changed").with_some("path", path.as_ref()),
         }
         .finish()
     }
@@ -202,6 +203,7 @@ impl Report {
                 service: fields.flag("service"),
                 asgi: fields.flag("asgi"),
                 collects: fields.flag("collects"),
+                paired_hooks: fields.flag("paired_hooks"),
                 separates: fields.flag("separates"),
                 describes: fields.flag("describes"),
                 heap_bytes: fields.parse("heap").ok(),
@@ -264,7 +266,6 @@ impl Report {
                 kept_bytes: fields.parse("kept").ok(),
             },
             b"pong" => Self::Pong,
-            b"changed" => Self::Changed { path: fields.some("path") },
             _ => return Ok(None),
         }))
     }

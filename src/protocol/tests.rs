@@ -31,6 +31,7 @@ fn every_order_reads_back() {
     for order in [
         Order::Boot(boot),
         Order::Fork(Fork {
+            separate: vec![Separation { treatment: Treatment::Copy, fd: 7, inode: 99 }],
             role: Role::Service,
             id: 3,
             generation: 2,
@@ -46,7 +47,6 @@ fn every_order_reads_back() {
         Order::Prepare { wait_ms: 5000 },
         Order::Resume,
         Order::Collect { trim: true },
-        Order::Changed { since: 1_800_000_000.25 },
         Order::Ping,
         Order::Body { request: 2 },
         Order::Cancel { request: 1 },
@@ -77,6 +77,7 @@ fn every_report_reads_back() {
         Report::Described,
         Report::Ready(Ready {
             describes: true,
+            paired_hooks: true,
             heap_bytes: Some(1 << 33),
             sharing: Vec::new(),
             separates: true,
@@ -114,7 +115,6 @@ fn every_report_reads_back() {
         Report::Pong,
         Report::Tidying,
         Report::Body { request: 2 },
-        Report::Changed { path: Some("app.rb".into()) },
     ] {
         assert_eq!(Report::decode(&report.encode()), Ok(Some(report)));
     }

@@ -3,10 +3,14 @@
 //! A route is a method and the shape of a path, such as `GET /issues/:id`. Some segments show by
 //! their look that they are values. For the rest, a place that has had too many different ones
 //! becomes `:name`, and only those that have come twice keep a route of their own there.
-//! The table is bounded. When it is full, it forgets the paths that have lately been visited least.
+//!
+//! This one table also holds what each part knows of a route, which is read and written through the [`Route`].
+//! It is bounded. When it is full, it forgets the paths that have lately been visited least.
 
 mod accounts;
 mod costs;
+mod known;
+mod newcomers;
 mod route;
 mod segment;
 mod token;
@@ -18,7 +22,8 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub use accounts::{Accounts, Company, Visit};
-pub use costs::{Class, Costs, HEAVY_REQUEST, RouteKey, SLOW_REQUEST};
+pub use costs::{Class, Costs, HEAVY_REQUEST, SLOW_REQUEST};
+use newcomers::Newcomers;
 pub use route::Route;
 pub use segment::may_hold_secret;
 use segment::{NAME, segments};
@@ -84,13 +89,14 @@ impl Place {
 pub struct Routes {
     top: Place,
     entries: usize,
+    newcomers: Newcomers,
     /// Hashes, which are quick to count.
     recent_sections: VecDeque<u64>,
 }
 
 impl Routes {
-    /// The route of a request. One that is not in the table is made for the caller, and not kept.
-    pub fn find(&self, method: &str, path: &[u8]) -> Route {
+    /// The route of a request.
+    pub fn find(&mut self, method: &str, path: &[u8]) -> Route {
         let method = known(method);
         let place = segments(path).try_fold(&self.top, |place, segment| place.next.get(&*place.key(segment)));
         match place.and_then(|place| place.routes.iter().find(|route| route.method() == method)) {
@@ -124,7 +130,8 @@ impl Routes {
         }
         let method = known(method);
         if !place.routes.iter().any(|route| route.method() == method) {
-            self.keep(self.make(method, path));
+            let route = self.make(method, path);
+            self.keep(route);
         }
     }
 
@@ -171,7 +178,7 @@ impl Routes {
         }
     }
 
-    fn make(&self, method: &str, path: &[u8]) -> Route {
+    fn make(&mut self, method: &str, path: &[u8]) -> Route {
         let mut place = Some(&self.top);
         let keys = segments(path).map(|segment| {
             let key = match place {
@@ -181,7 +188,8 @@ impl Routes {
             place = place.and_then(|place| place.next.get(&*key));
             key
         });
-        Route::new(format!("{method} /{}", keys.collect::<Vec<_>>().join("/")))
+        let name = format!("{method} /{}", keys.collect::<Vec<_>>().join("/"));
+        self.newcomers.named(&name)
     }
 }
 

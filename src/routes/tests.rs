@@ -108,3 +108,14 @@ fn a_secret_in_a_path_is_told_from_a_number_or_a_title() {
         assert!(!may_hold_secret(path), "{path}");
     }
 }
+
+#[test]
+fn what_is_known_of_a_route_lasts_from_its_first_request_and_through_a_flood() {
+    let (mut routes, mut random) = (Routes::default(), fastrand::Rng::with_seed(1));
+    routes.find("GET", b"/issues/1").learn(|known| known.pins = true);
+    visit(&mut routes, "/issues/1");
+    for _ in 0..10_000 {
+        routes.find("GET", format!("/{}", word(&mut random)).as_bytes());
+    }
+    assert!(routes.find("GET", b"/issues/2").known().pins);
+}

@@ -1,18 +1,18 @@
 //! Boots of generation-0 molds, and the reloads that ask for them.
 //!
-//! There is one boot at a time, since booting is what takes the most memory and CPU.
+//! A second boot repeats what a boot does to the world, and makes new secrets, so a release boots only once
+//! unless it has no usable mold left. There is one boot at a time, since booting is what takes the most memory and CPU.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
-use super::children::{Children, Process};
-use super::messages::{Action, Ticket};
+use super::children::Children;
+use super::messages::Ticket;
 use super::reason::Reason;
 use super::release::{Lineage, Release, Template};
 use super::tick::Tick;
-use super::timers::{Timer, Timers};
+use super::timers::Timers;
 use crate::child_id::ChildId;
 use crate::log;
 use crate::protocol::{Fault, first_line};
@@ -23,19 +23,6 @@ pub enum Purpose {
     Reload,
     /// For every pool of its release that needs a mold by the time it is ready.
     Recovery,
-    /// For this pool, whose molds have grown too large.
-    Renewal(usize),
-    /// For this pool's clean worker.
-    Healing(usize),
-}
-
-/// Why a mold is asked whether the files that it loaded have changed.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Question {
-    Renewal(usize),
-    Healing(usize),
-    /// It has just booted, with no reload.
-    Rebooted,
 }
 
 /// A reload, from its command until its last pool is through probation.
@@ -52,8 +39,6 @@ pub struct Boots {
     next_reload: Option<Reload>,
     lineages: u32,
     backoff: Backoff,
-    /// Those that each mold has yet to answer, oldest first.
-    questions: BTreeMap<ChildId, VecDeque<Question>>,
 }
 
 impl Boots {
@@ -65,7 +50,6 @@ impl Boots {
             next_reload: None,
             lineages: 0,
             backoff: Backoff::new(Duration::from_millis(250), Duration::from_secs(30)),
-            questions: BTreeMap::new(),
         }
     }
 
@@ -172,30 +156,7 @@ impl Boots {
         }
     }
 
-    /// Only a reload may deploy code, so any other boot depends on whether the files are as they were.
-    pub fn ask_changed(&mut self, mold: &Process, question: Question, tick: &mut Tick) {
-        self.questions.entry(mold.id).or_default().push_back(question);
-        tick.act(Action::AskChanged { mold: mold.id, release: mold.lineage.release.number });
-    }
-
-    /// Returns the question that the mold has answered.
-    pub fn answered(&mut self, mold: ChildId, changed: Option<&str>, tick: &mut Tick) -> Option<Question> {
-        let question = self.questions.get_mut(&mold)?.pop_front()?;
-        if let (Question::Rebooted, Some(path)) = (question, changed) {
-            let message = format!(
-                "the app was booted again, and {path} had changed on disk, so two versions of the code may be \
-                 serving; `refork reload` moves every worker onto the present one"
-            );
-            tick.log(log::warn("changed_code", message).data("path", path));
-        }
-        Some(question)
-    }
-
-    pub fn forget(&mut self, mold: ChildId) {
-        self.questions.remove(&mold);
-    }
-
     pub fn set_timers(&self, timers: &mut Timers) {
-        timers.set(Timer::BootBackoff, self.backoff.end());
+        timers.set(self.backoff.end());
     }
 }

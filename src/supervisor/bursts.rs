@@ -12,7 +12,7 @@ use super::children::{Child, Children, Life};
 use super::messages::Action;
 use super::reason::{Cause, Reason};
 use super::tick::Tick;
-use super::timers::{Timer, Timers};
+use super::timers::Timers;
 use super::waits::Waits;
 use crate::child_id::ChildId;
 
@@ -44,7 +44,8 @@ impl Bursts {
     pub fn set(&mut self, in_burst: bool, now: Instant) -> bool {
         let changes = in_burst != self.since.is_some();
         if changes {
-            (self.past, self.since) = (self.clock(now), in_burst.then_some(now));
+            self.past = self.clock(now);
+            self.since = in_burst.then_some(now);
         }
         changes
     }
@@ -57,7 +58,7 @@ impl Bursts {
     pub fn allowance(&self, cause: Cause, generation: u32, waits: Waits, now: Instant) -> Allowance {
         let can_wait = match cause {
             // While the first waited, every worker would warm up on its own.
-            Cause::Threshold | Cause::Auto => generation > 1,
+            _ if cause.is_automatic() => generation > 1,
             Cause::Command | Cause::WarmUp => true,
             // These repair something or deploy code.
             _ => false,
@@ -126,6 +127,6 @@ impl Bursts {
     }
 
     pub fn set_timers(&self, timers: &mut Timers) {
-        timers.set(Timer::GivingWay, self.tidying.values().filter_map(|it| self.end_of(it.allowance)));
+        timers.set(self.tidying.values().filter_map(|it| self.end_of(it.allowance)));
     }
 }

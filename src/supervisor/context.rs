@@ -67,18 +67,9 @@ impl Context {
     }
 
     pub fn remove(&mut self, child: ChildId, exit: Exit) -> Option<Departure> {
-        self.boots.forget(child);
         self.roots.forget(child);
         self.surveys.forget(child);
         self.children.remove(child, exit, &mut self.tick)
-    }
-
-    pub fn may_boot(&self) -> bool {
-        self.lifecycle.is_running() && !self.boots.is_busy()
-    }
-
-    pub fn has_room_to_boot(&self, template: &Template) -> bool {
-        self.surveys.has_room_for(template.lineage.resident.get().copied().unwrap_or(0))
     }
 
     /// Boots the release of this template again.

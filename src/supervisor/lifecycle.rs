@@ -8,7 +8,7 @@ use super::messages::Action;
 use super::reason::Reason;
 use super::roots::Roots;
 use super::tick::Tick;
-use super::timers::{Timer, Timers};
+use super::timers::Timers;
 use crate::config::Timeouts;
 use crate::dispatch::Load;
 use crate::log;
@@ -93,7 +93,9 @@ impl Lifecycle {
         if self.phase != Phase::Stopped {
             tick.act(Action::StopAccepting);
             self.end_children(children, roots, tick);
-            children.ids(|_| true).into_iter().for_each(|id| children.kill(id, Reason::Shutdown, tick));
+            for id in children.ids(|_| true) {
+                children.kill(id, Reason::Shutdown, tick);
+            }
         }
     }
 
@@ -162,7 +164,7 @@ impl Lifecycle {
         | Phase::Draining { deadline: at }
         | Phase::Stopping { deadline: at } = self.phase
         {
-            timers.set(Timer::Shutdown, [at]);
+            timers.set([at]);
         }
     }
 }

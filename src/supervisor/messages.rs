@@ -88,6 +88,7 @@ pub struct Survey {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Outcome {
     Answered,
+    Redirected,
     /// With 404 or 405, which says little about the route.
     Missing,
     /// With a 5xx, or with the worker's death.
@@ -100,10 +101,15 @@ pub enum Outcome {
 impl Outcome {
     pub fn of(status: u16) -> Self {
         match status {
+            301..=303 | 307 | 308 => Self::Redirected,
             404 | 405 => Self::Missing,
             500.. => Self::Failed,
             _ => Self::Answered,
         }
+    }
+
+    pub fn is_answer(self) -> bool {
+        matches!(self, Self::Answered | Self::Redirected)
     }
 
     /// As a failure.
@@ -111,7 +117,7 @@ impl Outcome {
         match self {
             Self::Failed => 1,
             Self::Hung => 2,
-            Self::Answered | Self::Missing | Self::Unknown => 0,
+            Self::Answered | Self::Redirected | Self::Missing | Self::Unknown => 0,
         }
     }
 }
@@ -208,11 +214,6 @@ pub enum Action {
         order: Fork,
     },
     Order(ChildId, Order),
-    /// Ask a mold whether the files that its release loaded have changed.
-    AskChanged {
-        mold: ChildId,
-        release: usize,
-    },
     /// With its subprocesses. [`Event::Gone`] follows.
     Kill(ChildId),
     /// Stop the process, or let it continue.
@@ -232,7 +233,7 @@ pub enum Action {
     Close(ChildId),
     Open(ChildId),
     Assign(ChildId, Duty),
-    /// Send a request to a pool's understudy. [`Event::WarmedUp`] follows.
+    /// Send a request to a pool's canary. [`Event::WarmedUp`] follows.
     WarmUp {
         pool: usize,
         worker: ChildId,
@@ -240,11 +241,6 @@ pub enum Action {
     },
     /// End its streams and hijacked connections.
     Cut(ChildId),
-    /// An old worker is to get half of the requests, so that new ones can be compared with it.
-    Baseline {
-        pool: usize,
-        worker: Option<ChildId>,
-    },
     /// The pool now runs by this release's settings.
     Configure {
         pool: usize,

@@ -30,7 +30,7 @@ mod waits;
 use std::rc::Rc;
 use std::time::Instant;
 
-use boots::{Purpose, Question};
+use boots::Purpose;
 use children::{Child, Departure, Overdue};
 use commands::{Commands, STOPPING};
 use context::Context;
@@ -142,7 +142,9 @@ impl Supervisor {
         cx.boots.set_timers(timers);
         cx.surveys.set_timers(timers);
         cx.bursts.set_timers(timers);
-        self.pools.iter().for_each(|pool| pool.set_timers(cx, timers));
+        for pool in self.pools.iter() {
+            pool.set_timers(cx, timers);
+        }
         self.service.set_timers(timers);
     }
 
@@ -163,7 +165,7 @@ impl Supervisor {
             Event::Load(worker, load) => _ = children.worker_mut(worker).map(|worker| worker.set_load(load)),
             Event::Short { pool, requests } => self.pools[pool].is_short_of(requests, now),
             Event::WarmedUp { pool, worker, answer } => {
-                self.pools[pool].on_warm_up_answer(worker, &answer, &self.cx)
+                self.pools[pool].on_warm_up_answer(worker, &answer, now)
             }
             Event::Surveyed(survey) => self.on_surveyed(survey),
             Event::Holding(child, holding, route) => {
@@ -242,7 +244,9 @@ impl Supervisor {
             }
             Report::Unforkable { reason } => {
                 let is_by_request = child.mark_unforkable(reason);
-                child.as_worker().filter(|_| is_by_request).inspect(|worker| pool.on_marked(worker, now));
+                if is_by_request && let Some(worker) = child.as_worker() {
+                    pool.on_marked(worker, now);
+                }
             }
             Report::Finishing { work } => child.began_finishing(&work, &mut cx.tick),
             Report::Leftover(leftover) => cx.roots.defer(child, leftover, &mut cx.tick),
@@ -250,13 +254,6 @@ impl Supervisor {
             Report::Leave if child.lineage.release.config.debug => {}
             Report::Leave => child.mark_for_replacement(Reason::Signal, &mut cx.tick),
             Report::Broken => cx.retire(id, Reason::Crash),
-            Report::Changed { path } => {
-                if let Some(question @ (Question::Renewal(pool) | Question::Healing(pool))) =
-                    cx.boots.answered(id, path.as_deref(), &mut cx.tick)
-                {
-                    self.pools[pool].on_changed(id, question, path.as_deref(), cx);
-                }
-            }
             _ => {}
         }
     }
@@ -305,15 +302,17 @@ impl Supervisor {
             cx.tick.log(event.data("name", name).data("development", ready.development));
         }
         mold.lineage.booted.get_or_init(|| ready);
-        match purpose {
-            Purpose::First => {}
-            Purpose::Reload => cx.findings = Findings::default(),
-            _ => cx.boots.ask_changed(mold, Question::Rebooted, &mut cx.tick),
+        if purpose == Purpose::Reload {
+            cx.findings = Findings::default();
         }
         let boot = mold.fitness.booted(holdings);
         cx.roots.booted(mold.lineage.number, id, boot.must_stay);
-        boot.concerns.iter().for_each(|concern| drop(cx.report(id, concern)));
-        self.pools.iter_mut().for_each(|pool| pool.on_booted(id, purpose, cx));
+        for concern in &boot.concerns {
+            cx.report(id, concern);
+        }
+        for pool in self.pools.iter_mut() {
+            pool.on_booted(id, purpose, cx);
+        }
     }
 
     fn on_surveyed(&mut self, survey: Survey) {
@@ -362,12 +361,10 @@ impl Supervisor {
         }
         let Some(purpose) = purpose else { return self.pools[mold.pool].on_mold_gone(mold.id, fault, cx) };
         cx.boots.failed(purpose, fault, &mut cx.tick);
-        match purpose {
-            Purpose::Recovery => {
-                (0..self.pools.len()).for_each(|pool| self.commands.fail_scaling(pool, fault, &mut cx.tick))
+        if purpose == Purpose::Recovery {
+            for pool in 0..self.pools.len() {
+                self.commands.fail_scaling(pool, fault, &mut cx.tick);
             }
-            Purpose::Healing(pool) => self.pools[pool].on_healing_boot_failed(cx),
-            _ => {}
         }
     }
 
@@ -384,7 +381,9 @@ impl Supervisor {
         if !cx.lifecycle.is_shutting_down() {
             cx.lifecycle.begin_shutdown(at_once, &main.settings().timeouts, &mut cx.tick);
             cx.boots.cancel_all(STOPPING, &mut cx.children, &mut cx.tick);
-            self.pools.iter_mut().for_each(|pool| pool.cancel(STOPPING, cx));
+            for pool in self.pools.iter_mut() {
+                pool.cancel(STOPPING, cx);
+            }
         }
         if at_once || is_hopeless {
             cx.lifecycle.stop_at_once(&mut cx.children, &cx.roots, &mut cx.tick);
@@ -395,7 +394,7 @@ impl Supervisor {
 /// These are apart from `handle` because they come so often, and seldom give `advance` anything to do.
 impl Supervisor {
     pub fn lane(&mut self, pool: usize, route: &Route) -> Lane {
-        self.pools[pool].lane(route)
+        self.pools[pool].lane(route, &self.cx.children)
     }
 
     /// A worker has been sent a request. One call of `responded` follows.
@@ -428,7 +427,7 @@ impl Supervisor {
     /// Whether heavy requests need the CPUs.
     pub fn set_burst(&mut self, in_burst: bool, now: Instant) {
         if self.cx.bursts.set(in_burst, now) {
-            let is_reforking = self.pools.iter().any(|pool| pool.allowances_in_use().next().is_some());
+            let is_reforking = self.pools.iter().any(|pool| pool.allowance_in_use().is_some());
             self.cx.tick.look_again(is_reforking || self.cx.bursts.has_tidying());
         }
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::boots::Purpose;
 use super::children::Child;
 use super::context::Context;
-use super::pool::{Pool, Progress, Warmed};
+use super::pool::{Pool, Warmed};
 use super::reason::Reason;
 use super::release::{Release, Template};
 use super::surveys::Demand;
@@ -21,7 +21,11 @@ impl Pools {
         let lineage = cx.boots.start(release, Purpose::First, &mut cx.children, &mut cx.tick);
         let template =
             |pool| Template { pool, mold: None, lineage: lineage.clone(), generation: 0, epoch: 0 };
-        Self((0..lineage.release.pools.len()).map(|pool| Pool::new(template(pool), cx)).collect())
+        Self(
+            (0..lineage.release.pools.len())
+                .map(|pool| Pool::new(template(pool), &mut cx.children))
+                .collect(),
+        )
     }
 
     /// That of the main pool.
@@ -43,7 +47,9 @@ impl Pools {
 
     /// No pool moves on until all are warm. Fails if the server cannot start.
     pub fn advance_warm_ups(&mut self, cx: &mut Context) -> Result<(), String> {
-        self.iter_mut().for_each(|pool| pool.advance_warm_up(cx));
+        for pool in self.iter_mut() {
+            pool.advance_warm_up(cx);
+        }
         let warm_ups = || self.iter().filter_map(Pool::warm_up);
         let failure = warm_ups().find_map(|it| match it.outcome()? {
             Warmed::Failed(why) => Some((why.clone(), it.is_reload())),
@@ -51,7 +57,9 @@ impl Pools {
         });
         if failure.is_some() || warm_ups().all(|it| it.outcome().is_some()) {
             let why = failure.as_ref().map(|(why, _)| why.as_str());
-            self.iter_mut().for_each(|pool| pool.end_warm_up(why, cx));
+            for pool in self.iter_mut() {
+                pool.end_warm_up(why, cx);
+            }
         }
         match failure {
             Some((why, false)) => return Err(format!("the app failed to warm up: {why}")),
@@ -66,19 +74,17 @@ impl Pools {
         let others =
             (0..self.len()).filter(|&other| is_reload && other != index && self[other].is_reloading());
         let together: Vec<_> = [index].into_iter().chain(others).collect();
-        match self[index].advance_roll(cx) {
-            Some(Progress::Bad(why)) => {
-                together.into_iter().for_each(|pool| self[pool].undo_roll(&why, cx));
-                if is_reload {
-                    fail_reload(&why, cx);
-                }
+        if let Some(why) = self[index].advance_roll(cx) {
+            for pool in together {
+                self[pool].undo_roll(&why, cx);
             }
-            Some(Progress::OnProbation)
-                if together.iter().all(|&pool| self[pool].is_through_probation(cx)) =>
-            {
-                together.into_iter().for_each(|pool| self[pool].pass_roll(cx));
+            if is_reload {
+                fail_reload(&why, cx);
             }
-            _ => {}
+        } else if together.iter().all(|&pool| self[pool].is_through_probation(cx)) {
+            for pool in together {
+                self[pool].pass_roll(cx);
+            }
         }
     }
 
@@ -110,7 +116,7 @@ impl Pools {
     pub fn dismiss_unused_molds(&self, cx: &mut Context) {
         let (is_ending, in_service) = (cx.lifecycle.is_ending_children(), self.lineages_in_service(cx));
         let is_used = |mold: &Child| {
-            !is_ending && self.iter().any(|pool| pool.uses_mold(mold.id))
+            !is_ending && self.iter().flat_map(Pool::templates).any(|it| it.mold == Some(mold.id))
                 || cx.roots.needs(mold, &in_service, &cx.children, cx.now())
         };
         let reason = |mold: &Child| {

@@ -19,10 +19,11 @@ pub enum Reason {
     Shutdown,
     Heir,
     Extra,
+    Hooks,
 }
 
 impl Reason {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::Roll,
         Self::Undo,
         Self::Scale,
@@ -39,6 +40,7 @@ impl Reason {
         Self::Shutdown,
         Self::Heir,
         Self::Extra,
+        Self::Hooks,
     ];
 
     pub fn name(self) -> &'static str {
@@ -67,6 +69,7 @@ impl Reason {
             Self::Shutdown => ("shutdown", "the server is stopping"),
             Self::Heir => ("heir", "it made room for a fresh heir"),
             Self::Extra => ("extra", "it was an extra worker, and is no longer needed"),
+            Self::Hooks => ("before_fork", "it had run `before_fork` for a promotion that failed"),
         }
     }
 
@@ -100,6 +103,10 @@ impl Cause {
         Self::Healing,
         Self::WarmUp,
     ];
+
+    pub fn is_automatic(self) -> bool {
+        matches!(self, Self::Threshold | Self::Auto)
+    }
 
     pub fn name(self) -> &'static str {
         match self {

@@ -38,15 +38,9 @@ impl Roots {
         self.roots.insert(lineage, Root { mold, must_stay, leftovers: BTreeMap::new() });
     }
 
-    /// The lineage's root, unless it has left.
-    pub fn mold<'a>(&self, lineage: u32, children: &'a Children) -> Option<&'a Child> {
-        children.active(Some(self.roots.get(&lineage)?.mold))
-    }
-
-    /// The same, unless it is to be replaced. It serves in place of a boot, which would start all that it
-    /// runs a second time.
-    pub fn sound_mold(&self, lineage: u32, children: &Children) -> Option<ChildId> {
-        self.mold(lineage, children).filter(|root| root.reason().is_none()).map(|root| root.id)
+    /// The lineage's root, unless it has left or is to be replaced.
+    pub fn sound_mold<'a>(&self, lineage: u32, children: &'a Children) -> Option<&'a Child> {
+        children.active(Some(self.roots.get(&lineage)?.mold)).filter(|root| root.reason().is_none())
     }
 
     pub fn must_stay(&self, lineage: u32) -> bool {
@@ -74,7 +68,7 @@ impl Roots {
             other.lineage.number == lineage && other.role() != Role::Mold && !stays_long
         };
         self.must_stay(lineage)
-            && self.sound_mold(lineage, children) == Some(child.id)
+            && self.sound_mold(lineage, children).is_some_and(|root| root.id == child.id)
             && (in_service.contains(&lineage) || children.iter().any(depends))
     }
 

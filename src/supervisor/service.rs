@@ -11,7 +11,7 @@ use super::context::Context;
 use super::reason::Reason;
 use super::release::Template;
 use super::tick::Tick;
-use super::timers::{Timer, Timers};
+use super::timers::Timers;
 use crate::child_id::ChildId;
 use crate::log;
 
@@ -61,6 +61,6 @@ impl Service {
     }
 
     pub fn set_timers(&self, timers: &mut Timers) {
-        timers.set(Timer::ServiceBackoff, self.backoff.end());
+        timers.set(self.backoff.end());
     }
 }

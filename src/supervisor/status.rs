@@ -69,7 +69,7 @@ fn worker_status(
         process,
         duty: match worker.duty().takes {
             Takes::Unkept { .. } if worker.is_active() => Some("heir".into()),
-            Takes::Clean if worker.is_active() => Some("clean".into()),
+            Takes::Control if worker.is_active() => Some("clean".into()),
             Takes::Trickle if worker.is_active() => Some("understudy".into()),
             _ => None,
         },

@@ -7,7 +7,7 @@ use super::children::{Child, Children};
 use super::messages::{Action, Sample, Survey};
 use super::release::Template;
 use super::tick::Tick;
-use super::timers::{Timer, Timers};
+use super::timers::Timers;
 use crate::child_id::ChildId;
 use crate::dispatch::Activity;
 use crate::log;
@@ -276,8 +276,8 @@ impl Surveys {
     }
 
     pub fn set_timers(&self, timers: &mut Timers) {
-        timers.set(Timer::Survey, self.next);
-        timers.set(Timer::Survey, (self.asked > self.answered).then_some(self.last + PATIENCE));
+        timers.set(self.next);
+        timers.set((self.asked > self.answered).then_some(self.last + PATIENCE));
     }
 }
 

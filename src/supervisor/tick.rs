@@ -28,7 +28,9 @@ impl Tick {
     }
 
     pub fn answer(&mut self, tickets: Vec<Ticket>, answer: &Result<String, String>) {
-        tickets.into_iter().for_each(|ticket| self.act(Action::Answer(ticket, answer.clone())));
+        for ticket in tickets {
+            self.act(Action::Answer(ticket, answer.clone()));
+        }
     }
 
     /// Has every part look at the state again, if `changed`. Any action does that too.

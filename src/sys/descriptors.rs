@@ -9,6 +9,9 @@ use nix::errno::Errno;
 use nix::sys::resource::{Resource, setrlimit};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
+pub(super) const F_SETSIG: i32 = 10;
+const F_GETSIG: i32 = 11;
+
 /// Takes over a descriptor that this process was started with, and marks it close-on-exec.
 pub fn inherit(fd: RawFd) -> io::Result<OwnedFd> {
     // SAFETY: reading and setting a descriptor's flags touches no memory. Everything that Rust opens
@@ -89,4 +92,18 @@ pub fn replace(fd: RawFd, with: &OwnedFd) -> io::Result<()> {
 pub fn duplicate(fd: RawFd) -> io::Result<OwnedFd> {
     // SAFETY: `fcntl` fails on a closed descriptor, and nothing else owns the one that it makes.
     unsafe { Ok(OwnedFd::from_raw_fd(Errno::result(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 0))?)) }
+}
+
+/// Sets the signal for I/O events to what it is by default. That is kept with the open file, so a `dup` has
+/// the mark, and the same file opened again under the same number has not.
+pub fn mark_shared(fd: RawFd) {
+    if !is_marked_shared(fd) {
+        // SAFETY: this touches no memory, and fails on a closed descriptor.
+        unsafe { libc::fcntl(fd, F_SETSIG, libc::SIGIO) };
+    }
+}
+
+pub fn is_marked_shared(fd: RawFd) -> bool {
+    // SAFETY: as above.
+    unsafe { libc::fcntl(fd, F_GETSIG) > 0 }
 }

@@ -12,7 +12,10 @@ pub mod yaml;
 
 pub use channel::{Channel, Received};
 pub use cpus::cpus;
-pub use descriptors::{duplicate, inherit, inherit_listeners, pass_descriptors, replace, sever, stream_peer};
+pub use descriptors::{
+    duplicate, inherit, inherit_listeners, is_marked_shared, mark_shared, pass_descriptors, replace, sever,
+    stream_peer,
+};
 pub use lifeline::Lifeline;
 pub use process::{
     ChildChange, end_with_parent, exit_at_once, fork, is_child, next_child_change, remove_variable, signal,

@@ -8,13 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from refork import callers, origins, separation
+from refork import callers, origins
 from refork.adapters import Holding, LiveThread
 from refork.guard import GUARD
 from refork.libraries import Libraries
 from refork.origins import Origin
 
-_DATAGRAM = "a datagram socket that a fork cannot make anew"
 # The flags of a thread that the kernel runs for io_uring or vhost.
 _KERNEL_THREAD = 0x10 | 0x4000
 ThreadIds = set[int | None]
@@ -66,15 +65,8 @@ def of_worker(
     ended = _ended(threads, set(origins.recent_thread_ids), "passing")
     ended += _ended(threads, earlier_ids, "safe")
     guarded = [each.holding("safe") for each in threads if GUARD.was_used_by(each.python)]
-    stuck_shared = [
-        Holding("library", None, "unsafe", _DATAGRAM, **origin._asdict())._replace(
-            library=origin.library or "the app"
-        )
-        for descriptor, origin in origins.of_descriptors().items()
-        if origin.method and separation.is_inseparable_datagram_socket(descriptor)
-    ]
     return _merge(
-        [*_facts(threads), *stuck_shared, *libraries.holdings(threads), *guarded, *ended, *own]
+        [*_facts(threads), *libraries.holdings(threads), *guarded, *ended, *own]
     )
 
 

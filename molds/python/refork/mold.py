@@ -15,7 +15,6 @@ from refork import (
     origins,
     separation,
     sockets,
-    sources,
     wire,
 )
 from refork.asgi import early
@@ -69,7 +68,7 @@ def boot(process: Process, order: Order) -> None:
     _let_go(process, heap.all_objects)
     process.orders.report("tidying")
     heap.tidy(full=True, is_boot=True)
-    separation.mark_boots_own()
+    separation.mark_shared()
     process.report_holdings(holdings.of_root(process.libraries, thread_ids))
     process.report_connections()
     _report_ready(process, sharing=",".join(levers), **environment.describe(process.app))
@@ -83,6 +82,7 @@ def start(process: Process) -> None:
     process.libraries.after_hooks()
     _let_go(process, heap.recent_objects)
     process.report_connections(opened)
+    separation.mark_shared(process.fork_order.text("separate"))
     process.orders.report("tidying")
     heap.tidy(full=bool(process.start_order.number("full")))
     _report_ready(process, heap=str(live_memory.known_size()))
@@ -94,10 +94,7 @@ def run(process: Process) -> Order:
         order = process.waiter.next_order()
         if order.verb == "fork" and _fork(process, order):
             return order
-        if order.verb == "changed":
-            path = sources.changed_since(float(order.text("since")))
-            process.orders.report("changed", path=path)
-        elif order.verb == "gone":
+        if order.verb == "gone":
             process.libraries.gone(order.number("pid"))
         elif order.verb == "exit":
             if process.identity.pid == process.root:

@@ -45,6 +45,7 @@ class Process:
     app: Callable[..., Any]
     hooks: Hooks
     # In a fork.
+    fork_order: Order
     start_order: Order
     worker_class: Callable[["Process", Order], Role]
 
@@ -169,7 +170,7 @@ class Process:
         os._exit(status or 0)
 
     def _separate(self, order: Order) -> None:
-        for error in separation.separate():
+        for error in separation.separate(order.text("separate")):
             self.orders.report("log", level="warn", message=str(error))
             # A promotion can be done without. A worker cannot.
             if order.text("role") == "mold":
@@ -195,7 +196,7 @@ class Process:
         signals.unblock()
         if (start := self.waiter.next_order_of("start", "exit")).verb == "exit":
             self.exit()
-        self.start_order = start
+        self.fork_order, self.start_order = order, start
         sockets.sever(int(number) for number in start.text("sever").split(",") if number)
         self.renew_loop()
         self.libraries.in_child(role)

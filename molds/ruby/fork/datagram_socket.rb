@@ -29,14 +29,7 @@ module Refork
       @peer = nil
     end
 
-    def number = @socket.fileno
-
-    # Not if others know its address, or if it is one of a pair.
-    def renewable?
-      return @local.unix_path.empty? && !@peer&.unix_path&.empty? if @local.unix?
-
-      @local.ip? && (@local.ip_port.zero? || ephemeral_ports.cover?(@local.ip_port))
-    end
+    def paired? = @local.unix? && @peer&.unix_path&.empty?
 
     def renew
       fresh = Socket.new(@local.afamily, :DGRAM, @socket.getsockopt(:SOCKET, SO_PROTOCOL).int)
@@ -49,9 +42,5 @@ module Refork
       fresh&.close
       raise
     end
-
-    private
-
-    def ephemeral_ports = Range.new(*File.read("/proc/sys/net/ipv4/ip_local_port_range").split.map(&:to_i))
   end
 end

@@ -12,10 +12,9 @@ module Refork
         parent = Process.pid
         Connections.remember_shared
         Signals.hold
-        (separation = Separation.new).prepare
         Cleanup.note_fork
         @forking = Thread.current
-        middle = Process.fork or return fork_again(server, order, separation)
+        middle = Process.fork or return fork_again(server, order)
         await(middle)
         answer(order) { Orders.report("forked") }
       rescue Exception => e
@@ -24,7 +23,6 @@ module Refork
         @forking = nil
         # Again, for what other threads have made meanwhile.
         Cleanup.note_fork(child: Process.pid != parent)
-        separation&.close if Process.pid == parent
         Signals.release if Process.pid == parent
       end
 
@@ -34,11 +32,17 @@ module Refork
 
       private
 
-      def fork_again(server, order, separation)
+      def fork_again(server, order)
         middle = Process.pid
+        Separation.apply(order.text("separate")) do |error|
+          # The app can do without a new mold, but not without workers.
+          raise error if order.text("role") == "mold"
+
+          Orders.report("log", level: "warn", message: error.message)
+        end
         exit!(0) if Process.fork
         Guard.reset
-        Child.new(server, order, middle, separation)
+        Child.new(server, order, middle)
       end
 
       def await(middle)

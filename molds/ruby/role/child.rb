@@ -3,11 +3,10 @@
 module Refork
   # A process from its fork until it takes up the role that it was forked for.
   class Child < Role
-    def initialize(server, order, middle_pid, separation)
+    def initialize(server, order, middle_pid)
       super(server, Identity.new(order.text("role"), order))
       @order = order
       @middle_pid = middle_pid
-      @separation = separation
     end
 
     def run
@@ -31,7 +30,6 @@ module Refork
       Orders.switch_to(@order.ios.first)
       Requests.switch_to(@order.ios[1])
       Hijack.close_inherited
-      @separation.apply
       Origins.forget
       Signals.install
       Process.setproctitle(@order.text("title").to_s)
@@ -48,7 +46,8 @@ module Refork
     end
 
     def choose_role(start)
-      return Mold.new(server, identity, full: start.number("full") == 1) if identity.mold?
+      full = start.number("full") == 1
+      return Mold.new(server, identity, full:, separated: @order.text("separate")) if identity.mold?
       return Service.new(server, identity) if identity.service?
 
       fibers = @order.number("fibers")

@@ -10,9 +10,10 @@ module Refork
       after_worker_fork: "after_worker_fork { |server, worker| ... }"
     }.freeze
 
-    def initialize(server, identity, full: true)
+    def initialize(server, identity, full: true, separated: nil)
       super(server, identity)
       @full = full
+      @separated = separated
     end
 
     def start
@@ -20,8 +21,8 @@ module Refork
       inherited = Descriptors.links
       run_hook(:after_mold_fork)
       opened = (Descriptors.links.to_a - inherited.to_a).map(&:first)
-      Separation.share(opened)
       let_go
+      Separation.share(@separated)
       Connections.report(Connections.list.select { |connection| opened.include?(connection.fd) })
       tidy
       report_ready(service: service?, heap: Heap.size)
@@ -32,7 +33,7 @@ module Refork
       run_hook(:after_mold_fork)
       let_go
       tidy
-      Separation.share(Descriptors.links.keys)
+      Separation.share
       report_holdings(Descriptors.ios)
       report_ready(service: service?, sharing: Heap.levers.sort.join(","), **HOOK_SYNTAX, **environment)
     end
@@ -41,7 +42,6 @@ module Refork
       until (order = Orders.receive).verb == "exit"
         case order.verb
         when "fork" then (child = spawn_child(order)) and return child
-        when "changed" then report_changed(order.text("since").to_f)
         when "gone" then Adapters.run(:gone, order.number("pid"))
         end
       end
@@ -59,10 +59,6 @@ module Refork
     def tidy
       Orders.report("tidying")
       Heap.tidy(full: @full)
-    end
-
-    def report_changed(since)
-      Orders.report("changed", path: server.sources.changed_since(since))
     end
 
     def environment

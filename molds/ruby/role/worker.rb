@@ -23,7 +23,8 @@ module Refork
       Origins.worker = self
       @live_memory = LiveMemory.new
       signals = { signal: trap_timeouts, stacks_signal: trap_stacks, cut_signal: trap_cut }
-      report_ready(collects: true, separates: true, describes: true, **signals)
+      paired_hooks = %i[before_fork after_worker_fork].all? { |name| server.hooks.include?(name) }
+      report_ready(collects: true, separates: true, describes: true, paired_hooks:, **signals)
     end
 
     def run
@@ -163,6 +164,7 @@ module Refork
       ios = Descriptors.ios
       Output.flush(ios)
       report_holdings(ios)
+      Separation.report
       Orders.report("prepared")
       true
     rescue Exception => e

@@ -14,7 +14,7 @@ use crate::protocol::{self, Fault, Order, Ready, Role};
 use crate::supervisor::messages::{Action, Exit};
 use crate::supervisor::reason::Reason;
 use crate::supervisor::tick::Tick;
-use crate::supervisor::timers::{Timer, Timers};
+use crate::supervisor::timers::Timers;
 use crate::supervisor::waits::Waits;
 
 /// A child that cannot be looked at in this time starts all the same, and is never promoted.
@@ -122,6 +122,7 @@ impl Child {
             } else {
                 worker.process.fitness.started(holdings);
             }
+            worker.has_paired_hooks = ready.paired_hooks;
             worker.look = Look::new(ready.describes);
             worker.process.fitness.separates = ready.separates;
             worker.start_limits(tick.now);
@@ -325,18 +326,21 @@ impl Child {
         let timeouts = &worker.settings().timeouts;
         let streams_had_their_time = tick.now >= since + timeouts.stream_drain;
         let has_cleaned_up = worker.timed_out_at.is_some_and(|at| tick.now >= at + timeouts.cleanup);
-        match () {
+        if load.stuck > 0 {
             // A neighbour's response runs by its own deadline, as in any retired worker.
-            () if load.stuck > 0 && has_cleaned_up && (load.streams == 0 || streams_had_their_time) => {
-                self.kill(Reason::Timeout, tick)
+            if has_cleaned_up && (load.streams == 0 || streams_had_their_time) {
+                self.kill(Reason::Timeout, tick);
             }
-            () if load.stuck > 0 || worker.is_held() => {}
-            () if worker.awaits_handover()
-                && stop_by.is_none()
-                && !(worker.lingers() && streams_had_their_time) => {}
-            () if load.streams + load.tunnels == 0 => self.order_exit(stop_by, tick),
-            () if streams_had_their_time => self.cut_and_exit(stop_by, tick),
-            () => {}
+            return;
+        }
+        let has_lingered_enough = worker.lingers() && streams_had_their_time;
+        if worker.is_held() || worker.awaits_handover() && stop_by.is_none() && !has_lingered_enough {
+            return;
+        }
+        if load.streams + load.tunnels == 0 {
+            self.order_exit(stop_by, tick);
+        } else if streams_had_their_time {
+            self.cut_and_exit(stop_by, tick);
         }
     }
 
@@ -351,14 +355,11 @@ impl Child {
         };
         let halt = self.halted_since.map(|since| since + timeouts.stopped);
         let fork = self.forking.map(|(_, deadline)| deadline);
-        timers.set(Timer::Child, [step, halt, fork, self.finishing_long_from()].into_iter().flatten());
+        timers.set([step, halt, fork, self.finishing_long_from()].into_iter().flatten());
         if let Self::Worker(worker) = self {
             let cleanup = worker.timed_out_at.map(|at| at + timeouts.cleanup);
-            timers.set(
-                Timer::Child,
-                [cleanup, worker.slow_to_leave_from(), worker.look.deadline()].into_iter().flatten(),
-            );
-            timers.set(Timer::WorkerAge, worker.expires);
+            timers.set([cleanup, worker.slow_to_leave_from(), worker.look.deadline()].into_iter().flatten());
+            timers.set(worker.expires);
         }
     }
 

@@ -12,7 +12,7 @@ use std::time::Instant;
 pub use child::{Child, Departure, Overdue};
 pub use look::Sight;
 pub use process::{Life, Process};
-pub use worker::{Taint, Worker};
+pub use worker::{Harm, Worker};
 
 use super::messages::{Action, Exit};
 use super::reason::Reason;
@@ -35,10 +35,10 @@ pub enum Offspring {
     Worker {
         slot: u32,
     },
-    /// A worker beside those in the pool's slots: the heir or the clean worker.
+    /// A worker beside those in the pool's slots: the heir or the control.
     Extra,
     /// An extra worker that shares its id with the one whose place it may take.
-    Understudy {
+    Canary {
         slot: u32,
     },
 }
@@ -99,6 +99,11 @@ impl Children {
         self.workers(template.pool).filter(move |worker| worker.is_active() && worker.epoch == epoch)
     }
 
+    /// Whether there are such workers, and each owes a response.
+    pub fn are_all_busy(&self, template: &Template) -> bool {
+        self.workers_from(template).next().is_some() && self.workers_from(template).all(Worker::owes_response)
+    }
+
     /// The child, unless it is still starting, is leaving or has gone.
     pub fn active(&self, id: Option<ChildId>) -> Option<&Child> {
         self.get(id?).filter(|child| child.is_active())
@@ -146,7 +151,7 @@ impl Children {
         let (role, slot) = match offspring {
             Offspring::Mold => (Role::Mold, 0),
             Offspring::Service => (Role::Service, 0),
-            Offspring::Worker { slot } | Offspring::Understudy { slot } => (Role::Worker, slot),
+            Offspring::Worker { slot } | Offspring::Canary { slot } => (Role::Worker, slot),
             Offspring::Extra => (Role::Worker, self.unused_slot()),
         };
         let template =
@@ -162,6 +167,10 @@ impl Children {
             threads: settings.threads,
             fibers: settings.fibers,
             wait_ms: waits.mold_guard.as_millis() as u64,
+            separate: self
+                .get(parent)
+                .map(|parent| parent.fitness.separations().to_vec())
+                .unwrap_or_default(),
         };
         // A promotion watches its mold more closely.
         let ready_by = tick.now + if role == Role::Mold { settings.timeouts.boot } else { waits.fork };
@@ -266,12 +275,16 @@ impl Children {
     /// Lets the libraries in a mold forget the processes that have ended.
     pub fn announce_deaths(&mut self, mold: Option<ChildId>, tick: &mut Tick) {
         if let Some(mold) = self.active(mold).map(|mold| mold.id) {
-            self.deaths.drain(..).for_each(|pid| tick.act(Action::Order(mold, Order::Gone { pid })));
+            for pid in self.deaths.drain(..) {
+                tick.act(Action::Order(mold, Order::Gone { pid }));
+            }
         }
     }
 
     pub fn set_timers(&self, timers: &mut Timers) {
-        self.iter().for_each(|child| child.set_timers(timers));
+        for child in self.iter() {
+            child.set_timers(timers);
+        }
     }
 }
 

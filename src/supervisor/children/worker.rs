@@ -4,6 +4,9 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
 use super::look::{Look, Sight};
 use super::process::{Life, Process};
 use crate::dispatch::{Activity, Duty, Load, Takes};
@@ -16,13 +19,13 @@ use crate::supervisor::tick::Tick;
 
 /// A worker that takes longer to leave holds up no other that is past a limit.
 const PROMPT_LEAVING: Duration = Duration::from_secs(1);
-const MOST_FIRST_ROUTES: usize = 32;
+const MOST_ROUTES: usize = 512;
 /// A plain worker makes a poorer mold, and is the warmer only with this many times the requests.
 const PLAIN_HANDICAP: u64 = 4;
 
 /// What a route does to the worker that serves it.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Taint {
+pub enum Harm {
     #[default]
     None,
     /// It has made a worker unfit, which a look at this one would show too.
@@ -42,12 +45,15 @@ pub(super) enum Clearance {
 #[derive(Debug)]
 pub struct Worker {
     pub process: Process,
-    /// Its public id. A baseline or an extra worker has its own, outside the pool's slots.
+    /// Its public id. An extra worker has its own, outside the pool's slots.
     pub slot: u32,
-    /// It was forked to be the heir, the clean worker or the understudy.
+    /// It was forked to be the heir, the control or the canary.
     pub extra: bool,
     /// It runs without the levers that pay only in a worker that will be promoted.
     pub is_plain: bool,
+    pub has_paired_hooks: bool,
+    /// It has run a `before_fork` that may have stopped what only `after_worker_fork` starts.
+    pub is_half_shut_down: bool,
     /// As the dispatcher has been told.
     duty: Duty,
     requests: u64,
@@ -60,8 +66,8 @@ pub struct Worker {
     has_served: bool,
     last_route: Option<Route>,
     /// In the order in which it met them.
-    first_routes: Vec<Route>,
-    taint: Taint,
+    routes: IndexSet<Route, FxBuildHasher>,
+    harm: Harm,
     /// The route that it was serving when the app marked it.
     marked_on: Option<Route>,
     failed_promotions: u32,
@@ -89,12 +95,14 @@ impl Worker {
             slot,
             extra,
             is_plain: false,
+            has_paired_hooks: false,
+            is_half_shut_down: false,
             duty: Duty::default(),
             requests: 0,
             owed: 0,
             has_served: false,
             last_route: None,
-            taint: Taint::None,
+            harm: Harm::None,
             marked_on: None,
             failed_promotions: 0,
             max_requests: None,
@@ -103,7 +111,7 @@ impl Worker {
             timed_out_at: None,
             has_settled: false,
             held: false,
-            first_routes: Vec::new(),
+            routes: IndexSet::default(),
             look: Look::default(),
             pin: None,
             clearance: None,
@@ -118,13 +126,14 @@ impl Worker {
         self.expires = limits.worker_age.map(|age| now + age.mul_f64(stagger));
     }
 
-    pub fn dispatched(&mut self, route: &Route, taint: Taint) {
+    pub fn dispatched(&mut self, route: &Route, harm: Harm) {
         self.unfinished += 1;
-        if self.first_routes.len() < MOST_FIRST_ROUTES && !self.first_routes.contains(route) {
-            self.first_routes.push(route.clone());
+        if self.lacks(route) {
+            self.routes.insert(route.clone());
         }
-        (self.owed, self.taint, self.last_route) =
-            (self.owed + 1, self.taint.max(taint), Some(route.clone()));
+        self.owed += 1;
+        self.harm = self.harm.max(harm);
+        self.last_route = Some(route.clone());
     }
 
     pub fn responded(&mut self, route: &Route, outcome: Outcome, sent: Instant) {
@@ -132,14 +141,19 @@ impl Worker {
         self.has_served |= outcome != Outcome::Unknown;
         // It was recalled, or is about to be completed.
         self.unfinished = self.unfinished.saturating_sub((outcome == Outcome::Unknown).into());
-        if outcome == Outcome::Answered {
+        if outcome.is_answer() {
+            // Paths that the app does not have must not crowd out those that it has.
+            if (MOST_ROUTES..2 * MOST_ROUTES).contains(&self.routes.len()) {
+                self.routes.insert(route.clone());
+            }
             self.process.fitness.answered(sent, route);
         }
     }
 
     /// Returns whether that request was the last that `limits.worker_requests` allows.
     pub fn completed(&mut self, now: Instant) -> bool {
-        (self.requests, self.idle_since) = (self.requests + 1, now);
+        self.requests += 1;
+        self.idle_since = now;
         self.unfinished = self.unfinished.saturating_sub(1);
         self.max_requests == Some(self.requests)
     }
@@ -163,7 +177,8 @@ impl Worker {
 
     /// Keeps it from requests for a promotion.
     pub fn hold(&mut self, tick: &mut Tick) {
-        (self.held, self.load) = (true, None);
+        self.held = true;
+        self.load = None;
         tick.act(Action::Close(self.id));
     }
 
@@ -186,7 +201,7 @@ impl Worker {
         }
         let runs_one = self.settings().capacity(self.lineage.is_asgi()) == 1 && self.owed <= 1;
         self.marked_on = self.last_route.clone().filter(|_| runs_one || self.duty.watched);
-        self.taint == Taint::None
+        self.harm == Harm::None
     }
 
     /// If the app has marked it as never to be promoted.
@@ -244,12 +259,17 @@ impl Worker {
         self.idle_since = idle_since;
     }
 
-    pub fn first_routes(&self) -> &[Route] {
-        &self.first_routes
+    pub fn routes(&self) -> impl Iterator<Item = &Route> {
+        self.routes.iter()
     }
 
-    pub fn taint(&self) -> Taint {
-        self.taint
+    /// Whether it has yet to serve this route.
+    pub fn lacks(&self, route: &Route) -> bool {
+        self.routes.len() < MOST_ROUTES && !self.routes.contains(route)
+    }
+
+    pub fn harm(&self) -> Harm {
+        self.harm
     }
 
     pub fn failed_promotions(&self) -> u32 {
@@ -346,7 +366,8 @@ impl Worker {
     }
 
     pub(super) fn await_handover(&mut self) {
-        (self.clearance, self.pin) = (Some(Clearance::Awaited), None);
+        self.clearance = Some(Clearance::Awaited);
+        self.pin = None;
     }
 
     pub fn awaits_handover(&self) -> bool {
@@ -360,7 +381,9 @@ impl Worker {
     }
 
     pub(super) fn come_back(&mut self, tick: &mut Tick) {
-        (self.process.life, self.process.reason, self.clearance) = (Life::Active, None, None);
+        self.process.life = Life::Active;
+        self.process.reason = None;
+        self.clearance = None;
         self.let_go(tick);
     }
 }

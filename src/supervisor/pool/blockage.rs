@@ -3,7 +3,7 @@
 //! The evidence comes from workers that were judged: the routes that one had served before it gained an
 //! obstacle are harmless.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::fitness::{Concern, Weight};
 use crate::routes::Route;
@@ -55,7 +55,8 @@ pub struct Blockage {
     /// How many of those are of kept routes, and of harmless ones.
     kept: usize,
     harmless: usize,
-    harmless_routes: BTreeSet<Route>,
+    /// Those that have been found harmless, less those that were blamed after all.
+    harmless_routes: usize,
     /// The first route that each obstacle was blamed on.
     first_blamed: BTreeMap<String, Route>,
     /// One obstacle has been blamed on several routes.
@@ -71,7 +72,7 @@ impl Blockage {
     }
 
     pub fn knows_harmless_route(&self) -> bool {
-        !self.harmless_routes.is_empty()
+        self.harmless_routes > 0
     }
 
     /// Counts a request. Returns whether that has blocked the pool, or ended that.
@@ -83,7 +84,7 @@ impl Blockage {
             self.kept -= usize::from(standing == Standing::Kept);
             self.harmless -= usize::from(standing == Standing::Harmless);
         }
-        let standing = match (is_kept, self.harmless_routes.contains(route)) {
+        let standing = match (is_kept, route.known().is_harmless) {
             (true, _) => Standing::Kept,
             (false, true) => Standing::Harmless,
             (false, false) => Standing::Unknown,
@@ -94,21 +95,23 @@ impl Blockage {
         was_blocked != self.is_blocked()
     }
 
-    /// A worker has been judged. `served` has its first routes, in the order in which it met them.
-    pub fn judged(&mut self, obstacles: &[Obstacle], served: &[Route]) {
+    /// A worker has been judged. `served` has its routes, in the order in which it met them.
+    pub fn judged<'a>(&mut self, obstacles: &[Obstacle], served: impl Iterator<Item = &'a Route>) {
         self.is_unavoidable = obstacles.iter().any(|obstacle| !obstacle.is_avoidable && !obstacle.is_passing);
         self.is_widespread &= !obstacles.is_empty();
         let blamed: Vec<_> = obstacles.iter().filter_map(|obstacle| obstacle.route.as_ref()).collect();
         if blamed.len() == obstacles.len() {
             let is_blamed =
                 |route: &Route| blamed.iter().any(|other| route.became(other) || other.became(route));
-            let room = MOST_FACTS.saturating_sub(self.harmless_routes.len());
-            self.harmless_routes
-                .extend(served.iter().take_while(|route| !is_blamed(route)).take(room).cloned());
+            for route in served.take_while(|route| !is_blamed(route)) {
+                self.harmless_routes += usize::from(self.harmless_routes == 0 || !route.known().is_harmless);
+                route.learn(|known| known.is_harmless = true);
+            }
         }
         for obstacle in obstacles {
             let Some(route) = &obstacle.route else { continue };
-            self.harmless_routes.remove(route);
+            self.harmless_routes = self.harmless_routes.saturating_sub(route.known().is_harmless.into());
+            route.learn(|known| known.is_harmless = false);
             if let Some(first) = self.first_blamed.get(&obstacle.identity) {
                 self.is_widespread |= !first.became(route);
             } else if self.first_blamed.len() < MOST_FACTS {
@@ -119,7 +122,8 @@ impl Blockage {
 
     /// The kept routes have changed.
     pub fn recount(&mut self, is_kept: impl Fn(&Route) -> bool) {
-        (self.kept, self.harmless) = (0, 0);
+        self.kept = 0;
+        self.harmless = 0;
         for (route, _) in std::mem::take(&mut self.recent) {
             self.count(&route, is_kept(&route));
         }
@@ -130,47 +134,44 @@ impl Blockage {
 mod tests {
     use super::*;
 
-    fn route(path: &str) -> Route {
-        Route::new(format!("GET {path}"))
+    fn routes<const N: usize>(paths: [&str; N]) -> [Route; N] {
+        paths.map(|path| Route::new(format!("GET {path}")))
     }
 
-    fn thread_on(path: &str) -> [Obstacle; 1] {
-        [Obstacle {
-            identity: "thread".into(),
-            route: Some(route(path)),
-            is_avoidable: true,
-            is_passing: false,
-        }]
+    fn thread_on(route: &Route) -> [Obstacle; 1] {
+        [Obstacle { route: Some(route.clone()), ..Obstacle::unexplained("thread") }]
     }
 
-    fn serve(blockage: &mut Blockage, paths: &[&str], kept: &[&str]) {
-        for path in paths.iter().cycle().take(RECENT) {
-            blockage.count(&route(path), kept.contains(path));
+    fn serve(blockage: &mut Blockage, routes: &[&Route], kept: &[&Route]) {
+        for route in routes.iter().cycle().take(RECENT) {
+            blockage.count(route, kept.contains(route));
         }
     }
 
     #[test]
     fn an_obstacle_on_most_of_the_traffic_blocks_for_as_long_as_that_lasts() {
-        let mut blockage = Blockage::default();
-        blockage.judged(&thread_on("/api"), &[route("/up"), route("/api"), route("/later")]);
-        assert_eq!(blockage.harmless_routes, BTreeSet::from([route("/up")]));
-        serve(&mut blockage, &["/api", "/api", "/api", "/up"], &["/api"]);
+        let (mut blockage, served) = (Blockage::default(), routes(["/up", "/api", "/later"]));
+        let [up, api, _] = &served;
+        blockage.judged(&thread_on(api), served.iter());
+        assert_eq!(served.each_ref().map(|route| route.known().is_harmless), [true, false, false]);
+        serve(&mut blockage, &[api, api, api, up], &[api]);
         assert!(blockage.is_blocked());
-        serve(&mut blockage, &["/api", "/up"], &["/api"]);
+        serve(&mut blockage, &[api, up], &[api]);
         assert!(!blockage.is_blocked());
     }
 
     #[test]
     fn one_obstacle_on_a_second_route_blocks_unless_harmless_routes_carry_more() {
-        let (mut blockage, pages) = (Blockage::default(), ["/a", "/b", "/c", "/c", "/c", "/d", "/e"]);
-        blockage.judged(&thread_on("/a"), &[route("/a")]);
-        serve(&mut blockage, &pages, &["/a"]);
+        let [a, b, c, d, e] = &routes(["/a", "/b", "/c", "/d", "/e"]);
+        let (mut blockage, pages) = (Blockage::default(), [a, b, c, c, c, d, e]);
+        blockage.judged(&thread_on(a), [a].into_iter());
+        serve(&mut blockage, &pages, &[a]);
         assert!(!blockage.is_blocked() && !blockage.knows_harmless_route());
-        blockage.judged(&thread_on("/b"), &[route("/b")]);
-        serve(&mut blockage, &pages, &["/a", "/b"]);
+        blockage.judged(&thread_on(b), [b].into_iter());
+        serve(&mut blockage, &pages, &[a, b]);
         assert!(blockage.is_blocked());
-        blockage.judged(&thread_on("/b"), &[route("/c"), route("/b")]);
-        serve(&mut blockage, &pages, &["/a", "/b"]);
+        blockage.judged(&thread_on(b), [c, b].into_iter());
+        serve(&mut blockage, &pages, &[a, b]);
         assert!(!blockage.is_blocked());
     }
 }

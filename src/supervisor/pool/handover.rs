@@ -17,13 +17,11 @@ use super::plan::Plan;
 use crate::child_id::ChildId;
 use crate::fitness::Pin;
 use crate::log;
-use crate::routes::Route;
 use crate::supervisor::backoff::Backoff;
 use crate::supervisor::children::{Sight, Worker};
 use crate::supervisor::context::Context;
 use crate::supervisor::reason::Reason;
 use crate::supervisor::tick::Tick;
-use crate::supervisor::timers::{Timer, Timers};
 
 /// For a worker that serves to say what it holds.
 const ANSWER: Duration = Duration::from_millis(500);
@@ -95,8 +93,8 @@ pub struct Handover {
     cases: BTreeMap<ChildId, Case>,
     /// What `before_fork` has been seen to end, so that the app does not count on it.
     ended_by_hooks: BTreeSet<String>,
-    /// Those that have pinned a worker.
-    routes: BTreeSet<Route>,
+    /// What it has been seen to leave.
+    left_by_hooks: BTreeSet<String>,
     /// A fresh heir that takes no requests until the worker that it displaces has gone, or until then.
     waiting_heir: Option<(ChildId, ChildId, Instant)>,
 }
@@ -107,18 +105,23 @@ impl Handover {
         !is_wanted(worker, plan) || self.cases.get(&worker.id).is_some_and(|case| case.stage == Stage::Free)
     }
 
-    pub fn pins(&self, route: &Route) -> bool {
-        self.routes.contains(route)
+    pub fn left_by_hooks(&self) -> &BTreeSet<String> {
+        &self.left_by_hooks
     }
 
-    pub fn hooks_have_ended(&mut self, pins: impl Iterator<Item = Pin>) {
-        let room = MOST_NAMES.saturating_sub(self.ended_by_hooks.len());
-        self.ended_by_hooks.extend(pins.map(|pin| pin.what).take(room));
+    /// `pins` are those that a candidate had, each with whether it is gone.
+    pub fn hooks_have_run(&mut self, pins: Vec<(Pin, bool)>) {
+        for (pin, is_gone) in pins {
+            let seen = if is_gone { &mut self.ended_by_hooks } else { &mut self.left_by_hooks };
+            if seen.len() < MOST_NAMES {
+                seen.insert(pin.what);
+            }
+        }
     }
 
     pub fn forget_release(&mut self) {
         self.ended_by_hooks.clear();
-        self.routes.clear();
+        self.left_by_hooks.clear();
     }
 
     pub fn hold_heir(&mut self, heir: ChildId, displaced: ChildId, cx: &mut Context) {
@@ -216,20 +219,21 @@ impl Handover {
     }
 
     /// The worker stays in its place.
-    fn keep(&mut self, id: ChildId, case: &Case, cx: &mut Context) {
+    fn keep(&self, id: ChildId, case: &Case, cx: &mut Context) {
         let Some((worker, pin)) = cx.children.worker_mut(id).zip(case.pins.first()) else { return };
         if worker.pin().is_none() {
             let event = log::info("pinned", format!("{worker} keeps its place, since it has {}", pin.what));
             cx.tick.log(worker.describe(event).data("pin", &pin.what));
         }
         worker.set_pin(Some(pin.what.clone()), &mut cx.tick);
-        let room = MOST_NAMES.saturating_sub(self.routes.len());
-        self.routes.extend(case.pins.iter().filter_map(|pin| pin.route.clone()).take(room));
+        for route in case.pins.iter().filter_map(|pin| pin.route.as_ref()) {
+            route.learn(|known| known.pins = true);
+        }
     }
 
-    pub fn set_timers(&self, timers: &mut Timers) {
+    pub fn deadlines(&self) -> impl Iterator<Item = Instant> {
         let looks = self.cases.values().flat_map(|case| [case.next_look.end(), case.next_try.end()]);
-        timers.set(Timer::Handover, looks.flatten().chain(self.waiting_heir.map(|(.., until)| until)));
+        looks.flatten().chain(self.waiting_heir.map(|(.., until)| until))
     }
 }
 
@@ -243,5 +247,8 @@ pub fn is_wanted(worker: &Worker, plan: &Plan) -> bool {
 }
 
 fn has_place(worker: &Worker, plan: &Plan) -> bool {
-    !worker.extra && plan.slots().contains(&worker.slot) && is_wanted(worker, plan)
+    !worker.extra
+        && !worker.is_half_shut_down
+        && plan.slots().contains(&worker.slot)
+        && is_wanted(worker, plan)
 }

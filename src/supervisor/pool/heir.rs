@@ -7,16 +7,14 @@
 //!
 //! The heir is an extra worker only once some route is known to be harmless. Until then it is one of the pool's own.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use crate::child_id::ChildId;
 use crate::routes::Route;
 use crate::supervisor::backoff::Backoff;
-use crate::supervisor::children::Taint;
+use crate::supervisor::children::Harm;
 
 const MOST_KEPT: usize = 128;
-const MOST_SERVED: usize = 1024;
 /// A route may have been blamed for something rare, so it is tried again after this.
 const BLAME: Duration = Duration::from_secs(300);
 const BLAME_GROWTH: u32 = 8;
@@ -30,7 +28,7 @@ const LONG_STREAM: Duration = Duration::from_secs(2);
 
 struct Kept {
     route: Route,
-    taint: Taint,
+    harm: Harm,
     /// How long it was last suspect for, and until when.
     term: Duration,
     until: Instant,
@@ -43,7 +41,6 @@ pub struct Appointment {
     pub extra: bool,
     pub watched: bool,
     last_request: (Option<Route>, Instant),
-    served: BTreeSet<Route>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -123,20 +120,15 @@ impl Heir {
         self.appointment().is_some_and(|heir| heir.worker == worker)
     }
 
-    /// Whether there is an heir, and it has yet to serve this route.
-    pub fn lacks(&self, route: &Route) -> bool {
-        self.appointment().is_some_and(|heir| heir.served.len() < MOST_SERVED && !heir.served.contains(route))
-    }
-
     pub fn kept_routes(&self) -> impl Iterator<Item = &Route> {
-        self.kept.iter().filter(|kept| kept.taint != Taint::None).map(|kept| &kept.route)
+        self.kept.iter().filter(|kept| kept.harm != Harm::None).map(|kept| &kept.route)
     }
 
-    pub fn taint(&self, route: &Route) -> Taint {
+    pub fn harm(&self, route: &Route) -> Harm {
         self.kept
             .iter()
             .filter(|kept| kept.route.became(route))
-            .map(|kept| kept.taint)
+            .map(|kept| kept.harm)
             .max()
             .unwrap_or_default()
     }
@@ -147,13 +139,10 @@ impl Heir {
     }
 
     /// A worker has been given a request. Returns whether there may be a next step.
-    pub fn dispatched(&mut self, worker: ChildId, route: &Route, taint: Taint, now: Instant) -> bool {
+    pub fn dispatched(&mut self, worker: ChildId, route: &Route, harm: Harm, now: Instant) -> bool {
         match &mut self.state {
-            State::Appointed(heir) if heir.worker == worker && taint == Taint::None => {
+            State::Appointed(heir) if heir.worker == worker && harm == Harm::None => {
                 heir.last_request = (Some(route.clone()), now);
-                if heir.served.len() < MOST_SERVED {
-                    heir.served.insert(route.clone());
-                }
                 false
             }
             State::Appointed(heir) if heir.worker == worker => {
@@ -161,7 +150,7 @@ impl Heir {
                 self.vacate(false, now);
                 true
             }
-            State::Wanted { .. } => taint == Taint::None && !std::mem::replace(&mut self.has_traffic, true),
+            State::Wanted { .. } => harm == Harm::None && !std::mem::replace(&mut self.has_traffic, true),
             _ => false,
         }
     }
@@ -196,35 +185,36 @@ impl Heir {
     }
 
     /// Keeps the heir from a route for a while. Returns whether that is new.
-    pub fn suspect(&mut self, route: Route, now: Instant) -> bool {
-        if self.taint(&route) != Taint::None || self.kept_routes().count() >= MOST_KEPT {
+    fn suspect(&mut self, route: Route, now: Instant) -> bool {
+        if self.harm(&route) != Harm::None || self.kept_routes().count() >= MOST_KEPT {
             return false;
         }
         let earlier = self.kept.extract_if(.., |kept| kept.route == route).last();
         let term = earlier.map_or(BLAME, |earlier| (earlier.term * BLAME_GROWTH).min(LONGEST_BLAME));
         if self.kept.len() >= MOST_KEPT {
-            self.kept.retain(|kept| kept.taint != Taint::None);
+            self.kept.retain(|kept| kept.harm != Harm::None);
         }
-        self.kept.push(Kept { route, taint: Taint::Suspect, term, until: now + term });
+        self.kept.push(Kept { route, harm: Harm::Suspect, term, until: now + term });
         true
     }
 
     pub fn bar(&mut self, route: Route, now: Instant) {
         self.kept.retain(|kept| kept.route != route);
-        self.kept.push(Kept { route, taint: Taint::Barred, term: Duration::ZERO, until: now });
+        self.kept.push(Kept { route, harm: Harm::Barred, term: Duration::ZERO, until: now });
     }
 
     /// The pool is moving onto another mold, or back.
     pub fn new_generation(&mut self) {
-        (self.state, self.awaited) = (State::Unneeded, false);
+        self.state = State::Unneeded;
+        self.awaited = false;
         self.backoff.reset();
     }
 
     /// Lets blame run out. Returns whether any has.
     pub fn forgive(&mut self, now: Instant) -> bool {
         let mut has_forgiven = false;
-        for kept in self.kept.iter_mut().filter(|kept| kept.taint == Taint::Suspect && now >= kept.until) {
-            kept.taint = Taint::None;
+        for kept in self.kept.iter_mut().filter(|kept| kept.harm == Harm::Suspect && now >= kept.until) {
+            kept.harm = Harm::None;
             has_forgiven = true;
         }
         has_forgiven
@@ -280,12 +270,12 @@ impl Heir {
     }
 
     fn appoint(&mut self, worker: ChildId, extra: bool, watched: bool, now: Instant) {
-        let (last_request, served) = ((None, now), BTreeSet::new());
-        self.state = State::Appointed(Appointment { worker, extra, watched, last_request, served });
+        self.state = State::Appointed(Appointment { worker, extra, watched, last_request: (None, now) });
     }
 
     fn want(&mut self, fresh: bool) {
-        (self.state, self.has_traffic) = (State::Wanted { fresh }, false);
+        self.state = State::Wanted { fresh };
+        self.has_traffic = false;
     }
 
     fn vacate(&mut self, progress: bool, now: Instant) {
@@ -319,7 +309,7 @@ mod tests {
     }
 
     fn request(heir: &mut Heir, worker: ChildId, path: &str, now: Instant) -> Option<Step> {
-        heir.dispatched(worker, &route(path), heir.taint(&route(path)), now);
+        heir.dispatched(worker, &route(path), heir.harm(&route(path)), now);
         heir.advance(&FACTS, now)
     }
 
@@ -362,10 +352,10 @@ mod tests {
         heir.unfit(WORKER, &[Some(route("/a")), Some(route("/b"))], now);
         heir.bar(route("/b"), now);
         heir.forgive(now + BLAME);
-        assert_eq!(["/a", "/b"].map(|path| heir.taint(&route(path))), [Taint::None, Taint::Barred]);
+        assert_eq!(["/a", "/b"].map(|path| heir.harm(&route(path))), [Harm::None, Harm::Barred]);
         heir.suspect(route("/a"), now + BLAME);
         heir.forgive(now + BLAME * BLAME_GROWTH);
-        assert_eq!(heir.taint(&route("/a")), Taint::Suspect);
+        assert_eq!(heir.harm(&route("/a")), Harm::Suspect);
     }
 
     #[test]
@@ -374,6 +364,6 @@ mod tests {
         heir.forked(EXTRA, now);
         request(&mut heir, EXTRA, "/events", now);
         heir.advance(&Facts { heir_streams: true, ..FACTS }, now + LONG_STREAM);
-        assert_eq!((heir.is(EXTRA), heir.taint(&route("/events"))), (false, Taint::Suspect));
+        assert_eq!((heir.is(EXTRA), heir.harm(&route("/events"))), (false, Harm::Suspect));
     }
 }

@@ -1,6 +1,7 @@
 //! What a pool should consist of: a worker in each slot, forked from one template.
 
 use crate::config::{self, Workers};
+use crate::log;
 use crate::supervisor::children::{Child, Children, Worker};
 use crate::supervisor::reason::Reason;
 use crate::supervisor::release::Template;
@@ -91,8 +92,18 @@ impl Plan {
     }
 
     /// Takes another mold and keeps the workers, as plain preforking does.
-    pub fn replace_mold(&mut self, mold: &Child) {
-        self.template = Template { epoch: self.template.epoch, ..mold.as_template(self.pool()) };
+    pub fn replace_mold(&mut self, template: Template) {
+        self.template = Template { epoch: self.template.epoch, ..template };
+    }
+
+    /// Whether `auto` has nothing to win.
+    pub fn is_left_alone(&self) -> bool {
+        self.settings().is_left_alone_with(self.size())
+    }
+
+    /// One about the pool as a whole.
+    pub fn event(&self, level: log::Maker, name: &'static str, message: &str) -> log::Event {
+        level(name, self.template.prefix() + message).data("pool", &self.settings().name)
     }
 
     pub fn scale(&mut self, workers: usize, children: &mut Children) {
@@ -123,7 +134,9 @@ impl Plan {
     }
 
     pub fn resize(&mut self, workers: usize, children: &mut Children) {
-        self.slots.drain(workers.min(self.size())..).for_each(|slot| children.free_slot(slot));
+        for slot in self.slots.drain(workers.min(self.size())..) {
+            children.free_slot(slot);
+        }
         self.slots.resize_with(workers, || children.reserve_slot());
     }
 }

@@ -8,7 +8,11 @@
 //!
 //! The candidate is closed to requests from `Pausing` until it has forked, and each step has a
 //! deadline. Whatever goes wrong, the old mold stays in service.
+//!
+//! An app with both `before_fork` and `after_worker_fork` may stop in the one what only the other starts. Its
+//! candidate therefore serves no more once it has been prepared, and is replaced.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::blockage::Obstacle;
@@ -17,12 +21,12 @@ use crate::child_id::ChildId;
 use crate::fitness::{Concern, Depth, Holdings, Occasion, Pin, Weight};
 use crate::log;
 use crate::protocol::{Order, Report};
+use crate::routes::Route;
 use crate::supervisor::bursts::Allowance;
 use crate::supervisor::children::{Offspring, Worker};
 use crate::supervisor::context::Context;
 use crate::supervisor::messages::{Action, Ticket};
 use crate::supervisor::reason::{Cause, Reason};
-use crate::supervisor::timers::{Timer, Timers};
 
 /// After an obstacle that should soon be gone, before each further try.
 const RESTS: [Duration; 3] =
@@ -69,11 +73,13 @@ pub struct Motive {
     pub cause: Cause,
     pub detail: String,
     pub tickets: Vec<Ticket>,
+    /// Those that the promoted worker had served.
+    pub routes: Vec<Route>,
 }
 
 impl Motive {
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        Self { cause, detail: detail.into(), tickets: Vec::new() }
+        Self { cause, detail: detail.into(), tickets: Vec::new(), routes: Vec::new() }
     }
 }
 
@@ -85,8 +91,12 @@ pub struct Promotion {
     /// The candidate is kept from requests.
     holds: bool,
     rests: usize,
-    /// Of the candidate. Once it has been found fit, only those that `before_fork` has ended are left.
+    /// Of the candidate, before its hooks.
     pins: Vec<Pin>,
+    /// Those of them that last, each with whether the hooks have ended it.
+    pins_after_hooks: Vec<(Pin, bool)>,
+    /// What the hooks are known not to end.
+    left_by_hooks: BTreeSet<String>,
     allowance: Allowance,
 }
 
@@ -100,6 +110,8 @@ impl Promotion {
             holds: false,
             rests: 0,
             pins: Vec::new(),
+            pins_after_hooks: Vec::new(),
+            left_by_hooks: BTreeSet::new(),
             allowance: cx.bursts.allowance(cause, plan.template().generation + 1, plan.waits(), cx.now()),
         }
     }
@@ -128,11 +140,18 @@ impl Promotion {
     }
 
     /// `threshold` is the pool's.
-    pub fn nominate(&mut self, id: ChildId, threshold: Option<u64>, plan: &Plan, cx: &mut Context) {
+    pub fn nominate(
+        &mut self,
+        id: ChildId,
+        threshold: Option<u64>,
+        left_by_hooks: BTreeSet<String>,
+        plan: &Plan,
+        cx: &mut Context,
+    ) {
         let Some(worker) = cx.children.worker(id) else { return };
         let Motive { cause, detail, .. } = &mut self.motive;
         *detail = match (*cause, threshold) {
-            (Cause::Auto | Cause::Threshold, Some(threshold)) => {
+            (cause, Some(threshold)) if cause.is_automatic() => {
                 format!("a worker reached {threshold} requests")
             }
             (Cause::WarmUp, _) => "the warm-up has ended".into(),
@@ -146,6 +165,7 @@ impl Promotion {
         );
         cx.tick.log(worker.describe(event).data("cause", cause.name()).data("requests", requests));
         self.candidate = Some(id);
+        self.left_by_hooks = left_by_hooks;
         self.pause(plan, cx);
     }
 
@@ -186,8 +206,8 @@ impl Promotion {
     }
 
     fn pause(&mut self, plan: &Plan, cx: &mut Context) {
-        (self.step, self.deadline) =
-            (Step::Pausing, cx.now() + plan.waits().pause(self.must_be_brief(plan, cx)));
+        self.step = Step::Pausing;
+        self.deadline = cx.now() + plan.waits().pause(self.must_be_brief(plan, cx));
         if let Some(worker) = self.candidate.and_then(|id| cx.children.worker_mut(id)) {
             self.holds = true;
             worker.hold(&mut cx.tick);
@@ -212,9 +232,19 @@ impl Promotion {
             None if cx.now() < self.deadline => return Ok(()),
             None => return Err("the candidate did not say what it holds within timeouts.spawn".into()),
         }
+        let has_paired_hooks = cx.children.worker(worker).is_some_and(|worker| worker.has_paired_hooks);
+        let stays = |pin: &&Pin| **pin == Pin::stream() || self.left_by_hooks.contains(&pin.what);
+        if has_paired_hooks && let Some(pin) = self.pins.iter().find(stays) {
+            let obstacle = Obstacle { route: pin.route.clone(), ..Obstacle::unexplained(&pin.what) };
+            let why = format!("the candidate has {}, and could not serve on after `before_fork`", pin.what);
+            return Err(Failure { why, unfit: Some((worker, vec![obstacle])) });
+        }
         let wait_ms = plan.waits().candidate_guard(self.must_be_brief(plan, cx)).as_millis() as u64;
         self.enter(Step::Preparing, plan, cx);
-        cx.children.change(worker, |worker| worker.fitness.forget_reports());
+        if let Some(worker) = cx.children.worker_mut(worker) {
+            worker.process.fitness.forget_reports();
+            worker.is_half_shut_down = has_paired_hooks;
+        }
         cx.tick.act(Action::Order(worker, Order::Prepare { wait_ms }));
         Ok(())
     }
@@ -232,10 +262,10 @@ impl Promotion {
                 self.enter(Step::Inspecting, plan, cx);
                 cx.tick.act(Action::Inspect(id, Depth::Full));
             }
-            (Step::Forking { .. }, Report::Forked) => self.let_go(cx),
+            (Step::Forking { .. }, Report::Forked) => self.let_go(Reason::Roll, cx),
             (Step::Preparing | Step::Forking { .. }, Report::Refused(fault)) => {
                 // It has gone back to serving by itself, and needs no `resume`.
-                self.let_go(cx);
+                self.let_go(Reason::Hooks, cx);
                 let Some(worker) = cx.children.worker_mut(id) else { return Ok(()) };
                 worker.count_failed_promotion();
                 return Err(format!("{worker} could not fork: {fault}").into());
@@ -266,7 +296,12 @@ impl Promotion {
         let left = process
             .fitness
             .pins(&holdings.cloned().unwrap_or_default(), &process.lineage.release.config.fork_safety);
-        self.pins.retain(|pin| pin.is_lasting() && !left.iter().any(|other| other.what == pin.what));
+        let with_fate = |pin: Pin| {
+            let is_gone = !left.iter().any(|other| other.what == pin.what);
+            (pin, is_gone)
+        };
+        self.pins_after_hooks = self.pins.drain(..).filter(Pin::is_lasting).map(with_fate).collect();
+        self.motive.routes = worker.routes().cloned().collect();
         concerns.extend(worker.mark());
         let worst = concerns.iter().map(|concern| concern.weight).max();
         if let (Some(Weight::Passing), Some(&rest)) = (worst, RESTS.get(self.rests)) {
@@ -287,9 +322,13 @@ impl Promotion {
     }
 
     fn rest(&mut self, worker: ChildId, rest: Duration, cx: &mut Context) {
-        (self.rests, self.step, self.deadline) = (self.rests + 1, Step::Resting, cx.now() + rest);
+        self.rests += 1;
+        self.step = Step::Resting;
+        self.deadline = cx.now() + rest;
         cx.tick.act(Action::Order(worker, Order::Resume));
-        self.let_go(cx);
+        if cx.children.worker(worker).is_some_and(|worker| !worker.is_half_shut_down) {
+            self.let_go(Reason::Hooks, cx);
+        }
     }
 
     /// The new mold has listed its connections, and has run none of the app's hooks.
@@ -330,23 +369,19 @@ impl Promotion {
         Ok(())
     }
 
-    pub fn candidate(&self) -> Option<ChildId> {
-        self.candidate
-    }
-
-    pub fn take_ended_pins(&mut self) -> Vec<Pin> {
-        std::mem::take(&mut self.pins)
+    pub fn take_pins(&mut self) -> Vec<(Pin, bool)> {
+        std::mem::take(&mut self.pins_after_hooks)
     }
 
     /// The new mold is ready.
     pub fn succeed(mut self, cx: &mut Context) -> Motive {
         // Its parent's `forked` comes over another channel, and may be yet to be read.
-        self.let_go(cx);
+        self.let_go(Reason::Roll, cx);
         self.motive
     }
 
-    /// Ends it with no new mold. Returns the commands that wait for it.
-    pub fn abort(mut self, has_failed: bool, cx: &mut Context) -> Vec<Ticket> {
+    /// Ends it with no new mold.
+    pub fn abort(mut self, why: &str, has_failed: bool, cx: &mut Context) {
         match (self.step, self.held()) {
             (Step::Preparing | Step::Inspecting, Some(worker)) => {
                 cx.tick.act(Action::Order(worker, Order::Resume))
@@ -360,25 +395,30 @@ impl Promotion {
         {
             worker.count_failed_promotion();
         }
-        self.let_go(cx);
-        self.motive.tickets
+        self.let_go(Reason::Hooks, cx);
+        cx.tick.answer(self.motive.tickets, &Err(format!("no promotion: {why}")));
     }
 
-    pub fn set_timers(&self, timers: &mut Timers) {
-        timers.set(Timer::Promotion, [self.deadline]);
+    pub fn deadline(&self) -> Instant {
+        self.deadline
     }
 
     fn enter(&mut self, step: Step, plan: &Plan, cx: &Context) {
-        (self.step, self.deadline) = (step, cx.now() + plan.waits().promotion_step);
+        self.step = step;
+        self.deadline = cx.now() + plan.waits().promotion_step;
     }
 
     fn held(&self) -> Option<ChildId> {
         self.candidate.filter(|_| self.holds)
     }
 
-    /// Gives the candidate back to its requests.
-    fn let_go(&mut self, cx: &mut Context) {
-        if let Some(worker) = self.held().and_then(|id| cx.children.worker_mut(id)) {
+    /// Gives the candidate back to its requests or, if it may be half shut down, retires it for this reason.
+    fn let_go(&mut self, reason: Reason, cx: &mut Context) {
+        let Some(id) = self.held() else { return };
+        if cx.children.worker(id).is_some_and(|worker| worker.is_active() && worker.is_half_shut_down) {
+            cx.retire_if_free(id, reason);
+        }
+        if let Some(worker) = cx.children.worker_mut(id) {
             worker.let_go(&mut cx.tick);
         }
         self.holds = false;

@@ -8,7 +8,6 @@ use crate::dispatch::Takes;
 use crate::log;
 use crate::supervisor::children::Worker;
 use crate::supervisor::context::Context;
-use crate::supervisor::timers::{Timer, Timers};
 
 /// For how long a survey tells how much memory is left.
 const FRESH: Duration = Duration::from_secs(1);
@@ -71,9 +70,9 @@ impl Sizing {
             let why = format!(
                 "staying at {size} workers: requests wait, but the memory limit has no room for more"
             );
-            let event = log::warn("scale_refused", format!("{}{why}", plan.template().prefix()));
-            cx.tick.log(event.data("pool", &plan.settings().name).data("workers", size));
-            (self.warned, self.last_change) = (Some(now), Some(why));
+            cx.tick.log(plan.event(log::warn, "scale_refused", &why).data("workers", size));
+            self.warned = Some(now);
+            self.last_change = Some(why);
         }
     }
 
@@ -97,12 +96,12 @@ impl Sizing {
 
     fn tell(&mut self, workers: usize, cause: &str, why: &str, plan: &Plan, cx: &mut Context) {
         let change = format!("from {} to {workers} workers: {why}", plan.size());
-        let event = log::info("scale", format!("{}scaling {change}", plan.template().prefix()));
-        cx.tick.log(event.data("pool", &plan.settings().name).data("workers", workers).data("cause", cause));
+        let event = plan.event(log::info, "scale", &format!("scaling {change}"));
+        cx.tick.log(event.data("workers", workers).data("cause", cause));
         self.last_change = Some(format!("scaled {change}"));
     }
 
-    pub fn set_timers(&self, timers: &mut Timers) {
-        timers.set(Timer::Sizing, self.next_look);
+    pub fn deadline(&self) -> Option<Instant> {
+        self.next_look
     }
 }

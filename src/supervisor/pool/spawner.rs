@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::handover::{self, Handover};
 use super::plan::Plan;
@@ -15,24 +15,20 @@ use crate::supervisor::children::{Children, Offspring, Worker};
 use crate::supervisor::context::Context;
 use crate::supervisor::lifecycle::Phase;
 use crate::supervisor::reason::Reason;
-use crate::supervisor::release::Template;
-use crate::supervisor::timers::{Timer, Timers};
 
 /// Failed starts in a row that end a server which has not yet served.
 const FATAL_FAILURES: u32 = 3;
-/// Failed starts in a row after which a promoted mold is given up for a fresh boot.
+/// Failed starts in a row after which a promoted mold is given up.
 const BAD_MOLD_FAILURES: u32 = 5;
 /// A worker that crashes this soon, with no request to blame, has failed to start.
 const INFANCY: Duration = Duration::from_secs(2);
 
 /// What the pool's other parts ask of it.
 pub struct Wishes<'a> {
-    /// Workers that stay although they have no slot: the baseline, the heir, the clean worker and the understudy.
-    pub kept: [Option<ChildId>; 4],
+    /// Workers that stay although they have no slot: the heir, the control and the canary.
+    pub kept: [Option<ChildId>; 3],
     /// Slots that are not to be filled, since a warm-up has to end first.
     pub reserved: &'a [u32],
-    /// Old workers stay while new ones are compared with them.
-    pub holds_roll: bool,
     /// Of the roll under way.
     pub allowance: Option<Allowance>,
     pub handover: &'a Handover,
@@ -92,14 +88,6 @@ impl Spawner {
         }
     }
 
-    /// Forks a worker of the template that a roll may go back to, outside the slots.
-    pub fn fork_baseline(&mut self, old: &Template, cx: &mut Context) -> Option<ChildId> {
-        let mold = cx.children.idle_mold(old.mold).filter(|_| self.backoff.is_over(cx.now()))?;
-        self.backoff.fail(cx.now());
-        let slot = cx.children.unused_slot();
-        Some(cx.children.fork(mold, Offspring::Worker { slot }, old, &mut cx.tick))
-    }
-
     /// Retires the worker whose slot the new one takes, and returns it.
     pub fn worker_is_ready(&mut self, id: ChildId, plan: &Plan, cx: &mut Context) -> Option<ChildId> {
         self.failures = 0;
@@ -141,12 +129,12 @@ impl Spawner {
         Some(Trouble::Retrying { gave_up_mold: bad_mold.is_some() })
     }
 
-    pub fn set_timers(&self, timers: &mut Timers) {
-        timers.set(Timer::SpawnBackoff, self.backoff.end());
+    pub fn deadline(&self) -> Option<Instant> {
+        self.backoff.end()
     }
 }
 
-/// Gives an understudy the slot whose id it has.
+/// Gives a canary the slot whose id it has.
 pub fn adopt(id: ChildId, plan: &Plan, cx: &mut Context) {
     let Some(worker) = cx.children.worker_mut(id).filter(|worker| worker.is_active()) else { return };
     worker.extra = false;
@@ -221,9 +209,9 @@ fn next_to_replace<'a>(
     cx: &Context,
 ) -> Option<(&'a Worker, Reason)> {
     let serving = slots.values().filter(|slot| !slot.starting).filter_map(|slot| slot.active);
-    let due = serving.filter(|worker| wishes.handover.lets_go(worker, plan)).filter_map(|worker| {
-        Some((worker, worker.reason().or(plan.outdated(worker).filter(|_| !wishes.holds_roll))?))
-    });
+    let due = serving
+        .filter(|worker| wishes.handover.lets_go(worker, plan))
+        .filter_map(|worker| Some((worker, worker.reason().or(plan.outdated(worker))?)));
     // After a refork the new workers are as warm as any, so the largest go first, which keeps the peak low.
     // Otherwise the coldest do, so that the warm ones serve for longest.
     let (next, why) = due.min_by_key(|(worker, _)| {

@@ -12,11 +12,11 @@ impl World {
     pub fn check_invariants(&self) {
         let (cx, children) = (&self.supervisor.cx, &self.supervisor.cx.children);
         let mut slots = BTreeSet::new();
-        let is_understudy = |worker: &Worker| {
-            self.supervisor.pools[worker.pool].warm_up().is_some_and(|it| it.understudy() == Some(worker.id))
+        let is_canary = |worker: &Worker| {
+            self.supervisor.pools[worker.pool].warm_up().is_some_and(|it| it.canary() == Some(worker.id))
         };
         for worker in
-            children.iter().filter_map(Child::as_worker).filter(|it| it.is_active() && !is_understudy(it))
+            children.iter().filter_map(Child::as_worker).filter(|it| it.is_active() && !is_canary(it))
         {
             assert!(slots.insert(worker.slot), "two active workers have the id {}", worker.slot);
         }
@@ -35,6 +35,18 @@ impl World {
         self.supervisor.pools.iter().for_each(|pool| self.check_pool(pool));
     }
 
+    /// A release boots again only for a pool that has lost every usable mold, or a root that has to stay.
+    pub fn check_boot(&mut self, release: usize) {
+        let cx = &self.supervisor.cx;
+        let has_lost_all = |pool: &Pool| {
+            let lineage = pool.plan().template().lineage.number;
+            let is_usable = |mold| cx.children.active(mold).is_some_and(|mold| mold.reason().is_none());
+            cx.roots.is_lost(lineage, &cx.children) || !pool.templates().any(|it| is_usable(it.mold))
+        };
+        let is_first = self.booted_releases.insert(release);
+        assert!(is_first || self.supervisor.pools.iter().any(has_lost_all), "release {release} boots again");
+    }
+
     fn check_pool(&self, pool: &Pool) {
         let (children, plan) = (&self.supervisor.cx.children, pool.plan());
         let workers = || children.workers(plan.pool());
@@ -51,7 +63,7 @@ impl World {
         }
         let has_predecessor =
             |slot| workers().any(|other| other.slot == slot && other.is_active() && !other.extra);
-        // An understudy has the id of a slot, and replaces nobody.
+        // A canary has the id of a slot, and replaces nobody.
         let surging =
             workers().filter(|it| it.is_starting() && !it.extra && has_predecessor(it.slot)).count();
         assert!(
@@ -69,11 +81,14 @@ impl World {
         assert_eq!((cx.lifecycle.phase(), &self.finished), (Phase::Running, &None));
         assert!(cx.children.ids(|_| true).iter().eq(self.processes.keys()), "a process is unaccounted for");
         assert!(cx.children.iter().all(|child| child.is_active()), "{:#?}", cx.children);
-        let mut molds: BTreeSet<_> =
-            plans().map(|plan| plan.mold(&cx.children).expect("a mold").id).collect();
+        // An older mold may stay in each pool, for a route that has not come again.
+        let most_molds = self.supervisor.pools.iter().map(|pool| pool.templates().count()).max();
+        assert!(most_molds <= Some(2) && plans().all(|plan| plan.mold(&cx.children).is_some()));
+        let templates = self.supervisor.pools.iter().flat_map(Pool::templates);
+        let mut molds: BTreeSet<_> = templates.filter_map(|template| template.mold).collect();
         for lineage in plans().map(|plan| plan.template().lineage.number).filter(|&it| cx.roots.must_stay(it))
         {
-            molds.insert(cx.roots.mold(lineage, &cx.children).expect("a root").id);
+            molds.insert(cx.roots.sound_mold(lineage, &cx.children).expect("a root").id);
         }
         let workers: usize = plans().map(Plan::size).sum();
         assert_eq!(self.processes.len(), molds.len() + workers + 1, "molds, workers and the service worker");

@@ -3,6 +3,7 @@
 
 mod bursts;
 mod invariants;
+mod requests;
 mod safety;
 mod scheduling;
 mod traffic;
@@ -10,7 +11,7 @@ mod world;
 
 use std::time::Duration;
 
-use self::traffic::Kind;
+use self::requests::Kind;
 use self::world::{Export, Habits, MIB, World};
 use super::{Command, Event, Exit, Outcome, Release};
 use crate::config::{After, Config, Pool, Scheduling, Surge, Urls, Workers};
@@ -114,7 +115,12 @@ fn stormy(seed: u64) -> World {
     let export =
         [Export::Harmless, Export::StartsThread, Export::BreaksForks, Export::Fails, Export::StartsWork]
             [seed as usize % 5];
-    let habits = Habits { export, boot_starts_thread: seed.is_multiple_of(3), ..Habits::default() };
+    let habits = Habits {
+        export,
+        boot_starts_thread: seed.is_multiple_of(3),
+        paired_hooks: seed.is_multiple_of(4),
+        ..Habits::default()
+    };
     let mut world = started(seed, config.clone(), habits);
     (world.habits.mishaps, world.habits.computes) = (0.03, seed.is_multiple_of(7));
     for _ in 0..60 {
@@ -142,7 +148,7 @@ fn for_seeds(usual: u64, test: impl Fn(u64)) {
 fn it_returns_to_full_strength_after_any_storm() {
     for_seeds(100, |seed| {
         let mut world = stormy(seed);
-        world.habits = Habits::default();
+        world.habits = Habits { paired_hooks: world.habits.paired_hooks, ..Habits::default() };
         // One that hangs with no signal is found out only by its next request or order, and none will come.
         let hung = world.processes.iter().filter(|(_, process)| process.halted).map(|(&id, _)| id);
         for id in hung.collect::<Vec<_>>() {

@@ -84,11 +84,11 @@ fn reforks_stop_after_a_second_healing_until_a_reload() {
 }
 
 #[test]
-fn a_route_that_fails_everywhere_changes_nothing_and_costs_few_boots() {
+fn a_route_that_fails_everywhere_changes_nothing_and_costs_no_boot() {
     let mut world = exporting(1, config(2, After::Auto), Export::Fails);
     world.run_for(seconds(1000));
     assert!(causes(&world).iter().all(|cause| cause == "auto") && kept_routes(&world).is_empty());
-    assert!((2..=6).contains(&world.boots), "{} boots", world.boots);
+    assert_eq!(world.boots, 1);
     calm_down(&mut world);
 }
 

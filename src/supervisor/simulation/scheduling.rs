@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::traffic::Kind;
+use super::requests::Kind;
 use super::world::{CPUS, Export, Habits, MIB, World};
 use super::{calm_down, config, every, for_seeds, generation, seconds, started, with_urls};
 use crate::config::{After, Config, Scheduling, Workers};

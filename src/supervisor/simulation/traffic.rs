@@ -1,71 +1,24 @@
 //! Simulated requests, from the real dispatcher's queue to their end in a simulated worker.
 
-use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::requests::{Inbox, Kind, Request};
 use super::world::{Export, MONITOR, Step, World};
 use crate::child_id::ChildId;
 use crate::dispatch::{Action, Cost, Flow, Progress, RequestId};
 use crate::routes::Route;
 use crate::supervisor::{Event, Outcome, WarmUpAnswer};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Page,
-    Export,
-    /// It sends a head and a first chunk, and never ends.
-    Stream,
-    Hang,
-    /// It takes 2 s.
-    Slow,
-}
-
-pub struct Request {
-    kind: Kind,
-    /// Where and when it was sent, until the supervisor has been told how it went.
-    owed: Option<(ChildId, Instant)>,
-    read: Option<Instant>,
-    submitted: Instant,
-    /// Of a warm-up's request: its pool and its worker.
-    errand: Option<(usize, ChildId)>,
-}
-
-impl Kind {
-    fn route(self) -> Route {
-        Route::new(match self {
-            Self::Export => "GET /export",
-            Self::Slow => "GET /slow",
-            _ => "GET /",
-        })
-    }
-}
-
-/// What one worker has been sent.
-#[derive(Default)]
-pub struct Inbox {
-    capacity: usize,
-    unread: VecDeque<RequestId>,
-    running: Vec<RequestId>,
-    tunnels: usize,
-}
-
-impl Inbox {
-    pub fn new(capacity: usize) -> Self {
-        Self { capacity, ..Self::default() }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.unread.is_empty() && self.running.is_empty()
-    }
-
-    fn read(&mut self) -> Option<RequestId> {
-        let request = (self.running.len() < self.capacity).then(|| self.unread.pop_front())??;
-        self.running.push(request);
-        Some(request)
-    }
-}
-
 impl World {
+    fn route(&mut self, kind: Kind) -> Route {
+        let path = match kind {
+            Kind::Export => "/export",
+            Kind::Slow => "/slow",
+            _ => "/",
+        };
+        self.routes.find("GET", path.as_bytes())
+    }
+
     pub fn submit_any(&mut self) {
         let kind = if self.random.u8(..10) == 0 { Kind::Export } else { Kind::Page };
         let pool = self.random.usize(..self.supervisor.pools.len());
@@ -77,19 +30,21 @@ impl World {
 
     pub fn submit(&mut self, pool: usize, kind: Kind) {
         self.add_request(kind, None);
-        let lane = self.supervisor.lane(pool, &kind.route());
-        self.dispatcher.submit(pool, self.submitted, &kind.route(), lane, self.now);
+        let route = self.route(kind);
+        let lane = self.supervisor.lane(pool, &route);
+        self.dispatcher.submit(pool, self.submitted, &route, lane, self.now);
     }
 
     pub fn submit_warm_up(&mut self, pool: usize, worker: ChildId) {
         self.add_request(Kind::Page, Some((pool, worker)));
-        self.dispatcher.submit_warm_up(pool, self.submitted, &Kind::Page.route(), self.now);
+        let route = self.route(Kind::Page);
+        self.dispatcher.submit_warm_up(pool, self.submitted, &route, self.now);
     }
 
-    fn add_request(&mut self, kind: Kind, errand: Option<(usize, ChildId)>) {
+    fn add_request(&mut self, kind: Kind, warm_up: Option<(usize, ChildId)>) {
         self.submitted += 1;
         self.requests
-            .insert(self.submitted, Request { kind, owed: None, read: None, submitted: self.now, errand });
+            .insert(self.submitted, Request { kind, owed: None, read: None, submitted: self.now, warm_up });
     }
 
     /// The clients leave whose requests have been in the queue for this long.
@@ -105,7 +60,7 @@ impl World {
     fn end(&mut self, id: RequestId, status: u16) {
         self.judge(id, Outcome::of(status));
         let request = self.requests.remove(&id).expect("a request ends once");
-        match request.errand {
+        match request.warm_up {
             Some((pool, worker)) => {
                 let answer = WarmUpAnswer { status, ..WarmUpAnswer::default() };
                 self.tell(Event::WarmedUp { pool, worker, answer });
@@ -152,10 +107,12 @@ impl World {
     fn send(&mut self, worker: ChildId, id: RequestId) {
         let process = &self.processes[&worker];
         assert!(process.open, "a request went to a worker that is closed");
+        assert!(!process.is_half_shut_down, "a worker serves on after `before_fork`");
         let request = self.requests.get_mut(&id).expect("a request that has not ended");
-        assert!(request.errand.is_none_or(|(_, own)| own == worker), "a warm-up went to another worker");
+        assert!(request.warm_up.is_none_or(|(_, own)| own == worker), "a warm-up went to another worker");
         request.owed = Some((worker, self.now));
-        self.supervisor.dispatched(worker, &request.kind.route(), self.now);
+        let route = self.route(self.requests[&id].kind);
+        self.supervisor.dispatched(worker, &route, self.now);
         self.inbox(worker).unread.push_back(id);
         self.plan(worker, 1, Step::Read);
     }
@@ -228,7 +185,8 @@ impl World {
     fn judge(&mut self, id: RequestId, outcome: Outcome) {
         let request = self.requests.get_mut(&id).expect("a request that has not ended");
         if let Some((worker, sent)) = request.owed.take() {
-            self.supervisor.responded(worker, &request.kind.route(), outcome, sent, self.now);
+            let route = self.route(self.requests[&id].kind);
+            self.supervisor.responded(worker, &route, outcome, sent, self.now);
         }
     }
 }

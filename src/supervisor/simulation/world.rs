@@ -1,15 +1,16 @@
 //! Processes on a virtual clock, which obey the supervisor as molds do, or fail to. The world stands where the
 //! monitor does: between them, the supervisor and the dispatcher.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::traffic::{Inbox, Kind, Request};
+use super::requests::{Inbox, Kind, Request};
 use crate::child_id::ChildId;
 use crate::config::Config;
 use crate::dispatch::{Dispatcher, RequestId};
 use crate::fitness::{Depth, Holdings, Thread, Wait};
 use crate::protocol::{Fault, Fork, Leftover, Order, Ready, Report, Role, VERSION};
+use crate::routes::Routes;
 use crate::status::ProcessMemory;
 use crate::supervisor::*;
 
@@ -23,6 +24,7 @@ pub struct Process {
     pub open: bool,
     pub inbox: Inbox,
     pub prepared: bool,
+    pub is_half_shut_down: bool,
     pub halted: bool,
     pub paused: bool,
     pub resident: u64,
@@ -77,6 +79,8 @@ pub struct Habits {
     /// Each worker's first request is a websocket that never closes.
     pub hijacks: bool,
     pub boot_starts_thread: bool,
+    /// The app has a `before_fork` that stops what only `after_worker_fork` starts.
+    pub paired_hooks: bool,
     pub export: Export,
     /// How long a promoted mold computes before it is ready.
     pub tidying: Duration,
@@ -85,6 +89,7 @@ pub struct Habits {
 pub struct World {
     pub supervisor: Supervisor,
     pub dispatcher: Dispatcher,
+    pub routes: Routes,
     pub random: fastrand::Rng,
     pub now: Instant,
     pub habits: Habits,
@@ -97,6 +102,7 @@ pub struct World {
     pub finished: Option<Result<(), String>>,
     pub forks: usize,
     pub boots: usize,
+    pub booted_releases: BTreeSet<usize>,
     pub failures: usize,
     /// Of workers that were told to exit.
     pub lost_threads: usize,
@@ -122,7 +128,8 @@ impl World {
         let rules = (0..release.pools.len()).map(|pool| release.rules(pool)).collect();
         Self {
             supervisor: Supervisor::new(release, false, now),
-            dispatcher: Dispatcher::new(rules, CPUS, seed, now),
+            dispatcher: Dispatcher::new(rules, CPUS, now),
+            routes: Routes::default(),
             random: fastrand::Rng::with_seed(seed),
             now,
             habits,
@@ -134,6 +141,7 @@ impl World {
             finished: None,
             forks: 0,
             boots: 0,
+            booted_releases: BTreeSet::new(),
             failures: 0,
             lost_threads: 0,
             latencies: Vec::new(),
@@ -299,6 +307,7 @@ impl World {
             runtime: "ruby".into(),
             service: true,
             describes: true,
+            paired_hooks: self.habits.paired_hooks,
             ..Ready::default()
         };
         let report = if fails { Report::Failed(Fault::new("boom")) } else { Report::Ready(ready) };
@@ -317,6 +326,7 @@ impl World {
                 open,
                 inbox,
                 prepared,
+                is_half_shut_down: false,
                 halted,
                 paused,
                 resident,
@@ -361,6 +371,7 @@ impl World {
             }
             Order::Prepare { .. } => {
                 process.prepared = true;
+                process.is_half_shut_down = self.habits.paired_hooks;
                 self.attempt(id, 50, Step::Say(Report::Prepared), Report::Refused);
             }
             Order::Resume => process.prepared = false,
@@ -382,7 +393,8 @@ impl World {
 
     fn perform(&mut self, action: Action) {
         match action {
-            Action::Boot { child, .. } => {
+            Action::Boot { child, release, .. } => {
+                self.check_boot(release.number);
                 self.boots += 1;
                 self.add(child, Role::Mold, 0, 100 * MIB, false);
                 self.take(child, Step::Spawn);
@@ -390,7 +402,6 @@ impl World {
             }
             Action::Fork { parent, child, order } => self.fork(parent, child, &order),
             Action::Order(id, order) => self.obey(id, &order),
-            Action::AskChanged { mold, .. } => self.plan(mold, 20, Step::Say(Report::Changed { path: None })),
             Action::Kill(_) if self.habits.unkillable => {}
             Action::Kill(id) if self.processes.get(&id).is_some_and(|process| process.known) => {
                 self.plan(id, 20, Step::Exit(Exit::Signal(libc::SIGKILL)));
@@ -443,7 +454,6 @@ impl World {
                 self.cleaned.extend(leftovers.into_iter().map(|(leftover, _)| leftover));
                 self.plan(MONITOR, 20, Step::Tell(Event::CleanedUp));
             }
-            Action::Baseline { pool, worker } => self.dispatcher.set_baseline(pool, worker),
             Action::Pause(id, pause) => {
                 self.processes.entry(id).and_modify(|process| process.paused = pause);
                 self.tell(Event::Halted(id, pause));

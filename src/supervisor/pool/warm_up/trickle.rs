@@ -1,16 +1,12 @@
-//! Chooses the live requests that a new release's understudy gets, and says when it has had enough.
+//! Chooses the live requests that a new release's canary gets, and says when it has had enough.
 
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashSet;
-
-use crate::routes::{Route, RouteKey};
 use crate::supervisor::messages::Outcome;
 
 /// Of the routes that it has served, it is offered one request in this many.
 const SHARE: u32 = 3;
 const ENOUGH: u32 = 100;
-const MOST_ROUTES: usize = 1024;
 /// Traffic of fewer than [`Traffic`]'s requests in this time would warm nothing in good time.
 const QUIET: Duration = Duration::from_secs(2);
 /// Once it has served a few, it sits out a lull that is longer by this, since requests come at random.
@@ -38,12 +34,12 @@ impl Traffic {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Trickle {
     until: Instant,
-    routes: FxHashSet<RouteKey>,
     turn: u32,
     served: u32,
-    /// Clients that waited for the understudy send nothing meanwhile, so that is no lull.
+    /// Clients that waited for the canary send nothing meanwhile, so that is no lull.
     last_answer: Instant,
     old_responses: u32,
     old_failures: u32,
@@ -51,26 +47,16 @@ pub struct Trickle {
 
 impl Trickle {
     pub fn new(longest: Duration, now: Instant) -> Self {
-        let routes = FxHashSet::default();
-        Self {
-            until: now + longest,
-            routes,
-            turn: 0,
-            served: 0,
-            last_answer: now,
-            old_responses: 0,
-            old_failures: 0,
-        }
+        Self { until: now + longest, turn: 0, served: 0, last_answer: now, old_responses: 0, old_failures: 0 }
     }
 
     pub fn served(&self) -> u32 {
         self.served
     }
 
-    /// Whether a request that has just come is offered to the understudy.
-    pub fn offers(&mut self, route: &Route) -> bool {
+    /// Whether a request that has just come is offered to the canary.
+    pub fn offers(&mut self, is_new: bool) -> bool {
         self.turn += 1;
-        let is_new = self.routes.len() < MOST_ROUTES && !self.routes.contains(&RouteKey::of(route));
         // Never two in a row, so that the old release keeps serving whatever the paths are.
         let is_offered = self.turn >= if is_new { 2 } else { SHARE };
         if is_offered {
@@ -79,14 +65,12 @@ impl Trickle {
         is_offered
     }
 
-    pub fn responded(&mut self, by_understudy: bool, route: &Route, outcome: Outcome, now: Instant) {
+    pub fn responded(&mut self, by_canary: bool, outcome: Outcome, now: Instant) {
         match outcome {
             Outcome::Unknown => {}
-            _ if by_understudy => {
-                (self.served, self.last_answer) = (self.served + 1, now);
-                if self.routes.len() < MOST_ROUTES {
-                    self.routes.insert(RouteKey::of(route));
-                }
+            _ if by_canary => {
+                self.served += 1;
+                self.last_answer = now;
             }
             _ => {
                 self.old_responses += 1;
@@ -95,17 +79,17 @@ impl Trickle {
         }
     }
 
-    /// When it ends, if nothing happens. `is_busy` if the understudy is running a request.
+    /// When it ends, if nothing happens. `is_busy` if the canary is running a request.
     pub fn end(&self, traffic: &Traffic, is_busy: bool, now: Instant) -> Instant {
         let is_urgent = self.old_failures >= URGENT && 2 * self.old_failures >= self.old_responses;
-        match () {
-            () if self.served >= ENOUGH || is_urgent => now,
-            () if is_busy => self.until,
-            () => {
-                let lull = if self.served < A_FEW { Duration::ZERO } else { LULL };
-                let quiet = traffic.times[traffic.oldest].map_or(now, |time| time + QUIET + lull);
-                quiet.max(self.last_answer + QUIET / 2).min(self.until)
-            }
+        if self.served >= ENOUGH || is_urgent {
+            return now;
         }
+        if is_busy {
+            return self.until;
+        }
+        let lull = if self.served < A_FEW { Duration::ZERO } else { LULL };
+        let quiet = traffic.times[traffic.oldest].map_or(now, |time| time + QUIET + lull);
+        quiet.max(self.last_answer + QUIET / 2).min(self.until)
     }
 }

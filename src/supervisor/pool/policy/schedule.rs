@@ -5,11 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::plan::Plan;
 use crate::child_id::ChildId;
 use crate::config::{After, Refork};
 use crate::log;
 use crate::supervisor::context::Context;
+use crate::supervisor::pool::plan::Plan;
 
 /// `auto`'s first and lowest threshold: enough to load most of what an app loads lazily.
 const FIRST: u64 = 50;
@@ -95,7 +95,8 @@ impl Schedule {
     /// `auto` promotes a worker that has served this many. On a busy server the bounds make that more
     /// than the threshold, and it is what the next one is reckoned from.
     pub fn promoting(&mut self, requests: u64) {
-        (self.promoted_at, self.spent) = (requests.min(LARGEST), Duration::ZERO);
+        self.promoted_at = requests.min(LARGEST);
+        self.spent = Duration::ZERO;
     }
 
     pub fn spend(&mut self, cost: Duration) {
@@ -103,7 +104,8 @@ impl Schedule {
     }
 
     pub fn rolled(&mut self, pss_before: Option<u64>, now: Instant) {
-        (self.threshold, self.ripe_at) = (self.threshold.max(self.promoted_at), None);
+        self.threshold = self.threshold.max(self.promoted_at);
+        self.ripe_at = None;
         let (is_first, spent) = (self.last.is_none(), std::mem::take(&mut self.spent));
         // The first counts as part of the boot: waiting out its cost would leave the rest of the warm-up unshared.
         self.last = Some((now, if is_first { Duration::ZERO } else { spent }));
@@ -138,12 +140,11 @@ impl Schedule {
         let (threshold, earliest) = (self.threshold, self.not_before(&plan.settings().refork).unwrap_or(now));
         let wait = earliest.saturating_duration_since(now).as_secs_f64();
         let message = format!(
-            "{}the last refork won back {:.0}% of memory; the next comes after {threshold} requests by one \
+            "the last refork won back {:.0}% of memory; the next comes after {threshold} requests by one \
              worker, in {wait:.0} s at the earliest",
-            plan.template().prefix(),
             gain.max(0.0) * 100.0,
         );
-        let event = log::info("schedule", message).data("pool", &plan.settings().name);
+        let event = plan.event(log::info, "schedule", &message);
         event.data("threshold", threshold).data("gain", gain).data("wait_seconds", wait)
     }
 }

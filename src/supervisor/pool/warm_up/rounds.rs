@@ -28,7 +28,7 @@ pub enum Step {
     ReplaceWorker,
 }
 
-pub struct Rehearsal {
+pub struct Rounds {
     urls: Vec<Request>,
     /// Those that come from a log.
     logged: Vec<Request>,
@@ -48,7 +48,7 @@ pub struct Rehearsal {
     misses: Vec<String>,
 }
 
-impl Rehearsal {
+impl Rounds {
     pub fn new(urls: Vec<Request>, logged: Vec<Request>, patience: Duration) -> Self {
         Self {
             unfailed: urls.len(),
@@ -188,15 +188,14 @@ mod tests {
     /// How many requests it sends, if each takes so many milliseconds on and off a CPU.
     fn requests(urls: usize, cpu: u64, waiting: u64) -> usize {
         let urls = (0..urls).map(|number| parse::line(&format!("/{number}")).unwrap()).collect();
-        let (mut rehearsal, mut now) =
-            (Rehearsal::new(urls, Vec::new(), Duration::from_secs(20)), Instant::now());
-        while let Step::Send(_) = rehearsal.advance(true, now) {
+        let (mut rounds, mut now) = (Rounds::new(urls, Vec::new(), Duration::from_secs(20)), Instant::now());
+        while let Step::Send(_) = rounds.advance(true, now) {
             now += Duration::from_millis(cpu + waiting);
             let cpu = Duration::from_millis(cpu);
-            rehearsal.record(&WarmUpAnswer { status: 200, cpu, ..WarmUpAnswer::default() }, now);
+            rounds.record(&WarmUpAnswer { status: 200, cpu, ..WarmUpAnswer::default() }, now);
         }
-        assert_eq!(rehearsal.advance(true, now), Step::Done);
-        rehearsal.answered()
+        assert_eq!(rounds.advance(true, now), Step::Done);
+        rounds.answered()
     }
 
     #[test]
