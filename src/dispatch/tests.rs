@@ -30,6 +30,7 @@ struct Bench {
     dispatcher: Dispatcher,
     now: Instant,
     last: RequestId,
+    route: Route,
 }
 
 impl Bench {
@@ -41,7 +42,7 @@ impl Bench {
             dispatcher.add(worker, 0, model);
             dispatcher.open(worker);
         }
-        Self { dispatcher, now, last: 0 }
+        Self { dispatcher, now, route: Route::other(), last: 0 }
     }
 
     fn after(&mut self, millis: u64) -> Vec<Action> {
@@ -53,7 +54,7 @@ impl Bench {
     /// Returns the worker that the request was sent to.
     fn submit(&mut self) -> Option<u32> {
         self.last += 1;
-        self.dispatcher.submit(0, self.last, &Route::other(), Lane::default(), self.now);
+        self.dispatcher.submit(0, self.last, &self.route, Lane::default(), self.now);
         self.after(0)
             .iter()
             .find_map(|action| if let Action::Send { worker, .. } = action { Some(worker.0) } else { None })

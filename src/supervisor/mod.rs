@@ -87,7 +87,10 @@ impl Supervisor {
             return;
         }
         self.cx.tick.look_again(true);
+        let mut rounds = 0;
         while self.cx.tick.take_news() {
+            rounds += 1;
+            debug_assert!(rounds < 10_000, "the supervisor spins");
             self.advance_parts();
         }
         self.set_timers();

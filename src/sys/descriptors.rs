@@ -9,6 +9,7 @@ use nix::errno::Errno;
 use nix::sys::resource::{Resource, setrlimit};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
+/// From `<asm-generic/fcntl.h>`, which the `libc` crate leaves out.
 pub(super) const F_SETSIG: i32 = 10;
 const F_GETSIG: i32 = 11;
 

@@ -1,13 +1,12 @@
 //! Ties a child's life to the monitor's.
 
-use super::descriptors::F_SETSIG;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 
-/// From `<asm-generic/fcntl.h>`, which the `libc` crate leaves out.
+use super::descriptors::F_SETSIG;
 
 /// A pipe whose ends are both armed to send `SIGKILL` when the other closes. So the kernel kills the
 /// target when this is dropped, and when the monitor dies in any way.

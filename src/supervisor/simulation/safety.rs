@@ -69,18 +69,53 @@ fn a_route_that_breaks_unseen_is_healed_once_and_reforks_go_on() {
 fn reforks_stop_after_a_second_healing_until_a_reload() {
     let mut config = config(2, every(50));
     config.refork.probation = Duration::ZERO;
-    let mut world = exporting(1, config.clone(), Export::BreaksForks);
+    // Its root stays, and so there is a control even for a route that went into no mold.
+    let habits = Habits { export: Export::BreaksForks, boot_starts_thread: true, ..Habits::default() };
+    let mut world = started(1, config.clone(), habits);
     for _ in 0..600 {
         // As if another route did the harm.
         world.processes.values_mut().filter(|process| process.open).for_each(|it| it.exported.0 = true);
         world.run_for(Duration::from_millis(100));
     }
-    assert_eq!(causes(&world).iter().filter(|&cause| cause == "healing").count(), 2);
-    assert_eq!((causes(&world).last(), generation(&world)), (Some(&"healing".into()), 0));
+    let reforks = world.supervisor.cx.history.list();
+    assert_eq!(reforks.iter().filter(|it| it.cause == "healing" || it.outcome == "undone").count(), 2);
+    assert_eq!(
+        (world.supervisor.pools[0].status(&world.supervisor.cx).promotion.threshold, generation(&world)),
+        (None, 0)
+    );
     world.habits.export = Export::Harmless;
     world.command(Command::Reload(Release::new(1, config)));
     world.run_for(seconds(30));
     assert!(generation(&world) > 0 && kept_routes(&world).is_empty());
+}
+
+#[test]
+fn one_older_mold_stays_until_a_rare_route_has_come_again_and_heals_it() {
+    for export in [Export::Harmless, Export::BreaksForks] {
+        let mut world = exporting(1, config(2, every(50)), export);
+        world.traffic = false;
+        let ask = |world: &mut World, kind, times| {
+            for _ in 0..times {
+                world.submit(0, kind);
+                world.run_for(Duration::from_millis(100));
+            }
+        };
+        let molds = |world: &World| {
+            let molds = world.processes.values().filter(|process| process.role == Role::Mold);
+            molds.map(|mold| mold.generation).collect::<Vec<_>>()
+        };
+        ask(&mut world, Kind::Export, 1);
+        ask(&mut world, Kind::Page, 400);
+        world.run_for(seconds(600));
+        assert!(generation(&world) >= 3 && molds(&world) == [0, generation(&world)]);
+        ask(&mut world, Kind::Export, 20);
+        world.run_for(seconds(10));
+        assert_eq!((molds(&world).len(), world.boots), (1, 1));
+        assert_eq!(
+            (generation(&world) == 0, world.failures > 0),
+            (export != Export::Harmless, export != Export::Harmless)
+        );
+    }
 }
 
 #[test]

@@ -199,12 +199,11 @@ fn a_url_that_fails_ends_a_boot_and_is_named() {
 fn reloaded(world: &mut World, config: Config) -> Result<String, String> {
     let reload = world.command(Command::Reload(Release::new(1, config)));
     world.expects_full_strength = true;
-    loop {
+    let deadline = world.now + seconds(300);
+    while world.answers[&reload].is_none() && world.now < deadline {
         world.run_for(STEP);
-        if let Some(answer) = world.answers[&reload].clone() {
-            return answer;
-        }
     }
+    world.answers[&reload].clone().expect("a reload ends within a bounded time")
 }
 
 #[test]

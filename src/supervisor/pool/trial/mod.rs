@@ -117,8 +117,12 @@ impl Trial {
         self.control.as_ref()
     }
 
+    /// What another control has shown does not hold for this one.
     pub fn set_control(&mut self, control: Option<Template>) {
         self.control = control;
+        for test in self.cases.values_mut().filter_map(|case| case.test.as_mut()) {
+            *test = Test { is_late_at: test.is_late_at, ..Test::new(self.began) };
+        }
     }
 
     /// Whether the older mold is no longer needed.
