@@ -94,7 +94,7 @@ def test_no_rust_modules_import_each_other():
     graphlib.TopologicalSorter(imports(ROOT / "src/lib.rs", [])).prepare()
 
 
-@pytest.mark.parametrize("folder", ["front", "monitor"])
+@pytest.mark.parametrize("folder", ["dispatch", "front", "monitor", "routes", "supervisor"])
 def test_no_siblings_in_a_folder_import_each_other(folder):
     assert_no_circles_within(ROOT / "src" / folder / "mod.rs", [folder])
 

@@ -118,9 +118,7 @@ impl<A: App> Process<A> {
                     Ok(()) => {
                         self.report_connections();
                         self.report_holdings();
-                        for fact in separate::facts() {
-                            self.link.report(Report::Holding(fact.into()));
-                        }
+                        self.report_descriptors();
                         self.link.report(Report::Prepared);
                     }
                     Err(fault) => self.link.report(Report::Refused(fault)),
@@ -166,6 +164,12 @@ impl<A: App> Process<A> {
         survey::connections().into_iter().for_each(|connection| self.link.report(connection));
     }
 
+    fn report_descriptors(&self) {
+        for fact in separate::facts() {
+            self.link.report(Report::Holding(fact.into()));
+        }
+    }
+
     fn report_holdings(&self) {
         for thread in guard::users() {
             let (kind, id, verdict) = ("thread".into(), thread.to_string(), Some(Verdict::Safe));
@@ -195,6 +199,9 @@ impl<A: App> Process<A> {
     fn prepare(&mut self, wait: Duration) -> Result<(), Fault> {
         let held = || Fault::new(format!("a guard from `refork::no_fork` was still held after {wait:?}"));
         let claim = Claim::within(wait).ok_or_else(held)?;
+        if self.role == Role::Worker {
+            self.link.report(Report::Guarded);
+        }
         hook!(self.before_fork)?;
         if let Some(report) = unforkable(&mut self.told_unforkable) {
             self.link.report(report);
@@ -235,9 +242,6 @@ impl<A: App> Process<A> {
             Ok(mask.thread_set_mask()?)
         })?;
         let ready = self.start()?;
-        if self.role == Role::Mold {
-            separate::share_all_but(&order.separate);
-        }
         self.link.report(ready);
         Ok(())
     }
@@ -260,7 +264,10 @@ impl<A: App> Process<A> {
         match self.role {
             Role::Mold => {
                 let before = survey::connections();
+                let inherited = separate::snapshot();
                 hook!(self.after_mold_fork)?;
+                separate::share_all_but(&inherited);
+                self.report_descriptors();
                 let opened = survey::connections().into_iter().filter(|each| !before.contains(each));
                 opened.for_each(|connection| self.link.report(connection));
                 ready.service = catch(|| Ok(self.app.wants_service_worker()))?;

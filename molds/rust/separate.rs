@@ -26,12 +26,15 @@ fn is_still_open(listed: &&Separation) -> bool {
     fs::metadata(link(listed.fd)).is_ok_and(|open| open.ino() == listed.inode)
 }
 
-/// Marks what a mold has open as shared by its forks, but for what its own `fork` has listed.
-pub fn share_all_but(listed: &[Separation]) {
-    for fd in open_descriptors() {
-        if !listed.iter().filter(is_still_open).any(|own| own.fd == fd) {
-            sys::mark_shared(fd);
-        }
+/// Each open descriptor, with its inode.
+pub fn snapshot() -> Vec<(RawFd, u64)> {
+    open_descriptors().into_iter().filter_map(|fd| Some((fd, fs::metadata(link(fd)).ok()?.ino()))).collect()
+}
+
+/// Marks what a mold has opened, which its forks share as under plain preforking.
+pub fn share_all_but(inherited: &[(RawFd, u64)]) {
+    for (fd, _) in snapshot().into_iter().filter(|open| !inherited.contains(open)) {
+        sys::mark_shared(fd);
     }
 }
 

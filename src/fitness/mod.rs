@@ -158,12 +158,14 @@ impl Fitness {
             heritage.locks = holdings.descriptors.iter().filter_map(Descriptor::lock).collect();
             heritage.descriptors = holdings.descriptors.len();
         }
-        self.molded();
+        self.molded(holdings);
         boot
     }
 
     /// A mold is ready. The connections that it has named are for all its forks.
-    pub fn molded(&mut self) {
+    pub fn molded(&mut self, holdings: Option<&Holdings>) {
+        self.separations =
+            separation::in_mold(&self.separations, holdings, |fd| self.note_on("shared", fd).is_some());
         let named = self.connections.iter().map(|(connection, _)| connection.inode);
         Rc::make_mut(&mut self.heritage).connections.extend(named);
         self.severable.clear();

@@ -23,6 +23,21 @@ pub fn of(holdings: &Holdings, is_left: impl Fn(&Descriptor) -> bool) -> Vec<Sep
     separations
 }
 
+/// For the forks of a new mold, which has its own of what was `listed`, unless its hook has put another in its place.
+pub fn in_mold(
+    listed: &[Separation],
+    holdings: Option<&Holdings>,
+    is_shared: impl Fn(i32) -> bool,
+) -> Vec<Separation> {
+    let mut separations = Vec::new();
+    for &separation in listed.iter().filter(|separation| !is_shared(separation.fd)) {
+        let own =
+            holdings.and_then(|holdings| holdings.descriptors.iter().find(|it| it.number == separation.fd));
+        separations.push(Separation { inode: own.map_or(separation.inode, |own| own.inode), ..separation });
+    }
+    separations
+}
+
 /// Nobody can tell a copy from the original unless the file is both written and read.
 fn is_scratch(file: &File, inode: u64, holdings: &Holdings, is_left: impl Fn(&Descriptor) -> bool) -> bool {
     let (mut is_read, mut is_written) = (false, false);

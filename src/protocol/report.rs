@@ -100,6 +100,7 @@ pub enum Report {
     Failed(Fault),
     Tidying,
     Forked,
+    Guarded,
     Prepared,
     Described,
     Refused(Fault),
@@ -146,6 +147,7 @@ impl Report {
                 .with_some("after_mold_fork", ready.hooks.after_mold_fork.as_ref())
                 .with_some("after_worker_fork", ready.hooks.after_worker_fork.as_ref()),
             Self::Failed(fault) => fault.write("failed"),
+            Self::Guarded => Writer::new("guarded"),
             Self::Tidying => Writer::new("tidying"),
             Self::Forked => Writer::new("forked"),
             Self::Prepared => Writer::new("prepared"),
@@ -220,6 +222,7 @@ impl Report {
                 },
             }),
             b"failed" => Self::Failed(Fault::read(&fields)),
+            b"guarded" => Self::Guarded,
             b"tidying" => Self::Tidying,
             b"forked" => Self::Forked,
             b"prepared" => Self::Prepared,

@@ -114,6 +114,7 @@ fn every_report_reads_back() {
         Report::Stack { request: 7, backtrace: "a.rb:1".into() },
         Report::Pong,
         Report::Tidying,
+        Report::Guarded,
         Report::Body { request: 2 },
     ] {
         assert_eq!(Report::decode(&report.encode()), Ok(Some(report)));

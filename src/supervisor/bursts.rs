@@ -25,6 +25,10 @@ pub struct Allowance {
     until: Duration,
 }
 
+impl Allowance {
+    pub const NONE: Self = Self { until: Duration::ZERO };
+}
+
 /// A process that has said that it only works on its heap.
 struct Tidying {
     allowance: Allowance,

@@ -223,6 +223,11 @@ impl Supervisor {
             Report::Ready(ready) => child.said_ready(ready, &mut cx.tick),
             Report::Failed(fault) => child.failed(fault, &mut cx.tick),
             Report::Prepared => pool.on_candidate_report(id, report, cx),
+            Report::Guarded => {
+                if let Child::Worker(worker) = child {
+                    worker.is_half_shut_down = worker.has_paired_hooks;
+                }
+            }
             Report::Described => {
                 if let Child::Worker(worker) = child {
                     worker.described(&mut cx.tick);
@@ -291,7 +296,7 @@ impl Supervisor {
         let generation = mold.generation;
         mold.old_garbage.molded(ready.heap_bytes.unwrap_or(0), generation);
         let Some(purpose) = cx.boots.end(id) else {
-            mold.fitness.molded();
+            mold.fitness.molded(holdings);
             return self.pools[mold.pool].on_promoted_mold_ready(id, cx);
         };
         if let Some(name) =

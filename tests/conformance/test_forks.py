@@ -5,6 +5,7 @@ import operator
 import os
 import socket
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -18,7 +19,7 @@ def refusal(server):
     return result.stderr
 
 
-def test_warm_state_carries_over_and_the_promoted_worker_serves_on(server):
+def test_warm_state_carries_over(server):
     served = server.facts()["served"]
     generation = server.status()["generation"]
     server.command("promote")
@@ -33,7 +34,9 @@ def test_a_failing_before_fork_calls_the_promotion_off(server):
         assert "planted failure in before_fork" in refusal(server)
     finally:
         server.mend("before_fork")
-    assert server.facts()["pid"] == pid
+    # The app has `after_worker_fork` too, which may start what the hook has stopped.
+    assert server.facts()["pid"] != pid
+    assert server.exit_reason(pid) == "before_fork"
     server.command("promote")
 
 
@@ -61,7 +64,7 @@ def test_a_connection_blocks_promotion_unless_it_is_severed_in_silence(start):
             assert peer.recv(1) == b""
         pid = server.facts(f"/connect?port={ports[1]}")["pid"]
         assert f"127.0.0.1:{ports[1]}" in refusal(server)
-        assert server.facts()["pid"] == pid
+        assert server.facts()["pid"] != pid
 
 
 def test_each_fork_gets_its_own_files_and_datagram_sockets(start):
@@ -79,6 +82,24 @@ def test_each_fork_gets_its_own_files_and_datagram_sockets(start):
             server.command("kill", server.facts("/step")["pid"])
         assert len({collector.recvfrom(1)[1] for _ in range(3)}) == 3
     assert [entry.detail for entry in server.journal("stepped")] == ["ab", "abc", "abc"]
+
+
+def test_each_fork_opens_a_directory_for_itself(start):
+    server = start()
+    server.facts("/directory")
+    server.command("promote")
+    status = server.wait_for_rest(1)
+    server.facts("/directory?lock=1")
+    holders = [status["mold"]["pid"], status["workers"][0]["pid"]]
+    details = [Path(f"/proc/{pid}/fdinfo").iterdir() for pid in holders]
+    assert [any("FLOCK" in each.read_text() for each in one) for one in details] == [False, True]
+
+
+def test_a_datagram_socket_that_others_know_by_its_port_stops_a_promotion(start):
+    server = start()
+    low = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    server.facts(f"/listen?port={low - 1 - server.pid % 10_000}")
+    assert "datagram socket" in refusal(server)
 
 
 def test_a_thread_stops_a_promotion_and_gets_a_short_grace_at_the_exit(start):

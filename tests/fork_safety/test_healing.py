@@ -1,29 +1,24 @@
-"""A route that a refork breaks with no trace is found afterwards, and repaired."""
-
-import pytest
+"""A route that a refork breaks with no trace is found afterwards, and repaired with no boot."""
 
 from fork_safety.homemade import homemade, kept_routes, mix, wait_for_clean_run
 
-# With no probation, healing alone can notice.
-NO_PROBATION = {"refork": {"probation": "0s", "after": [50]}}
 KEEPS_ROOT = "\nthreading.Thread(target=threading.Event().wait, daemon=True).start()\n"
+BRIEF = {"refork": {"probation": "1ms"}}
 
 
-def break_a_generation(server, molds=1):
-    """Returns once the old mold has had its chance to leave."""
-    for path in ["/unseen", *["/"] * 49]:
+def refork_after(server, *paths):
+    """One worker serves these once. Returns the status after the probation."""
+    for path in [*paths, *["/"] * (50 - len(paths))]:
         server.wait_until(lambda it: all(worker["state"] == "idle" for worker in it["workers"]))
         assert server.get(path).status == 200
     server.wait_for_full_strength(generation=1)
-    server.wait_until(
-        lambda it: len(it["molds"]) == molds and it["promotion"]["state"] == "waiting"
-    )
+    assert server.get("/").status == 200
+    return server.wait_until(lambda it: it["promotion"]["state"] == "waiting" and it)
 
 
-@pytest.mark.parametrize("boot", ["", KEEPS_ROOT], ids=["fresh-boot", "root"])
-def test_on_default_settings_a_broken_route_is_healed_and_kept_from_the_heir(boot):
-    with homemade(boot=boot) as server:
-        break_a_generation(server, 2 if boot else 1)
+def test_on_default_settings_a_broken_route_is_healed_and_kept_from_the_heir():
+    with homemade() as server:
+        assert len(refork_after(server, "/unseen")["molds"]) == 2
         with mix(server, "/unseen", check=False) as load:
             assert server.wait_for_event("healing", outcome="healed")["routes"] == ["GET /unseen"]
             server.wait_for_event("rolled", generation=0)
@@ -32,41 +27,63 @@ def test_on_default_settings_a_broken_route_is_healed_and_kept_from_the_heir(boo
             status = server.wait_for_full_strength(generation=1)
             load.wait_for(200)
             assert len(load.failures) == failures
+        assert len(server.events("booting")) == 1
     assert kept_routes(status) == ["GET /unseen"]
-    assert status["lineage"] == (0 if boot else 1)
     assert "healing" in [refork["cause"] for refork in status["reforks"]]
 
 
 def test_a_route_that_hangs_is_healed():
-    config = NO_PROBATION | {"timeouts": {"request": "2s"}, "workers": 4}
+    config = {"refork": {"after": [50]}, "timeouts": {"request": "2s"}, "workers": 4}
     with homemade(config) as server, mix(server, "/hangs", clients=1, check=False) as load:
         server.wait_for_event("healing", outcome="healed")
         wait_for_clean_run(load)
 
 
+def test_one_older_mold_stays_until_each_route_that_went_into_the_new_one_has_come_again():
+    with homemade(BRIEF) as server:
+        refork_after(server, "/rare")
+        for _ in range(2):
+            server.get("/")
+            server.command("promote")
+        server.wait_until(lambda it: [mold["generation"] for mold in it["molds"]] == [0, 3])
+        for path in ("/", "/rare"):
+            server.get(path)
+        server.wait_until(lambda it: [mold["generation"] for mold in it["molds"]] == [3])
+
+
 def test_an_outage_changes_nothing():
-    with homemade({"refork": {"after": [50, "stop"]}}) as server:
+    with homemade(BRIEF) as server:
+        refork_after(server, "/broken")
         (server.directory / "outage").touch()
         with mix(server, "/broken", check=False) as load:
             server.wait_for_event("healing", outcome="unchanged")
-            status = server.wait_until(lambda it: len(it["molds"]) == 1 and it)
             load.wait_for(300)
-        assert (status["lineage"], status["generation"], kept_routes(status)) == (0, 1, [])
+            status = server.wait_until(lambda it: not it["other_workers"] and it)
+        assert (status["lineage"], kept_routes(status), server.events("undone")) == (0, [], [])
         assert len(server.events("healing", outcome="testing")) == 1
 
 
-def test_no_clean_worker_is_booted_from_changed_files():
-    with homemade() as server:
-        break_a_generation(server)
-        with (server.directory / "homemade.py").open("a") as source:
-            source.write("\n")
-        with mix(server, "/unseen", check=False):
-            assert "homemade.py" in server.wait_for_event("healing", outcome="untested")["message"]
+def test_an_apps_own_bug_is_no_reason_for_a_control_or_a_boot():
+    with homemade(BRIEF, boot="ROUTES['/bug'] = lambda text: 1 / 0") as server:
+        refork_after(server)
+        assert {server.get("/bug").status for _ in range(10)} == {500}
+        server.wait_until(lambda it: len(it["molds"]) == 1)
+        assert (server.events("healing"), len(server.events("booting"))) == ([], 1)
+
+
+def test_with_no_older_mold_left_nothing_is_booted():
+    with homemade({"refork": {"probation": "0s"}}) as server:
+        refork_after(server, "/broken")
+        server.wait_until(lambda it: len(it["molds"]) == 1)
+        (server.directory / "outage").touch()
+        with mix(server, "/broken", check=False):
+            server.wait_for_event("healing", outcome="untested")
         assert len(server.events("booting")) == 1
 
 
 def test_reforks_stop_after_a_second_healing_until_a_reload():
-    with homemade(NO_PROBATION) as server:
+    config = {"refork": {"probation": "0s", "after": [50]}}
+    with homemade(config, boot=KEEPS_ROOT) as server:
         with mix(server, "/innocent", "/culprit", check=False) as load:
             server.wait_for_event("healing", 2, outcome="healed")
             wait_for_clean_run(load, 500)

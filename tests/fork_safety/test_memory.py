@@ -96,50 +96,26 @@ def grow_to_the_limit(server):
     assert run(server, LEAK(60)) == 2
 
 
-def test_past_the_limit_a_clean_lineage_boots_with_no_failed_request():
-    with probe({"limits": {"mold_memory": "120MiB"}}, boot=BOOT) as server:
+def test_past_the_limit_the_pool_goes_back_to_its_root_with_no_failed_request():
+    thread = (
+        "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()"
+    )
+    with probe({"limits": {"mold_memory": "120MiB"}}, boot=f"{BOOT}\n    {thread}") as server:
         grow_to_the_limit(server)
         with Load(server.address, lambda client, _: client.post(), pause=0.02):
             server.command("promote", check=False)
             server.wait_for_event("rolled", generation=0)
         status = server.status()
-        assert (status["lineage"], status["reforks"][-1]["cause"]) == (1, "mold_memory")
+        assert (status["lineage"], status["reforks"][-1]["cause"]) == (0, "mold_memory")
         assert run(server, "result = len(kept)") == 0
 
 
-def test_a_clean_lineage_does_not_follow_a_moved_symlink(tmp_path):
-    with probe({"limits": {"mold_memory": "120MiB"}}, boot=BOOT) as server:
-        current = tmp_path / "current"
-        current.symlink_to(server.directory)
-        server.configure({"directory": current})
-        server.command("reload")
-        current.unlink()
-        current.symlink_to(tmp_path)
-
-        grow_to_the_limit(server)
-        server.command("promote", check=False)
-        server.wait_for_event("rolled", 2, generation=0)
-        assert run(server, "result = [len(kept), os.getcwd()]") == [0, str(server.directory)]
-
-
-def test_no_clean_lineage_boots_once_a_loaded_file_has_changed():
+def test_past_the_limit_with_no_root_reforks_end_and_nothing_boots():
     with probe({"limits": {"mold_memory": "120MiB"}}, boot=BOOT) as server:
         grow_to_the_limit(server)
-        source = server.directory / "probe.py"
-        before = source.stat()
-        source.write_text(source.read_text() + "\nscope['release'] = 2\n")
-        # As rsync and tar leave it.
-        os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
-
-        server.command("promote", check=False)
-        server.wait_for_event("promotion_failed", path=str(source))
-        status = server.status()
-        assert (status["lineage"], status["generation"], len(status["molds"])) == (0, 1, 1)
-        assert str(source) in status["promotion"]["reason"]
-
-        server.command("reload")
-        assert run(server, "result = release") == 2
-        server.command("promote")
+        server.wait_for_event("mold_exit", generation=0)
+        assert "limits.mold_memory" in refuse_promotion(server)
+        assert (server.status()["generation"], len(server.events("booting"))) == (1, 1)
 
 
 def test_a_leak_of_2_mib_a_request_runs_5000_requests_in_bounded_memory():
@@ -158,5 +134,5 @@ def test_a_leak_of_2_mib_a_request_runs_5000_requests_in_bounded_memory():
         with Load(server.address, leak, clients=2, requests=5000, pause=0.005) as load:
             load.join()
         assert len(load.results) == 5000
-        assert "mold_memory" in [event["cause"] for event in server.events("refork")]
+        assert len(server.events("booting")) == 1
     assert 0 < largest < 1536 * MIB

@@ -61,11 +61,42 @@ def test_a_generation_whose_workers_never_start_is_undone_with_no_failed_request
         assert server.worker_pids() == workers
 
 
-def test_on_default_timeouts_a_generation_that_fails_its_few_requests_is_undone():
-    with probe({"workers": 2, "refork": {"probation": "5s"}}, hooks=HOOKS) as server:
-        server.command("promote")
-        with Load(server.address, post("assert not generation"), clients=1, pause=3, check=False):
-            assert_undone(server)
+def routes(source):
+    """Of an app that answers / and fails /bug, and does as `source` says with /orders."""
+    return f"""
+def application(environ, start_response):
+    assert environ["PATH_INFO"] != "/bug"
+    if environ["PATH_INFO"] == "/orders":
+        {source}
+    start_response("200 OK", [])
+    return [b"ok"]
+"""
+
+
+@pytest.mark.parametrize("after", ["off", "auto"])
+def test_a_release_that_breaks_a_route_with_a_tenth_of_the_traffic_is_undone(serve, after):
+    config, files = {"refork": {"after": after}}, {"app.py": routes("pass")}
+    server = serve("app:application", config, runtime=runtimes.PYTHON, files=files)
+
+    def browse(client, number):
+        return client.get("/" if number % 10 else "/orders")
+
+    with Load(server.address, browse, pause=0.01, check=False) as load:
+        load.wait_for(20)
+        (server.directory / "app.py").write_text(routes("raise KeyError('no such column')"))
+        assert "GET /orders" in server.command("reload", check=False).stderr
+    server.wait_until(lambda it: {worker["lineage"] for worker in it["workers"]} == {0})
+    assert server.get("/orders").status == 200
+
+
+def test_a_page_that_fails_in_both_releases_undoes_no_reload(serve):
+    server = serve("app:application", runtime=runtimes.PYTHON, files={"app.py": routes("pass")})
+    with ThreadPoolExecutor(1) as background:
+        reload = background.submit(server.command, "reload")
+        server.wait_for_event("rolled")
+        assert server.get("/bug").status == 500
+        reload.result()
+    server.wait_until(lambda it: [mold["lineage"] for mold in it["molds"]] == [1])
 
 
 def test_on_default_timeouts_a_release_that_hangs_fails_its_reload():

@@ -4,7 +4,7 @@ import os
 import signal
 
 from support import wait_until
-from support.python_apps import lines, probe
+from support.python_apps import lines, probe, run
 
 SCHEDULER = """
     import threading, time
@@ -73,3 +73,17 @@ def test_the_service_worker_is_replaced_at_a_reload_and_not_at_a_refork():
         server.command("reload")
         assert server.wait_for_event("service_exit")["pid"] == service
         assert server.wait_until(lambda status: status["service"])["lineage"] == 1
+
+
+def test_a_recovery_boot_does_not_follow_a_moved_symlink(tmp_path):
+    with probe() as server:
+        current = tmp_path / "current"
+        current.symlink_to(server.directory)
+        server.configure({"directory": current})
+        server.command("reload")
+        current.unlink()
+        current.symlink_to(tmp_path)
+        os.kill(server.status()["mold"]["pid"], signal.SIGKILL)
+        server.wait_until(lambda it: it["lineage"] == 2 and it["mold"])
+        server.command("kill", 0)
+        assert run(server, "result = os.getcwd()") == str(server.directory)

@@ -92,3 +92,14 @@ def test_a_pair_of_datagram_sockets_cannot_be_separated():
     with probe(boot="import socket") as server:
         run(server, "global pair; pair = socket.socketpair(type=socket.SOCK_DGRAM)")
         assert server.command("promote", check=False).returncode != 0
+
+
+def test_a_file_that_a_molds_hook_opened_is_shared_in_every_generation():
+    hooks = """
+        def after_mold_fork(server, mold):
+            __import__("probe").scope["journal"] = open(f"journal{mold.generation}", "wb", 0)
+    """
+    with probe(boot="def in_new_worker(): journal.write(b'x')", hooks=hooks) as server:
+        for generation in (1, 2):
+            seen_by_new_workers(server)
+            assert (server.directory / f"journal{generation}").read_text() == "xx"

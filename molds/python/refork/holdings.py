@@ -65,9 +65,7 @@ def of_worker(
     ended = _ended(threads, set(origins.recent_thread_ids), "passing")
     ended += _ended(threads, earlier_ids, "safe")
     guarded = [each.holding("safe") for each in threads if GUARD.was_used_by(each.python)]
-    return _merge(
-        [*_facts(threads), *libraries.holdings(threads), *guarded, *ended, *own]
-    )
+    return _merge([*_facts(threads), *libraries.holdings(threads), *guarded, *ended, *own])
 
 
 def of_serving_worker(libraries: Libraries) -> Iterable[Holding]:

@@ -76,13 +76,14 @@ def boot(process: Process, order: Order) -> None:
 
 def start(process: Process) -> None:
     """Start as a fork of a worker."""
-    inherited = set(sockets.connections())
+    inherited, descriptors = set(sockets.connections()), separation.snapshot()
     process.hooks.run("after_mold_fork", process.identity)
     opened = set(sockets.connections()) - inherited
     process.libraries.after_hooks()
     _let_go(process, heap.recent_objects)
     process.report_connections(opened)
-    separation.mark_shared(process.fork_order.text("separate"))
+    separation.mark_shared(descriptors)
+    process.report_descriptors()
     process.orders.report("tidying")
     heap.tidy(full=bool(process.start_order.number("full")))
     _report_ready(process, heap=str(live_memory.known_size()))

@@ -45,7 +45,6 @@ class Process:
     app: Callable[..., Any]
     hooks: Hooks
     # In a fork.
-    fork_order: Order
     start_order: Order
     worker_class: Callable[["Process", Order], Role]
 
@@ -85,6 +84,10 @@ class Process:
             if among is None or connection in among:
                 self.orders.report("connection", **connection._asdict())
 
+    def report_descriptors(self) -> None:
+        for kind, descriptor in separation.facts():
+            self.orders.report("holding", kind=kind, id=descriptor)
+
     def report_holdings(self, holdings: Iterable[Holding]) -> None:
         for holding in holdings:
             self.orders.report("holding", **holding._asdict())
@@ -94,6 +97,8 @@ class Process:
         wait = order.number("wait")
         if not GUARD.take(wait / 1000):
             raise ReforkError(f"a thread stayed inside refork.prevent_fork() for over {wait} ms")
+        if order.verb == "prepare":
+            self.orders.report("guarded")
 
     def fork(self, order: Order) -> bool:
         """Carry out a `fork` order. Returns twice: True in the child, once it is told to start."""
@@ -196,7 +201,7 @@ class Process:
         signals.unblock()
         if (start := self.waiter.next_order_of("start", "exit")).verb == "exit":
             self.exit()
-        self.fork_order, self.start_order = order, start
+        self.start_order = start
         sockets.sever(int(number) for number in start.text("sever").split(",") if number)
         self.renew_loop()
         self.libraries.in_child(role)

@@ -6,7 +6,7 @@ locks on a file if it closed a copy.
 
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, suppress
 from fcntl import F_GETFL, F_GETSIG, F_SETSIG, fcntl
 from importlib import import_module
@@ -25,15 +25,18 @@ _KEPT_OPTIONS = {
 _COPY_STEP = 1 << 30
 
 
-def mark_shared(listed: str = "") -> None:
-    """Mark what a mold has open as shared by its forks, but for what its own `fork` has `listed`.
+def snapshot() -> set[tuple[int, int]]:
+    return {(descriptor, status.st_ino) for descriptor, status in sockets.open_descriptors()}
+
+
+def mark_shared(inherited: Container[tuple[int, int]] = ()) -> None:
+    """Mark what a mold has opened, which its forks share as under plain preforking.
 
     The mark is the signal for asynchronous I/O, set to its default. It is kept with the open file,
     so a `dup` has it, and the same file opened again under the same number has not.
     """
-    own = {descriptor for _, descriptor, _ in _still_open(listed)}
     for descriptor, status in sockets.open_descriptors():
-        if descriptor not in own and _may_be_listed(status):
+        if (descriptor, status.st_ino) not in inherited and _may_be_listed(status):
             with suppress(OSError):
                 fcntl(descriptor, F_SETSIG, fcntl(descriptor, F_GETSIG) or SIGIO)
 

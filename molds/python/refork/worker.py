@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from time import thread_time_ns
 from typing import NoReturn
 
-from refork import separation, heap, holdings, live_memory, mutexes, wire
+from refork import heap, holdings, live_memory, mutexes, wire
 from refork.adapters import Holding
 from refork.guard import GUARD
 from refork.orders import Order
@@ -59,8 +59,9 @@ class Worker(ABC):
 
     def _report_ready(self, signals: dict[str, int]) -> None:
         self._live_memory = live_memory.size()
+        paired = all(name in self._process.hooks for name in ("before_fork", "after_worker_fork"))
         self._process.report_ready(
-            collects=heap.COLLECTS, separates=True, describes=True, paired_hooks=all(name in process.hooks for name in ("before_fork", "after_worker_fork")), **signals
+            collects=heap.COLLECTS, separates=True, describes=True, paired_hooks=paired, **signals
         )
 
     def _describe(self, own: Iterable[Holding] = ()) -> None:
@@ -107,8 +108,7 @@ class Worker(ABC):
         own = self._let_go()
         process.report_connections()
         process.report_holdings(holdings.of_worker(process.libraries, thread_ids, own))
-        for kind, descriptor in separation.facts():
-            process.orders.report("holding", kind=kind, id=descriptor)
+        process.report_descriptors()
         if process.audit:
             for finding in dict.fromkeys(mutexes.held()):
                 process.orders.report("finding", **finding._asdict())

@@ -12,10 +12,9 @@ module Refork
     KEPT_FLAGS = File::WRONLY | File::RDWR | File::APPEND | File::NONBLOCK | File::SYNC
 
     class << self
-      # Marks what a mold has open as shared by its forks, but for what its own `fork` has listed.
-      def share(listed = nil)
-        own = still_open(listed).map { |_, number| number }
-        each_listable { |io| io.fcntl(F_SETSIG, MARK) unless own.include?(io.fileno) }
+      # Marks what a mold has opened, which its forks share as under plain preforking.
+      def share(numbers)
+        each_listable { |io| io.fcntl(F_SETSIG, MARK) if numbers.include?(io.fileno) }
       end
 
       # Tells which descriptors are shared or paired, which the monitor cannot see.

@@ -46,8 +46,7 @@ module Refork
     end
 
     def choose_role(start)
-      full = start.number("full") == 1
-      return Mold.new(server, identity, full:, separated: @order.text("separate")) if identity.mold?
+      return Mold.new(server, identity, full: start.number("full") == 1) if identity.mold?
       return Service.new(server, identity) if identity.service?
 
       fibers = @order.number("fibers")

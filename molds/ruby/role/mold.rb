@@ -10,10 +10,9 @@ module Refork
       after_worker_fork: "after_worker_fork { |server, worker| ... }"
     }.freeze
 
-    def initialize(server, identity, full: true, separated: nil)
+    def initialize(server, identity, full: true)
       super(server, identity)
       @full = full
-      @separated = separated
     end
 
     def start
@@ -21,8 +20,9 @@ module Refork
       inherited = Descriptors.links
       run_hook(:after_mold_fork)
       opened = (Descriptors.links.to_a - inherited.to_a).map(&:first)
+      Separation.share(opened)
       let_go
-      Separation.share(@separated)
+      Separation.report
       Connections.report(Connections.list.select { |connection| opened.include?(connection.fd) })
       tidy
       report_ready(service: service?, heap: Heap.size)
@@ -33,7 +33,7 @@ module Refork
       run_hook(:after_mold_fork)
       let_go
       tidy
-      Separation.share
+      Separation.share(Descriptors.links.keys)
       report_holdings(Descriptors.ios)
       report_ready(service: service?, sharing: Heap.levers.sort.join(","), **HOOK_SYNTAX, **environment)
     end

@@ -156,6 +156,7 @@ module Refork
 
     def prepare(wait)
       Guard.take(wait)
+      Orders.report("guarded")
       run_hook(:before_fork)
       @adapted = true
       Adapters.run(:before_fork)

@@ -241,10 +241,7 @@ impl Promotion {
         }
         let wait_ms = plan.waits().candidate_guard(self.must_be_brief(plan, cx)).as_millis() as u64;
         self.enter(Step::Preparing, plan, cx);
-        if let Some(worker) = cx.children.worker_mut(worker) {
-            worker.process.fitness.forget_reports();
-            worker.is_half_shut_down = has_paired_hooks;
-        }
+        cx.children.change(worker, |worker| worker.fitness.forget_reports());
         cx.tick.act(Action::Order(worker, Order::Prepare { wait_ms }));
         Ok(())
     }
@@ -262,7 +259,7 @@ impl Promotion {
                 self.enter(Step::Inspecting, plan, cx);
                 cx.tick.act(Action::Inspect(id, Depth::Full));
             }
-            (Step::Forking { .. }, Report::Forked) => self.let_go(Reason::Roll, cx),
+            (Step::Forking { .. }, Report::Forked) if self.may_serve_on(cx) => self.let_go(Reason::Roll, cx),
             (Step::Preparing | Step::Forking { .. }, Report::Refused(fault)) => {
                 // It has gone back to serving by itself, and needs no `resume`.
                 self.let_go(Reason::Hooks, cx);
@@ -316,6 +313,10 @@ impl Promotion {
         if let Some(why) = findings.into_iter().next() {
             return Err(Failure { why, unfit: Some((id, obstacles.iter().map(Obstacle::of).collect())) });
         }
+        if !self.may_serve_on(cx) {
+            // The pool is a worker short until the new mold is ready.
+            self.allowance = Allowance::NONE;
+        }
         let mold = cx.children.fork(id, Offspring::Mold, plan.template(), &mut cx.tick);
         self.enter(Step::Forking { mold, cpu: Duration::ZERO, survey: None }, plan, cx);
         Ok(())
@@ -326,7 +327,7 @@ impl Promotion {
         self.step = Step::Resting;
         self.deadline = cx.now() + rest;
         cx.tick.act(Action::Order(worker, Order::Resume));
-        if cx.children.worker(worker).is_some_and(|worker| !worker.is_half_shut_down) {
+        if self.may_serve_on(cx) {
             self.let_go(Reason::Hooks, cx);
         }
     }
@@ -384,7 +385,11 @@ impl Promotion {
     pub fn abort(mut self, why: &str, has_failed: bool, cx: &mut Context) {
         match (self.step, self.held()) {
             (Step::Preparing | Step::Inspecting, Some(worker)) => {
-                cx.tick.act(Action::Order(worker, Order::Resume))
+                cx.tick.act(Action::Order(worker, Order::Resume));
+                // It is about to run the hook, if it has not said so yet.
+                if let Some(worker) = cx.children.worker_mut(worker) {
+                    worker.is_half_shut_down = worker.has_paired_hooks;
+                }
             }
             (Step::Forking { mold, .. }, _) => cx.kill(mold, Reason::Undo),
             _ => {}
@@ -408,6 +413,10 @@ impl Promotion {
         self.deadline = cx.now() + plan.waits().promotion_step;
     }
 
+    fn may_serve_on(&self, cx: &Context) -> bool {
+        self.candidate.and_then(|id| cx.children.worker(id)).is_none_or(|worker| !worker.is_half_shut_down)
+    }
+
     fn held(&self) -> Option<ChildId> {
         self.candidate.filter(|_| self.holds)
     }
@@ -415,7 +424,7 @@ impl Promotion {
     /// Gives the candidate back to its requests or, if it may be half shut down, retires it for this reason.
     fn let_go(&mut self, reason: Reason, cx: &mut Context) {
         let Some(id) = self.held() else { return };
-        if cx.children.worker(id).is_some_and(|worker| worker.is_active() && worker.is_half_shut_down) {
+        if !self.may_serve_on(cx) && cx.children.active(Some(id)).is_some() {
             cx.retire_if_free(id, reason);
         }
         if let Some(worker) = cx.children.worker_mut(id) {

@@ -266,7 +266,8 @@ impl Pool {
         let root = self.root(cx).filter(|root| cx.roots.must_stay(root.lineage.number));
         let Some(trial) = self.trial.as_mut().filter(|_| self.phase.roll().is_none()) else { return };
         let Some(older) = trial.control().map(|older| older.mold) else { return };
-        let is_needless = trial.is_proved() && root.as_ref().is_none_or(|root| root.mold != older);
+        let is_done = trial.is_proved() || self.plan.settings().refork.probation.is_zero();
+        let is_needless = is_done && root.as_ref().is_none_or(|root| root.mold != older);
         if is_needless || cx.children.active(older).is_none() {
             trial.set_control(root);
         }

@@ -372,6 +372,7 @@ impl World {
             Order::Prepare { .. } => {
                 process.prepared = true;
                 process.is_half_shut_down = self.habits.paired_hooks;
+                self.tell(Event::Report(id, Report::Guarded));
                 self.attempt(id, 50, Step::Say(Report::Prepared), Report::Refused);
             }
             Order::Resume => process.prepared = false,

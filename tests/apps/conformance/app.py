@@ -1,5 +1,6 @@
 """The conformance app in Python. See README.md."""
 
+import fcntl
 import itertools
 import json
 import os
@@ -107,6 +108,13 @@ def act(path, query, environ):
             letter = files[0].read(1)
             files[1].write(letter)
             state.note("stepped", os.pread(files[1].fileno(), 99, 0).decode())
+        case "/directory" if "lock" in query:
+            fcntl.flock(kept[-1], fcntl.LOCK_EX)
+        case "/directory":
+            kept.append(os.open(state.DIRECTORY, os.O_RDONLY))
+        case "/listen":
+            kept.append(socket.socket(type=socket.SOCK_DGRAM))
+            kept[-1].bind(("127.0.0.1", int(query["port"])))
         case "/report":
             if not datagrams:
                 datagrams.append(socket.socket(type=socket.SOCK_DGRAM))

@@ -107,11 +107,14 @@ class Conformance
     case path
     when "/open" then open_files
     when "/step" then step
+    when "/directory" then directory.flock(query["lock"] ? File::LOCK_EX : File::LOCK_UN)
+    when "/listen" then (@listener = UDPSocket.new).bind("127.0.0.1", query["port"].to_i)
     when "/report" then datagrams(query["port"]).write(".")
     when "/thread" then Thread.new { work_later(query["tag"]) }
     end
   end
 
+  def directory = @directory ||= File.open(State.path("."))
   def datagrams(port) = @datagrams ||= UDPSocket.new.tap { |socket| socket.connect("127.0.0.1", port) }
 
   def open_files

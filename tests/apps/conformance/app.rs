@@ -32,6 +32,7 @@ struct Conformance {
     memory: Vec<Vec<u8>>,
     connections: Vec<TcpStream>,
     files: Option<(File, File)>,
+    directory: Option<File>,
     datagrams: Option<UdpSocket>,
 }
 
@@ -128,6 +129,11 @@ impl Conformance {
                 let length = scratch.read_at(&mut text, 0)?;
                 note("stepped", worker, str::from_utf8(&text[..length])?);
             }
+            "/directory" => match &self.directory {
+                Some(directory) => directory.lock()?,
+                None => self.directory = Some(File::open(state("."))?),
+            },
+            "/listen" => self.datagrams = Some(UdpSocket::bind(("127.0.0.1", parameter(context, "port")?))?),
             "/report" => {
                 if self.datagrams.is_none() {
                     let socket = self.datagrams.insert(UdpSocket::bind("127.0.0.1:0")?);

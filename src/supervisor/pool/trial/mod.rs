@@ -31,7 +31,7 @@ const LATER_FAILURES: u32 = 2;
 pub const PATIENCE: Duration = Duration::from_secs(60);
 /// For how long after the term new workers may all be busy, before they count as stuck.
 const STUCK: Duration = Duration::from_secs(2);
-/// Answers that end a refork's probation before its term.
+/// Responses that end a refork's probation before its term.
 const ENOUGH: u64 = 100;
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(60), Duration::from_secs(6 * 3600));
 
@@ -72,8 +72,9 @@ pub struct Trial {
     /// Routes that went into the new mold since the older one, and have not succeeded since.
     unproved: Vec<Route>,
     cases: BTreeMap<Route, Case>,
-    /// Responses that were no failure, and when the last response of any kind came.
-    answers: u64,
+    /// Some response of a new worker was no failure.
+    has_answered: bool,
+    responses: u64,
     last_response: Instant,
     /// The end of the probation, unless doubt remains. `None` before and after it.
     term: Option<Instant>,
@@ -90,7 +91,8 @@ impl Trial {
             control: Some(control),
             unproved: routes,
             cases: BTreeMap::new(),
-            answers: 0,
+            has_answered: false,
+            responses: 0,
             last_response: now,
             term: None,
             is_stuck: false,
@@ -169,7 +171,7 @@ impl Trial {
         if let Some(case) = self.cases.get_mut(route) {
             case.owed += 1;
         // A route that never succeeded proves nothing, unless the new mold has answered no request at all.
-        } else if (self.answers == 0 || self.has_succeeded_before(route)) && self.cases.len() < MOST_ROUTES {
+        } else if (!self.has_answered || self.has_succeeded_before(route)) && self.cases.len() < MOST_ROUTES {
             self.cases.insert(route.clone(), Case { owed: 1, failures: 0, test: None, retries: RETRIES });
         }
     }
@@ -184,15 +186,14 @@ impl Trial {
         let mut is_news = self.is_stuck;
         if outcome != Outcome::Unknown {
             self.last_response = now;
+            self.responses += 1;
+            is_news |= self.responses == ENOUGH;
         }
-        if outcome != Outcome::Unknown && outcome.weight() == 0 {
-            self.answers += 1;
-            is_news |= self.answers == ENOUGH;
-            if self.answers == 1 {
-                let cases = std::mem::take(&mut self.cases).into_iter();
-                self.cases = cases.filter(|(route, _)| self.has_succeeded_before(route)).collect();
-                is_news = true;
-            }
+        if !self.has_answered && outcome != Outcome::Unknown && outcome.weight() == 0 {
+            self.has_answered = true;
+            let cases = std::mem::take(&mut self.cases).into_iter();
+            self.cases = cases.filter(|(route, _)| self.has_succeeded_before(route)).collect();
+            is_news = true;
         }
         if is_success && !self.has_proved(route) {
             route.learn(|known| known.proved_in = self.epoch);
@@ -247,7 +248,8 @@ impl Trial {
         } else if is_release {
             now >= term && !self.is_in_doubt()
         } else {
-            (now >= term || self.answers >= ENOUGH) && !(self.is_stuck && self.is_in_doubt())
+            (now >= term || self.responses >= ENOUGH && !self.has_suspects())
+                && !(self.is_stuck && self.is_in_doubt())
         }
     }
 
