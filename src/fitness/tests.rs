@@ -184,7 +184,7 @@ fn connections_are_severed_if_an_adapter_vouches_or_the_mold_itself_opened_them(
 
     let mut mold = fork(&Fitness::default(), false);
     assert_eq!([fork(&mold, true).strays(&safety), fork(&mold, false).strays(&safety)], [vec![9], vec![]]);
-    mold.molded();
+    mold.molded(None);
     assert!(fork(&mold, true).strays(&safety).is_empty());
 }
 

@@ -7,6 +7,7 @@ use super::messages::{Action, Command, Ticket};
 use super::pool::Plan;
 use super::pools::Pools;
 use super::reason::Reason;
+use super::steps::Change;
 use super::tick::Tick;
 use crate::child_id::ChildId;
 use crate::config::MOST_WORKERS;
@@ -87,9 +88,9 @@ fn kill(name: &str, at_once: bool, cx: &mut Context) -> Result<Until, String> {
     let worker = find_worker(name, at_once, &cx.children)?;
     let (id, name) = (worker.id, worker.to_string());
     if at_once {
-        cx.kill(id, Reason::Killed)
+        cx.change(id, Change::Kill(Reason::Killed))
     } else {
-        cx.retire(id, Reason::Killed)
+        cx.change(id, Change::Retire(Reason::Killed))
     }
     Ok(Until::Gone(id, name))
 }

@@ -1,20 +1,23 @@
 //! The parts that every pool shares. None of them knows of pools, or of this struct.
+//!
+//! A pool's own parts only read it, and answer with steps. Only the code that wires parts together changes it.
 
 use std::time::Instant;
 
 use super::boots::{Boots, Purpose};
 use super::bursts::Bursts;
-use super::children::{Children, Departure};
+use super::children::{Children, Departure, Offspring};
 use super::history::History;
 use super::lifecycle::Lifecycle;
 use super::messages::Exit;
-use super::reason::Reason;
 use super::release::Template;
 use super::roots::Roots;
+use super::steps::{Change, Step, Steps};
 use super::surveys::Surveys;
 use super::tick::Tick;
 use crate::child_id::ChildId;
 use crate::fitness::{Concern, Findings};
+use crate::status::Finding;
 
 pub struct Context {
     pub tick: Tick,
@@ -50,20 +53,61 @@ impl Context {
         self.tick.now
     }
 
-    pub fn mark_for_replacement(&mut self, child: ChildId, reason: Reason) {
-        self.children.change(child, |child| child.mark_for_replacement(reason, &mut self.tick));
+    /// Lets a part decide by the facts, and carries out its steps.
+    pub fn ask<T>(&mut self, part: impl FnOnce(&Self, &mut Steps) -> T) -> T {
+        let mut steps = Steps::default();
+        let outcome = part(self, &mut steps);
+        for step in steps.0 {
+            match step {
+                Step::Act(action) => self.tick.act(action),
+                Step::LookAgain => self.tick.look_again(true),
+                Step::Survey => self.surveys.ask_in_full(&self.children, &mut self.tick),
+                Step::Fork(parent, offspring, from) => {
+                    self.children.fork(parent, offspring, &from, &mut self.tick)
+                }
+                Step::Record(entry, refork) => self.history.record(entry, refork),
+                Step::Change(child, change) => self.change(child, change),
+            }
+        }
+        outcome
     }
 
-    pub fn retire(&mut self, child: ChildId, reason: Reason) {
-        self.children.retire(child, reason, &mut self.tick);
+    pub fn change(&mut self, id: ChildId, change: Change) {
+        let (children, tick) = (&mut self.children, &mut self.tick);
+        match (change, children.worker_mut(id)) {
+            (Change::Replace(reason), _) => {
+                children.change(id, |child| child.mark_for_replacement(reason, tick))
+            }
+            (Change::Retire(reason), _) => children.retire(id, reason, tick),
+            (Change::RetireIfFree(reason), _) => children.retire_if_free(id, reason, tick),
+            (Change::BringBack, _) => children.bring_back(id, tick),
+            (Change::EndLingering(reason), _) => children.end_lingering(id, reason, tick),
+            (Change::Kill(reason), _) => children.kill(id, reason, tick),
+            (Change::Report(concern), _) => self.report(id, &concern),
+            (_, None) => {}
+            (Change::Hold, Some(worker)) => worker.hold(tick),
+            (Change::LetGo, Some(worker)) => worker.let_go(tick),
+            (Change::Assign(duty), Some(worker)) => worker.assign(duty, tick),
+            (Change::Look(until), Some(worker)) => worker.look(until, tick),
+            (Change::Pin(pin), Some(worker)) => worker.set_pin(pin, tick),
+            (Change::HandOver { is_known_free }, Some(worker)) => worker.hand_over(is_known_free, tick),
+            (Change::ForgetReports, Some(worker)) => worker.process.fitness.forget_reports(),
+            (Change::RunBeforeFork, Some(worker)) => worker.is_half_shut_down = worker.has_paired_hooks,
+            (Change::CountFailedPromotion, Some(worker)) => worker.count_failed_promotion(),
+            (Change::TakeSlot(idle_since), Some(worker)) => worker.take_slot(idle_since),
+        }
     }
 
-    pub fn retire_if_free(&mut self, child: ChildId, reason: Reason) {
-        self.children.retire_if_free(child, reason, &mut self.tick);
+    /// Asks for a survey in full, and returns its number.
+    pub fn survey(&self, steps: &mut Steps) -> u64 {
+        steps.push(Step::Survey);
+        self.surveys.next_number()
     }
 
-    pub fn kill(&mut self, child: ChildId, reason: Reason) {
-        self.children.kill(child, reason, &mut self.tick);
+    /// Returns the child's id. A part forks once at most each time that it is asked.
+    pub fn fork(&self, parent: ChildId, offspring: Offspring, from: &Template, steps: &mut Steps) -> ChildId {
+        steps.push(Step::Fork(parent, offspring, from.clone()));
+        self.children.next_id()
     }
 
     pub fn remove(&mut self, child: ChildId, exit: Exit) -> Option<Departure> {
@@ -77,18 +121,15 @@ impl Context {
         self.boots.start(template.lineage.release.clone(), purpose, &mut self.children, &mut self.tick);
     }
 
-    /// Returns the survey's number.
-    pub fn survey_in_full(&mut self) -> u64 {
-        self.surveys.ask_in_full(&self.children, &mut self.tick)
+    pub fn finding(&self, child: ChildId, concern: &Concern) -> Finding {
+        let booted = self.children.get(child).and_then(|child| child.lineage.booted.get());
+        concern.finding(&booted.map(|ready| ready.hooks.clone()).unwrap_or_default())
     }
 
-    /// Logs and lists a finding the first time that it is made. Returns it in words.
-    pub fn report(&mut self, child: ChildId, concern: &Concern) -> String {
-        let booted = self.children.get(child).and_then(|child| child.lineage.booted.get());
-        let finding = concern.finding(&booted.map(|ready| ready.hooks.clone()).unwrap_or_default());
-        if let Some(event) = self.findings.note(concern, finding.clone()) {
+    /// Logs and lists a finding the first time that it is made.
+    pub fn report(&mut self, child: ChildId, concern: &Concern) {
+        if let Some(event) = self.findings.note(concern, self.finding(child, concern)) {
             self.tick.log(event);
         }
-        finding.in_words()
     }
 }

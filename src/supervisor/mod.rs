@@ -22,6 +22,7 @@ mod release;
 mod roots;
 mod service;
 mod status;
+mod steps;
 mod surveys;
 mod tick;
 mod timers;
@@ -41,6 +42,7 @@ use pools::Pools;
 pub use reason::Reason;
 pub use release::Release;
 use service::Service;
+use steps::Change;
 use timers::Timers;
 
 use crate::child_id::ChildId;
@@ -120,7 +122,7 @@ impl Supervisor {
             cx.boots.advance(pools.iter().any(Pool::is_reloading), &mut cx.children, &mut cx.tick);
         }
         if is_running && !pools[0].is_rolling() {
-            self.service.advance(pools.main_template(), cx);
+            cx.ask(|cx, steps| self.service.advance(pools.main_template(), cx, steps));
         }
         cx.surveys.advance(is_running.then(|| pools.survey_demand(cx)), &cx.children, &mut cx.tick);
         pools.dismiss_unused_molds(cx);
@@ -223,11 +225,7 @@ impl Supervisor {
             Report::Ready(ready) => child.said_ready(ready, &mut cx.tick),
             Report::Failed(fault) => child.failed(fault, &mut cx.tick),
             Report::Prepared => pool.on_candidate_report(id, report, cx),
-            Report::Guarded => {
-                if let Child::Worker(worker) = child {
-                    worker.is_half_shut_down = worker.has_paired_hooks;
-                }
-            }
+            Report::Guarded => cx.change(id, Change::RunBeforeFork),
             Report::Described => {
                 if let Child::Worker(worker) = child {
                     worker.described(&mut cx.tick);
@@ -261,7 +259,7 @@ impl Supervisor {
             // Under a debugger, Ctrl-C reaches every process.
             Report::Leave if child.lineage.release.config.debug => {}
             Report::Leave => child.mark_for_replacement(Reason::Signal, &mut cx.tick),
-            Report::Broken => cx.retire(id, Reason::Crash),
+            Report::Broken => cx.change(id, Change::Retire(Reason::Crash)),
             _ => {}
         }
     }

@@ -10,6 +10,7 @@ use super::context::Context;
 use super::pool::{Pool, Warmed};
 use super::reason::Reason;
 use super::release::{Release, Template};
+use super::steps::Change;
 use super::surveys::Demand;
 use crate::protocol::Role;
 
@@ -129,7 +130,7 @@ impl Pools {
         let unused =
             cx.children.iter().filter(|it| it.role() == Role::Mold && it.is_active() && !is_used(it));
         for (mold, reason) in unused.map(|mold| (mold.id, reason(mold))).collect::<Vec<_>>() {
-            cx.retire(mold, reason);
+            cx.change(mold, Change::Retire(reason));
         }
     }
 }

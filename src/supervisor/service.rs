@@ -10,6 +10,7 @@ use super::children::{Departure, Offspring};
 use super::context::Context;
 use super::reason::Reason;
 use super::release::Template;
+use super::steps::{Change, Steps};
 use super::tick::Tick;
 use super::timers::Timers;
 use crate::child_id::ChildId;
@@ -28,7 +29,7 @@ impl Default for Service {
 
 impl Service {
     /// `template` is the main pool's.
-    pub fn advance(&mut self, template: &Template, cx: &mut Context) {
+    pub fn advance(&mut self, template: &Template, cx: &Context, steps: &mut Steps) {
         let is_wanted = template.lineage.booted.get().is_some_and(|booted| booted.service);
         match (self.child.and_then(|id| cx.children.get(id)), cx.children.idle_mold(template.mold)) {
             (Some(service), _) if service.is_active() => {
@@ -38,11 +39,11 @@ impl Service {
                 let is_outdated = (own.release.number != wanted.release.number || holds_root)
                     && cx.children.active(template.mold).is_some();
                 if let Some(reason) = service.reason().or(is_outdated.then_some(Reason::Roll)) {
-                    cx.retire(service.id, reason);
+                    steps.change(service.id, Change::Retire(reason));
                 }
             }
             (None, Some(mold)) if is_wanted && self.backoff.is_over(cx.now()) => {
-                self.child = Some(cx.children.fork(mold, Offspring::Service, template, &mut cx.tick));
+                self.child = Some(cx.fork(mold, Offspring::Service, template, steps));
             }
             _ => {}
         }

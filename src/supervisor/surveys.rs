@@ -160,9 +160,12 @@ impl Surveys {
         self.requests_since == 1 || self.requests_since == BUSY_REQUESTS
     }
 
-    /// Returns the survey's number.
-    pub fn ask_in_full(&mut self, children: &Children, tick: &mut Tick) -> u64 {
-        self.ask(pids(children.iter()), 0, tick)
+    pub fn ask_in_full(&mut self, children: &Children, tick: &mut Tick) {
+        self.ask(pids(children.iter()), 0, tick);
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.asked + 1
     }
 
     /// Whether there is no more point in waiting for the survey of that number.
@@ -170,11 +173,11 @@ impl Surveys {
         self.answered >= survey || now >= self.last + PATIENCE
     }
 
-    fn ask(&mut self, children: Vec<(ChildId, i32)>, full_above: u64, tick: &mut Tick) -> u64 {
+    fn ask(&mut self, children: Vec<(ChildId, i32)>, full_above: u64, tick: &mut Tick) {
         self.asked += 1;
-        (self.last, self.requests_since) = (tick.now, 0);
+        self.last = tick.now;
+        self.requests_since = 0;
         tick.act(Action::Survey { number: self.asked, children, full_above });
-        self.asked
     }
 
     /// Orders the next regular survey when it is due. There is no `demand` unless the server is running.

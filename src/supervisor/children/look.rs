@@ -99,8 +99,9 @@ impl Look {
         (self.state, self.sight) = (State::Over, Some(Sight { pins, is_whole, has_requests }));
     }
 
-    pub fn take(&mut self) -> Option<Sight> {
-        self.sight.take()
+    /// What the last look has found, once it is over.
+    pub fn sight(&self) -> Option<Sight> {
+        self.sight.clone()
     }
 
     pub fn deadline(&self) -> Option<Instant> {

@@ -133,7 +133,7 @@ impl Children {
 
     /// Starts the generation-0 mold of this template's lineage.
     pub fn boot(&mut self, template: &Template, audit: bool, tick: &mut Tick) -> ChildId {
-        let (id, release) = (self.next_id(), template.lineage.release.clone());
+        let (id, release) = (self.take_id(), template.lineage.release.clone());
         let deadline = tick.now + release.config.timeouts.boot;
         let process = Process::new(id, "mold gen 0".into(), template, None, tick.now, deadline);
         self.table.insert(id, Child::Mold(process));
@@ -141,13 +141,7 @@ impl Children {
         id
     }
 
-    pub fn fork(
-        &mut self,
-        parent: ChildId,
-        offspring: Offspring,
-        from: &Template,
-        tick: &mut Tick,
-    ) -> ChildId {
+    pub fn fork(&mut self, parent: ChildId, offspring: Offspring, from: &Template, tick: &mut Tick) {
         let (role, slot) = match offspring {
             Offspring::Mold => (Role::Mold, 0),
             Offspring::Service => (Role::Service, 0),
@@ -156,7 +150,7 @@ impl Children {
         };
         let template =
             Template { generation: from.generation + u32::from(role == Role::Mold), ..from.clone() };
-        let (id, settings, name) = (self.next_id(), from.settings(), name(role, slot, &template));
+        let (id, settings, name) = (self.take_id(), from.settings(), name(role, slot, &template));
         let waits = Waits::new(&settings.timeouts);
         let order = Fork {
             role,
@@ -187,10 +181,13 @@ impl Children {
         self.table.insert(id, child);
         self.change(parent, |parent| parent.forking = Some((id, tick.now + waits.fork)));
         tick.act(Action::Fork { parent, child: id, order });
-        id
     }
 
-    fn next_id(&mut self) -> ChildId {
+    pub fn next_id(&self) -> ChildId {
+        ChildId(self.last_id + 1)
+    }
+
+    fn take_id(&mut self) -> ChildId {
         self.last_id += 1;
         ChildId(self.last_id)
     }

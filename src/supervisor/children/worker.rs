@@ -255,8 +255,9 @@ impl Worker {
         self.idle_since
     }
 
-    pub fn succeed(&mut self, idle_since: Instant) {
-        self.idle_since = idle_since;
+    pub fn take_slot(&mut self, idle_since: Option<Instant>) {
+        self.extra = false;
+        self.idle_since = idle_since.unwrap_or(self.idle_since);
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Route> {
@@ -348,8 +349,8 @@ impl Worker {
         self.look.was_read(number, has_streams, has_requests, other_pins);
     }
 
-    pub fn take_sight(&mut self) -> Option<Sight> {
-        self.look.take()
+    pub fn sight(&self) -> Option<Sight> {
+        self.look.sight()
     }
 
     pub fn pin(&self) -> Option<&str> {

@@ -21,7 +21,7 @@ use crate::supervisor::backoff::Backoff;
 use crate::supervisor::children::{Sight, Worker};
 use crate::supervisor::context::Context;
 use crate::supervisor::reason::Reason;
-use crate::supervisor::tick::Tick;
+use crate::supervisor::steps::{Change, Step, Steps};
 
 /// For a worker that serves to say what it holds.
 const ANSWER: Duration = Duration::from_millis(500);
@@ -65,18 +65,24 @@ impl Case {
     }
 
     /// Looks at the worker when that is due, and gives it `patience` to answer. Returns what a look has found.
-    fn look(&mut self, worker: &mut Worker, patience: Duration, tick: &mut Tick) -> Option<Sight> {
+    fn look(
+        &mut self,
+        worker: &Worker,
+        patience: Duration,
+        now: Instant,
+        steps: &mut Steps,
+    ) -> Option<Sight> {
         if self.is_looking {
-            let sight = worker.take_sight()?;
+            let sight = worker.sight()?;
             self.is_looking = false;
             let had_streams = std::mem::replace(&mut self.has_streams, sight.pins.contains(&Pin::stream()));
             if self.has_streams || !had_streams {
                 return Some(sight);
             }
         }
-        if self.next_look.is_over(tick.now) {
+        if self.next_look.is_over(now) {
             self.is_looking = true;
-            worker.look((!self.has_streams).then_some(tick.now + patience), tick);
+            steps.change(worker.id, Change::Look((!self.has_streams).then_some(now + patience)));
         }
         None
     }
@@ -124,21 +130,18 @@ impl Handover {
         self.left_by_hooks.clear();
     }
 
-    pub fn hold_heir(&mut self, heir: ChildId, displaced: ChildId, cx: &mut Context) {
-        let Some(worker) = cx.children.worker_mut(heir).filter(|_| self.waiting_heir.is_none()) else {
-            return;
-        };
-        worker.hold(&mut cx.tick);
-        self.waiting_heir = Some((heir, displaced, cx.now() + MAKING_ROOM));
+    pub fn hold_heir(&mut self, heir: ChildId, displaced: ChildId, cx: &Context, steps: &mut Steps) {
+        if self.waiting_heir.is_none() {
+            steps.change(heir, Change::Hold);
+            self.waiting_heir = Some((heir, displaced, cx.now() + MAKING_ROOM));
+        }
     }
 
-    pub fn advance(&mut self, plan: &Plan, cx: &mut Context) {
+    pub fn advance(&mut self, plan: &Plan, cx: &Context, steps: &mut Steps) {
         let is_over =
-            |&mut (_, displaced, until): &mut _| cx.children.get(displaced).is_none() || cx.tick.now >= until;
-        if let Some((heir, ..)) = self.waiting_heir.take_if(is_over)
-            && let Some(heir) = cx.children.worker_mut(heir)
-        {
-            heir.let_go(&mut cx.tick);
+            |&mut (_, displaced, until): &mut _| cx.children.get(displaced).is_none() || cx.now() >= until;
+        if let Some((heir, ..)) = self.waiting_heir.take_if(is_over) {
+            steps.change(heir, Change::LetGo);
         }
         let has_case = |worker: &&Worker| {
             worker.awaits_handover()
@@ -150,25 +153,25 @@ impl Handover {
             let new = || Case::new(Stage::Checking, cx.surveys.has_streams(id));
             let mut case = self.cases.remove(&id).unwrap_or_else(new);
             if cx.children.worker(id).is_some_and(|worker| worker.is_active()) {
-                self.check(id, &mut case, cx);
+                self.check(id, &mut case, cx, steps);
             } else {
-                self.see_off(id, &mut case, plan, cx);
+                self.see_off(id, &mut case, plan, cx, steps);
             }
             self.cases.insert(id, case);
         }
     }
 
-    fn check(&mut self, id: ChildId, case: &mut Case, cx: &mut Context) {
+    fn check(&mut self, id: ChildId, case: &mut Case, cx: &Context, steps: &mut Steps) {
         let now = cx.now();
         // A promotion has its own look.
-        let Some(worker) = cx.children.worker_mut(id).filter(|worker| !worker.is_held()) else {
+        let Some(worker) = cx.children.worker(id).filter(|worker| !worker.is_held()) else {
             case.is_looking = false;
             return;
         };
         if case.stage == Stage::Free || !case.next_try.is_over(now) {
             return;
         }
-        let Some(Sight { mut pins, is_whole, has_requests }) = case.look(worker, ANSWER, &mut cx.tick) else {
+        let Some(Sight { mut pins, is_whole, has_requests }) = case.look(worker, ANSWER, now, steps) else {
             return;
         };
         if !is_whole && pins.is_empty() && worker.pin().is_some() {
@@ -182,16 +185,16 @@ impl Handover {
         case.found(pins, now);
         if case.pins.is_empty() {
             case.enter(Stage::Free, false);
-            worker.set_pin(None, &mut cx.tick);
-            cx.tick.look_again(true);
+            steps.change(id, Change::Pin(None));
+            steps.push(Step::LookAgain);
         } else if case.looks >= LOOKS {
-            self.keep(id, case, cx);
+            self.keep(id, case, cx, steps);
         }
     }
 
-    fn see_off(&mut self, id: ChildId, case: &mut Case, plan: &Plan, cx: &mut Context) {
+    fn see_off(&mut self, id: ChildId, case: &mut Case, plan: &Plan, cx: &Context, steps: &mut Steps) {
         let now = cx.now();
-        let Some(worker) = cx.children.worker_mut(id) else { return };
+        let Some(worker) = cx.children.worker(id) else { return };
         if case.stage != Stage::Leaving {
             let has_drained = worker.load().is_some_and(|load| load.requests + load.stuck == 0);
             if !has_drained || worker.is_held() {
@@ -199,18 +202,18 @@ impl Handover {
             }
             case.enter(Stage::Leaving, worker.only_holds_streams());
         }
-        let Some(mut sight) = case.look(worker, plan.waits().promotion_step, &mut cx.tick) else { return };
+        let Some(mut sight) = case.look(worker, plan.waits().promotion_step, now, steps) else { return };
         sight.pins.retain(|pin| self.is_missed(pin));
         case.found(sight.pins, now);
         if case.pins.is_empty() {
-            worker.hand_over(sight.is_whole, &mut cx.tick);
+            steps.change(id, Change::HandOver { is_known_free: sight.is_whole });
         } else if case.looks >= LOOKS && has_place(worker, plan) && cx.lifecycle.is_running() {
-            cx.children.bring_back(id, &mut cx.tick);
+            steps.change(id, Change::BringBack);
             case.stage = Stage::Checking;
             case.next_try.fail(now);
-            self.keep(id, case, cx);
+            self.keep(id, case, cx, steps);
         } else if case.looks >= LOOKS {
-            worker.set_pin(case.pins.first().map(|pin| pin.what.clone()), &mut cx.tick);
+            steps.change(id, Change::Pin(case.pins.first().map(|pin| pin.what.clone())));
         }
     }
 
@@ -219,13 +222,13 @@ impl Handover {
     }
 
     /// The worker stays in its place.
-    fn keep(&self, id: ChildId, case: &Case, cx: &mut Context) {
-        let Some((worker, pin)) = cx.children.worker_mut(id).zip(case.pins.first()) else { return };
+    fn keep(&self, id: ChildId, case: &Case, cx: &Context, steps: &mut Steps) {
+        let Some((worker, pin)) = cx.children.worker(id).zip(case.pins.first()) else { return };
         if worker.pin().is_none() {
             let event = log::info("pinned", format!("{worker} keeps its place, since it has {}", pin.what));
-            cx.tick.log(worker.describe(event).data("pin", &pin.what));
+            steps.log(worker.describe(event).data("pin", &pin.what));
         }
-        worker.set_pin(Some(pin.what.clone()), &mut cx.tick);
+        steps.change(id, Change::Pin(Some(pin.what.clone())));
         for route in case.pins.iter().filter_map(|pin| pin.route.as_ref()) {
             route.learn(|known| known.pins = true);
         }

@@ -15,6 +15,7 @@ use crate::supervisor::children::{Children, Worker};
 use crate::supervisor::context::Context;
 use crate::supervisor::messages::Action;
 use crate::supervisor::reason::Reason;
+use crate::supervisor::steps::{Change, Steps};
 use crate::supervisor::surveys::Surveys;
 
 const MIB: u64 = 1 << 20;
@@ -73,17 +74,24 @@ impl MemoryLimits {
     }
 
     /// A worker has been measured.
-    pub fn enforce(&mut self, id: ChildId, is_first_look: bool, plan: &Plan, cx: &mut Context) {
+    pub fn enforce(
+        &mut self,
+        id: ChildId,
+        is_first_look: bool,
+        plan: &Plan,
+        cx: &Context,
+        steps: &mut Steps,
+    ) {
         let Some(worker) = cx.children.worker(id).filter(|worker| worker.was_ready()) else { return };
         if worker.is_leaving() {
-            return self.bound_retired(id, cx);
+            return self.bound_retired(id, cx, steps);
         }
         let (growth, now) = (self.growth.entry(id).or_default(), cx.now());
         if worker.reason().is_some() {
             if growth.marked_at.take_if(|at| now >= *at + REPLACEMENT_PATIENCE).is_some() {
                 let message =
                     format!("{worker} is past its memory limit, and serves on until a replacement is ready");
-                cx.tick.log(worker.describe(log::warn("limit_suspended", message)));
+                steps.log(worker.describe(log::warn("limit_suspended", message)));
             }
             return;
         }
@@ -111,12 +119,12 @@ impl MemoryLimits {
             );
         }
         growth.marked_at = Some(now);
-        cx.tick.act(Action::LogGrowth(id, worker.describe(log::warn(name, message)).data("bytes", bytes)));
-        cx.mark_for_replacement(id, Reason::Memory);
+        steps.act(Action::LogGrowth(id, worker.describe(log::warn(name, message)).data("bytes", bytes)));
+        steps.change(id, Change::Replace(Reason::Memory));
     }
 
     /// A worker may have been retired for being past its limit, and then has its time. But it may not go on growing.
-    fn bound_retired(&mut self, id: ChildId, cx: &mut Context) {
+    fn bound_retired(&mut self, id: ChildId, cx: &Context, steps: &mut Steps) {
         let Some(worker) = cx.children.worker(id).filter(|worker| worker.lingers()) else { return };
         let Some(bloat @ Bloat::PastWorkerLimit { private }) = past_limit(worker, &cx.surveys) else {
             return;
@@ -129,8 +137,8 @@ impl MemoryLimits {
         *first = None;
         let message =
             format!("{worker} is retired, {bloat} and still growing, so its streams and work are ended");
-        cx.tick.log(worker.describe(log::warn("worker_memory", message)).data("bytes", private));
-        cx.children.end_lingering(id, Reason::Memory, &mut cx.tick);
+        steps.log(worker.describe(log::warn("worker_memory", message)).data("bytes", private));
+        steps.change(id, Change::EndLingering(Reason::Memory));
     }
 
     pub fn forget(&mut self, worker: ChildId) {

@@ -35,7 +35,7 @@ pub use plan::Plan;
 use policy::Policy;
 use promotion::Promotion;
 use roll::Roll;
-use sizing::Sizing;
+use sizing::{Resize, Sizing};
 pub use spawner::Trouble;
 use spawner::{Spawner, Wishes};
 use succession::Succession;
@@ -289,9 +289,11 @@ impl Pool {
         self.policy.schedule.spend(cx.now() - worker.born);
         cx.tick.log(worker.describe(log::info("worker_ready", format!("{worker} is ready"))));
         cx.tick.act(Action::Enlist { worker: id, pool, model });
-        let predecessor = self.spawner.worker_is_ready(id, &self.plan, cx).and_then(|id| cx.children.get(id));
-        if let Some(displaced) = predecessor.filter(|worker| worker.reason() == Some(Reason::Heir)) {
-            self.handover.hold_heir(id, displaced.id, cx);
+        let predecessor = cx.ask(|cx, steps| self.spawner.worker_is_ready(id, &self.plan, cx, steps));
+        let is_displaced =
+            |&old: &ChildId| cx.children.get(old).is_some_and(|it| it.reason() == Some(Reason::Heir));
+        if let Some(displaced) = predecessor.filter(is_displaced) {
+            cx.ask(|cx, steps| self.handover.hold_heir(id, displaced, cx, steps));
         }
     }
 
@@ -301,7 +303,7 @@ impl Pool {
     }
 
     pub fn on_measured(&mut self, child: ChildId, is_first_look: bool, cx: &mut Context) {
-        self.memory.enforce(child, is_first_look, &self.plan, cx);
+        cx.ask(|cx, steps| self.memory.enforce(child, is_first_look, &self.plan, cx, steps));
     }
 
     pub fn on_worker_gone(&mut self, worker: &Worker, gone: &Departure, cx: &mut Context) -> Option<Trouble> {
@@ -327,7 +329,8 @@ impl Pool {
             self.spawner.worker_crashed(worker, cx);
             return None;
         }
-        let trouble = self.spawner.start_failed(worker, &gone.fault, &self.plan, cx);
+        let trouble =
+            cx.ask(|cx, steps| self.spawner.start_failed(worker, &gone.fault, &self.plan, cx, steps));
         if let Some(Trouble::Retrying { gave_up_mold: true }) = trouble {
             self.policy.put_off(cx.now());
         }
@@ -335,7 +338,8 @@ impl Pool {
     }
 
     pub fn scale(&mut self, workers: usize, cx: &mut Context) {
-        self.sizing.scale(workers, &mut self.plan, cx);
+        cx.ask(|_, steps| self.sizing.scale(workers, &self.plan, steps));
+        self.plan.scale(workers, &mut cx.children);
     }
 
     pub fn is_short_of(&mut self, requests: usize, now: Instant) {
@@ -344,9 +348,13 @@ impl Pool {
 
     pub fn advance_workers(&mut self, cx: &mut Context) {
         if cx.lifecycle.is_running() {
-            self.sizing.advance(self.phase.is_serving(), &mut self.plan, cx);
+            match cx.ask(|cx, steps| self.sizing.advance(self.phase.is_serving(), &self.plan, cx, steps)) {
+                Some(Resize::To(size)) => self.plan.resize(size, &mut cx.children),
+                Some(Resize::Drop(slot)) => self.plan.drop_slot(slot, &mut cx.children),
+                None => {}
+            }
         }
-        self.handover.advance(&self.plan, cx);
+        cx.ask(|cx, steps| self.handover.advance(&self.plan, cx, steps));
         let heir = self.succession.heir().appointment().filter(|heir| heir.extra).map(|heir| heir.worker);
         let (control, canary) = (self.control.worker(), self.warm_up().and_then(WarmUp::canary));
         let wishes = Wishes {
@@ -360,8 +368,8 @@ impl Pool {
             handover: &self.handover,
         };
         if !cx.lifecycle.is_ending_children() {
-            self.spawner.advance(&self.plan, &wishes, cx);
+            cx.ask(|cx, steps| self.spawner.advance(&self.plan, &wishes, cx, steps));
         }
-        self.succession.assign_duties(control, canary, &self.plan, cx);
+        cx.ask(|cx, steps| self.succession.assign_duties(control, canary, &self.plan, cx, steps));
     }
 }

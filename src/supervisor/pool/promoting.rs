@@ -7,25 +7,29 @@ use super::plan::Plan;
 use super::promotion::{Failure, Motive, Promotion};
 use super::warm_up::Warmed;
 use crate::child_id::ChildId;
-use crate::fitness::Holdings;
-use crate::protocol::{Fault, Report};
+use crate::fitness::{Concern, Holdings, Occasion, Weight};
+use crate::log;
+use crate::protocol::{Fault, Order, Report};
 use crate::supervisor::boots::Purpose;
+use crate::supervisor::children::Process;
 use crate::supervisor::context::Context;
 use crate::supervisor::messages::{Action, Count, Ticket};
 use crate::supervisor::reason::Cause;
 use crate::supervisor::release::Template;
+use crate::supervisor::steps::Steps;
 
 impl Pool {
     /// The server is running, and the pool is in no warm-up.
     pub fn advance_molds(&mut self, cx: &mut Context) {
         self.recover(cx);
         let older_mold = self.older_mold().and_then(|template| template.mold);
-        self.policy.schedule.advance(&self.plan, older_mold, cx);
+        cx.ask(|cx, steps| self.policy.schedule.advance(&self.plan, older_mold, cx, steps));
         self.policy.count_requests(&self.plan, cx);
         let is_due = self.phase.is_serving() && self.policy.is_due(&self.plan, cx);
-        self.succession.advance(self.policy.threshold(&self.plan).is_some(), is_due, &self.plan, cx);
+        let reforks = self.policy.threshold(&self.plan).is_some();
+        cx.ask(|cx, steps| self.succession.advance(reforks, is_due, &self.plan, cx, steps));
         if is_due && let Some(cause) = self.policy.cause_to_promote(self.succession.heir(), &self.plan, cx) {
-            self.phase.begin_promotion(Promotion::begin(cause, &self.plan, cx));
+            self.begin_promotion(cause, cx);
         }
         self.advance_promotion(cx);
     }
@@ -39,7 +43,7 @@ impl Pool {
         }
         self.pass_roll(cx);
         if self.phase.is_serving() {
-            self.phase.begin_promotion(Promotion::begin(Cause::Command, &self.plan, cx));
+            self.begin_promotion(Cause::Command, cx);
         }
         if let Phase::Promoting(promotion, _) = &mut self.phase {
             promotion.add_ticket(ticket);
@@ -50,6 +54,11 @@ impl Pool {
     /// The plan whose worker a promotion would take.
     pub fn promoting_plan(&self) -> &Plan {
         self.phase.warm_up().map_or(&self.plan, |warm_up| warm_up.plan())
+    }
+
+    pub(super) fn begin_promotion(&mut self, cause: Cause, cx: &mut Context) {
+        let promotion = cx.ask(|cx, steps| Promotion::begin(cause, self.promoting_plan(), cx, steps));
+        self.phase.begin_promotion(promotion);
     }
 
     pub(super) fn advance_promotion(&mut self, cx: &mut Context) {
@@ -89,7 +98,10 @@ impl Pool {
         let template = self.promoting_plan().template();
         let marked = cx.children.workers_from(template).find_map(|worker| Some((worker.id, worker.mark()?)));
         match marked {
-            Some((worker, mark)) => cx.report(worker, &mark),
+            Some((worker, mark)) => {
+                cx.report(worker, &mark);
+                cx.finding(worker, &mark).in_words()
+            }
             None => "no worker of this generation is both fit and warm".into(),
         }
     }
@@ -101,22 +113,55 @@ impl Pool {
         self.succession.promoting(worker);
         let (threshold, lasting_pins) =
             (self.policy.threshold(&self.plan), self.handover.left_by_hooks().clone());
-        self.step_promotion(cx, |promotion, plan, cx| {
-            promotion.nominate(worker, threshold, lasting_pins, plan, cx);
+        self.step_promotion(cx, |promotion, plan, cx, steps| {
+            promotion.nominate(worker, threshold, lasting_pins, plan, cx, steps);
             Ok(())
         });
     }
 
     pub fn on_candidate_report(&mut self, worker: ChildId, report: Report, cx: &mut Context) {
-        self.step_promotion(cx, |promotion, plan, cx| promotion.on_report(worker, report, plan, cx));
+        self.step_promotion(cx, |promotion, plan, cx, steps| {
+            promotion.on_report(worker, report, plan, cx, steps)
+        });
     }
 
-    pub fn on_candidate_inspected(&mut self, worker: ChildId, holdings: Option<&Holdings>, cx: &mut Context) {
-        self.step_promotion(cx, |promotion, plan, cx| promotion.on_inspected(worker, holdings, plan, cx));
+    pub fn on_candidate_inspected(&mut self, id: ChildId, holdings: Option<&Holdings>, cx: &mut Context) {
+        let wants_proof =
+            self.phase.promotion().and_then(|it| it.awaits_judgement(id, self.promoting_plan()));
+        let Some((wants_proof, worker)) =
+            wants_proof.zip(cx.children.worker_mut(id).filter(|it| it.is_active()))
+        else {
+            return;
+        };
+        let occasion = Occasion { born: worker.born, now: cx.tick.now, wants_proof };
+        let Process { fitness, lineage, .. } = &mut worker.process;
+        let safety = &lineage.release.config.fork_safety;
+        let concerns = fitness.judge(holdings, occasion, safety);
+        let pins = fitness.pins(&holdings.cloned().unwrap_or_default(), safety);
+        self.step_promotion(cx, |promotion, plan, cx, steps| {
+            promotion.on_judged(concerns, &pins, plan, cx, steps)
+        });
     }
 
-    pub fn on_promoted_mold_spawned(&mut self, mold: ChildId, cx: &mut Context) {
-        self.step_promotion(cx, |promotion, _, cx| promotion.on_mold_spawned(mold, cx));
+    /// The new mold has listed its connections, and has run none of the app's hooks.
+    pub fn on_promoted_mold_spawned(&mut self, id: ChildId, cx: &mut Context) {
+        let Some(mold) = cx.children.get_mut(id) else { return };
+        let lineage = mold.lineage.clone();
+        let sever = match mold.fitness.admit(&lineage.release.config.fork_safety) {
+            Ok(sever) => sever,
+            Err(subject) => {
+                let concern = Concern::new(subject, Weight::Obstacle);
+                cx.report(id, &concern);
+                return self.fail_promotion(cx.finding(id, &concern).in_words().into(), cx);
+            }
+        };
+        let full = mold.old_garbage.is_due() && cx.surveys.has_room_for(mold.old_garbage.cost());
+        if full {
+            mold.old_garbage.collect();
+            let message = format!("{mold} collects all its garbage, since the heap has grown by a quarter");
+            cx.tick.log(mold.describe(log::info("full_collection", message)));
+        }
+        cx.tick.act(Action::Order(id, Order::Start { sever, full, plain: false }));
     }
 
     pub fn on_promoted_mold_ready(&mut self, mold: ChildId, cx: &mut Context) {
@@ -125,7 +170,7 @@ impl Pool {
         };
         let Some(mut promotion) = self.phase.take_promotion() else { return };
         self.handover.hooks_have_run(promotion.take_pins());
-        let motive = promotion.succeed(cx);
+        let motive = cx.ask(|cx, steps| promotion.succeed(cx, steps));
         self.succession.promoted(&motive.routes);
         match self.phase.warm_up_mut() {
             Some(warm_up) => warm_up.end(Warmed::Promoted(template, motive.routes)),
@@ -142,10 +187,11 @@ impl Pool {
     fn step_promotion(
         &mut self,
         cx: &mut Context,
-        step: impl FnOnce(&mut Promotion, &Plan, &mut Context) -> Result<(), Failure>,
+        step: impl FnOnce(&mut Promotion, &Plan, &Context, &mut Steps) -> Result<(), Failure>,
     ) {
         let Phase::Promoting(promotion, warm_up) = &mut self.phase else { return };
-        if let Err(failure) = step(promotion, warm_up.as_ref().map_or(&self.plan, |it| it.plan()), cx) {
+        let plan = warm_up.as_ref().map_or(&self.plan, |it| it.plan());
+        if let Err(failure) = cx.ask(|cx, steps| step(promotion, plan, cx, steps)) {
             self.fail_promotion(failure, cx);
         }
     }
@@ -171,12 +217,12 @@ impl Pool {
             cx.tick.log(event);
         }
         cx.tick.act(Action::Count(self.plan.pool(), Count::Blocked));
-        promotion.abort(&why, true, cx);
+        cx.ask(|cx, steps| promotion.abort(&why, true, cx, steps));
     }
 
     pub(super) fn cancel_promotion(&mut self, why: &str, cx: &mut Context) {
         if let Some(promotion) = self.phase.take_promotion() {
-            promotion.abort(why, false, cx);
+            cx.ask(|cx, steps| promotion.abort(why, false, cx, steps));
         }
     }
 
@@ -201,7 +247,7 @@ impl Pool {
             return;
         }
         if !self.has_lost_root(cx) && self.policy.promotes_to_recover(&self.plan, cx) {
-            self.phase.begin_promotion(Promotion::begin(Cause::Recovery, &self.plan, cx));
+            self.begin_promotion(Cause::Recovery, cx);
         } else if cx.boots.try_recovery(cx.now()) {
             let older = self.older_mold().filter(|it| cx.children.active(it.mold).is_some()).cloned();
             match older.or(self.root(cx)).filter(|_| !self.has_lost_root(cx)) {

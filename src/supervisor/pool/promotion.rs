@@ -6,7 +6,7 @@
 //!                └──────────── Resting ←───────────┘
 //! ```
 //!
-//! The candidate is closed to requests from `Pausing` until it has forked, and each step has a
+//! The candidate is closed to requests from `Pausing` until it has forked, and each stage has a
 //! deadline. Whatever goes wrong, the old mold stays in service.
 //!
 //! An app with both `before_fork` and `after_worker_fork` may stop in the one what only the other starts. Its
@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use super::blockage::Obstacle;
 use super::plan::Plan;
 use crate::child_id::ChildId;
-use crate::fitness::{Concern, Depth, Holdings, Occasion, Pin, Weight};
+use crate::fitness::{Concern, Depth, Pin, Weight};
 use crate::log;
 use crate::protocol::{Order, Report};
 use crate::routes::Route;
@@ -27,13 +27,14 @@ use crate::supervisor::children::{Offspring, Worker};
 use crate::supervisor::context::Context;
 use crate::supervisor::messages::{Action, Ticket};
 use crate::supervisor::reason::{Cause, Reason};
+use crate::supervisor::steps::{Change, Steps};
 
 /// After an obstacle that should soon be gone, before each further try.
 const RESTS: [Duration; 3] =
     [Duration::from_millis(300), Duration::from_millis(600), Duration::from_millis(1200)];
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-enum Step {
+enum Stage {
     /// Until this survey tells which workers are bloated.
     Measuring(u64),
     /// Until the candidate has finished its requests.
@@ -85,7 +86,7 @@ impl Motive {
 
 pub struct Promotion {
     motive: Motive,
-    step: Step,
+    stage: Stage,
     deadline: Instant,
     candidate: Option<ChildId>,
     /// The candidate is kept from requests.
@@ -101,10 +102,10 @@ pub struct Promotion {
 }
 
 impl Promotion {
-    pub fn begin(cause: Cause, plan: &Plan, cx: &mut Context) -> Self {
+    pub fn begin(cause: Cause, plan: &Plan, cx: &Context, steps: &mut Steps) -> Self {
         Self {
             motive: Motive::new(cause, ""),
-            step: Step::Measuring(cx.survey_in_full()),
+            stage: Stage::Measuring(cx.survey(steps)),
             deadline: cx.now(),
             candidate: None,
             holds: false,
@@ -126,16 +127,16 @@ impl Promotion {
 
     /// If it is waiting for this mold.
     pub fn allowance_of(&self, child: ChildId) -> Option<Allowance> {
-        matches!(self.step, Step::Forking { mold, .. } if mold == child).then_some(self.allowance)
+        matches!(self.stage, Stage::Forking { mold, .. } if mold == child).then_some(self.allowance)
     }
 
     /// If its next step would give way to a burst.
     pub fn allowance_in_use(&self) -> Option<Allowance> {
-        matches!(self.step, Step::Measuring(_)).then_some(self.allowance)
+        matches!(self.stage, Stage::Measuring(_)).then_some(self.allowance)
     }
 
     pub fn wants_candidate(&self, cx: &Context) -> bool {
-        matches!(self.step, Step::Measuring(survey) if cx.surveys.is_over(survey, cx.now()))
+        matches!(self.stage, Stage::Measuring(survey) if cx.surveys.is_over(survey, cx.now()))
             && !cx.bursts.holds_up(self.allowance, cx.now())
     }
 
@@ -146,7 +147,8 @@ impl Promotion {
         threshold: Option<u64>,
         left_by_hooks: BTreeSet<String>,
         plan: &Plan,
-        cx: &mut Context,
+        cx: &Context,
+        steps: &mut Steps,
     ) {
         let Some(worker) = cx.children.worker(id) else { return };
         let Motive { cause, detail, .. } = &mut self.motive;
@@ -163,54 +165,56 @@ impl Promotion {
             "promotion",
             format!("{prefix}promoting {worker}, warmed by {requests} requests: {detail}"),
         );
-        cx.tick.log(worker.describe(event).data("cause", cause.name()).data("requests", requests));
+        steps.log(worker.describe(event).data("cause", cause.name()).data("requests", requests));
         self.candidate = Some(id);
         self.left_by_hooks = left_by_hooks;
-        self.pause(plan, cx);
+        self.pause(plan, cx, steps);
     }
 
-    pub fn advance(&mut self, plan: &Plan, cx: &mut Context) -> Result<(), Failure> {
+    pub fn advance(&mut self, plan: &Plan, cx: &Context, steps: &mut Steps) -> Result<(), Failure> {
         let is_late = cx.now() >= self.deadline;
         let candidate =
             self.candidate.and_then(|id| cx.children.worker(id)).filter(|worker| worker.is_active());
-        match (self.step, candidate) {
-            (Step::Forking { mold, cpu, survey }, _) if is_late => {
-                return self.check_progress(mold, cpu, survey, plan, cx);
+        match (self.stage, candidate) {
+            (Stage::Forking { mold, cpu, survey }, _) if is_late => {
+                return self.check_progress(mold, cpu, survey, plan, cx, steps);
             }
-            (Step::Resting, Some(_)) if is_late => self.pause(plan, cx),
-            (Step::Resting, None) if !is_late => {}
-            (Step::Measuring(_) | Step::Forking { .. }, _) | (Step::Resting, Some(_)) => {}
+            (Stage::Resting, Some(_)) if is_late => self.pause(plan, cx, steps),
+            (Stage::Resting, None) if !is_late => {}
+            (Stage::Measuring(_) | Stage::Forking { .. }, _) | (Stage::Resting, Some(_)) => {}
             (_, None) => return Err("the candidate left".into()),
-            (Step::Pausing, Some(worker))
+            (Stage::Pausing, Some(worker))
                 if worker.load().is_some_and(|load| load.requests + load.streams == 0) =>
             {
-                self.look(worker.id, plan, cx)
+                self.look(worker.id, plan, cx, steps)
             }
-            (Step::Looking, Some(worker)) => return self.prepare(worker.id, plan, cx),
+            (Stage::Looking, Some(worker)) => return self.prepare(worker.id, plan, cx, steps),
             _ if !is_late => {}
-            (Step::Pausing, Some(worker)) => {
+            (Stage::Pausing, Some(worker)) => {
                 let is_streaming = worker.load().is_some_and(|load| load.streams > 0);
                 return Err(Failure {
                     why: format!("{worker} did not finish its requests and streams in time"),
                     unfit: is_streaming.then(|| (worker.id, vec![Obstacle::unexplained("stream")])),
                 });
             }
-            (Step::Preparing, Some(worker)) => {
+            (Stage::Preparing, Some(worker)) => {
                 let why = format!("{worker} did not get through `before_fork` within timeouts.spawn");
-                cx.kill(worker.id, Reason::Timeout);
+                steps.change(worker.id, Change::Kill(Reason::Timeout));
                 return Err(why.into());
             }
-            (Step::Inspecting, Some(worker)) => return Err(format!("{worker} could not be inspected").into()),
+            (Stage::Inspecting, Some(worker)) => {
+                return Err(format!("{worker} could not be inspected").into());
+            }
         }
         Ok(())
     }
 
-    fn pause(&mut self, plan: &Plan, cx: &mut Context) {
-        self.step = Step::Pausing;
+    fn pause(&mut self, plan: &Plan, cx: &Context, steps: &mut Steps) {
+        self.stage = Stage::Pausing;
         self.deadline = cx.now() + plan.waits().pause(self.must_be_brief(plan, cx));
-        if let Some(worker) = self.candidate.and_then(|id| cx.children.worker_mut(id)) {
+        if let Some(worker) = self.candidate {
             self.holds = true;
-            worker.hold(&mut cx.tick);
+            steps.change(worker, Change::Hold);
         }
     }
 
@@ -219,15 +223,19 @@ impl Promotion {
         plan.size() == 1 || self.candidate.is_some_and(|worker| cx.surveys.is_streaming(worker))
     }
 
-    fn look(&mut self, worker: ChildId, plan: &Plan, cx: &mut Context) {
-        self.enter(Step::Looking, plan, cx);
-        if let Some(worker) = cx.children.worker_mut(worker) {
-            worker.look(Some(self.deadline), &mut cx.tick);
-        }
+    fn look(&mut self, worker: ChildId, plan: &Plan, cx: &Context, steps: &mut Steps) {
+        self.enter(Stage::Looking, plan, cx);
+        steps.change(worker, Change::Look(Some(self.deadline)));
     }
 
-    fn prepare(&mut self, worker: ChildId, plan: &Plan, cx: &mut Context) -> Result<(), Failure> {
-        match cx.children.worker_mut(worker).and_then(Worker::take_sight) {
+    fn prepare(
+        &mut self,
+        worker: ChildId,
+        plan: &Plan,
+        cx: &Context,
+        steps: &mut Steps,
+    ) -> Result<(), Failure> {
+        match cx.children.worker(worker).and_then(Worker::sight) {
             Some(sight) => self.pins = sight.pins,
             None if cx.now() < self.deadline => return Ok(()),
             None => return Err("the candidate did not say what it holds within timeouts.spawn".into()),
@@ -240,9 +248,9 @@ impl Promotion {
             return Err(Failure { why, unfit: Some((worker, vec![obstacle])) });
         }
         let wait_ms = plan.waits().candidate_guard(self.must_be_brief(plan, cx)).as_millis() as u64;
-        self.enter(Step::Preparing, plan, cx);
-        cx.children.change(worker, |worker| worker.fitness.forget_reports());
-        cx.tick.act(Action::Order(worker, Order::Prepare { wait_ms }));
+        self.enter(Stage::Preparing, plan, cx);
+        steps.change(worker, Change::ForgetReports);
+        steps.act(Action::Order(worker, Order::Prepare { wait_ms }));
         Ok(())
     }
 
@@ -251,20 +259,21 @@ impl Promotion {
         id: ChildId,
         report: Report,
         plan: &Plan,
-        cx: &mut Context,
+        cx: &Context,
+        steps: &mut Steps,
     ) -> Result<(), Failure> {
-        match (self.step, report) {
+        match (self.stage, report) {
             _ if self.held() != Some(id) => {}
-            (Step::Preparing, Report::Prepared) => {
-                self.enter(Step::Inspecting, plan, cx);
-                cx.tick.act(Action::Inspect(id, Depth::Full));
+            (Stage::Preparing, Report::Prepared) => {
+                self.enter(Stage::Inspecting, plan, cx);
+                steps.act(Action::Inspect(id, Depth::Full));
             }
-            (Step::Forking { .. }, Report::Forked) if self.may_serve_on(cx) => self.let_go(Reason::Roll, cx),
-            (Step::Preparing | Step::Forking { .. }, Report::Refused(fault)) => {
+            (Stage::Forking { .. }, Report::Forked) if self.may_serve_on(cx) => self.let_go(None, cx, steps),
+            (Stage::Preparing | Stage::Forking { .. }, Report::Refused(fault)) => {
                 // It has gone back to serving by itself, and needs no `resume`.
-                self.let_go(Reason::Hooks, cx);
-                let Some(worker) = cx.children.worker_mut(id) else { return Ok(()) };
-                worker.count_failed_promotion();
+                self.let_go((!self.may_serve_on(cx)).then_some(Reason::Hooks), cx, steps);
+                let Some(worker) = cx.children.worker(id) else { return Ok(()) };
+                steps.change(id, Change::CountFailedPromotion);
                 return Err(format!("{worker} could not fork: {fault}").into());
             }
             _ => {}
@@ -272,27 +281,24 @@ impl Promotion {
         Ok(())
     }
 
-    pub fn on_inspected(
-        &mut self,
-        id: ChildId,
-        holdings: Option<&Holdings>,
-        plan: &Plan,
-        cx: &mut Context,
-    ) -> Result<(), Failure> {
-        let is_awaited = self.step == Step::Inspecting && self.held() == Some(id);
-        let Some(worker) = cx.children.worker_mut(id).filter(|worker| is_awaited && worker.is_active())
-        else {
-            return Ok(());
-        };
-        // Only workers that run side by side can spoil each other's file.
+    /// Whether it waits for this worker to be judged. If so, whether the judgement is to ask for proof.
+    pub fn awaits_judgement(&self, id: ChildId, plan: &Plan) -> Option<bool> {
+        // Only workers that run side by side can spoil each other's files and ids.
         let wants_proof = plan.size() > 1 && self.motive.cause != Cause::Command;
-        let occasion = Occasion { born: worker.born, now: cx.tick.now, wants_proof };
-        let process = &mut worker.process;
-        let mut concerns =
-            process.fitness.judge(holdings, occasion, &process.lineage.release.config.fork_safety);
-        let left = process
-            .fitness
-            .pins(&holdings.cloned().unwrap_or_default(), &process.lineage.release.config.fork_safety);
+        (self.stage == Stage::Inspecting && self.held() == Some(id)).then_some(wants_proof)
+    }
+
+    /// `left` are the candidate's pins, now that its hooks have run.
+    pub fn on_judged(
+        &mut self,
+        mut concerns: Vec<Concern>,
+        left: &[Pin],
+        plan: &Plan,
+        cx: &Context,
+        steps: &mut Steps,
+    ) -> Result<(), Failure> {
+        let Some(worker) = self.held().and_then(|id| cx.children.worker(id)) else { return Ok(()) };
+        let id = worker.id;
         let with_fate = |pin: Pin| {
             let is_gone = !left.iter().any(|other| other.what == pin.what);
             (pin, is_gone)
@@ -302,51 +308,35 @@ impl Promotion {
         concerns.extend(worker.mark());
         let worst = concerns.iter().map(|concern| concern.weight).max();
         if let (Some(Weight::Passing), Some(&rest)) = (worst, RESTS.get(self.rests)) {
-            self.rest(id, rest, cx);
+            self.rest(id, rest, cx, steps);
             return Ok(());
         }
         concerns.retain(|concern| concern.weight != Weight::Passing || worst == Some(Weight::Passing));
-        let findings: Vec<_> = concerns.iter().map(|concern| cx.report(id, concern)).collect();
-        let obstacles =
-            concerns.into_iter().zip(findings).filter(|(concern, _)| concern.weight > Weight::Warning);
-        let (obstacles, findings): (Vec<_>, Vec<_>) = obstacles.unzip();
-        if let Some(why) = findings.into_iter().next() {
-            return Err(Failure { why, unfit: Some((id, obstacles.iter().map(Obstacle::of).collect())) });
+        for concern in &concerns {
+            steps.change(id, Change::Report(concern.clone()));
+        }
+        concerns.retain(|concern| concern.weight > Weight::Warning);
+        if let Some(first) = concerns.first() {
+            let why = cx.finding(id, first).in_words();
+            return Err(Failure { why, unfit: Some((id, concerns.iter().map(Obstacle::of).collect())) });
         }
         if !self.may_serve_on(cx) {
             // The pool is a worker short until the new mold is ready.
             self.allowance = Allowance::NONE;
         }
-        let mold = cx.children.fork(id, Offspring::Mold, plan.template(), &mut cx.tick);
-        self.enter(Step::Forking { mold, cpu: Duration::ZERO, survey: None }, plan, cx);
+        let mold = cx.fork(id, Offspring::Mold, plan.template(), steps);
+        self.enter(Stage::Forking { mold, cpu: Duration::ZERO, survey: None }, plan, cx);
         Ok(())
     }
 
-    fn rest(&mut self, worker: ChildId, rest: Duration, cx: &mut Context) {
+    fn rest(&mut self, worker: ChildId, rest: Duration, cx: &Context, steps: &mut Steps) {
         self.rests += 1;
-        self.step = Step::Resting;
+        self.stage = Stage::Resting;
         self.deadline = cx.now() + rest;
-        cx.tick.act(Action::Order(worker, Order::Resume));
+        steps.act(Action::Order(worker, Order::Resume));
         if self.may_serve_on(cx) {
-            self.let_go(Reason::Hooks, cx);
+            self.let_go(None, cx, steps);
         }
-    }
-
-    /// The new mold has listed its connections, and has run none of the app's hooks.
-    pub fn on_mold_spawned(&self, id: ChildId, cx: &mut Context) -> Result<(), Failure> {
-        let Some(mold) = cx.children.get_mut(id) else { return Ok(()) };
-        let lineage = mold.lineage.clone();
-        let admitted = mold.fitness.admit(&lineage.release.config.fork_safety);
-        let sever = admitted.map_err(|subject| cx.report(id, &Concern::new(subject, Weight::Obstacle)))?;
-        let Some(mold) = cx.children.get_mut(id) else { return Ok(()) };
-        let full = mold.old_garbage.is_due() && cx.surveys.has_room_for(mold.old_garbage.cost());
-        if full {
-            mold.old_garbage.collect();
-            let message = format!("{mold} collects all its garbage, since the heap has grown by a quarter");
-            cx.tick.log(mold.describe(log::info("full_collection", message)));
-        }
-        cx.tick.act(Action::Order(id, Order::Start { sever, full, plain: false }));
-        Ok(())
     }
 
     /// Tidying a large heap on a busy machine takes long, so a new mold that is computing gets more time.
@@ -356,16 +346,17 @@ impl Promotion {
         before: Duration,
         survey: Option<u64>,
         plan: &Plan,
-        cx: &mut Context,
+        cx: &Context,
+        steps: &mut Steps,
     ) -> Result<(), Failure> {
         let cpu = cx.surveys.cpu(mold);
         match survey {
-            None => self.step = Step::Forking { mold, cpu: before, survey: Some(cx.survey_in_full()) },
+            None => self.stage = Stage::Forking { mold, cpu: before, survey: Some(cx.survey(steps)) },
             Some(survey) if !cx.surveys.is_over(survey, cx.now()) => {}
             Some(_) if cpu < before + plan.waits().least_progress => {
                 return Err("the new mold made no progress within timeouts.spawn".into());
             }
-            Some(_) => self.enter(Step::Forking { mold, cpu, survey: None }, plan, cx),
+            Some(_) => self.enter(Stage::Forking { mold, cpu, survey: None }, plan, cx),
         }
         Ok(())
     }
@@ -375,41 +366,39 @@ impl Promotion {
     }
 
     /// The new mold is ready.
-    pub fn succeed(mut self, cx: &mut Context) -> Motive {
+    pub fn succeed(mut self, cx: &Context, steps: &mut Steps) -> Motive {
         // Its parent's `forked` comes over another channel, and may be yet to be read.
-        self.let_go(Reason::Roll, cx);
+        self.let_go((!self.may_serve_on(cx)).then_some(Reason::Roll), cx, steps);
         self.motive
     }
 
     /// Ends it with no new mold.
-    pub fn abort(mut self, why: &str, has_failed: bool, cx: &mut Context) {
-        match (self.step, self.held()) {
-            (Step::Preparing | Step::Inspecting, Some(worker)) => {
-                cx.tick.act(Action::Order(worker, Order::Resume));
+    pub fn abort(mut self, why: &str, has_failed: bool, cx: &Context, steps: &mut Steps) {
+        let mut may_serve_on = self.may_serve_on(cx);
+        match (self.stage, self.held()) {
+            (Stage::Preparing | Stage::Inspecting, Some(worker)) => {
+                steps.act(Action::Order(worker, Order::Resume));
                 // It is about to run the hook, if it has not said so yet.
-                if let Some(worker) = cx.children.worker_mut(worker) {
-                    worker.is_half_shut_down = worker.has_paired_hooks;
-                }
+                steps.change(worker, Change::RunBeforeFork);
+                may_serve_on = cx.children.worker(worker).is_some_and(|worker| !worker.has_paired_hooks);
             }
-            (Step::Forking { mold, .. }, _) => cx.kill(mold, Reason::Undo),
+            (Stage::Forking { mold, .. }, _) => steps.change(mold, Change::Kill(Reason::Undo)),
             _ => {}
         }
-        let has_tried = self.holds || matches!(self.step, Step::Forking { .. });
-        if let Some(worker) =
-            self.candidate.filter(|_| has_failed && has_tried).and_then(|id| cx.children.worker_mut(id))
-        {
-            worker.count_failed_promotion();
+        let has_tried = self.holds || matches!(self.stage, Stage::Forking { .. });
+        if let Some(worker) = self.candidate.filter(|_| has_failed && has_tried) {
+            steps.change(worker, Change::CountFailedPromotion);
         }
-        self.let_go(Reason::Hooks, cx);
-        cx.tick.answer(self.motive.tickets, &Err(format!("no promotion: {why}")));
+        self.let_go((!may_serve_on).then_some(Reason::Hooks), cx, steps);
+        steps.answer(self.motive.tickets, &Err(format!("no promotion: {why}")));
     }
 
     pub fn deadline(&self) -> Instant {
         self.deadline
     }
 
-    fn enter(&mut self, step: Step, plan: &Plan, cx: &Context) {
-        self.step = step;
+    fn enter(&mut self, stage: Stage, plan: &Plan, cx: &Context) {
+        self.stage = stage;
         self.deadline = cx.now() + plan.waits().promotion_step;
     }
 
@@ -421,15 +410,13 @@ impl Promotion {
         self.candidate.filter(|_| self.holds)
     }
 
-    /// Gives the candidate back to its requests or, if it may be half shut down, retires it for this reason.
-    fn let_go(&mut self, reason: Reason, cx: &mut Context) {
+    /// Gives the candidate back to its requests, unless there is a reason to retire it.
+    fn let_go(&mut self, reason: Option<Reason>, cx: &Context, steps: &mut Steps) {
         let Some(id) = self.held() else { return };
-        if !self.may_serve_on(cx) && cx.children.active(Some(id)).is_some() {
-            cx.retire_if_free(id, reason);
+        if let Some(reason) = reason.filter(|_| cx.children.active(Some(id)).is_some()) {
+            steps.change(id, Change::RetireIfFree(reason));
         }
-        if let Some(worker) = cx.children.worker_mut(id) {
-            worker.let_go(&mut cx.tick);
-        }
+        steps.change(id, Change::LetGo);
         self.holds = false;
     }
 }

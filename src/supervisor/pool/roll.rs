@@ -22,6 +22,7 @@ use crate::supervisor::context::Context;
 use crate::supervisor::messages::{Action, Count, Ticket};
 use crate::supervisor::reason::Cause;
 use crate::supervisor::release::Template;
+use crate::supervisor::steps::{Step, Steps};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 enum Stage {
@@ -37,8 +38,9 @@ pub struct Roll {
     tickets: Vec<Ticket>,
     allowance: Allowance,
     began: Instant,
-    /// In the history.
+    /// Its number in the history, and what that says of it.
     entry: u64,
+    refork: Refork,
     pub pool_pss_before: Option<u64>,
     /// Of a reload onto a warm mold: the mold that booted. The release gets a second try on that.
     pub cold_mold: Option<Template>,
@@ -48,16 +50,15 @@ pub struct Roll {
 
 impl Roll {
     /// `plan` has the new template already.
-    pub fn begin(motive: Motive, plan: &Plan, cx: &mut Context) -> Self {
+    pub fn begin(motive: Motive, plan: &Plan, cx: &Context, steps: &mut Steps) -> Self {
         let Motive { cause, detail, tickets, .. } = motive;
         let (generation, lineage, now) =
             (plan.template().generation, plan.template().lineage.number, cx.now());
         let event =
             plan.event(log::info, "refork", &format!("rolling onto generation {generation}: {detail}"));
-        cx.tick
-            .log(event.data("cause", cause.name()).data("generation", generation).data("lineage", lineage));
-        cx.tick.act(Action::Count(plan.pool(), Count::Refork(cause)));
-        let entry = cx.history.add(Refork {
+        steps.log(event.data("cause", cause.name()).data("generation", generation).data("lineage", lineage));
+        steps.act(Action::Count(plan.pool(), Count::Refork(cause)));
+        let refork = Refork {
             pool: plan.settings().name.clone(),
             lineage,
             generation,
@@ -67,7 +68,9 @@ impl Roll {
             at_seconds: cx.lifecycle.uptime(now).as_secs_f64(),
             pss_before_bytes: cx.surveys.server_pss(),
             ..Refork::default()
-        });
+        };
+        let entry = cx.history.next_entry();
+        steps.push(Step::Record(entry, refork.clone()));
         let pace = if cause == Cause::Reload && generation > 0 { Cause::WarmUp } else { cause };
         Self {
             cause,
@@ -76,6 +79,7 @@ impl Roll {
             allowance: cx.bursts.allowance(pace, generation, plan.waits(), now),
             began: now,
             entry,
+            refork,
             pool_pss_before: None,
             cold_mold: None,
             earlier_trial: None,
@@ -96,26 +100,24 @@ impl Roll {
     }
 
     /// Starts over on the mold that booted, since the fault may be the fork's and not the release's.
-    pub fn go_cold(&mut self, why: &str, plan: &Plan, cx: &mut Context) -> Option<Template> {
+    pub fn go_cold(&mut self, why: &str, plan: &Plan, cx: &Context, steps: &mut Steps) -> Option<Template> {
         let template = self.cold_mold.take().filter(|it| cx.children.active(it.mold).is_some())?;
         let message =
             format!("the warm generation was undone, so the release rolls out cold: {}", first_line(why));
-        cx.tick.log(plan.event(log::warn, "warmup", &message).data("stage", "undone"));
-        cx.history.update(self.entry, |refork| {
-            refork.generation = 0;
-            refork.outcome = "rolling".into();
-        });
+        steps.log(plan.event(log::warn, "warmup", &message).data("stage", "undone"));
+        self.refork.generation = 0;
+        self.record("rolling", steps);
         self.stage = Stage::Replacing;
         Some(template)
     }
 
     /// Returns true, once, when every worker has been replaced or keeps its place.
-    pub fn advance(&mut self, plan: &Plan, cx: &mut Context) -> bool {
+    pub fn advance(&mut self, plan: &Plan, cx: &Context, steps: &mut Steps) -> bool {
         match self.stage {
-            Stage::Replacing if is_replaced(plan, cx) => self.stage = Stage::Measuring(cx.survey_in_full()),
+            Stage::Replacing if is_replaced(plan, cx) => self.stage = Stage::Measuring(cx.survey(steps)),
             Stage::Measuring(survey) if cx.surveys.is_over(survey, cx.now()) => {
                 self.stage = Stage::Probation;
-                self.tell_rolled(plan, cx);
+                self.tell_rolled(plan, cx, steps);
                 return true;
             }
             _ => {}
@@ -123,14 +125,12 @@ impl Roll {
         false
     }
 
-    fn tell_rolled(&mut self, plan: &Plan, cx: &mut Context) {
-        let (generation, pss_after, took) =
-            (plan.template().generation, cx.surveys.server_pss(), cx.now() - self.began);
-        let Refork { pss_before_bytes: pss_before, .. } = cx.history.update(self.entry, |refork| {
-            refork.outcome = "done".into();
-            refork.roll_seconds = Some(took.as_secs_f64());
-            refork.pss_after_bytes = pss_after;
-        });
+    fn tell_rolled(&mut self, plan: &Plan, cx: &Context, steps: &mut Steps) {
+        let (generation, pss_after) = (plan.template().generation, cx.surveys.server_pss());
+        let pss_before = self.refork.pss_before_bytes;
+        self.refork.roll_seconds = Some((cx.now() - self.began).as_secs_f64());
+        self.refork.pss_after_bytes = pss_after;
+        self.record("done", steps);
         let is_kept =
             |worker: &&Worker| worker.is_active() && !worker.extra && plan.outdated(worker).is_some();
         let pinned = cx.children.workers(plan.pool()).filter(is_kept).count();
@@ -143,20 +143,21 @@ impl Roll {
         }
         let event =
             plan.event(log::info, "rolled", &message).data("generation", generation).data("pinned", pinned);
-        cx.tick.log(event.data("pss_before_bytes", pss_before).data("pss_after_bytes", pss_after));
-        cx.tick.answer(std::mem::take(&mut self.tickets), &Ok(plan.template().prefix() + &message));
+        steps.log(event.data("pss_before_bytes", pss_before).data("pss_after_bytes", pss_after));
+        steps.answer(std::mem::take(&mut self.tickets), &Ok(plan.template().prefix() + &message));
     }
 
     /// Ends it early, through no fault of its own.
-    pub fn abort(self, why: &str, cx: &mut Context) {
+    pub fn abort(mut self, why: &str, steps: &mut Steps) {
         if self.is_moving() {
-            self.record("aborted", why, cx);
+            self.refork.detail = first_line(why);
+            self.record("aborted", steps);
         }
-        cx.tick.answer(self.tickets, &Err(why.into()));
+        steps.answer(self.tickets, &Err(why.into()));
     }
 
     /// Returns what has happened in one line.
-    pub fn undo(self, why: &str, plan: &Plan, cx: &mut Context) -> String {
+    pub fn undo(mut self, why: &str, plan: &Plan, steps: &mut Steps) -> String {
         let generation = plan.template().generation;
         let what = if self.cause == Cause::Reload {
             "the new release".into()
@@ -164,18 +165,17 @@ impl Roll {
             format!("generation {generation}")
         };
         let told = format!("{what} was undone: {}", first_line(why));
-        self.record("undone", why, cx);
-        cx.tick.answer(self.tickets, &Err(format!("generation {generation} was undone: {why}")));
-        cx.tick.log(plan.event(log::error, "undone", &told).data("generation", generation));
-        cx.tick.act(Action::Count(plan.pool(), Count::Undo));
+        self.refork.detail = first_line(why);
+        self.record("undone", steps);
+        steps.answer(self.tickets, &Err(format!("generation {generation} was undone: {why}")));
+        steps.log(plan.event(log::error, "undone", &told).data("generation", generation));
+        steps.act(Action::Count(plan.pool(), Count::Undo));
         told
     }
 
-    fn record(&self, outcome: &str, why: &str, cx: &mut Context) {
-        cx.history.update(self.entry, |refork| {
-            refork.outcome = outcome.into();
-            refork.detail = first_line(why);
-        });
+    fn record(&mut self, outcome: &str, steps: &mut Steps) {
+        self.refork.outcome = outcome.into();
+        steps.push(Step::Record(self.entry, self.refork.clone()));
     }
 }
 

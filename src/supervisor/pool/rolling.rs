@@ -2,7 +2,7 @@
 
 use super::Pool;
 use super::phase::Phase;
-use super::promotion::{Motive, Promotion};
+use super::promotion::Motive;
 use super::roll::Roll;
 use super::spawner::{self, Spawner};
 use super::succession::Succession;
@@ -38,7 +38,9 @@ impl Pool {
 
     fn begin_warm_up(&mut self, template: Template, is_reload: bool, cx: &mut Context) {
         self.cancel("a new lineage took its place", cx);
-        let warm_up = WarmUp::begin(template, &self.plan, is_reload.then_some(&self.traffic), cx);
+        let warm_up = cx.ask(|cx, steps| {
+            WarmUp::begin(template, &self.plan, is_reload.then_some(&self.traffic), cx, steps)
+        });
         if is_reload || warm_up.outcome().is_none() {
             self.phase = Phase::Warming(warm_up.into());
         }
@@ -47,9 +49,8 @@ impl Pool {
     pub fn advance_warm_up(&mut self, cx: &mut Context) {
         let is_urgent = cx.boots.has_next_reload() || !self.can_fork(cx);
         let Some(warm_up) = self.phase.warm_up_mut() else { return };
-        if warm_up.advance(&self.traffic, is_urgent, cx) {
-            let promotion = Promotion::begin(Cause::WarmUp, warm_up.plan(), cx);
-            self.phase.begin_promotion(promotion);
+        if cx.ask(|cx, steps| warm_up.advance(&self.traffic, is_urgent, cx, steps)) {
+            self.begin_promotion(Cause::WarmUp, cx);
         }
         self.advance_promotion(cx);
     }
@@ -84,7 +85,7 @@ impl Pool {
                     self.roll_onto(cold, motive, cx);
                 }
                 if let Some(canary) = warm_up.canary() {
-                    spawner::adopt(canary, &self.plan, cx);
+                    cx.ask(|cx, steps| spawner::adopt(canary, &self.plan, cx, steps));
                 }
             }
         }
@@ -102,7 +103,7 @@ impl Pool {
         let (epoch, last) = (template.epoch, self.move_onto(template, false));
         let is_refork = !is_fresh && self.plan.template().generation > last.generation;
         let mut trial = Trial::new(epoch, last, routes, cx.now());
-        let mut roll = Roll::begin(motive, &self.plan, cx);
+        let mut roll = cx.ask(|cx, steps| Roll::begin(motive, &self.plan, cx, steps));
         roll.pool_pss_before = pool_pss_before;
         match self.trial.take() {
             Some(earlier) if is_refork => trial.follow(earlier),
@@ -137,11 +138,13 @@ impl Pool {
         let trial = self.trial.as_mut()?;
         if let Some(why) = verdict {
             let old_release = trial.control()?.clone();
-            let Some(cold) = roll.go_cold(&why, &self.plan, cx) else { return Some(why) };
+            let Some(cold) = cx.ask(|cx, steps| roll.go_cold(&why, &self.plan, cx, steps)) else {
+                return Some(why);
+            };
             *trial = Trial::new(cold.epoch, old_release, Vec::new(), cx.now());
             self.move_onto(cold, true);
             self.policy.put_off(cx.now());
-        } else if roll.advance(&self.plan, cx) {
+        } else if cx.ask(|cx, steps| roll.advance(&self.plan, cx, steps)) {
             trial.set_term(cx.now() + self.plan.settings().refork.probation);
             if roll.cause() == Cause::Auto {
                 let cost = self.plan.mold(&cx.children).map(|mold| cx.surveys.cpu(mold.id));
@@ -187,7 +190,7 @@ impl Pool {
     pub fn undo_roll(&mut self, why: &str, cx: &mut Context) {
         let Some((mut roll, older)) = self.phase.take_roll().zip(self.older_mold().cloned()) else { return };
         self.trial = roll.earlier_trial.take();
-        let summary = roll.undo(why, &self.plan, cx);
+        let summary = cx.ask(|_, steps| roll.undo(why, &self.plan, steps));
         self.move_onto(older, true);
         self.policy.roll_undone(summary, cx.now());
         self.apply_release(cx);
@@ -197,7 +200,7 @@ impl Pool {
     pub fn cancel(&mut self, why: &str, cx: &mut Context) {
         self.cancel_promotion(why, cx);
         if let Phase::Rolling(roll) = std::mem::take(&mut self.phase) {
-            roll.abort(why, cx);
+            cx.ask(|_, steps| roll.abort(why, steps));
             self.end_probation(None, cx);
         }
     }
@@ -280,7 +283,7 @@ impl Pool {
             && let Some(older) = older
             && let Some(mold) = cx.children.idle_mold(older.mold)
         {
-            self.control.forked(cx.children.fork(mold, Offspring::Extra, &older, &mut cx.tick), cx.now());
+            self.control.forked(cx.ask(|cx, steps| cx.fork(mold, Offspring::Extra, &older, steps)), cx.now());
         }
     }
 

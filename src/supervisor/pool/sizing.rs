@@ -8,11 +8,18 @@ use crate::dispatch::Takes;
 use crate::log;
 use crate::supervisor::children::Worker;
 use crate::supervisor::context::Context;
+use crate::supervisor::steps::Steps;
 
 /// For how long a survey tells how much memory is left.
 const FRESH: Duration = Duration::from_secs(1);
 /// Between two warnings that the memory limit keeps the pool from growing.
 const WARNINGS: Duration = Duration::from_secs(60);
+
+pub enum Resize {
+    To(usize),
+    /// This slot.
+    Drop(u32),
+}
 
 #[derive(Default)]
 pub struct Sizing {
@@ -32,72 +39,91 @@ impl Sizing {
         self.elastic.is_short_of(requests, now);
     }
 
-    pub fn scale(&mut self, workers: usize, plan: &mut Plan, cx: &mut Context) {
-        self.tell(workers, "command", "by command", plan, cx);
-        plan.scale(workers, &mut cx.children);
+    pub fn scale(&mut self, workers: usize, plan: &Plan, steps: &mut Steps) {
+        self.tell(workers, "command", "by command", plan, steps);
     }
 
     /// Unless `may_shrink`, other parts count on the workers that there are.
-    pub fn advance(&mut self, may_shrink: bool, plan: &mut Plan, cx: &mut Context) {
+    pub fn advance(
+        &mut self,
+        may_shrink: bool,
+        plan: &Plan,
+        cx: &Context,
+        steps: &mut Steps,
+    ) -> Option<Resize> {
         self.next_look = None;
-        let Some(range) = plan.range() else { return };
-        if let Some(requests) = self.elastic.shortage(cx.now()).filter(|_| plan.size() < range.most) {
-            self.grow(requests, range.most, plan, cx);
+        let range = plan.range()?;
+        let shortage = self.elastic.shortage(cx.now()).filter(|_| plan.size() < range.most);
+        if let Some(size) = shortage.and_then(|requests| self.grow(requests, range.most, plan, cx, steps)) {
+            return Some(Resize::To(size));
         }
         if may_shrink && plan.size() > range.least {
-            self.shrink(plan, cx);
+            self.shrink(plan, cx, steps).map(Resize::Drop)
+        } else {
+            None
         }
     }
 
-    fn grow(&mut self, requests: usize, most: usize, plan: &mut Plan, cx: &mut Context) {
+    fn grow(
+        &mut self,
+        requests: usize,
+        most: usize,
+        plan: &Plan,
+        cx: &Context,
+        steps: &mut Steps,
+    ) -> Option<usize> {
         let (size, now) = (plan.size(), cx.now());
         // Those that are on their way may be enough.
         if cx.children.workers(plan.pool()).filter(|it| it.is_active() && !it.extra).count() < size {
-            return self.elastic.forget_shortage();
+            self.elastic.forget_shortage();
+            return None;
         }
         match self.survey {
-            Some((survey, _)) if !cx.surveys.is_over(survey, now) => return,
+            Some((survey, _)) if !cx.surveys.is_over(survey, now) => return None,
             Some((_, asked)) if now < asked + FRESH || !cx.surveys.has_memory_limit() => {}
-            _ => return self.survey = Some((cx.survey_in_full(), now)),
+            _ => {
+                self.survey = Some((cx.survey(steps), now));
+                return None;
+            }
         }
         let room = cx.surveys.room_for_workers(plan.template(), &cx.children);
         let added = self.elastic.grow(&Facts { size, most, capacity: plan.template().capacity(), room }, now);
         if added > 0 {
             let why = format!("requests wait for workers ({requests}), and the CPUs have room");
-            self.tell(size + added, "shortage", &why, plan, cx);
-            plan.resize(size + added, &mut cx.children);
+            self.tell(size + added, "shortage", &why, plan, steps);
         } else if self.warned.is_none_or(|warned| now >= warned + WARNINGS) {
             let why = format!(
                 "staying at {size} workers: requests wait, but the memory limit has no room for more"
             );
-            cx.tick.log(plan.event(log::warn, "scale_refused", &why).data("workers", size));
+            steps.log(plan.event(log::warn, "scale_refused", &why).data("workers", size));
             self.warned = Some(now);
             self.last_change = Some(why);
         }
+        (added > 0).then_some(size + added)
     }
 
-    fn shrink(&mut self, plan: &mut Plan, cx: &mut Context) {
+    fn shrink(&mut self, plan: &Plan, cx: &Context, steps: &mut Steps) -> Option<u32> {
         let (patience, now) = (self.elastic.patience(), cx.now());
         let is_spare =
             |it: &&Worker| !it.extra && it.duty().takes == Takes::All && plan.slots().contains(&it.slot);
         let idle_since = |worker: &Worker| if worker.is_through() { worker.idle_since() } else { now };
         let idlest =
             cx.children.workers_from(plan.template()).filter(is_spare).map(|it| (idle_since(it), it.slot));
-        let Some((since, slot)) = idlest.min() else { return };
+        let (since, slot) = idlest.min()?;
         if now < since + patience {
-            return self.next_look = Some(since + patience);
+            self.next_look = Some(since + patience);
+            return None;
         }
         let why = format!("worker {slot} has had no request for {} s", patience.as_secs());
-        self.tell(plan.size() - 1, "idle", &why, plan, cx);
+        self.tell(plan.size() - 1, "idle", &why, plan, steps);
         self.elastic.shrunk(now);
-        plan.drop_slot(slot, &mut cx.children);
-        cx.tick.look_again(true);
+        Some(slot)
     }
 
-    fn tell(&mut self, workers: usize, cause: &str, why: &str, plan: &Plan, cx: &mut Context) {
+    fn tell(&mut self, workers: usize, cause: &str, why: &str, plan: &Plan, steps: &mut Steps) {
         let change = format!("from {} to {workers} workers: {why}", plan.size());
         let event = plan.event(log::info, "scale", &format!("scaling {change}"));
-        cx.tick.log(event.data("workers", workers).data("cause", cause));
+        steps.log(event.data("workers", workers).data("cause", cause));
         self.last_change = Some(format!("scaled {change}"));
     }
 

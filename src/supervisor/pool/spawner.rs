@@ -15,6 +15,7 @@ use crate::supervisor::children::{Children, Offspring, Worker};
 use crate::supervisor::context::Context;
 use crate::supervisor::lifecycle::Phase;
 use crate::supervisor::reason::Reason;
+use crate::supervisor::steps::{Change, Steps};
 
 /// Failed starts in a row that end a server which has not yet served.
 const FATAL_FAILURES: u32 = 3;
@@ -68,8 +69,8 @@ impl Spawner {
     }
 
     /// Takes at most one step: a fork, or the retirement that makes room for one.
-    pub fn advance(&self, plan: &Plan, wishes: &Wishes<'_>, cx: &mut Context) {
-        retire_strays(plan, wishes, cx);
+    pub fn advance(&self, plan: &Plan, wishes: &Wishes<'_>, cx: &Context, steps: &mut Steps) {
+        retire_strays(plan, wishes, cx, steps);
         let Some(mold) = cx.children.idle_mold(plan.template().mold) else { return };
         let (slots, surge, now) = (slots(plan, &cx.children), surge(plan, cx), cx.now());
         let is_vacant =
@@ -83,16 +84,22 @@ impl Spawner {
         let Some((slot, predecessor)) = next.filter(|_| self.backoff.is_over(now)) else { return };
         match predecessor {
             Some((_, Reason::Roll)) if wishes.allowance.is_some_and(|it| cx.bursts.holds_up(it, now)) => {}
-            Some((worker, why)) if surge == 0 => retire(worker, why, plan, cx),
-            _ => _ = cx.children.fork(mold, Offspring::Worker { slot }, plan.template(), &mut cx.tick),
+            Some((worker, why)) if surge == 0 => retire(worker, why, plan, cx, steps),
+            _ => _ = cx.fork(mold, Offspring::Worker { slot }, plan.template(), steps),
         }
     }
 
     /// Retires the worker whose slot the new one takes, and returns it.
-    pub fn worker_is_ready(&mut self, id: ChildId, plan: &Plan, cx: &mut Context) -> Option<ChildId> {
+    pub fn worker_is_ready(
+        &mut self,
+        id: ChildId,
+        plan: &Plan,
+        cx: &Context,
+        steps: &mut Steps,
+    ) -> Option<ChildId> {
         self.failures = 0;
         cx.children.worker(id).filter(|worker| !worker.extra)?;
-        take_slot(id, plan, cx)
+        take_slot(id, plan, cx, steps)
     }
 
     pub fn worker_crashed(&mut self, worker: &Worker, cx: &Context) {
@@ -106,7 +113,8 @@ impl Spawner {
         worker: &Worker,
         fault: &Fault,
         plan: &Plan,
-        cx: &mut Context,
+        cx: &Context,
+        steps: &mut Steps,
     ) -> Option<Trouble> {
         let wait = self.backoff.fail(cx.now()).as_secs_f64();
         self.failures += 1;
@@ -118,13 +126,13 @@ impl Spawner {
             return (self.failures >= FATAL_FAILURES).then(|| Trouble::Fatal(why()));
         }
         let message = format!("{worker} failed to start, next try in {wait:.1} s: {}", fault.error);
-        cx.tick.log(
+        steps.log(
             worker.describe(log::error("spawn_failed", message)).field("backtrace", fault.backtrace.clone()),
         );
         let is_bad = worker.generation > 0 && self.failures >= BAD_MOLD_FAILURES;
         let bad_mold = plan.mold(&cx.children).filter(|_| is_bad).map(|mold| mold.id);
         if let Some(mold) = bad_mold {
-            cx.mark_for_replacement(mold, Reason::Undo);
+            steps.change(mold, Change::Replace(Reason::Undo));
         }
         Some(Trouble::Retrying { gave_up_mold: bad_mold.is_some() })
     }
@@ -135,28 +143,28 @@ impl Spawner {
 }
 
 /// Gives a canary the slot whose id it has.
-pub fn adopt(id: ChildId, plan: &Plan, cx: &mut Context) {
-    let Some(worker) = cx.children.worker_mut(id).filter(|worker| worker.is_active()) else { return };
-    worker.extra = false;
-    take_slot(id, plan, cx);
+pub fn adopt(id: ChildId, plan: &Plan, cx: &Context, steps: &mut Steps) {
+    if cx.children.active(Some(id)).is_some() {
+        take_slot(id, plan, cx, steps);
+    }
 }
 
-fn take_slot(id: ChildId, plan: &Plan, cx: &mut Context) -> Option<ChildId> {
+fn take_slot(id: ChildId, plan: &Plan, cx: &Context, steps: &mut Steps) -> Option<ChildId> {
     let slot = cx.children.worker(id).map(|worker| worker.slot);
     let is_predecessor = |it: &&Worker| Some(it.slot) == slot && it.is_active() && !it.extra && it.id != id;
-    let old = cx.children.workers(plan.pool()).find(is_predecessor)?;
-    let (predecessor, idle_since) = (old.id, old.idle_since());
-    retire(predecessor, old.reason().or(plan.outdated(old)).unwrap_or(Reason::Roll), plan, cx);
-    cx.children.worker_mut(id)?.succeed(idle_since);
-    Some(predecessor)
+    let old = cx.children.workers(plan.pool()).find(is_predecessor);
+    steps.change(id, Change::TakeSlot(old.map(Worker::idle_since)));
+    let old = old?;
+    retire(old.id, old.reason().or(plan.outdated(old)).unwrap_or(Reason::Roll), plan, cx, steps);
+    Some(old.id)
 }
 
-fn retire(id: ChildId, reason: Reason, plan: &Plan, cx: &mut Context) {
+fn retire(id: ChildId, reason: Reason, plan: &Plan, cx: &Context, steps: &mut Steps) {
     let Some(worker) = cx.children.worker(id) else { return };
     if reason == Reason::Extra || reason != Reason::Scale && handover::is_wanted(worker, plan) {
-        cx.retire_if_free(id, reason);
+        steps.change(id, Change::RetireIfFree(reason));
     } else {
-        cx.retire(id, reason);
+        steps.change(id, Change::Retire(reason));
     }
 }
 
@@ -185,7 +193,7 @@ fn slots<'a>(plan: &Plan, children: &'a Children) -> BTreeMap<u32, Slot<'a>> {
 }
 
 /// Retires workers that have no slot, and those still starting from a template that is past.
-fn retire_strays(plan: &Plan, wishes: &Wishes<'_>, cx: &mut Context) {
+fn retire_strays(plan: &Plan, wishes: &Wishes<'_>, cx: &Context, steps: &mut Steps) {
     let mut slots = plan.slots().to_vec();
     slots.sort_unstable();
     let reason_to_go = |worker: &Worker| match (slots.binary_search(&worker.slot), plan.outdated(worker)) {
@@ -196,8 +204,8 @@ fn retire_strays(plan: &Plan, wishes: &Wishes<'_>, cx: &mut Context) {
     };
     let strays =
         cx.children.workers(plan.pool()).filter_map(|worker| Some((worker.id, reason_to_go(worker)?)));
-    for (worker, reason) in strays.collect::<Vec<_>>() {
-        retire(worker, reason, plan, cx);
+    for (worker, reason) in strays {
+        retire(worker, reason, plan, cx, steps);
     }
 }
 

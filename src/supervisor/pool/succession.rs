@@ -1,4 +1,4 @@
-//! Feeds a pool's [`Heir`] and its [`Blockage`], and carries out their steps. It decides nothing itself.
+//! Feeds a pool's [`Heir`] and its [`Blockage`], and turns what they decide into steps.
 
 use std::time::Instant;
 
@@ -13,6 +13,7 @@ use crate::routes::Route;
 use crate::supervisor::children::{Harm, Offspring, Worker};
 use crate::supervisor::context::Context;
 use crate::supervisor::reason::Reason;
+use crate::supervisor::steps::{Change, Steps};
 
 #[derive(Default)]
 pub struct Succession {
@@ -76,7 +77,7 @@ impl Succession {
     }
 
     /// `reforks` if the pool will be reforked again, and `is_due` if only a fit worker is lacking for that.
-    pub fn advance(&mut self, reforks: bool, is_due: bool, plan: &Plan, cx: &mut Context) {
+    pub fn advance(&mut self, reforks: bool, is_due: bool, plan: &Plan, cx: &Context, steps: &mut Steps) {
         if self.heir.forgive(cx.now()) {
             self.recount();
         }
@@ -115,12 +116,11 @@ impl Succession {
         match self.heir.advance(&facts, now) {
             Some(heir::Step::Fork) => {
                 let Some(mold) = idle_mold else { return };
-                self.heir
-                    .forked(cx.children.fork(mold, Offspring::Extra, plan.template(), &mut cx.tick), now);
+                self.heir.forked(cx.fork(mold, Offspring::Extra, plan.template(), steps), now);
             }
             Some(heir::Step::Displace) => {
                 let Some(worker) = coldest else { return };
-                cx.mark_for_replacement(worker, Reason::Heir);
+                steps.change(worker, Change::Replace(Reason::Heir));
             }
             None => {}
         }
@@ -132,7 +132,8 @@ impl Succession {
         control: Option<ChildId>,
         canary: Option<ChildId>,
         plan: &Plan,
-        cx: &mut Context,
+        cx: &Context,
+        steps: &mut Steps,
     ) {
         let duty_of = |worker: &Worker| {
             let (takes, watched) = match self.heir.appointment().filter(|heir| heir.worker == worker.id) {
@@ -143,13 +144,14 @@ impl Succession {
             };
             Duty { takes, watched, pinned: worker.pin().is_some() || worker.failed_promotions() > 0 }
         };
-        let changed =
-            cx.children.workers(plan.pool()).filter(|it| it.is_active() && it.duty() != duty_of(it));
-        for (id, duty) in changed.map(|worker| (worker.id, duty_of(worker))).collect::<Vec<_>>() {
-            let Some(worker) = cx.children.worker_mut(id) else { continue };
-            worker.assign(duty, &mut cx.tick);
+        for worker in cx.children.workers(plan.pool()).filter(|worker| worker.is_active()) {
+            let duty = duty_of(worker);
+            if duty == worker.duty() {
+                continue;
+            }
+            steps.change(worker.id, Change::Assign(duty));
             if matches!(duty.takes, Takes::Unkept { .. }) && !duty.pinned {
-                cx.tick.log(self.heir_event(worker));
+                steps.log(self.heir_event(worker));
             }
         }
     }

@@ -10,6 +10,7 @@ use crate::config::{After, Refork};
 use crate::log;
 use crate::supervisor::context::Context;
 use crate::supervisor::pool::plan::Plan;
+use crate::supervisor::steps::Steps;
 
 /// `auto`'s first and lowest threshold: enough to load most of what an app loads lazily.
 const FIRST: u64 = 50;
@@ -120,17 +121,17 @@ impl Schedule {
     }
 
     /// Measures what the last refork won, once its workers have settled. `old_mold` may still be there.
-    pub fn advance(&mut self, plan: &Plan, old_mold: Option<ChildId>, cx: &mut Context) {
+    pub fn advance(&mut self, plan: &Plan, old_mold: Option<ChildId>, cx: &Context, steps: &mut Steps) {
         let Some(Unmeasured { pss_before, survey, .. }) = &mut self.unmeasured else { return };
         match *survey {
             None if cx.children.workers_from(plan.template()).any(|worker| worker.requests() >= SETTLED) => {
-                *survey = Some(cx.survey_in_full());
+                *survey = Some(cx.survey(steps));
             }
             Some(survey) if cx.surveys.is_over(survey, cx.now()) => {
                 let pss = cx.surveys.pool_pss(plan.template(), old_mold, &cx.children).unwrap_or(*pss_before);
                 let gain = 1.0 - pss as f64 / *pss_before as f64;
                 self.learn(gain);
-                cx.tick.log(self.event(gain, plan, cx.now()));
+                steps.log(self.event(gain, plan, cx.now()));
             }
             _ => {}
         }

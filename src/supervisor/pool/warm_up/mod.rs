@@ -12,7 +12,7 @@ mod trickle;
 
 use std::time::{Duration, Instant};
 
-use rounds::{Rounds, Step};
+use rounds::{Next, Rounds};
 pub use trickle::Traffic;
 use trickle::Trickle;
 
@@ -28,6 +28,7 @@ use crate::supervisor::context::Context;
 use crate::supervisor::messages::{Action, Outcome, WarmUpAnswer};
 use crate::supervisor::reason::Reason;
 use crate::supervisor::release::Template;
+use crate::supervisor::steps::{Change, Step, Steps};
 
 /// Live requests that make a canary worth promoting, if the trickle has ended early.
 const LEAST_WARMTH: u32 = 5;
@@ -71,7 +72,13 @@ pub struct WarmUp {
 
 impl WarmUp {
     /// `traffic` is that of the old release, at a reload. With nothing to send, it is over at once.
-    pub fn begin(template: Template, old: &Plan, traffic: Option<&Traffic>, cx: &mut Context) -> Self {
+    pub fn begin(
+        template: Template,
+        old: &Plan,
+        traffic: Option<&Traffic>,
+        cx: &Context,
+        steps: &mut Steps,
+    ) -> Self {
         let plan = old.on(template);
         let size = old.size_under(plan.settings());
         let may_promote = plan.template().reforks() && !plan.settings().is_left_alone_with(size);
@@ -84,7 +91,7 @@ impl WarmUp {
         let sources: Vec<_> = sources.into_iter().flatten().collect();
         if !sources.is_empty() {
             let message = format!("warming the app up in one worker, with {}", sources.join(" and "));
-            cx.tick.log(event(log::info, "began", &message, &plan));
+            steps.log(event(log::info, "began", &message, &plan));
         }
         let timeouts = &plan.settings().timeouts;
         let patience = timeouts.request.map_or(timeouts.boot, |limit| limit + MARGIN);
@@ -156,7 +163,7 @@ impl WarmUp {
     }
 
     /// Returns true, once, when the canary is to be promoted. `is_urgent` if the old release cannot wait.
-    pub fn advance(&mut self, traffic: &Traffic, is_urgent: bool, cx: &mut Context) -> bool {
+    pub fn advance(&mut self, traffic: &Traffic, is_urgent: bool, cx: &Context, steps: &mut Steps) -> bool {
         self.look_again = None;
         let molds = [self.plan.template().mold, self.promoted().and_then(|template| template.mold)];
         if molds.into_iter().flatten().any(|mold| cx.children.active(Some(mold)).is_none()) {
@@ -174,36 +181,37 @@ impl WarmUp {
         let is_due_to_leave = worker.is_some_and(|it| it.is_active() && it.reason().is_some());
         match self.trial.advance(is_busy, cx.now()) {
             Some(Finding::Condemned { why, .. }) => self.end(Warmed::Failed(why)),
-            finding => cx.tick.look_again(finding.is_some()),
+            Some(_) => steps.push(Step::LookAgain),
+            None => {}
         }
         match &self.stage {
-            Stage::SendingUrls => self.send_urls(is_active, is_due_to_leave, cx),
+            Stage::SendingUrls => self.send_urls(is_active, is_due_to_leave, cx, steps),
             Stage::Trickling(trickle) => {
                 let end = trickle.end(traffic, is_busy || !is_active, cx.now());
                 self.look_again = Some(end);
                 if is_urgent || is_due_to_leave || cx.now() >= end {
                     self.stage = Stage::Concluding(*trickle);
                     self.trial.set_term(cx.now());
-                    cx.tick.look_again(true);
+                    steps.push(Step::LookAgain);
                 }
             }
             Stage::Concluding(trickle) if self.trial.may_end_probation(true, cx.now()) => {
-                self.conclude(trickle.served(), !is_urgent, cx);
+                self.conclude(trickle.served(), !is_urgent, cx, steps);
             }
             _ => {}
         }
-        self.keep_canary(cx);
+        self.keep_canary(cx, steps);
         matches!(self.stage, Stage::Promoting)
     }
 
-    fn send_urls(&mut self, is_active: bool, is_due_to_leave: bool, cx: &mut Context) {
+    fn send_urls(&mut self, is_active: bool, is_due_to_leave: bool, cx: &Context, steps: &mut Steps) {
         if let [first, rest @ ..] = &self.rounds.take_misses()[..] {
             let more =
                 if rest.is_empty() { String::new() } else { format!(", and {} more like it", rest.len()) };
             let message = format!(
                 "the warm-up's {first}{more}, which warms little; if the app needs a host name or HTTPS, give whole URLs"
             );
-            cx.tick.log(event(log::warn, "no_page", &message, &self.plan));
+            steps.log(event(log::warn, "no_page", &message, &self.plan));
         }
         // A limit is not suspended for a warm-up, so the next canary goes on with the URLs.
         let leaving = self.canary.filter(|_| is_due_to_leave && self.rounds.deadline().is_none());
@@ -211,38 +219,37 @@ impl WarmUp {
             return self.canary = None;
         }
         match (self.rounds.advance(is_active, cx.now()), self.canary) {
-            (Step::Send(url), Some(worker)) => {
-                cx.tick.act(Action::WarmUp { pool: self.plan.pool(), worker, url })
+            (Next::Send(url), Some(worker)) => {
+                steps.act(Action::WarmUp { pool: self.plan.pool(), worker, url })
             }
-            (Step::Send(_) | Step::Wait, _) => {}
-            (Step::ReplaceWorker, _) => {
+            (Next::Send(_) | Next::Wait, _) => {}
+            (Next::ReplaceWorker, _) => {
                 if let Some(worker) = self.canary.take() {
-                    cx.kill(worker, Reason::Timeout);
+                    steps.change(worker, Change::Kill(Reason::Timeout));
                 }
-                cx.tick.look_again(true);
+                steps.push(Step::LookAgain);
             }
-            (Step::Done, _) => match self.live {
+            (Next::Done, _) => match self.live {
                 Some(longest) => {
                     self.stage = Stage::Trickling(Trickle::new(longest, cx.now()));
-                    cx.tick.look_again(true);
+                    steps.push(Step::LookAgain);
                 }
-                None => self.conclude(0, true, cx),
+                None => self.conclude(0, true, cx, steps),
             },
-            (Step::Failed(why), _) => self.end(Warmed::Failed(format!("the warm-up's {why}"))),
-            (Step::Hung(why), worker) => {
+            (Next::Failed(why), _) => self.end(Warmed::Failed(format!("the warm-up's {why}"))),
+            (Next::Hung(why), worker) => {
                 if let Some(worker) = worker {
-                    cx.kill(worker, Reason::Timeout);
+                    steps.change(worker, Change::Kill(Reason::Timeout));
                 }
                 self.end(Warmed::Failed(format!("the warm-up's {why}")));
             }
         }
     }
 
-    fn conclude(&mut self, live: u32, has_time: bool, cx: &mut Context) {
+    fn conclude(&mut self, live: u32, has_time: bool, cx: &Context, steps: &mut Steps) {
         let urls = self.rounds.answered();
         let message = format!("the warm-up has ended, after {urls} requests of its own and {live} live ones");
-        cx.tick
-            .log(event(log::info, "ended", &message, &self.plan).data("requests", urls).data("live", live));
+        steps.log(event(log::info, "ended", &message, &self.plan).data("requests", urls).data("live", live));
         let is_warm = (urls > 0 || live >= LEAST_WARMTH) && cx.children.active(self.canary).is_some();
         self.stage = if is_warm && has_time && self.may_promote {
             Stage::Promoting
@@ -252,7 +259,7 @@ impl WarmUp {
     }
 
     /// It has the id of the pool's first worker, whose place it takes if it is not promoted.
-    fn keep_canary(&mut self, cx: &mut Context) {
+    fn keep_canary(&mut self, cx: &Context, steps: &mut Steps) {
         let is_needed = self.canary.is_none() && !matches!(self.stage, Stage::Promoting | Stage::Over(_));
         let Some(mold) = cx.children.idle_mold(self.plan.template().mold).filter(|_| is_needed) else {
             return;
@@ -264,10 +271,10 @@ impl WarmUp {
         let slot = self.plan.slots()[0];
         let holder = cx.children.workers(self.plan.pool()).find(|it| it.slot == slot && !it.lingers());
         match holder.map(|holder| holder.id).filter(|_| surge(&self.plan, cx) == 0) {
-            Some(holder) => cx.retire(holder, Reason::Roll),
+            Some(holder) => steps.change(holder, Change::Retire(Reason::Roll)),
             None => {
                 let offspring = Offspring::Canary { slot };
-                self.canary = Some(cx.children.fork(mold, offspring, self.plan.template(), &mut cx.tick));
+                self.canary = Some(cx.fork(mold, offspring, self.plan.template(), steps));
                 self.forks += 1;
             }
         }

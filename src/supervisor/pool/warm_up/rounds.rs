@@ -17,7 +17,7 @@ const LONGEST_WAITING: Duration = Duration::from_secs(3);
 const LEAST_CPU_SHARE: u32 = 10;
 
 #[derive(Debug, PartialEq)]
-pub enum Step {
+pub enum Next {
     Send(Request),
     Wait,
     Done,
@@ -138,26 +138,26 @@ impl Rounds {
     }
 
     /// `can_send` if there is a worker to send to.
-    pub fn advance(&mut self, can_send: bool, now: Instant) -> Step {
+    pub fn advance(&mut self, can_send: bool, now: Instant) -> Next {
         if let Some(why) = &self.failure {
-            return Step::Failed(why.clone());
+            return Next::Failed(why.clone());
         }
         if self.deadline.is_some_and(|deadline| now >= deadline) {
             let why = format!("did not end within {} s", self.patience.as_secs());
             if !self.is_logged() {
-                return Step::Hung(format!("{} {why}", self.name()));
+                return Next::Hung(format!("{} {why}", self.name()));
             }
             self.give_up(&why, now);
         }
         if std::mem::take(&mut self.is_worker_spoiled) {
-            Step::ReplaceWorker
+            Next::ReplaceWorker
         } else if self.deadline.is_none() && self.is_warm(now) {
-            Step::Done
+            Next::Done
         } else if self.deadline.is_some() || !can_send {
-            Step::Wait
+            Next::Wait
         } else {
             self.deadline = Some(now + self.patience);
-            Step::Send(self.urls[self.next].clone())
+            Next::Send(self.urls[self.next].clone())
         }
     }
 
@@ -189,12 +189,12 @@ mod tests {
     fn requests(urls: usize, cpu: u64, waiting: u64) -> usize {
         let urls = (0..urls).map(|number| parse::line(&format!("/{number}")).unwrap()).collect();
         let (mut rounds, mut now) = (Rounds::new(urls, Vec::new(), Duration::from_secs(20)), Instant::now());
-        while let Step::Send(_) = rounds.advance(true, now) {
+        while let Next::Send(_) = rounds.advance(true, now) {
             now += Duration::from_millis(cpu + waiting);
             let cpu = Duration::from_millis(cpu);
             rounds.record(&WarmUpAnswer { status: 200, cpu, ..WarmUpAnswer::default() }, now);
         }
-        assert_eq!(rounds.advance(true, now), Step::Done);
+        assert_eq!(rounds.advance(true, now), Next::Done);
         rounds.answered()
     }
 
