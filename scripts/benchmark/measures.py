@@ -124,6 +124,14 @@ async def peak(run: Run) -> Figures:
     return _only(figures, "pss_peak", "pss_late", "in_use") | generation | run.failures()
 
 
+async def rare_routes(run: Run) -> Figures:
+    """`peak`, after routes that never come again, for which the first mold has to stay."""
+    for path in run.workload.rare_paths:
+        sample = await traffic.fetch(run.port, Page(path, run.workload.admin_cookie))
+        assert sample.status == 200, f"{path} got {sample.status}"
+    return await peak(run)
+
+
 async def websockets(run: Run) -> Figures:
     """`peak`, while Action Cable's clients join over the first third of the run, and stay."""
 

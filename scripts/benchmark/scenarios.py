@@ -170,6 +170,14 @@ SCENARIOS = {
         seconds=25,
         layout="pairs",
     ),
+    "rare": Scenario(
+        "The peak against reforks off, after 20 routes that are each asked for once",
+        ("redmine6", "wagtail-3.13"),
+        _off_and_on_with((8, 1)),
+        measures.rare_routes,
+        seconds=25,
+        layout="pairs",
+    ),
     "websockets": Scenario(
         "The peak against reforks off, with 24 open websockets",
         ("blog",),

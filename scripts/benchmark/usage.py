@@ -81,6 +81,14 @@ def is_idle(server: Daemon) -> bool:
     return total() - before < 0.025 and server.pids() == pids
 
 
+def _whole_tree(server: Daemon, now: float) -> list[Memory]:
+    """Read again if a process has gone meanwhile, whose shared pages would count twice."""
+    while True:
+        sample = [memory(pid, now) for pid in server.pids()]
+        if all(_read(each.pid, "statm")[:2] not in ("", "0 ") for each in sample if each.pss_mib):
+            return sample
+
+
 @contextlib.contextmanager
 def sampling(server: Daemon, interval: float, timeline: list[list[Memory]]) -> Iterator[None]:
     """Appends to the timeline from a thread. Each sample walks the tree's page tables, which takes
@@ -90,7 +98,7 @@ def sampling(server: Daemon, interval: float, timeline: list[list[Memory]]) -> I
     def sample() -> None:
         while True:
             now = time.monotonic()
-            timeline.append([memory(pid, now) for pid in server.pids()])
+            timeline.append(_whole_tree(server, now))
             if stopping.wait(now + interval - time.monotonic()):
                 return
 

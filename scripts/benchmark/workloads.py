@@ -53,6 +53,19 @@ _WAGTAIL = {
     "/admin/users/": 3,
     "/admin/reports/site-history/": 3,
 }
+_REDMINE_RARE = """
+    /news /news/1 /activity /login /account/register /account/lost_password /robots.txt /versions/1
+    /time_entries /projects.json /trackers.json /issue_statuses.json /projects/project-0/activity
+    /projects/project-0/roadmap /projects/project-0/files /projects/project-0/documents
+    /projects/project-0/issues/report /projects/project-0/issues/calendar
+    /projects/project-0/wiki/index /projects/project-0/wiki/date_index
+"""
+_WAGTAIL_RARE = """
+    account images groups groups/new sites sites/new redirects redirects/add collections
+    collections/add users/new jsi18n pages/search workflows/list workflows/tasks/index
+    reports/locked reports/aging-pages reports/page-types-usage reports/workflow
+    reports/workflow_tasks
+"""
 _BLOG = {
     "/posts/{item}": 45,
     "/": 15,
@@ -105,6 +118,8 @@ class Workload:
     site: Site
     mix: Mapping[str, int] = field(default_factory=lambda: {"/": 1})
     admin_cookie: str = ""
+    # Of routes that the mix lacks.
+    rare_paths: tuple[str, ...] = ()
     # False where only refork is installed.
     has_peers: bool = True
     # For an app that needs services. Once those are started, it has a journey too.
@@ -157,7 +172,7 @@ def _installed(name: str, app: ModuleType, *args: Runtime, finish: str = "") -> 
 def _redmine(name: str, runtime: Runtime) -> Workload:
     site = _installed(name, redmine, runtime)
     (site.directory / "instances/default/log/production.log").write_text("")
-    return Workload(site, _REDMINE)
+    return Workload(site, _REDMINE, rare_paths=tuple(_REDMINE_RARE.split()))
 
 
 def _redmine_on_3_4(*, jemalloc: bool) -> Workload:
@@ -184,7 +199,9 @@ def _delayed_redmine() -> Workload:
 
 def _wagtail(name: str, runtime: Runtime) -> Workload:
     site = _installed(name, wagtail, runtime, finish=_EDITOR_SESSION)
-    return Workload(site, _WAGTAIL, f"sessionid={(site.directory / 'session').read_text()}")
+    cookie = f"sessionid={(site.directory / 'session').read_text()}"
+    rare_paths = tuple(f"/admin/{page}/" for page in _WAGTAIL_RARE.split())
+    return Workload(site, _WAGTAIL, cookie, rare_paths)
 
 
 def _generated(name: str, app: ModuleType, stack: type[Stack], mix: Mapping[str, int]) -> Workload:

@@ -116,11 +116,11 @@ impl Handover {
     }
 
     /// `pins` are those that a candidate had, each with whether it is gone.
-    pub fn hooks_have_run(&mut self, pins: Vec<(Pin, bool)>) {
+    pub fn hooks_have_run(&mut self, pins: &[(Pin, bool)]) {
         for (pin, is_gone) in pins {
-            let seen = if is_gone { &mut self.ended_by_hooks } else { &mut self.left_by_hooks };
+            let seen = if *is_gone { &mut self.ended_by_hooks } else { &mut self.left_by_hooks };
             if seen.len() < MOST_NAMES {
-                seen.insert(pin.what);
+                seen.insert(pin.what.clone());
             }
         }
     }

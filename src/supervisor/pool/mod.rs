@@ -153,6 +153,7 @@ impl Pool {
         timers.set(self.allowance_in_use().and_then(|allowance| cx.bursts.end_of(allowance)));
         timers.set(self.phase.promotion().map(Promotion::deadline));
         timers.set(self.warm_up().into_iter().flat_map(WarmUp::deadlines));
+        timers.set(self.phase.roll().and_then(Roll::deadline));
         timers.set(self.trial.iter().flat_map(Trial::deadlines));
         timers.set(self.control.deadlines(&cx.children));
         timers.set(self.succession.deadlines());
@@ -365,6 +366,7 @@ impl Pool {
             },
             kept: [heir, control, canary],
             allowance: self.phase.roll().map(Roll::allowance),
+            is_tight: self.phase.roll().is_some_and(Roll::is_tight),
             handover: &self.handover,
         };
         if !cx.lifecycle.is_ending_children() {

@@ -4,6 +4,7 @@ use super::Pool;
 use super::memory::{self, Bloat};
 use super::phase::Phase;
 use super::plan::Plan;
+use super::policy::Room;
 use super::promotion::{Failure, Motive, Promotion};
 use super::warm_up::Warmed;
 use crate::child_id::ChildId;
@@ -23,8 +24,7 @@ impl Pool {
     pub fn advance_molds(&mut self, cx: &mut Context) {
         self.recover(cx);
         let older_mold = self.older_mold().and_then(|template| template.mold);
-        cx.ask(|cx, steps| self.policy.schedule.advance(&self.plan, older_mold, cx, steps));
-        self.policy.count_requests(&self.plan, cx);
+        cx.ask(|cx, steps| self.policy.advance(&self.plan, older_mold, cx, steps));
         let is_due = self.phase.is_serving() && self.policy.is_due(&self.plan, cx);
         let reforks = self.policy.threshold(&self.plan).is_some();
         cx.ask(|cx, steps| self.succession.advance(reforks, is_due, &self.plan, cx, steps));
@@ -107,13 +107,19 @@ impl Pool {
     }
 
     fn nominate(&mut self, worker: ChildId, cause: Cause, cx: &mut Context) {
-        if cause == Cause::Auto {
-            self.policy.schedule.promoting(cx.children.get(worker).map_or(0, |it| it.requests()));
+        let older_mold = self.older_mold().and_then(|template| template.mold);
+        let room = match cause {
+            Cause::Auto => cx.ask(|cx, steps| self.policy.room(worker, &self.plan, older_mold, cx, steps)),
+            _ => Room::Ample,
+        };
+        if room == Room::None {
+            return self.cancel_promotion("it would take more memory than it wins", cx);
         }
         self.succession.promoting(worker);
         let (threshold, lasting_pins) =
             (self.policy.threshold(&self.plan), self.handover.left_by_hooks().clone());
         self.step_promotion(cx, |promotion, plan, cx, steps| {
+            promotion.set_tight(room == Room::Tight);
             promotion.nominate(worker, threshold, lasting_pins, plan, cx, steps);
             Ok(())
         });
@@ -168,8 +174,8 @@ impl Pool {
         let Some(template) = cx.children.get(mold).map(|mold| mold.as_template(self.plan.pool())) else {
             return;
         };
-        let Some(mut promotion) = self.phase.take_promotion() else { return };
-        self.handover.hooks_have_run(promotion.take_pins());
+        let Some(promotion) = self.phase.take_promotion() else { return };
+        self.handover.hooks_have_run(promotion.pins_after_hooks());
         let motive = cx.ask(|cx, steps| promotion.succeed(cx, steps));
         self.succession.promoted(&motive.routes);
         match self.phase.warm_up_mut() {
@@ -197,7 +203,7 @@ impl Pool {
     }
 
     fn fail_promotion(&mut self, Failure { why, unfit }: Failure, cx: &mut Context) {
-        let Some(mut promotion) = self.phase.take_promotion() else { return };
+        let Some(promotion) = self.phase.take_promotion() else { return };
         let mut is_blocked = false;
         if let Some((worker, obstacles)) = unfit
             && let Some(worker) = cx.children.worker(worker)
@@ -208,7 +214,7 @@ impl Pool {
         if let Some(warm_up) = self.phase.warm_up_mut() {
             warm_up.end(Warmed::Cold);
         }
-        self.handover.hooks_have_run(promotion.take_pins());
+        self.handover.hooks_have_run(promotion.pins_after_hooks());
         let event = match is_blocked {
             true => self.policy.blocked(&why, &self.plan, cx.now()),
             false => self.policy.promotion_failed(&why, &self.plan, cx.now()),

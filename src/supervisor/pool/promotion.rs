@@ -76,11 +76,22 @@ pub struct Motive {
     pub tickets: Vec<Ticket>,
     /// Those that the promoted worker had served.
     pub routes: Vec<Route>,
+    /// Memory is tight, so each old worker leaves before a new one comes.
+    pub is_tight: bool,
+    /// The promoted worker, if it is still kept from requests for that reason.
+    pub held: Option<ChildId>,
 }
 
 impl Motive {
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        Self { cause, detail: detail.into(), tickets: Vec::new(), routes: Vec::new() }
+        Self {
+            cause,
+            detail: detail.into(),
+            tickets: Vec::new(),
+            routes: Vec::new(),
+            is_tight: false,
+            held: None,
+        }
     }
 }
 
@@ -119,6 +130,10 @@ impl Promotion {
 
     pub fn cause(&self) -> Cause {
         self.motive.cause
+    }
+
+    pub fn set_tight(&mut self, is_tight: bool) {
+        self.motive.is_tight = is_tight;
     }
 
     pub fn add_ticket(&mut self, ticket: Ticket) {
@@ -268,7 +283,7 @@ impl Promotion {
                 self.enter(Stage::Inspecting, plan, cx);
                 steps.act(Action::Inspect(id, Depth::Full));
             }
-            (Stage::Forking { .. }, Report::Forked) if self.may_serve_on(cx) => self.let_go(None, cx, steps),
+            (Stage::Forking { .. }, Report::Forked) if !self.stays_closed(cx) => self.let_go(None, cx, steps),
             (Stage::Preparing | Stage::Forking { .. }, Report::Refused(fault)) => {
                 // It has gone back to serving by itself, and needs no `resume`.
                 self.let_go((!self.may_serve_on(cx)).then_some(Reason::Hooks), cx, steps);
@@ -320,7 +335,7 @@ impl Promotion {
             let why = cx.finding(id, first).in_words();
             return Err(Failure { why, unfit: Some((id, concerns.iter().map(Obstacle::of).collect())) });
         }
-        if !self.may_serve_on(cx) {
+        if self.stays_closed(cx) {
             // The pool is a worker short until the new mold is ready.
             self.allowance = Allowance::NONE;
         }
@@ -361,12 +376,15 @@ impl Promotion {
         Ok(())
     }
 
-    pub fn take_pins(&mut self) -> Vec<(Pin, bool)> {
-        std::mem::take(&mut self.pins_after_hooks)
+    pub fn pins_after_hooks(&self) -> &[(Pin, bool)] {
+        &self.pins_after_hooks
     }
 
     /// The new mold is ready.
     pub fn succeed(mut self, cx: &Context, steps: &mut Steps) -> Motive {
+        if self.may_serve_on(cx) && self.stays_closed(cx) {
+            return Motive { held: self.held(), ..self.motive };
+        }
         // Its parent's `forked` comes over another channel, and may be yet to be read.
         self.let_go((!self.may_serve_on(cx)).then_some(Reason::Roll), cx, steps);
         self.motive
@@ -404,6 +422,13 @@ impl Promotion {
 
     fn may_serve_on(&self, cx: &Context) -> bool {
         self.candidate.and_then(|id| cx.children.worker(id)).is_none_or(|worker| !worker.is_half_shut_down)
+    }
+
+    /// After its fork, where each page that it wrote would be copied.
+    fn stays_closed(&self, cx: &Context) -> bool {
+        let has_streams = self.candidate.is_some_and(|worker| cx.surveys.has_streams(worker));
+        let is_free = !has_streams && self.pins_after_hooks.iter().all(|&(_, is_gone)| is_gone);
+        !self.may_serve_on(cx) || self.motive.is_tight && is_free
     }
 
     fn held(&self) -> Option<ChildId> {

@@ -6,13 +6,14 @@
 //!
 //! The spawner replaces the workers. At any stage, the trial may find the new ones bad.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 
 use super::plan::Plan;
 use super::promotion::Motive;
 use super::trial::Trial;
+use crate::child_id::ChildId;
 use crate::log;
 use crate::protocol::first_line;
 use crate::status::Refork;
@@ -20,9 +21,12 @@ use crate::supervisor::bursts::Allowance;
 use crate::supervisor::children::Worker;
 use crate::supervisor::context::Context;
 use crate::supervisor::messages::{Action, Count, Ticket};
-use crate::supervisor::reason::Cause;
+use crate::supervisor::reason::{Cause, Reason};
 use crate::supervisor::release::Template;
-use crate::supervisor::steps::{Step, Steps};
+use crate::supervisor::steps::{Change, Step, Steps};
+
+/// The longest that the promoted worker stays closed for another to make room.
+const MAKING_ROOM: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 enum Stage {
@@ -38,6 +42,9 @@ pub struct Roll {
     tickets: Vec<Ticket>,
     allowance: Allowance,
     began: Instant,
+    is_tight: bool,
+    /// The promoted worker, until it is replaced.
+    held: Option<ChildId>,
     /// Its number in the history, and what that says of it.
     entry: u64,
     refork: Refork,
@@ -51,7 +58,7 @@ pub struct Roll {
 impl Roll {
     /// `plan` has the new template already.
     pub fn begin(motive: Motive, plan: &Plan, cx: &Context, steps: &mut Steps) -> Self {
-        let Motive { cause, detail, tickets, .. } = motive;
+        let Motive { cause, detail, tickets, is_tight, held, .. } = motive;
         let (generation, lineage, now) =
             (plan.template().generation, plan.template().lineage.number, cx.now());
         let event =
@@ -76,8 +83,14 @@ impl Roll {
             cause,
             stage: Stage::Replacing,
             tickets,
-            allowance: cx.bursts.allowance(pace, generation, plan.waits(), now),
+            allowance: if is_tight {
+                Allowance::NONE
+            } else {
+                cx.bursts.allowance(pace, generation, plan.waits(), now)
+            },
             began: now,
+            is_tight,
+            held,
             entry,
             refork,
             pool_pss_before: None,
@@ -92,6 +105,14 @@ impl Roll {
 
     pub fn allowance(&self) -> Allowance {
         self.allowance
+    }
+
+    pub fn is_tight(&self) -> bool {
+        self.is_tight
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.held.map(|_| self.began + MAKING_ROOM)
     }
 
     /// Whether workers are still being moved onto the new mold.
@@ -113,6 +134,13 @@ impl Roll {
 
     /// Returns true, once, when every worker has been replaced or keeps its place.
     pub fn advance(&mut self, plan: &Plan, cx: &Context, steps: &mut Steps) -> bool {
+        let has_room = cx.children.workers(plan.pool()).any(|worker| plan.outdated(worker).is_none());
+        if let Some(worker) = self.held.take_if(|_| has_room || cx.now() >= self.began + MAKING_ROOM) {
+            if cx.children.active(Some(worker)).is_some() {
+                steps.change(worker, Change::RetireIfFree(Reason::Roll));
+            }
+            steps.change(worker, Change::LetGo);
+        }
         match self.stage {
             Stage::Replacing if is_replaced(plan, cx) => self.stage = Stage::Measuring(cx.survey(steps)),
             Stage::Measuring(survey) if cx.surveys.is_over(survey, cx.now()) => {
@@ -149,6 +177,7 @@ impl Roll {
 
     /// Ends it early, through no fault of its own.
     pub fn abort(mut self, why: &str, steps: &mut Steps) {
+        self.let_go(steps);
         if self.is_moving() {
             self.refork.detail = first_line(why);
             self.record("aborted", steps);
@@ -158,6 +187,7 @@ impl Roll {
 
     /// Returns what has happened in one line.
     pub fn undo(mut self, why: &str, plan: &Plan, steps: &mut Steps) -> String {
+        self.let_go(steps);
         let generation = plan.template().generation;
         let what = if self.cause == Cause::Reload {
             "the new release".into()
@@ -171,6 +201,12 @@ impl Roll {
         steps.log(plan.event(log::error, "undone", &told).data("generation", generation));
         steps.act(Action::Count(plan.pool(), Count::Undo));
         told
+    }
+
+    fn let_go(&self, steps: &mut Steps) {
+        if let Some(worker) = self.held {
+            steps.change(worker, Change::LetGo);
+        }
     }
 
     fn record(&mut self, outcome: &str, steps: &mut Steps) {

@@ -11,7 +11,7 @@ use crate::log;
 use crate::protocol::Fault;
 use crate::supervisor::backoff::Backoff;
 use crate::supervisor::bursts::Allowance;
-use crate::supervisor::children::{Children, Offspring, Worker};
+use crate::supervisor::children::{Offspring, Worker};
 use crate::supervisor::context::Context;
 use crate::supervisor::lifecycle::Phase;
 use crate::supervisor::reason::Reason;
@@ -32,6 +32,8 @@ pub struct Wishes<'a> {
     pub reserved: &'a [u32],
     /// Of the roll under way.
     pub allowance: Option<Allowance>,
+    /// That roll lets an old worker leave before its replacement comes, unless it is slow to.
+    pub is_tight: bool,
     pub handover: &'a Handover,
 }
 
@@ -49,6 +51,8 @@ struct Slot<'a> {
     starting: bool,
     /// It has a retired worker that will soon be gone.
     leaving: bool,
+    /// That has not yet taken long.
+    leaves_promptly: bool,
 }
 
 pub struct Spawner {
@@ -72,9 +76,13 @@ impl Spawner {
     pub fn advance(&self, plan: &Plan, wishes: &Wishes<'_>, cx: &Context, steps: &mut Steps) {
         retire_strays(plan, wishes, cx, steps);
         let Some(mold) = cx.children.idle_mold(plan.template().mold) else { return };
-        let (slots, surge, now) = (slots(plan, &cx.children), surge(plan, cx), cx.now());
-        let is_vacant =
-            |slot: &Slot| slot.active.is_none() && !slot.starting && !(surge == 0 && slot.leaving);
+        let (slots, now) = (slots(plan, cx), cx.now());
+        let has_no_surge = surge(plan, cx) == 0;
+        let surge = if wishes.is_tight { 0 } else { surge(plan, cx) };
+        let is_vacant = |slot: &Slot| {
+            let is_freed = !(has_no_surge && slot.leaving || wishes.is_tight && slot.leaves_promptly);
+            slot.active.is_none() && !slot.starting && is_freed
+        };
         let next =
             match slots.iter().find(|(number, slot)| is_vacant(slot) && !wishes.reserved.contains(number)) {
                 Some((&number, _)) => Some((number, None)),
@@ -178,9 +186,9 @@ pub fn surge(plan: &Plan, cx: &Context) -> usize {
     }
 }
 
-fn slots<'a>(plan: &Plan, children: &'a Children) -> BTreeMap<u32, Slot<'a>> {
+fn slots<'a>(plan: &Plan, cx: &'a Context) -> BTreeMap<u32, Slot<'a>> {
     let mut slots: BTreeMap<_, _> = plan.slots().iter().map(|&slot| (slot, Slot::default())).collect();
-    for worker in children.workers(plan.pool()).filter(|worker| !worker.extra) {
+    for worker in cx.children.workers(plan.pool()).filter(|worker| !worker.extra) {
         let Some(slot) = slots.get_mut(&worker.slot) else { continue };
         if worker.is_active() {
             slot.active = Some(worker);
@@ -188,6 +196,7 @@ fn slots<'a>(plan: &Plan, children: &'a Children) -> BTreeMap<u32, Slot<'a>> {
         // One that has failed keeps its place until it has gone, which is when the back-off begins.
         slot.starting |= !worker.was_ready();
         slot.leaving |= worker.is_leaving() && !worker.lingers();
+        slot.leaves_promptly |= worker.slow_to_leave_from().is_some_and(|from| cx.now() < from);
     }
     slots
 }
@@ -227,15 +236,11 @@ fn next_to_replace<'a>(
             if plan.has_reforked_since(worker) { cx.surveys.memory(worker.id).private_bytes } else { 0 };
         (worker.reason().is_none(), Reverse(size), worker.requests())
     })?;
-    let leaves_promptly = |number: u32| {
-        let is_prompt = |worker: &Worker| worker.slow_to_leave_from().is_some_and(|from| cx.now() < from);
-        cx.children.workers(plan.pool()).any(|worker| worker.slot == number && is_prompt(worker))
-    };
     // A limit does not wait for another worker's long request, though a roll does.
-    let in_transit = |&(&number, slot): &(&u32, &Slot)| {
-        slot.leaving && (next.reason().is_none() || leaves_promptly(number))
+    let in_transit = |slot: &&Slot| {
+        slot.leaving && (next.reason().is_none() || slot.leaves_promptly)
             || slot.starting && (surge == 0 || slot.active.is_some())
     };
-    (cx.lifecycle.is_running() && slots.iter().filter(in_transit).count() < surge.max(1))
+    (cx.lifecycle.is_running() && slots.values().filter(in_transit).count() < surge.max(1))
         .then_some((next, why))
 }

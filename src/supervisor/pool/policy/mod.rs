@@ -1,11 +1,14 @@
-//! When a pool reforks, and from whom: by its [`Schedule`], from the best of its [`candidates`], and after each
+//! When a pool reforks, and from whom: by its [`Schedule`], within its [`Budget`], from the best of its [`candidates`], and after each
 //! setback a little later.
 
+mod budget;
 mod candidates;
 mod schedule;
 
 use std::time::{Duration, Instant};
 
+pub use budget::Room;
+use budget::{Budget, Usage};
 pub use candidates::Choice;
 use schedule::Schedule;
 
@@ -20,6 +23,7 @@ use crate::supervisor::backoff::Backoff;
 use crate::supervisor::children::Worker;
 use crate::supervisor::context::Context;
 use crate::supervisor::reason::Cause;
+use crate::supervisor::steps::Steps;
 
 /// Requests after which a worker is warm, however high the threshold.
 const WARM: u64 = 100;
@@ -30,6 +34,7 @@ const MOST_HEALINGS: u32 = 2;
 
 pub struct Policy {
     pub schedule: Schedule,
+    budget: Budget,
     /// Why the last promotion did not happen, or was undone.
     setback: Option<String>,
     /// What stands in the way of every worker, once that has been told.
@@ -46,6 +51,7 @@ impl Default for Policy {
         let backoff = |longest| Backoff::new(Duration::from_secs(1), Duration::from_secs(longest));
         Self {
             schedule: Schedule::default(),
+            budget: Budget::default(),
             setback: None,
             blocked_by: None,
             retries: backoff(300),
@@ -151,11 +157,49 @@ impl Policy {
 
 /// Facts.
 impl Policy {
-    pub fn count_requests(&mut self, plan: &Plan, cx: &Context) {
-        if self.ripest(plan, cx).is_some_and(Worker::may_compile_early) {
-            self.schedule
-                .ripen(cx.children.workers_from(plan.template()).map(Worker::requests).sum(), cx.now());
+    /// `older_mold` is the trial's.
+    pub fn advance(&mut self, plan: &Plan, older_mold: Option<ChildId>, cx: &Context, steps: &mut Steps) {
+        let workers = || cx.children.workers_from(plan.template());
+        if self.schedule.advance(plan, older_mold, cx, steps) {
+            let sizes = workers().map(|worker| cx.surveys.memory(worker.id).private_bytes);
+            self.budget.settled(sizes.max().unwrap_or(0));
         }
+        if self.ripest(plan, cx).is_some_and(Worker::may_compile_early) {
+            // With no worker left cold, each goes on growing while the refork waits.
+            let requests = workers().any(Worker::is_unused).then(|| workers().map(Worker::requests).sum());
+            self.schedule.ripen(requests.unwrap_or(u64::MAX), cx.now());
+        }
+    }
+
+    /// For `auto` to promote this worker, just after a survey. With none, the next refork is put off.
+    pub fn room(
+        &mut self,
+        id: ChildId,
+        plan: &Plan,
+        older_mold: Option<ChildId>,
+        cx: &Context,
+        steps: &mut Steps,
+    ) -> Room {
+        let (own, workers) = (cx.surveys.memory(id), || cx.children.workers_from(plan.template()));
+        let mut usage = Usage {
+            pss: cx.surveys.pool_pss(plan.template(), older_mold, &cx.children).unwrap_or(0),
+            has_spare: workers().any(Worker::is_unused),
+            own_private: own.private_bytes,
+            resident: own.rss_bytes,
+            ..Usage::default()
+        };
+        for worker in workers().filter(|worker| !worker.is_unused()) {
+            usage.workers += 1;
+            usage.private += cx.surveys.memory(worker.id).private_bytes;
+        }
+        let room = self.budget.room(usage, plan.template().generation == 0);
+        let requests = cx.children.get(id).map_or(0, |worker| worker.requests());
+        if room == Room::None {
+            steps.log(self.schedule.decline(workers().map(Worker::requests).max().unwrap_or(requests), plan));
+        } else {
+            self.schedule.promoting(requests);
+        }
+        room
     }
 
     /// Returns the event to log. Retries fail in the same way for as long as the cause lasts, which is told once.
@@ -198,6 +242,7 @@ impl Policy {
         self.blocked_by = None;
         if is_fresh {
             self.schedule = Schedule::default();
+            self.budget = Budget::default();
         }
     }
 

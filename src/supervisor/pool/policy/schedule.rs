@@ -100,6 +100,17 @@ impl Schedule {
         self.spent = Duration::ZERO;
     }
 
+    /// A refork would take more memory than plain preforking, now that a worker has served this many.
+    pub fn decline(&mut self, requests: u64, plan: &Plan) -> log::Event {
+        self.threshold = self.threshold.max(requests).saturating_mul(2);
+        let message = format!(
+            "a refork would now take more memory than it wins; the next look comes after {} requests by one worker",
+            self.threshold
+        );
+        let event = plan.event(log::info, "schedule", &message).data("threshold", self.threshold);
+        event.data("gain", 0.0).data("wait_seconds", 0.0)
+    }
+
     pub fn spend(&mut self, cost: Duration) {
         self.spent += cost;
     }
@@ -121,8 +132,15 @@ impl Schedule {
     }
 
     /// Measures what the last refork won, once its workers have settled. `old_mold` may still be there.
-    pub fn advance(&mut self, plan: &Plan, old_mold: Option<ChildId>, cx: &Context, steps: &mut Steps) {
-        let Some(Unmeasured { pss_before, survey, .. }) = &mut self.unmeasured else { return };
+    /// Returns whether it has just done so.
+    pub fn advance(
+        &mut self,
+        plan: &Plan,
+        old_mold: Option<ChildId>,
+        cx: &Context,
+        steps: &mut Steps,
+    ) -> bool {
+        let Some(Unmeasured { pss_before, survey, .. }) = &mut self.unmeasured else { return false };
         match *survey {
             None if cx.children.workers_from(plan.template()).any(|worker| worker.requests() >= SETTLED) => {
                 *survey = Some(cx.survey(steps));
@@ -132,9 +150,11 @@ impl Schedule {
                 let gain = 1.0 - pss as f64 / *pss_before as f64;
                 self.learn(gain);
                 steps.log(self.event(gain, plan, cx.now()));
+                return true;
             }
             _ => {}
         }
+        false
     }
 
     fn event(&self, gain: f64, plan: &Plan, now: Instant) -> log::Event {

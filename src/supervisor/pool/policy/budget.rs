@@ -1,0 +1,101 @@
+//! Keeps automatic reforks from taking more memory than plain preforking would, even for a moment.
+//!
+//! Until its first refork a pool is plain preforking, which shows what a worker takes there. A refork adds a mold,
+//! and its new workers soon copy the pages that every request writes. With few workers that can be more than it wins.
+
+/// By one part in this many, or by this much, a pool may pass its budget.
+const TOLERANCE: u64 = 20;
+const TRIFLE: u64 = 12 << 20;
+
+/// A pool's memory, as just measured.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub pss: u64,
+    /// The workers that have served: how many, and their private memory together.
+    pub workers: u64,
+    pub private: u64,
+    /// Some worker has not, and shares all its memory.
+    pub has_spare: bool,
+    /// Of the candidate.
+    pub own_private: u64,
+    pub resident: u64,
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Room {
+    Ample,
+    /// Each old worker has to leave before a new one serves.
+    Tight,
+    None,
+}
+
+#[derive(Default)]
+pub struct Budget {
+    /// At the first refork.
+    plain: Option<Usage>,
+    /// The private memory of a fresh worker that has settled.
+    fresh: Option<u64>,
+}
+
+impl Budget {
+    pub fn settled(&mut self, private: u64) {
+        self.fresh = Some(private);
+    }
+
+    /// For a refork that is due. `is_first` if its workers are forks of the boot.
+    pub fn room(&mut self, now: Usage, is_first: bool) -> Room {
+        if is_first {
+            self.plain = Some(now);
+        }
+        let Some(plain) = self.plain else { return Room::Ample };
+        // What the app has gained since, each worker would have gained for itself.
+        let each = plain.private / plain.workers.max(1) + now.resident.saturating_sub(plain.resident);
+        let budget = plain.pss.saturating_sub(plain.private) + now.workers * each;
+        let budget = budget + (budget / TOLERANCE).max(TRIFLE);
+        let fresh = self.fresh.filter(|_| !is_first);
+        // The old mold stays for the trial.
+        let afterwards = |fresh| now.pss.saturating_sub(now.private) + now.own_private + now.workers * fresh;
+        if fresh.is_some_and(|fresh| afterwards(fresh) > budget.max(now.pss)) {
+            return Room::None;
+        }
+        // The promoted worker and the first new one both copy pages, before any old worker has left.
+        let meanwhile = now.pss + 2 * fresh.unwrap_or(each / 2);
+        if meanwhile > budget && !now.has_spare { Room::Tight } else { Room::Ample }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    fn usage(workers: u64, shared: u64, each: u64) -> Usage {
+        let (pss, private) = ((shared + workers * each) * MIB, workers * each * MIB);
+        Usage { pss, workers, private, own_private: each * MIB, ..Usage::default() }
+    }
+
+    /// After a first refork of workers that took 100 MiB each.
+    fn second_refork(workers: u64, fresh: u64, each: u64) -> Room {
+        let mut budget = Budget::default();
+        assert_eq!(budget.room(usage(workers, 200, 100), true), Room::Tight);
+        budget.settled(fresh * MIB);
+        budget.room(usage(workers, 240, each), false)
+    }
+
+    #[test]
+    fn a_refork_has_the_room_that_earlier_ones_have_won() {
+        let rooms = [second_refork(8, 30, 30), second_refork(2, 55, 55), second_refork(2, 80, 80)];
+        assert_eq!(rooms, [Room::Ample, Room::Tight, Room::None]);
+    }
+
+    #[test]
+    fn workers_that_have_grown_are_worth_a_refork_again() {
+        assert_eq!(second_refork(2, 80, 200), Room::Tight);
+    }
+
+    #[test]
+    fn a_small_app_is_not_held_to_it() {
+        assert_eq!(Budget::default().room(usage(2, 20, 5), true), Room::Ample);
+    }
+}
