@@ -37,13 +37,12 @@ def roll(server):
     return pid
 
 
-def test_the_lifespan_starts_once_and_ends_in_every_worker(probe):
-    server = probe(**NOTING)
+def test_a_carried_lifespan_ends_in_every_worker(probe):
+    server = probe(shutdown=NOTING["shutdown"])
     first, second, [third] = roll(server), roll(server), server.worker_pids()
     server.command("stop")
     assert server.wait_for_exit() == 0
-    ends = [f"down {pid}" for pid in (first, second, third)]
-    assert lines(server, "journal") == [f"up {first}", *ends]
+    assert lines(server, "journal") == [f"down {pid}" for pid in (first, second, third)]
 
 
 def test_a_restarted_lifespan_starts_and_ends_in_turn_in_each_worker(probe):
@@ -204,7 +203,7 @@ def test_a_restart_gives_each_worker_the_lifespans_thread_and_tasks_once(probe):
 
 
 def test_a_shutdown_removes_nothing_that_other_workers_use(probe):
-    server = probe(startup="os.mkdir('cache')", shutdown="os.rmdir('cache')")
+    server = probe(boot="os.mkdir('cache')", shutdown="os.rmdir('cache')")
     roll(server)
     assert (server.directory / "cache").exists()
     server.command("stop")

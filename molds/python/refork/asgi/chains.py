@@ -4,13 +4,14 @@ import asyncio
 import dis
 import gc
 from collections.abc import Iterator
-from contextvars import Context
+from contextvars import Context, ContextVar
 from inspect import isasyncgen, iscoroutine
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from refork import callers, origins
 
+_Value = TypeVar("_Value")
 _RETURNS = ("RETURN_VALUE", "RETURN_CONST")
 
 
@@ -24,9 +25,13 @@ def calls(task: asyncio.Task[Any]) -> tuple[str, ...]:
 
 
 def request_of(holder: object) -> tuple[int, str, bytes] | None:
+    return value_in(holder, origins.REQUEST)
+
+
+def value_in(holder: object, variable: ContextVar[_Value]) -> _Value | None:
     """Of a task or a timer, which show their context only in newer Pythons."""
     parts = [*gc.get_referents(holder), getattr(holder, "_context", None)]
-    return next((part.get(origins.REQUEST) for part in parts if type(part) is Context), None)
+    return next((part.get(variable) for part in parts if type(part) is Context), None)
 
 
 def callback_of(timer: object) -> Any:

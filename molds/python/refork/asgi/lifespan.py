@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 from refork import errors, origins
@@ -11,6 +11,8 @@ from refork.orders import Orders
 
 Message = dict[str, Any]
 
+# Set for the lifespan's task, and so for all that it starts.
+IS_WITHIN: ContextVar[bool] = ContextVar("refork_lifespan")
 ADVICE = (
     "The app's lifespan made it. If that can shut down and start up again in one process, "
     "set `asgi.lifespan: restart`."
@@ -25,27 +27,35 @@ class Lifespan:
     ) -> None:
         self.state: dict[str, Any] = {}
         self.has_started = False
+        self.task: asyncio.Task[None] | None = None
         self._app = app
         self._loop = loop
         self._orders = orders
-        self._task: asyncio.Task[None] | None = None
         self._events: asyncio.Queue[Message] = asyncio.Queue()
         self._phase = ""
         self._answer = loop.create_future()
         # It has started up, and has asked for its next event.
-        self._is_standing = False
+        self.is_standing = False
         self._is_watched = False
+        # What it has raised, if it has ended.
+        self.failure: BaseException | None = None
         # Why it has ended before it was told to.
         self._collapse: BaseException | None = None
 
     def start(self, advice: str | None) -> asyncio.Future[None]:
         self.state, self.has_started, self._events = {}, True, asyncio.Queue()
-        self._is_standing = self._is_watched = False
+        self.is_standing = self._is_watched = False
+        self.failure = None
         context = copy_context()
+        context.run(IS_WITHIN.set, True)
         if advice:
             context.run(origins.ADVICE.set, advice)
-        self._task = context.run(self._loop.create_task, self._run())
+        self.task = context.run(self._loop.create_task, self._run())
         return self._ask("startup")
+
+    def abandon(self) -> None:
+        """In a fork that will start up for itself."""
+        self.has_started = self.is_standing = False
 
     def watch(self) -> None:
         """Ends the start-up. If the lifespan collapses later on, this worker is replaced."""
@@ -54,9 +64,9 @@ class Lifespan:
         self._is_watched = True
 
     def stop(self) -> asyncio.Future[None]:
-        self.has_started = self._is_standing = False
+        self.has_started = self.is_standing = False
         answer = self._ask("shutdown")
-        if not self._task or self._task.done():
+        if not self.task or self.task.done():
             answer.set_result(None)
         return answer
 
@@ -74,8 +84,8 @@ class Lifespan:
         except asyncio.CancelledError:
             pass
         except BaseException as error:
-            failure = error
-        if self._is_standing:
+            self.failure = failure = error
+        if self.is_standing:
             self._give_up(failure or ReforkError("the app's lifespan ended before its shutdown"))
         elif failure:
             self._log(failure)
@@ -100,12 +110,12 @@ class Lifespan:
 
     async def _receive(self) -> Message:
         if self._phase == "startup" and self._answer.done() and not self._answer.exception():
-            self._is_standing = True
+            self.is_standing = True
         return await self._events.get()
 
     async def _send(self, message: Message) -> None:
         kind = message["type"]
-        if self._is_standing and kind.startswith("lifespan.shutdown."):
+        if self.is_standing and kind.startswith("lifespan.shutdown."):
             return  # Frameworks send this on their way out, and `_run` sees why they left.
         expected = (f"lifespan.{self._phase}.complete", f"lifespan.{self._phase}.failed")
         if kind not in expected or self._answer.done():

@@ -17,7 +17,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
+from inspect import isasyncgen
 from typing import Any
+from weakref import WeakSet
 
 from refork.errors import ReforkError
 
@@ -75,6 +77,16 @@ def timers(loop: Any) -> list[Any]:
         return [timer for timer in loop._scheduled if not timer.cancelled()]
     held = (each for part in gc.get_referents(loop) if type(part) is set for each in part)
     return [each for each in held if type(each).__name__ == "TimerHandle"]
+
+
+def take_generators(loop: Any) -> list[object]:
+    """The async generators that it would close when it shuts down. Now it will not."""
+    parts = gc.get_referents(loop) if is_uvloop(loop) else [loop._asyncgens]
+    taken: list[object] = []
+    for generators in (part for part in parts if type(part) is WeakSet):
+        taken += filter(isasyncgen, generators)
+        generators.difference_update(taken)
+    return taken
 
 
 def has_native_work(loop: AbstractEventLoop) -> bool:

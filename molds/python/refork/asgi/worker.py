@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from refork import holdings, sockets
 from refork.adapters import Holding
 from refork.asgi import lifespan, loops
+from refork.asgi.balance import Balance
 from refork.asgi.calls import Calls
 from refork.asgi.lifespan import Lifespan
 from refork.asgi.stacks import Stacks
@@ -33,6 +34,10 @@ _CLOSING_TRIES = 6
 _MOST_NAMED = 5
 _LIBUV_THREAD = "libuv-worker"
 _ADVICE = "Let it end sooner, or start it in the app's lifespan"
+_TASK_ADVICE = (
+    "Let it wait between two jobs, as the first or the last step of its `while True`. If it may be "
+    "cancelled at any time, set `asgi.lifespan: restart`"
+)
 _WEBSOCKET_ADVICE = "Nothing is needed: only what this route loads goes unshared"
 
 
@@ -42,6 +47,7 @@ class Carried(NamedTuple):
     loop: asyncio.AbstractEventLoop
     lifespan: Lifespan
     tasks: Tasks
+    balance: Balance
     # It has the `asgi` settings.
     boot: Order
 
@@ -52,9 +58,10 @@ def set_up(process: Process, boot: Order) -> None:
             "`threads` is not for ASGI apps: a worker runs up to `tasks` requests at once"
         )
     loop = loops.get(bool(boot.number("uvloop")))
-    carried = Carried(loop, Lifespan(process.app, loop, process.orders), Tasks(loop), boot)
-    carried.tasks.adopt(carried.tasks.all())
-    carried.tasks.unlist()
+    own = Lifespan(process.app, loop, process.orders)
+    tasks = Tasks(loop, own)
+    tasks.unlist()
+    carried = Carried(loop, own, tasks, Balance(own, tasks), boot)
     process.is_asgi = True
     process.runtime += " with uvloop" if loops.is_uvloop(loop) else " with asyncio"
     process.renew_loop = partial(loops.renew, loop)
@@ -64,7 +71,7 @@ def set_up(process: Process, boot: Order) -> None:
 class AsgiWorker(Worker):
     def __init__(self, carried: Carried, process: Process, order: Order) -> None:
         super().__init__(process, order)
-        self._loop, self._lifespan, self._tasks, boot = carried
+        self._loop, self._lifespan, self._tasks, self._balance, boot = carried
         self._choice = boot.text("lifespan")
         self._calls = Calls(process, self._channel, self._loop, self._lifespan, boot)
         self._stacks = Stacks(process, self._loop, self._calls)
@@ -73,6 +80,11 @@ class AsgiWorker(Worker):
         self._has_timed_out = False
         # What the loop is being run for.
         self._own_task: Any = None
+        # The last look at this worker found every standing task idle.
+        self._was_idle = False
+        if self._balance.must_repeat:
+            self._tasks.abandon_lifespan()
+            self._lifespan.abandon()
         self._tasks.list_again()
         process.hooks.wait_for = self._run
         process.private.callback(setattr, process.hooks, "wait_for", None)
@@ -109,7 +121,7 @@ class AsgiWorker(Worker):
         # What is still running needs the lifespan, and makes this worker unfit anyway.
         if self._choice == "restart" and not self._unfinished():
             self._run(self._lifespan.stop())
-            self._run(_cancel(self._tasks.disown()))
+            self._run(_cancel(self._tasks.of_lifespan()))
 
     def _let_go(self) -> Iterable[Holding]:
         super()._let_go()
@@ -121,11 +133,37 @@ class AsgiWorker(Worker):
     def _resume(self) -> None:
         self._tasks.list_again()
         if self._choice != "off" and not self._lifespan.has_started:
-            before = self._tasks.all()
-            self._run(self._lifespan.start(lifespan.ADVICE if self._choice == "carry" else None))
-            self._run(_settle())
-            self._lifespan.watch()
-            self._tasks.adopt(self._tasks.all() - before)
+            if self._choice == "restart":
+                self._start_up(None)
+                self._tasks.are_idle()
+            else:
+                self._start_up_in_balance()
+
+    def _start_up(self, advice: str | None) -> None:
+        self._run(self._lifespan.start(advice))
+        self._run(_settle())
+        self._lifespan.watch()
+
+    def _start_up_in_balance(self) -> None:
+        with self._balance.starting_up() as faults:
+            self._start_up(lifespan.ADVICE)
+        if faults:
+            if self._balance.reached_out:
+                self._shut_down()
+            raise ReforkError(f"the app's lifespan cannot start up again: {', and '.join(faults)}")
+
+    def _shut_down(self) -> None:
+        """A task that began a round now would be cancelled in the middle of it. But the shutdown
+        may be waiting for that task, so the hold is short."""
+        self._process.guard_exit()
+        release = self._tasks.hold_idle()
+        self._loop.call_later(_LAST_WORDS, release)
+        try:
+            if self._lifespan.has_started:
+                self._run(self._lifespan.stop())
+        except ReforkError as error:
+            self._process.orders.log_error(error)
+        self._run(_cancel(self._tasks.all(), then=release))
 
     def _exit(self, order: Order) -> NoReturn:
         self._tasks.list_again()
@@ -187,6 +225,8 @@ class AsgiWorker(Worker):
         own: set[Task] = {exchange.task for exchange in self._calls.running.values()}
         own |= set(filter(None, [asyncio.current_task(self._loop), self._own_task]))
         work = list(self._tasks.unfinished(besides=own))
+        if self._choice == "restart":  # Which is the app's word that its tasks may be cancelled.
+            work = [each for each in work if not each.is_standing or each.due < float("inf")]
         for request, exchange in self._calls.running.items():
             scope = exchange.scope
             origin = request, scope.get("method", "GET"), scope["raw_path"]
@@ -210,17 +250,23 @@ class AsgiWorker(Worker):
         for pause in islice(_pauses(), _CLOSING_TRIES):
             await self._process.libraries.close_on_loop()
             await _settle()
-            if not any(sockets.connections()):
+            if not any(sockets.connections()) and self._tasks.are_idle():
                 return
             await asyncio.sleep(pause)
 
     def _holdings(self) -> Iterator[Holding]:
+        yield from self._balance.holdings()
         for work in self._unfinished():
+            name, advice = f"{work.name}, which would run again in every fork", _ADVICE
+            if work.is_standing:
+                name, advice = f"{work.name}, which may be in the middle of its work", _TASK_ADVICE
+            elif "websocket" in work.name:
+                advice = _WEBSOCKET_ADVICE
             yield Holding(
                 "library",
-                verdict="unsafe" if work.request else "passing",
-                name=f"{work.name}, which would run again in every fork",
-                advice=_WEBSOCKET_ADVICE if "websocket" in work.name else _ADVICE,
+                verdict="passing" if work.is_passing() else "unsafe",
+                name=name,
+                advice=advice,
                 library=work.library or "the app",
                 line=work.line,
             )._replace(**work.origin())
@@ -233,10 +279,12 @@ class AsgiWorker(Worker):
 
     def _jobs(self) -> Iterator[Holding]:
         """What is left of requests that are over. The monitor knows of the others."""
-        running = self._calls.running
+        running, self._was_idle = self._calls.running, self._tasks.are_idle()
         for work in self._unfinished():
             if not work.request or work.request[0] not in running:
-                job = Holding("job", verdict=None if work.request else "passing", name=work.name)
+                job = Holding(
+                    "job", verdict="passing" if work.is_passing() else None, name=work.name
+                )
                 yield job._replace(**work.origin())
 
     def _loop_threads(self) -> Iterator[Holding]:
@@ -247,38 +295,41 @@ class AsgiWorker(Worker):
                     yield thread.holding("passing" if is_busy else "safe")
 
     def _wind_down(self, order: Order) -> float:
-        process, began = self._process, self._loop.time()
+        began = self._loop.time()
         finish, grace = order.number("finish") / 1000, order.number("grace") / 1000
         self._run_taking_orders(self._finish(began + finish, began + grace))
         # A stream that was cut off may still hold what the lifespan is about to close.
         self._run(_cancel({exchange.task for exchange in self._calls.running.values()}))
-        process.guard_exit()
-        if self._lifespan.has_started:
-            try:
-                self._run(self._lifespan.stop())
-            except ReforkError as error:
-                process.orders.log_error(error)
-        self._run(_cancel(self._tasks.all()))
+        # Meanwhile a standing task may have begun another round.
+        while self._awaited(began + finish, 0, only_standing=True):
+            self._run_taking_orders(asyncio.sleep(_FIRST_PAUSE))
+        self._shut_down()
         self._run(_within(_LAST_WORDS, self._loop.shutdown_asyncgens()))
         # The thread of a request that has timed out may never end.
         left = max(began + finish - self._loop.time(), 0)
         return min(left, grace) if self._has_timed_out else left
 
-    async def _finish(self, deadline: float, end_of_grace: float) -> None:
-        def awaited() -> list[str]:
-            now = self._loop.time()
-            return [
-                work.name
-                for work in self._unfinished()
-                if now < (deadline if work.due < deadline else end_of_grace)
-            ]
+    def _awaited(
+        self, deadline: float, end_of_grace: float, *, only_standing: bool = False
+    ) -> list[str]:
+        names = []
+        for work in self._unfinished():
+            if work.is_standing:
+                # One that never rests has pinned its worker, so this exit is no refork's.
+                until = deadline if self._was_idle or work.due < deadline else 0
+            else:
+                until = deadline if work.due < deadline else end_of_grace
+            if self._loop.time() < until and (work.is_standing or not only_standing):
+                names.append(work.name)
+        return names
 
+    async def _finish(self, deadline: float, end_of_grace: float) -> None:
         # Most requests are through a moment after their response.
         await _settle()
-        if names := awaited():
+        if names := self._awaited(deadline, end_of_grace):
             self._process.orders.report("finishing", work=", ".join(names[:_MOST_NAMED]))
         for pause in _pauses():
-            if not awaited():
+            if not self._awaited(deadline, end_of_grace):
                 break
             await asyncio.sleep(pause)
         if lost := [work.name for work in self._unfinished() if work.due < float("inf")]:
@@ -303,6 +354,8 @@ async def _within(seconds: float, awaitable: Awaitable[object]) -> None:
         await asyncio.wait_for(awaitable, seconds)
 
 
-async def _cancel(tasks: set[Task]) -> None:
-    if cancelled := [task for task in tasks if task.cancel()]:
+async def _cancel(tasks: set[Task], then: Callable[[], None] = lambda: None) -> None:
+    cancelled = [task for task in tasks if task.cancel()]
+    then()
+    if cancelled:
         await asyncio.wait(cancelled, timeout=_LAST_WORDS)
