@@ -12,8 +12,8 @@ module Refork
   #   end
   #
   # But for `before_load`, its callbacks run only once the app has loaded a version that it understands.
-  # What they raise is logged, and stops nothing. These files are evaluated before the rest of the mold
-  # and before the app, so a class body may name neither.
+  # If one raises, that is logged once, and what the adapter calls safe does not count. These files are
+  # evaluated before the rest of the mold and before the app, so a class body may name neither.
   class Adapter
     class << self
       attr_reader :library_name, :version_constant, :understood
@@ -99,7 +99,11 @@ module Refork
 
     # Yields each instance of a tracked class. An error skips it: it may have failed to initialize.
     def each(class_name)
-      Adapters.instances(class_name).each { |instance| Adapters.contain(self, "debug") { yield instance } }
+      Adapters.instances(class_name).each do |instance|
+        yield instance
+      rescue StandardError => e
+        Orders.report("log", level: "debug", message: "#{name}'s adapter skipped an object: #{e.message}")
+      end
     end
 
     # The other live threads whose name or starting place includes the text or matches the Regexp.
@@ -116,6 +120,8 @@ module Refork
     # Takes a Thread, a native thread, an IO, a descriptor's number or a file's path, or an array of these.
     # The verdict is :safe, :passing or :unsafe, or nil to give only the library's name and advice.
     def mark(things, verdict, advice: nil, **origin)
+      return if verdict == :safe && Adapters.doubted?(self)
+
       fields = { verdict:, library: name, advice:, **origin.compact }
       [things].flatten.compact.each { |thing| Adapters.verdicts.add(thing, **fields) }
     end

@@ -8,6 +8,9 @@ module Refork
 
     @waiting = []
     @active = []
+    # Those that have failed since `before_fork` began, and the names of all that ever have.
+    @doubted = []
+    @reported = []
 
     class << self
       # What `judge` is collecting, and the open IO objects that it may judge.
@@ -22,7 +25,13 @@ module Refork
       # Returns what each adapter answered.
       def run(callback, *arguments)
         activate
-        @active.map { |adapter| contain(adapter) { adapter.public_send(callback, *arguments) } }
+        @doubted.clear if %i[before_fork in_new_mold].include?(callback)
+        answers = @active.map { |adapter| contain(adapter) { adapter.public_send(callback, *arguments) } }
+        # It has vouched for what it then could not put right.
+        failed = @doubted.first if callback == :in_new_mold
+        raise Error, "the adapter for #{failed.name} failed" if failed
+
+        answers
       ensure
         @instances = nil unless @remembering
       end
@@ -67,15 +76,24 @@ module Refork
         (@instances ||= walk).grep(type)
       end
 
-      def contain(adapter, level = "warn")
+      def doubted?(adapter) = @doubted.include?(adapter)
+
+      def contain(adapter)
         yield
       rescue StandardError, ScriptError => e
-        message = "the adapter for #{adapter.name} failed: #{e.class}: #{e.message}"
-        Orders.report("log", level:, message:)
+        @doubted |= [adapter]
+        report_failure(adapter, e) unless @reported.include?(adapter.name)
         nil
       end
 
       private
+
+      def report_failure(adapter, error)
+        @reported << adapter.name
+        message = "the adapter for #{adapter.name} failed, so the general rules judge that library: " \
+                  "#{error.class}: #{error.message}"
+        Orders.report("log", level: "warn", message:)
+      end
 
       def take_up(adapter)
         unless adapter.understands?

@@ -1,5 +1,8 @@
 """Real PostgreSQL and Redis connections across generations."""
 
+import socket
+from contextlib import suppress
+
 import pytest
 
 from support import Load
@@ -72,6 +75,34 @@ def test_kept_alive_http_connections_are_closed_and_reopen():
         assert run(server, fetch) == 200
         server.command("promote")
         assert run(server, fetch) == 200
+
+
+def test_the_standard_librarys_clients_are_closed_and_reopen():
+    with probe() as upstream, socket.create_server(("127.0.0.1", 0)) as collector:
+        boot = f"""
+            import http.client, logging.handlers, socket
+            link = http.client.HTTPConnection({upstream.address!r})
+            address = {collector.getsockname()!r}
+            logging.root.addHandler(logging.handlers.SocketHandler(*address))
+            syslog = logging.handlers.SysLogHandler(address, socktype=socket.SOCK_STREAM)
+            logging.root.addHandler(syslog)
+        """
+        use = "global reply; logging.error('heard'); link.request('POST', '/')\n"
+        use += "reply = link.getresponse()"
+        with probe(boot=boot) as server:
+            assert run(server, f"{use}; result = reply.status") == 200
+            # Its body has not been read.
+            assert server.command("promote", check=False).returncode != 0
+            assert run(server, "result = reply.read().decode()") == "null"
+            server.command("promote")
+            assert run(server, f"{use}; result = reply.status") == 200
+        collector.setblocking(False)
+        heard = b""
+        with suppress(BlockingIOError):
+            while True:
+                with collector.accept()[0] as connection:
+                    heard += connection.recv(65536)
+        assert heard.count(b"heard") == 4
 
 
 def test_an_in_memory_database_survives_a_promotion():

@@ -8,7 +8,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from python_libraries.library_app import ask, assert_clean, echo, start
+from python_libraries.library_app import ask, assert_clean, echo, refuse_promotion, start
 from support import Load, is_alive, wait_until
 from support.steps import promote
 
@@ -125,3 +125,22 @@ def test_a_process_that_a_request_forks_counts_in_a_file_of_its_own(tmp_path, re
             ask(server, "one")
             promote(server)
         assert registry.get_sample_value("requests_total") == 6
+
+
+def test_counts_in_a_workers_memory_are_neither_copied_nor_lost():
+    source = """
+        from prometheus_client import REGISTRY, Counter
+
+        requests = Counter("requests", "", ["kind"])
+        requests.labels("at boot").inc()
+
+        def handle(token):
+            requests.labels(token).inc()
+            return f"{os.getpid()} {REGISTRY.get_sample_value('requests_total', {'kind': token})}"
+    """
+    with start(source, {"workers": 1}) as server:
+        promote(server)
+        [pid] = server.worker_pids()
+        ask(server, "one")
+        assert "multiprocess mode" in refuse_promotion(server)
+        assert ask(server, "one") == f"{pid} 2.0"

@@ -56,6 +56,18 @@ def test_old_and_new_websockets_get_pings_and_broadcasts(serve, postgres, redis,
     assert promote(server)["findings"] == []
 
 
+def test_the_async_backends_websockets_hear_each_other_after_a_refork(serve):
+    env = {"RAILS_ENV": "production", "CABLE": "async"}
+    server = serve(RUBY_APPS / "cable.ru", {"workers": 1, "env": env}, runtime=RAILS_7)
+    url = f"ws://{server.address}/cable"
+    with connect(url, proxy=None, open_timeout=PATIENCE) as old:
+        join(old)
+        server.command("promote")
+        with connect(url, proxy=None, open_timeout=PATIENCE) as new:
+            join(new)
+            say(new, "new", old)
+
+
 JOIN = """
 new Promise((resolve, reject) => {
   const socket = new WebSocket(`wss://${location.host}/cable`), heard = []

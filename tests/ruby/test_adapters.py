@@ -35,6 +35,15 @@ def test_an_adapter_that_cannot_do_its_job_leaves_the_worker_unfit(serve, postgr
     assert server.get().text == "42"
 
 
+def test_an_adapter_that_fails_says_so_once(serve, postgres):
+    change = "Refork::SequelAdapter.define_method(:before_fork) { raise 'planted' }"
+    server = start(serve, postgres, change, lazily=True)
+    for _ in range(2):
+        assert str(postgres.port) in obstacles(server)
+    [said] = [each for each in server.events() if "planted" in str(each)]
+    assert "sequel" in said["message"]
+
+
 def test_a_library_that_a_request_loads_gets_its_adapter(serve, postgres):
     server = start(serve, postgres, lazily=True)
     assert promote(server)["findings"] == []

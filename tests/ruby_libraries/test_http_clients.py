@@ -54,6 +54,10 @@ CLIENTS = {
           request.response.body
         end
     """,
+    "net-http": """
+        require "net/http"
+        def get(path) = ($http ||= Net::HTTP.start("127.0.0.1", URI(URL).port, nil)).get(path).body
+    """,
     "net-http-persistent": """
         require "net/http/persistent"
         CLIENT = Net::HTTP::Persistent.new
@@ -115,4 +119,19 @@ def test_a_body_that_is_still_to_be_read_stays_readable(serve, echo):
     evaluate(server, '$unread = CLIENT.post("/", body: "x" * 200_000); nil')
     assert str(echo.port) in refused_findings(server)
     assert evaluate(server, 'JSON.parse($unread.to_s)["body"].size') == "200000"
+    promote(server)
+
+
+def test_a_body_that_net_http_reads_in_a_fiber_stays_readable(serve, echo):
+    server = start_client(serve, echo, "net-http", DEBIAN_12, {"workers": 1})
+    begin = """
+        get("/")
+        $chunks = Enumerator.new do |out|
+          $http.request_post("/", "x" * 200_000) { |reply| reply.read_body { out << _1.size } }
+        end
+        $chunks.next
+    """
+    first = int(evaluate(server, begin))
+    assert str(echo.port) in refused_findings(server)
+    assert first + int(evaluate(server, "sum = 0; loop { sum += $chunks.next }; sum")) > 200_000
     promote(server)

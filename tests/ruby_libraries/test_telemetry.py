@@ -109,7 +109,8 @@ def test_prometheus_client_mmap(serve):
     expected = {"asked": asked, "words": asked, "rare": 2, "alive": 2}
     wait_until(lambda: scrape(server) == expected, f"{expected} and not {scrape(server)}")
     # Twelve workers have counted, and one mold.
-    assert len(list(server.directory.glob("counter_*.db"))) < 9
+    for kind in ("counter", "gauge"):
+        assert len(list(server.directory.glob(f"{kind}_*.db"))) < 9
 
 
 def test_a_killed_worker_leaves_its_counts_and_no_live_gauge(serve):

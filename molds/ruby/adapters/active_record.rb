@@ -3,6 +3,8 @@
 module Refork
   # Closes idle database connections. Each pool connects again at its next use.
   class ActiveRecordAdapter < Adapter
+    include DatabaseJudging
+
     POOL = "ActiveRecord::ConnectionAdapters::ConnectionPool"
     ADVICE = "Active Record forgets an in-memory database in a fork. Keep it in a file."
 
@@ -12,9 +14,12 @@ module Refork
     # Unlike `disconnect!`, `flush!` neither waits for another thread's connection nor takes it away.
     def before_fork
       @in_memory = false
+      changed = changed_owners
       each(POOL) do |pool|
         next if pool.discarded?
-        next @in_memory = true if in_memory?(pool)
+
+        @in_memory |= (in_memory = in_memory?(pool))
+        next rescue_from_ended_threads(pool) if in_memory || pool.connections.intersect?(changed)
 
         pool.release_connection
         pool.flush!
@@ -25,13 +30,26 @@ module Refork
       # A fork's new pools start a reaper of their own.
       mark(threads("/active_record/connection_adapters/"), :safe)
       mark_state("an in-memory database", :unsafe, advice: ADVICE) if @in_memory && Origins.worker
+      judge_sessions
     end
 
     private
 
+    def watched = "ActiveRecord::ConnectionAdapters::AbstractAdapter"
+
     # Such a database is lost with its connection, which Active Record discards in a fork.
     def in_memory?(pool)
-      pool.respond_to?(:db_config) && pool.db_config.database == ":memory:" && pool.connected?
+      drivers = pool.connections.map { |adapter| DatabaseSessions.driver_of(adapter) }
+      databases = drivers.select { |driver| driver.respond_to?(:filename) }.reject(&:closed?)
+      databases.any? { |database| !File.file?(database.filename.to_s) }
+    end
+
+    # A worker's threads end before a promotion, and the pool would reset what they had leased.
+    def rescue_from_ended_threads(pool)
+      pool.connections.select { |adapter| adapter.in_use? && !adapter.owner.alive? }.each do |adapter|
+        adapter.steal!
+        pool.checkin(adapter)
+      end
     end
   end
 end

@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
 module Refork
-  # Keeps prometheus-client-mmap's sums exact, and its counters' files few, while workers come and go.
+  # Keeps prometheus-client-mmap's sums exact, and its files few, while workers come and go.
   #
   # Each process locks and maps files that are named after its pid, and a scrape adds up all files.
   class PrometheusMmapAdapter < Adapter
@@ -10,14 +10,17 @@ module Refork
     # A file starts with the number of bytes that are in use, which counts this header.
     EMPTY_HEADER = [8, 0].pack("ll")
 
-    # Only a gauge shows the pid. For any other metric, a worker carries on in the file of one that has gone.
+    # A worker carries on in the file of one that has gone. A gauge's `pid` label shows that file's slot.
     module ReusedFiles
       def ensure_exclusive_file(prefix = "mmaped_file")
         settings = Prometheus::Client.configuration
-        return super if prefix.start_with?("gauge") || settings.pid_provider != Process.method(:pid)
+        return super if settings.pid_provider != Process.method(:pid)
 
-        paths = (0..).lazy.map { |number| "#{settings.multiprocess_files_dir}/#{prefix}_any-#{number}.db" }
-        paths.find { |path| Prometheus::Client::Helper::FileLocker.lock_to_process(path) }
+        names = (0..).lazy.map { |slot| prefix.start_with?("gauge") ? "slot#{slot}-0" : "any-#{slot}" }
+        paths = names.map { |name| "#{settings.multiprocess_files_dir}/#{prefix}_#{name}.db" }
+        path = paths.find { |each| Prometheus::Client::Helper::FileLocker.lock_to_process(each) }
+        File.binwrite(path, EMPTY_HEADER, 0) if prefix.start_with?("gauge_live") && File.size?(path)
+        path
       end
     end
 
@@ -53,8 +56,11 @@ module Refork
     # Removing the file would fail a scrape that has just listed it.
     def gone(pid)
       directory = Prometheus::Client.configuration.multiprocess_files_dir
-      Dir.glob("gauge_live*_#{pid}-*.db", base: directory) do |name|
-        File.binwrite(File.join(directory, name), EMPTY_HEADER, 0)
+      Dir.glob("gauge_live*_{#{pid},slot*}-*.db", base: directory) do |name|
+        File.open(File.join(directory, name), "r+b") do |file|
+          is_free = name.include?("_#{pid}-") || file.flock(File::LOCK_EX | File::LOCK_NB)
+          file.syswrite(EMPTY_HEADER) if is_free && file.size.positive?
+        end
       end
     end
 

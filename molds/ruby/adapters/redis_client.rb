@@ -8,7 +8,10 @@ module Refork
     library "redis-client", version: "RedisClient::VERSION", understands: "0"..."2"
     tracks "RedisClient"
 
-    def before_fork = each("RedisClient") { |client| client.close unless in_use? }
+    def before_fork
+      selected = DatabaseSessions.changed("Redis").keys.map(&:_client)
+      each("RedisClient") { |client| client.close unless selected.include?(client) || in_use? }
+    end
 
     private
 

@@ -16,7 +16,17 @@ from types import FrameType
 from typing import Any, Literal, NamedTuple
 
 from refork import instances
+from refork.imports import when_imported
 from refork.inheritance import Inheritance
+
+# An adapter is loaded too late to see a request's first statements, so these are watched at once.
+_DATABASE_MODULES = (
+    "asyncpg.connection",
+    "django.db.backends.utils",
+    "psycopg_pool.base",
+    "redis.commands.core",
+    "sqlalchemy.engine.default",
+)
 
 
 class Holding(NamedTuple):
@@ -172,3 +182,11 @@ def _numbers(version: str) -> tuple[int, ...]:
     found = re.match(r"\d+(\.\d+)*", version)
     # Padded, so that "2" and "2.0" are equal.
     return (*map(int, found[0].split(".")), 0, 0, 0)[:4] if found else ()
+
+
+def _watch_statements(module: object) -> None:
+    import_module("refork.adapters._statements").watch_module(module)
+
+
+for _module in _DATABASE_MODULES:
+    when_imported(_module, _watch_statements)

@@ -1,10 +1,11 @@
-"""logging: buffered records are written before a fork, so that only one process has them, and a
-QueueListener runs in every process."""
+"""logging: buffered records are written before a fork, so that only one process has them, sockets
+that reopen by themselves are closed, and a QueueListener runs in every process."""
 
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from socket import SOCK_STREAM
 from time import monotonic, sleep
 from typing import Any
 
@@ -80,6 +81,7 @@ class Handlers(Adapter):
 
     def before_fork(self) -> None:
         self.each(_HANDLER, _flush)
+        self.each(_HANDLER, _disconnect)
 
 
 def _base_class() -> Any:
@@ -123,3 +125,30 @@ def _forget_parents_records(records: Any) -> None:
 def _flush(handler: Any) -> None:
     with suppress(OSError, ValueError):  # Closed, or its reader has gone.
         handler.flush()
+
+
+def _disconnect(handler: Any) -> None:
+    handlers = sys.modules.get("logging.handlers")
+    if not (handlers and getattr(handler, "lock", None) and handler.lock.acquire(blocking=False)):
+        return
+    try:
+        # A subclass may have a way of its own to send.
+        if getattr(type(handler), "send", None) is handlers.SocketHandler.send:
+            socket, handler.sock = handler.sock, None
+        elif _is_syslog_stream(handler, handlers.SysLogHandler):
+            socket, handler.socket = handler.socket, None
+        else:
+            return
+        if socket:
+            socket.close()
+    finally:
+        handler.lock.release()
+
+
+def _is_syslog_stream(handler: Any, cls: Any) -> bool:
+    """It connects again from Python 3.11 on."""
+    is_plain = all(
+        getattr(type(handler), name, None) is getattr(cls, name, False)
+        for name in ("emit", "createSocket")
+    )
+    return is_plain and getattr(handler.socket, "type", None) == SOCK_STREAM

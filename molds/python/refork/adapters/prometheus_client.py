@@ -1,9 +1,9 @@
-"""prometheus_client's multiprocess mode: workers come and go, and its files stay few and right.
+"""prometheus_client: no count is copied or lost, and its files stay few and right.
 
-It keeps a file for each process and kind of metric. Here a worker carries on in a file that an
-ended one has left, such as counter_slot0.db, and holds a lock on it that even a kill lets go.
-Merging files instead would let a scrape count twice, or miss a file. Only live gauges keep a file
-for each pid, which is removed with the process.
+In multiprocess mode it keeps a file for each process and kind of metric. Here a worker carries on
+in a file that an ended one has left, such as counter_slot0.db, and holds a lock on it that even a
+kill lets go. Merging files instead would let a scrape count twice, or miss a file. Only live gauges
+keep a file for each pid, which is removed with the process.
 """
 
 import fcntl
@@ -19,6 +19,41 @@ from typing import Any
 from refork.adapters import Adapter, Holding, LiveThread
 
 _BOOT_MARK = "refork_boot_"
+_METRIC = "prometheus_client.metrics.MetricWrapperBase"
+_ADVICE = "Use its multiprocess mode, which also lets a scrape see the counts of all workers"
+
+
+class InMemory(Adapter):
+    """Each fork would report a worker's counts again, and they would end with that worker."""
+
+    versions = ("0.8", "1")
+    distribution = "prometheus_client"
+    classes = (_METRIC,)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # By each value's id. Every worker has these under plain preforking too.
+        self._at_boot: dict[int, tuple[object, float]] = {}
+
+    def before_fork(self) -> None:
+        if not self.inheritance.has_forked():
+            self._at_boot = {id(value): (value, value.get()) for _, value in self._counts()}
+
+    def holdings(self, threads: list[LiveThread]) -> Iterator[Holding]:
+        for name, value in self._counts():
+            if value.get() != self._at_boot.get(id(value), (None, 0))[1]:
+                state = f"counts in its memory, such as `{name}`"
+                yield Holding("library", None, "unsafe", state, _ADVICE)
+                yield Holding("job", name="counts of prometheus_client")
+                return
+
+    def _counts(self) -> Iterator[tuple[str, Any]]:
+        for metric in sorted(self.instances(_METRIC), key=lambda each: vars(each).get("_name", "")):
+            parts = vars(metric)
+            values = [parts.get("_value"), parts.get("_count"), *parts.get("_buckets", ())]
+            for value in values if metric._type in ("counter", "summary", "histogram") else ():
+                if value and not value._multiprocess:
+                    yield parts["_name"], value
 
 
 class Multiprocess(Adapter):

@@ -8,7 +8,7 @@ from threading import RLock
 from typing import Any
 
 from refork import sockets
-from refork.adapters import Adapter, Holding, LiveThread
+from refork.adapters import Adapter, Holding, LiveThread, _statements
 
 _POOL = "psycopg_pool.pool.ConnectionPool"
 _ASYNC_POOL = "psycopg_pool.pool_async.AsyncConnectionPool"
@@ -32,6 +32,11 @@ class PsycopgPool(Adapter):
         self.each(_POOL, lambda pool: _restart(pool, pool.min_size))
 
     def holdings(self, threads: list[LiveThread]) -> Iterator[Holding]:
+        _statements.require("psycopg_pool.base")
+        for pool in (*self.instances(_POOL), *self.instances(_ASYNC_POOL)):
+            for connection in _idle(pool):
+                if session := _statements.OF_DRIVERS.get(connection):
+                    yield from session.holdings(connection)
         for pool in self.instances(_POOL):
             for thread in threads:
                 if thread.python and thread.python in (*pool._workers, pool._sched_runner):
@@ -56,7 +61,8 @@ def _close_idle(pool: Any) -> None:
 
 async def _close_idle_on_loop(pool: Any) -> None:
     """Its tasks cross the fork with the loop."""
-    while pool._pool:
+    _statements.require("psycopg_pool.base")
+    while pool._pool and not any(map(_statements.OF_DRIVERS.get, pool._pool)):
         pool._nconns -= 1
         await pool._pool.pop().close()
 

@@ -1,10 +1,11 @@
 """redis-py: idle connections are closed. One in use belongs to a thread, such as a subscriber."""
 
+from collections.abc import Iterator
 from inspect import signature
 from threading import Semaphore
 from typing import Any
 
-from refork.adapters import Adapter
+from refork.adapters import Adapter, Holding, LiveThread, _statements
 
 _POOL = "redis.connection.ConnectionPool"
 _CLIENT = "redis.client.Redis"
@@ -17,12 +18,24 @@ class Redis(Adapter):
     classes = (_POOL, _CLIENT, _ASYNC_POOL, _ASYNC_CLIENT)
 
     def before_fork(self) -> None:
+        if not self.promoting:
+            self.each(_POOL, lambda pool: vars(pool).pop(_statements.KEY, None))
+        if any(self.holdings([])):
+            return
         self.each(_POOL, _disconnect_pool)
         self.each(_CLIENT, _disconnect_client)
 
     async def close_on_loop(self) -> None:
+        if any(self.holdings([])):
+            return
         await self.each_on_loop(_ASYNC_POOL, _disconnect_async_pool)
         await self.each_on_loop(_ASYNC_CLIENT, _disconnect_async_client)
+
+    def holdings(self, threads: list[LiveThread]) -> Iterator[Holding]:
+        """After SELECT, a new connection would lead to another database."""
+        for pool in (*self.instances(_POOL), *self.instances(_ASYNC_POOL)):
+            if session := vars(pool).get(_statements.KEY):
+                yield from session.holdings(None)
 
 
 def _disconnect_pool(pool: Any) -> None:

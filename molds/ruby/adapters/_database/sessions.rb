@@ -1,0 +1,108 @@
+# frozen_string_literal: true
+
+module Refork
+  # Reads the statements that pass through Active Record and Sequel, to know which sessions they change.
+  module DatabaseSessions
+    # By class: the method that every statement passes, and its handler.
+    WATCHED = {
+      "ActiveRecord::ConnectionAdapters::AbstractAdapter" => %i[log active_record],
+      "Sequel::Database" => %i[log_connection_yield sequel],
+      "Redis" => %i[select redis]
+    }.freeze
+    # Most statements are through after these two.
+    PLAIN = /\A\s*(?:select|insert|update|delete|with|begin|commit)\b/i
+    SIGNS = /_(?:un)?lock|set_config| temp|;|:=/i
+    # The library runs a statement beneath one of these again on a new connection.
+    CONNECTING = %w[
+      configure_connection reconfigure_connection_timezone reconnect! new_connection make_new
+      checkout_and_verify execute_prepared_statement
+    ].freeze
+    LIBRARIES = %r{/(?:active_record|sequel)/}
+    ADVICE = "Make it last for one transaction, as with SET LOCAL or ON COMMIT DROP, or have the library " \
+             "make it at each connect."
+
+    @connections = ObjectSpace::WeakMap.new
+    @awaited = WATCHED.dup
+
+    class << self
+      # An adapter is taken up too late for the first statements of a library that a request loads.
+      def watch
+        return if @watch
+
+        name_of = Module.instance_method(:name)
+        @watch = TracePoint.new(:end) { |event| wrap(event.self, name_of.bind_call(event.self)) }
+        @watch.enable
+      end
+
+      # The sessions that a worker has changed through objects of that class, by their open connections.
+      def changed(class_name)
+        return {} unless Origins.worker && (type = Adapters.loaded(class_name))
+        raise Error, "it cannot see which statements this version runs" if @awaited.key?(class_name)
+
+        sessions = @connections.keys.select { |each| open?(each) }.to_h { |each| [each, session_of(each)] }
+        sessions.select { |_, session| session.owner.is_a?(type) && session.changes.any? }
+      end
+
+      # Whether an SQLite database of that name lasts only as long as its connections.
+      def in_memory?(name)
+        path, options = name.start_with?("file:") ? name.sub(%r{\Afile:(//[^/]*)?}, "").split("?", 2) : name
+        /mode=memory|vfs=memdb/.match?(options) || !File.file?(path.to_s)
+      end
+
+      def driver_of(adapter)
+        adapter.instance_variable_get(:@raw_connection) || adapter.instance_variable_get(:@connection)
+      end
+
+      # The rest are handlers for Wrapper.
+
+      def active_record(adapter, arguments, _block)
+        yield.tap { note(adapter, driver_of(adapter), arguments[0]) if telling?(arguments[0]) }
+      end
+
+      def sequel(database, arguments, _block)
+        yield.tap { note(database, arguments[1], arguments[0]) if telling?(arguments[0]) }
+      end
+
+      # Before version 5, it selects the same database again when it connects.
+      def redis(client, *)
+        yield.tap { note(client, client, "set database") if Origins.worker && ::Redis::VERSION.to_i >= 5 }
+      end
+
+      private
+
+      def wrap(type, name)
+        method, handler = @awaited[name]
+        return unless method && (type.method_defined?(method) || type.private_method_defined?(method, false))
+
+        Wrapper.around(type, [method], "DatabaseSessions.#{handler}")
+        @awaited.delete(name)
+      end
+
+      # A pattern refuses a text that is not valid in its encoding.
+      def telling?(sql)
+        !sql.is_a?(String) || !sql.valid_encoding? || !PLAIN.match?(sql) || SIGNS.match?(sql)
+      end
+
+      def note(owner, connection, sql)
+        return if connection.nil? || connection.frozen? || !Refork.main_ractor?
+
+        unless session_of(connection)
+          connection.instance_variable_set(:@refork_session, DatabaseSession.new(owner))
+          @connections[connection] = true
+        end
+        text = sql.is_a?(String) ? sql : "set unknown"
+        session_of(connection).note(text) { Origins.capture unless connecting? }
+      end
+
+      def connecting?
+        caller_locations.any? { |call| CONNECTING.include?(call.base_label) && LIBRARIES.match?(call.path) }
+      end
+
+      def session_of(connection) = connection.instance_variable_get(:@refork_session)
+
+      def open?(connection)
+        %i[finished? closed?].none? { |ask| connection.respond_to?(ask) && connection.public_send(ask) }
+      end
+    end
+  end
+end
