@@ -11,6 +11,8 @@ from contextlib import suppress
 from functools import wraps
 from inspect import iscoroutinefunction
 from os.path import isfile
+from threading import current_thread
+from types import FrameType
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -70,7 +72,8 @@ _CONNECTING = {
 class Change(NamedTuple):
     kind: str
     name: str
-    origin: origins.Origin
+    # The `line`, `method` and `path` of its holdings.
+    where: dict[str, Any]
 
 
 class Session:
@@ -81,10 +84,7 @@ class Session:
         return bool(self.changes)
 
     def holdings(self, connection: object) -> Iterator[Holding]:
-        for kind, name, origin in self.changes:
-            where: dict[str, Any] = {
-                key: getattr(origin, key) for key in ("line", "method", "path")
-            }
+        for kind, name, where in self.changes:
             state = f"a connection whose session has {kind} {name}"
             yield Holding("library", None, "unsafe", state, _ADVICE, **where)
             # Other processes count on this one to go on holding it.
@@ -113,7 +113,7 @@ class Session:
         # Locks are counted, but a try that fails is never undone, so it counts once.
         is_counted = kind == _LOCK and "try" not in name
         if is_counted or not any(each[:2] == (kind, name) for each in self.changes):
-            self.changes.append(Change(kind, name, origins._origin(frames[0])))
+            self.changes.append(Change(kind, name, _where(frames)))
 
     def _undo(self, statement: str) -> None:
         if statement.startswith("discard all"):
@@ -166,6 +166,19 @@ def is_in_memory(database: object) -> bool:
     if name.startswith("file:"):
         path = unquote(re.sub("^file:(//[^/]*)?", "", path))
     return "mode=memory" in options or "vfs=memdb" in options or not isfile(path)
+
+
+def _where(frames: list[FrameType]) -> dict[str, Any]:
+    where: dict[str, Any] = {"line": callers.library_and_line(frames)[1]}
+    if request := origins.REQUEST.get(None):
+        where |= {"method": request[1], "path": request[2].decode("latin-1")}
+    for handler in origins.handlers:
+        if handler.thread is current_thread() and (running := handler.running):
+            where |= {
+                "method": running[1].get("REQUEST_METHOD"),
+                "path": running[1].get("REQUEST_URI"),
+            }
+    return where
 
 
 def _descriptor_of(connection: Any) -> int | None:

@@ -1,0 +1,43 @@
+# frozen_string_literal: true
+
+module Refork
+  # OpenTelemetry's batch processors empty their queues and start their threads again in a fork. Nothing
+  # flushes them at an exit.
+  class OpenTelemetryAdapter < Adapter
+    PROCESSORS = %w[
+      OpenTelemetry::SDK::Trace::Export::BatchSpanProcessor
+      OpenTelemetry::SDK::Logs::Export::BatchLogRecordProcessor
+    ].freeze
+    THREADS = %r{/opentelemetry/sdk/\w+/export/batch_(?:span|log_record)_processor\.rb:}
+    # In seconds.
+    PATIENCE = 3
+
+    library "opentelemetry-sdk", version: "OpenTelemetry::SDK::VERSION", understands: "1.2"..."2"
+    tracks(*PROCESSORS)
+
+    # Forks drop what the boot has queued, and its mold may leave.
+    def before_fork = (flush unless Origins.worker)
+    def before_exit = flush
+    def work = ("an export of OpenTelemetry" if exporting.any?)
+
+    def judge
+      mark(threads(THREADS), :safe)
+      mark(opened_by(exporting), :passing)
+    end
+
+    private
+
+    def flush = PROCESSORS.each { |type| each(type) { |processor| flush_own(processor) } }
+
+    # Asking one that this process has not used would start its thread.
+    def flush_own(processor)
+      processor.force_flush(timeout: PATIENCE) if processor.instance_variable_get(:@pid) == Process.pid
+    end
+
+    def exporting
+      threads(THREADS).select do |thread|
+        thread.backtrace_locations&.any? { |frame| frame.base_label == "export_batch" }
+      end
+    end
+  end
+end
