@@ -99,7 +99,11 @@ def test_a_live_gauge_that_the_boot_set_lasts_until_the_next_release(tmp_path, r
         for _ in range(2):
             ask(server, "one")
             promote(server)
-            wait_until(lambda: not is_alive(root), "the boot's mold to leave")
+            # It stays until the new workers have proved themselves on the route.
+            wait_until(
+                lambda: ask(server, "one") and not is_alive(root), "the boot's mold to leave"
+            )
+            server.command("kill", 0)
             wait_for_value(registry, "workers", 0)
             assert registry.get_sample_value("boots") == 1
         server.command("reload")
