@@ -190,6 +190,21 @@ def test_no_task_takes_a_job_while_a_shutdown_is_about_to_cancel_it(probe):
     assert lines(server, "journal") == []
 
 
+def test_an_exit_does_not_wait_for_a_task_that_always_holds_something(probe):
+    startup = """
+        async def follow(position=None):
+            while True:
+                await asyncio.sleep(0.01)
+                position = str(position)[:9]
+        task = asyncio.create_task(follow())
+    """
+    server = probe(startup=startup)
+    assert "`follow`" in refusal(server)
+    [pid] = server.worker_pids()
+    server.command("kill", pid)
+    assert server.wait_for_event("worker_exit", pid=pid)["status"] == "status 0"
+
+
 def test_a_task_that_the_lifespans_task_starts_later_belongs_to_the_lifespan(probe):
     startup = """
         async def beat():

@@ -62,7 +62,8 @@ CHANGES = [
     ),
 ]
 PASSING = (
-    "BEGIN; SET LOCAL app.shop = '1'; SELECT set_config('app.user', 'me; SET x', true);"
+    "BEGIN; SET LOCAL app.shop = '1';"
+    "SELECT set_config('app.user', 'me; SET pg_advisory_lock(1)', true);"
     "CREATE TEMP TABLE brief (id int) ON COMMIT DROP;"
     "SELECT pg_advisory_xact_lock_shared(7); COMMIT"
 )

@@ -15,8 +15,21 @@ module Refork
     library "opentelemetry-sdk", version: "OpenTelemetry::SDK::VERSION", understands: "1.2"..."2"
     tracks(*PROCESSORS)
 
-    # Forks drop what the boot has queued, and its mold may leave.
-    def before_fork = (flush unless Origins.worker)
+    # A worker holds its exports still, so that none connects while the monitor looks. A mold may leave,
+    # and its forks drop what the boot has queued.
+    def before_fork
+      return flush unless Origins.worker
+
+      processors = PROCESSORS.flat_map { |type| Adapters.instances(type) }
+      @held = processors.filter_map { |each| each.instance_variable_get(:@export_mutex) }.select(&:try_lock)
+    end
+
+    def after_fork_in_parent
+      @held&.each(&:unlock)
+      @held = nil
+    end
+
+    def in_new_mold = after_fork_in_parent
     def before_exit = flush
     def work = ("an export of OpenTelemetry" if exporting.any?)
 

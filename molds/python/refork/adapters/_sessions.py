@@ -27,9 +27,11 @@ _LOCK = "a lock"
 _TABLE = "the temporary object"
 _SETTING = "the setting"
 # Most statements are through after this and a search or two.
-_IS_PLAIN = re.compile(r"\s*(?:select|insert|update|delete|with|begin|commit)\b", re.I).match
-_SIGNS = ("_lock", "_unlock", "set_config", " temp", ";", ":=")
-_PARTS = re.compile(r"'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/|(;)", re.S)
+_IS_PLAIN = re.compile(
+    r"\s*(?:select|insert|update|delete|with|begin|commit|savepoint|release|rollback)\b", re.I
+).match
+_SIGNS = ("advisory_", "_lock(", "_locks(", "set_config", " temp ", " temporary ", ";", ":=")
+_PARTS = re.compile(r"'[^']*'|--[^\n]*|/\*.*?\*/|(;)", re.S)
 _NAME = r"(?:(?:pg_)?temp\.)?([\w.$#@]+)"
 _OBJECT = r"(?:table|view|sequence|trigger|function)\s+(?:if\s+(?:not\s+)?exists\s+)?"
 _LOOKING = "table_x?info|table_list|index_x?info|index_list|foreign_key_(?:list|check)"
@@ -199,10 +201,13 @@ def _may_change(sql: str) -> bool:
 
 
 def _statements(sql: str) -> list[str]:
-    """In lower case, and without comments or the quotes around names."""
+    """In lower case, and without comments, long texts or the quotes around names."""
 
     def replace(part: re.Match[str]) -> str:
-        return "\0" if part[1] else part[0] if part[0].startswith("'") else " "
+        if part[1]:
+            return "\0"
+        # A longer text may be a user's, and say anything.
+        return part[0] if re.fullmatch(r"'[\w.]*'", part[0]) else " "
 
     text = re.sub('["`]', "", _PARTS.sub(replace, sql).lower())
     return [statement.strip() for statement in text.split("\0")]

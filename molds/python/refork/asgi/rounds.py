@@ -41,7 +41,7 @@ class Place(NamedTuple):
     is_for_shutdown: bool = False
 
 
-def is_between_rounds(frames: Sequence[FrameType], *, is_timed: bool) -> bool:
+def is_between_rounds(frames: Sequence[FrameType], *, is_timed: bool, may_hold: bool) -> bool:
     """`frames` go inwards. A task without rounds is idle if nothing follows its wait."""
     is_first = is_last = True
     for depth, frame in enumerate(reversed(frames)):
@@ -51,7 +51,7 @@ def is_between_rounds(frames: Sequence[FrameType], *, is_timed: bool) -> bool:
         is_first, is_last = is_first and place.is_first, is_last and place.is_last
         if place.is_in_round:
             values = (frame.f_locals.get(name) for name in place.handed_on)
-            return (is_first or is_last) and not any(map(_may_be_work, values))
+            return (is_first or is_last) and (may_hold or not any(map(_may_be_work, values)))
     return is_last
 
 

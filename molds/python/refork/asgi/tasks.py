@@ -117,7 +117,8 @@ class Tasks:
             if task in standing:
                 if self._is_idle(task):
                     continue
-                will_end = task in self._resting
+                # What one round hands to the next may never be done with.
+                will_end = task in self._resting and not waits.is_idle(task, may_hold=True)
             else:
                 if waits.awaits_job(task) or waits.awaits_shutdown(task):
                     continue

@@ -22,8 +22,8 @@ _CACHES = (dict, set, OrderedDict)
 _KEYS = (str, bytes, int, float, bool, tuple, frozenset, type(None))
 
 
-def is_idle(task: Any) -> bool:
-    """It waits for its next round, and would lose nothing if it never ran again."""
+def is_idle(task: Any, *, may_hold: bool = False) -> bool:
+    """It waits for its next round and, unless it `may_hold` something for that, holds no work."""
     waiter = getattr(task, "_fut_waiter", None)
     if not waiter or waiter.done():
         return False
@@ -39,8 +39,9 @@ def is_idle(task: Any) -> bool:
     else:
         is_known = isinstance(waiter, asyncio.Task) or hasattr(waiter, "_children")
         is_known = is_known or bool(own and _place_of(own[-1]).is_for_ever)
-    is_timed = _SLEEPING in calls
-    return is_known and (not own or rounds.is_between_rounds(own, is_timed=is_timed))
+    if not (is_known and own):
+        return is_known
+    return rounds.is_between_rounds(own, is_timed=_SLEEPING in calls, may_hold=may_hold)
 
 
 def awaits_job(task: Any) -> bool:

@@ -38,7 +38,7 @@ module Refork
     UNLOCKING = /\b(?:pg_advisory_unlock(?:_shared)?|release_lock)\s*\(/
     UNLOCKING_ALL = /\b(?:pg_advisory_unlock_all|release_all_locks)\s*\(/
     # A text, a comment, or the end of a statement.
-    PARTS = %r{'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/|;}m
+    PARTS = %r{'[^']*+'|--[^\n]*|/\*.*?\*/|;}m
 
     # `owner` is the library's object through which the connection is used.
     attr_reader :owner, :changes
@@ -83,9 +83,10 @@ module Refork
       changes.reject! { |change| change.kind == kind && [change.name, "all", "*"].include?(name) }
     end
 
-    # In lower case, and without comments or the quotes around names.
+    # In lower case, and without comments, long texts or the quotes around names.
     def statements(sql)
-      text = sql.b.gsub(PARTS) { |part| { ";" => "\0", "'" => part }.fetch(part[0], " ") }
+      # A longer text may be a user's, and say anything.
+      text = sql.b.gsub(PARTS) { |part| part == ";" ? "\0" : part[/\A'[\w.]*'\z/] || " " }
       text.downcase.delete("\"`").split("\0").map(&:strip)
     end
   end

@@ -10,8 +10,8 @@ module Refork
       "Redis" => %i[select redis]
     }.freeze
     # Most statements are through after these two.
-    PLAIN = /\A\s*(?:select|insert|update|delete|with|begin|commit)\b/i
-    SIGNS = /_(?:un)?lock|set_config| temp|;|:=/i
+    PLAIN = /\A\s*(?:select|insert|update|delete|with|begin|commit|savepoint|release|rollback)\b/i
+    SIGNS = /advisory_|_locks?\(|set_config| temp(?:orary)? |;|:=/i
     # The library runs a statement beneath one of these again on a new connection.
     CONNECTING = %w[
       configure_connection reconfigure_connection_timezone reconnect! new_connection make_new
