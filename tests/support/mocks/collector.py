@@ -1,6 +1,5 @@
 """Stands in for the collectors of New Relic, Elastic APM and Datadog, and counts marked events."""
 
-import gzip
 import json
 import re
 import socketserver
@@ -9,6 +8,8 @@ import zlib
 from collections import Counter
 
 from .base import Mock, Reply, Request
+
+_ANY_HEADER = zlib.MAX_WBITS + 32
 
 
 class Collector(Mock):
@@ -31,10 +32,10 @@ class Collector(Mock):
         return Counter(map(int, re.findall(rb"mark-(\d+)-", b" ".join(self._bodies))))
 
     def answer(self, request: Request) -> Reply:
-        unpack = {"gzip": gzip.decompress, "deflate": zlib.decompress}
-        encoding = request.headers["Content-Encoding"]
-        is_packed = request.body and encoding in unpack
-        self._bodies.append(unpack[encoding](request.body) if is_packed else request.body)
+        is_packed = request.body and request.headers["Content-Encoding"] in ("gzip", "deflate")
+        self._bodies.append(
+            zlib.decompress(request.body, _ANY_HEADER) if is_packed else request.body
+        )
         for_new_relic = {
             "preconnect": {"redirect_host": self.host},
             "connect": {"agent_run_id": str(request.connection)},
