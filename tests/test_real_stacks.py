@@ -3,7 +3,6 @@ import pytest
 from support.real_apps.comparison import APPS, compare
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(1500)
 @pytest.mark.parametrize("app", APPS)
 def test_app_with_no_hooks_does_and_reports_the_same_as_with_reforks_off(app, capsys):

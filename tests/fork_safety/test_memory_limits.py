@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from fork_safety.homemade import homemade, mix
+from support import Load, runtimes
 
 MIB = 1 << 20
 MOUNT = 'mount --bind "$0" /sys/fs/cgroup && exec "$@"'
@@ -44,3 +45,35 @@ def test_with_room_for_a_mold_but_not_for_more_workers_the_heir_is_one_of_the_po
         server.wait_for_full_strength(generation=1)
         assert server.events("heir")
         assert {event["id"] for event in server.events("worker_ready")} == {0, 1}
+
+
+def rewriting(serve, first_use):
+    """Two workers on the defaults, whose every request writes to 32 MiB that they inherit."""
+    app = f"""
+import time
+table, kept = bytearray(b"x" * (32 << 20)), []
+
+def application(environ, start_response):
+    table[::4096] = b"y" * (len(table) // 4096)
+    kept[:] = kept or [b"x" * ({first_use} << 20)]
+    time.sleep(0.01)
+    start_response("200 OK", [])
+    return [b"ok"]
+"""
+    config = {"workers": 2, "refork": {"after": "auto", "min_interval": "0s"}}
+    return serve("app:application", config, runtime=runtimes.PYTHON, files={"app.py": app})
+
+
+def test_with_every_worker_warm_the_first_refork_makes_room_before_it_forks_a_worker(serve):
+    server = rewriting(serve, first_use=40)
+    with Load(server.address, "/"):
+        server.wait_for_event("rolled", generation=1)
+    first_exit = server.events("worker_exit", generation=0)[0]
+    assert first_exit["time"] <= server.events("worker_ready", generation=1)[0]["time"]
+
+
+def test_reforks_that_would_take_more_than_plain_preforking_are_left_out(serve):
+    server = rewriting(serve, first_use=0)
+    with Load(server.address, "/"):
+        server.wait_for_event("schedule", 3)
+    assert (server.status()["generation"], server.events("promotion_failed")) == (1, [])

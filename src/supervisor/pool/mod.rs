@@ -287,7 +287,7 @@ impl Pool {
             // Until one worker of a new mold has served, each goes first, so that a bad mold shows early.
             spare: cx.children.workers(pool).any(has_served),
         };
-        self.policy.schedule.spend(cx.now() - worker.born);
+        self.policy.worker_started(cx.now() - worker.born);
         cx.tick.log(worker.describe(log::info("worker_ready", format!("{worker} is ready"))));
         cx.tick.act(Action::Enlist { worker: id, pool, model });
         let predecessor = cx.ask(|cx, steps| self.spawner.worker_is_ready(id, &self.plan, cx, steps));

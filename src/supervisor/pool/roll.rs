@@ -134,9 +134,11 @@ impl Roll {
 
     /// Returns true, once, when every worker has been replaced or keeps its place.
     pub fn advance(&mut self, plan: &Plan, cx: &Context, steps: &mut Steps) -> bool {
-        let has_room = cx.children.workers(plan.pool()).any(|worker| plan.outdated(worker).is_none());
-        if let Some(worker) = self.held.take_if(|_| has_room || cx.now() >= self.began + MAKING_ROOM) {
-            if cx.children.active(Some(worker)).is_some() {
+        let has_new_worker = cx.children.workers_from(plan.template()).next().is_some();
+        if let Some(worker) = self.held.take_if(|_| has_new_worker || cx.now() >= self.began + MAKING_ROOM) {
+            // Otherwise requests would wait for memory's sake.
+            self.is_tight = has_new_worker;
+            if has_new_worker && cx.children.active(Some(worker)).is_some() {
                 steps.change(worker, Change::RetireIfFree(Reason::Roll));
             }
             steps.change(worker, Change::LetGo);

@@ -29,12 +29,16 @@ use crate::supervisor::steps::Steps;
 const WARM: u64 = 100;
 /// The first wait of a blocked pool. Each look runs `before_fork`, and closes a worker's connections.
 const WHILE_BLOCKED: Duration = Duration::from_secs(30);
+/// If workers take longer to start, none leaves before its replacement is ready.
+const PROMPT_START: Duration = Duration::from_millis(500);
 /// After this many, reforks do more harm than good.
 const MOST_HEALINGS: u32 = 2;
 
 pub struct Policy {
     pub schedule: Schedule,
     budget: Budget,
+    /// How long the last worker took to start.
+    last_start: Duration,
     /// Why the last promotion did not happen, or was undone.
     setback: Option<String>,
     /// What stands in the way of every worker, once that has been told.
@@ -52,6 +56,7 @@ impl Default for Policy {
         Self {
             schedule: Schedule::default(),
             budget: Budget::default(),
+            last_start: Duration::ZERO,
             setback: None,
             blocked_by: None,
             retries: backoff(300),
@@ -199,7 +204,7 @@ impl Policy {
         } else {
             self.schedule.promoting(requests);
         }
-        room
+        if room == Room::Tight && self.last_start > PROMPT_START { Room::Ample } else { room }
     }
 
     /// Returns the event to log. Retries fail in the same way for as long as the cause lasts, which is told once.
@@ -230,6 +235,11 @@ impl Policy {
             self.renewals.fail(now);
         }
         may
+    }
+
+    pub fn worker_started(&mut self, took: Duration) {
+        self.last_start = took;
+        self.schedule.spend(took);
     }
 
     pub fn put_off(&mut self, now: Instant) {
