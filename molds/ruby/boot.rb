@@ -80,6 +80,7 @@ module Refork
 
     def watch_app
       Origins.watch(@order.text("app"), @order.text("hooks"))
+      State.watch(@order.text("app"), @order.text("hooks"))
       [AppForks, Generators, Cleanup, Finalizers, Tempfiles].each(&:watch)
     end
 

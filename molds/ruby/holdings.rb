@@ -49,8 +49,7 @@ module Refork
         RubyThreads.others.each do |thread|
           place = Origins.place(thread)
           name = thread.name || File.basename(place.to_s[/.+?:\d+/] || "unnamed")
-          verdict = :safe if Guard.used_by?(thread)
-          verdicts.add(thread, verdict:, name:, place:, **Origins.of(thread).to_h)
+          verdicts.add(thread, name:, place:, **Origins.of(thread).to_h)
         end
         NativeThreads.list.each { |task| verdicts.add(task, name: task.name) }
       end

@@ -18,6 +18,7 @@ module Refork
     end
 
     def include?(name) = @blocks.key?(name)
+    def blocks(*names) = @blocks.values_at(*names).compact.flatten
 
     def run(name, *arguments)
       @blocks[name]&.each do |block|

@@ -12,6 +12,9 @@ module Refork
     STACKS = 41
     CUT = 43
 
+    # Every request asks, and `Process.pid` is about to be watched.
+    Process.singleton_class.alias_method(:refork_own_pid, :pid)
+
     class << self
       def install
         ENDING.each { |name| trap(name) { received(name) } }
@@ -50,7 +53,7 @@ module Refork
       end
 
       # Whether the app forked this process.
-      def foreign? = !@pid.nil? && @pid != Process.pid
+      def foreign? = !@pid.nil? && @pid != Process.refork_own_pid
 
       private
 

@@ -17,6 +17,15 @@ module Refork
         end
       end
 
+      # Puts the original back, unless a library has replaced the method since.
+      def remove(owner, name)
+        return unless owner.instance_method(name).source_location&.first == __FILE__
+
+        hidden = owner.private_method_defined?(name)
+        Refork.quietly { owner.define_method(name, owner.instance_method("refork_#{name}")) }
+        owner.send(hidden ? :private : :public, name)
+      end
+
       private
 
       def original(owner, name)

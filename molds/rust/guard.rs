@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,33 +14,7 @@ const POLL: Duration = Duration::from_millis(1);
 
 static NEVER_PROMOTE: OnceLock<String> = OnceLock::new();
 
-/// Ids of the live threads that have taken a guard. Locked only under one, and so never at a fork.
-static USERS: Mutex<Vec<i32>> = Mutex::new(Vec::new());
-
-struct User(i32);
-
-impl User {
-    fn enrol() -> Self {
-        let id = nix::unistd::gettid().as_raw();
-        USERS.lock().unwrap_or_else(PoisonError::into_inner).push(id);
-        Self(id)
-    }
-}
-
-impl Drop for User {
-    fn drop(&mut self) {
-        let _guard = join();
-        USERS.lock().unwrap_or_else(PoisonError::into_inner).retain(|&id| id != self.0);
-    }
-}
-
-/// The threads whose authors have thought of forks. Call it with the fork claimed.
-pub(super) fn users() -> Vec<i32> {
-    USERS.lock().unwrap_or_else(PoisonError::into_inner).clone()
-}
-
 thread_local! {
-    static USER: User = User::enrol();
     static FORKING_HERE: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -68,12 +42,6 @@ pub(super) fn never_promote_reason() -> Option<&'static str> {
 /// *totals.lock().unwrap() += 1;
 /// ```
 pub fn no_fork() -> NoForkGuard {
-    let guard = join();
-    let _ = USER.try_with(|_| ());
-    guard
-}
-
-fn join() -> NoForkGuard {
     // `before_fork` runs with the fork claimed, and must not wait for itself.
     let counted = !FORKING_HERE.get();
     let one_more = |holders: usize| holders.checked_add(1);

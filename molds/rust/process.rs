@@ -15,10 +15,10 @@ use nix::unistd::getpid;
 use super::exchange::Exchange;
 use super::fault::{app_frames, catch, catch_hook, record_panics};
 use super::fork::{Side, fork_twice, reseed};
-use super::guard::{self, Claim, never_promote_reason};
+use super::guard::{Claim, never_promote_reason};
 use super::link::{Link, abandoned};
 use super::{App, Result, Worker, separate, survey};
-use crate::protocol::{self, Boot, Fault, Fork, Frame, Holding, Kind, Order, Ready, Report, Role, Verdict};
+use crate::protocol::{self, Boot, Fault, Fork, Frame, Kind, Order, Ready, Report, Role};
 use crate::sys::{self, Channel};
 
 /// The request that runs, or ran last.
@@ -117,16 +117,12 @@ impl<A: App> Process<A> {
                 Order::Prepare { wait_ms } => match self.prepare(Duration::from_millis(wait_ms)) {
                     Ok(()) => {
                         self.report_connections();
-                        self.report_holdings();
                         self.report_descriptors();
                         self.link.report(Report::Prepared);
                     }
                     Err(fault) => self.link.report(Report::Refused(fault)),
                 },
-                Order::Describe => {
-                    self.report_holdings();
-                    self.link.report(Report::Described);
-                }
+                Order::Describe => self.link.report(Report::Described),
                 Order::Resume => self.claim = None,
                 Order::Collect { .. } => {
                     self.link.report(Report::Collected { cpu_micros: None, kept_bytes: None })
@@ -167,13 +163,6 @@ impl<A: App> Process<A> {
     fn report_descriptors(&self) {
         for fact in separate::facts() {
             self.link.report(Report::Holding(fact.into()));
-        }
-    }
-
-    fn report_holdings(&self) {
-        for thread in guard::users() {
-            let (kind, id, verdict) = ("thread".into(), thread.to_string(), Some(Verdict::Safe));
-            self.link.report(Report::Holding(Box::new(Holding { kind, id, verdict, ..Holding::default() })));
         }
     }
 

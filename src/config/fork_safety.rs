@@ -12,6 +12,8 @@ pub struct ForkSafety {
     pub allow_threads: Vec<String>,
     pub subprocesses: Subprocesses,
     pub allow_libraries: Vec<String>,
+    /// Variables, places, files and libraries, as findings name them.
+    pub allow_state: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -57,6 +59,14 @@ impl ForkSafety {
         let allows =
             |entry: &String| family(entry) == family(name) || file.is_some_and(|file| file.ends_with(entry));
         self.allow_threads.iter().any(allows)
+    }
+
+    /// A place or its file may be given by the end of its path.
+    pub fn allows_state(&self, name: &str) -> bool {
+        let (place, file) = (std::path::Path::new(name), std::path::Path::new(file_of(name)));
+        self.allow_state
+            .iter()
+            .any(|entry| !entry.is_empty() && (place.ends_with(entry) || file.ends_with(entry)))
     }
 
     pub fn allows_library(&self, name: &str) -> bool {

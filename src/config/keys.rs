@@ -91,6 +91,7 @@ const SERVER_KEYS: &[Key] = keys! {
     fork_safety.allow_threads = list(string),
     fork_safety.subprocesses = subprocess_choice,
     fork_safety.allow_libraries = list(library),
+    fork_safety.allow_state = list(string),
     asgi.root_path = optional(string),
     asgi.lifespan = choice(&Lifespan::ALL.map(|it| (it.name(), it))),
     asgi.uvloop = auto_or_off,

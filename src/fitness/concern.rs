@@ -33,6 +33,23 @@ pub enum Subject {
     Subprocess {
         name: String,
     },
+    EndedChild {
+        name: String,
+    },
+    Identity {
+        place: String,
+        /// What was asked for there.
+        source: String,
+        /// Where the value was found.
+        variable: Option<String>,
+    },
+    Buffer {
+        variable: String,
+        evidence: String,
+    },
+    Timer {
+        name: String,
+    },
     Connection {
         peer: String,
         choice: Connections,
@@ -121,7 +138,11 @@ impl Concern {
                 format!("{kind} {family} {place:?} {:?} {}", self.library, self.weight > Weight::Warning)
             }
             // Each worker has its own name for a temporary file.
-            (Subject::Rewritten { .. } | Subject::Subprocess { .. }, Some(line)) => format!("{kind} {line}"),
+            (
+                Subject::Rewritten { .. } | Subject::Subprocess { .. } | Subject::EndedChild { .. },
+                Some(line),
+            ) => format!("{kind} {line}"),
+            (Subject::Identity { place, .. }, _) => format!("{kind} {place}"),
             _ => format!("{kind} {subject}"),
         }
     }
@@ -188,8 +209,19 @@ impl Concern {
             }
             Subject::Lock { .. } => format!("Close the file or database in {before_fork}"),
             Subject::Rewritten { .. } => {
-                format!("Close it and forget it in {before_fork}, or open it only to append")
+                format!("Make one for each request, or close it and forget it in {before_fork}")
             }
+            Subject::EndedChild { .. } => "Wait for it in the request that starts it".into(),
+            Subject::Identity { place, variable, .. } => format!(
+                "Make it in {}. Only if all workers may have the same one, add `allow_state: [{:?}]` under fork_safety",
+                hook("after_worker_fork", &hooks.after_worker_fork),
+                variable.as_ref().unwrap_or(place)
+            ),
+            Subject::Buffer { variable, .. } => format!(
+                "Flush it in {before_fork}, and at the exit. Only if its entries may be copied and lost, add \
+                 `allow_state: [{variable:?}]` under fork_safety"
+            ),
+            Subject::Timer { .. } => format!("Set it in {}", hook("after_worker_fork", &hooks.after_worker_fork)),
             Subject::Leak { .. } => "Close what requests open".into(),
             Subject::OldJemalloc { .. } => {
                 "Use jemalloc 5.3, or if the app starts no threads, add `jemalloc` to fork_safety.allow_libraries".into()
@@ -237,6 +269,31 @@ impl Subject {
                 ),
             ),
             Self::Subprocess { name } => ("subprocess", name, holds(&format!("the child process `{name}`"))),
+            Self::EndedChild { name } => (
+                "subprocess",
+                name,
+                format!("the child process `{name}` has ended, and no fork could learn its exit status"),
+            ),
+            Self::Identity { place, source, variable } => {
+                let detail = match variable {
+                    Some(name) => {
+                        format!("`{name}` keeps {source} from {place}, and every fork would have the same")
+                    }
+                    None => format!(
+                        "only one request has asked for {source} at {place}, and if it kept that, every fork would \
+                         have the same"
+                    ),
+                };
+                ("identity", variable.as_ref().unwrap_or(place), detail)
+            }
+            Self::Buffer { variable, evidence } => (
+                "buffer",
+                variable,
+                format!("`{variable}` has entries that every fork would copy, and {evidence}"),
+            ),
+            Self::Timer { name } => {
+                ("timer", name, format!("a worker has set the timer {name}, which no fork inherits"))
+            }
             Self::Connection { peer, choice } => {
                 let outcome = match choice {
                     Connections::Refuse => "which its forks would share",
@@ -264,7 +321,9 @@ impl Subject {
             Self::Mapping { path } => {
                 ("mapping", path, holds(&format!("writable memory that is mapped from {path}")))
             }
-            Self::Rewritten { path } => ("file", path, holds(&format!("and may still write to {path}"))),
+            Self::Rewritten { path } => {
+                ("file", path, format!("a worker may write to {path} again, and so would all its forks"))
+            }
             Self::SharedPosition { path } => ("file", path, holds(&format!("a position in {path}"))),
             Self::LargeUnlinked { path } => (
                 "file",

@@ -55,6 +55,8 @@ pub enum Wait {
 pub struct Subprocess {
     pub pid: i32,
     pub name: String,
+    /// Nothing has waited for it yet, and no fork could.
+    pub has_ended: bool,
 }
 
 #[derive(Clone, Debug)]

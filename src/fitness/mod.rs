@@ -2,17 +2,22 @@
 //!
 //! The facts have two sources. The kernel shows the [`Holdings`], whatever made them, and whatever
 //! the [`rules`] do not know to be safe is an obstacle. The mold adds notes: where a holding came
-//! from, and whether an adapter deals with it. So a mold that says nothing is safe too.
+//! from, and whether an adapter deals with it. It also tells of the [`state`] in plain memory that belongs
+//! to one process, which the kernel does not show.
 
 mod blame;
 mod concern;
 mod findings;
+mod history;
 mod holdings;
+mod lessons;
 mod pins;
+mod returns;
 mod rules;
 mod separation;
-mod writing;
+mod state;
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -21,15 +26,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use blame::Blame;
 pub use concern::{Concern, Subject, Weight};
 pub use findings::Findings;
+use history::History;
 use holdings::Key;
 pub use holdings::{
     Access, Depth, Descriptor, File, Holdings, Lock, Mapping, Subprocess, Target, Thread, Wait,
 };
+use lessons::Lessons;
 pub use pins::Pin;
-pub use writing::Occasion;
+use returns::Awaited;
 
 use crate::config::{Connections, ForkSafety};
-use crate::protocol::{Connection, Holding, Separation, Verdict};
+use crate::protocol::{Connection, Holding, Separation, UNKNOWN_ROUTE, Verdict};
 use crate::routes::Route;
 
 /// Of each kind of fact about one process, so that no mold can fill the monitor.
@@ -43,8 +50,6 @@ struct Heritage {
     /// Inodes of connections: the boot's, the mold hooks' and those that the user keeps.
     connections: FxHashSet<u64>,
     locks: FxHashSet<Key>,
-    /// Where the threads were started that ran at the end of the boot.
-    places: FxHashSet<String>,
     descriptors: usize,
 }
 
@@ -52,12 +57,33 @@ struct Heritage {
 struct Note {
     holding: Holding,
     route: Option<Route>,
+    heard: Instant,
+}
+
+/// The circumstances of a promotion.
+#[derive(Clone, Copy, Debug)]
+pub struct Occasion {
+    /// When the worker was forked.
+    pub born: Instant,
+    /// What a route's only request has left counts until a second request shows it to be harmless.
+    pub wants_proof: bool,
+}
+
+impl Occasion {
+    fn weight_of_doubt(self) -> Option<Weight> {
+        self.wants_proof.then_some(Weight::Passing)
+    }
 }
 
 /// What one process holds, and where each thing came from.
 #[derive(Debug, Default)]
 pub struct Fitness {
     heritage: Rc<Heritage>,
+    lessons: Rc<RefCell<Lessons>>,
+    awaited: Rc<Awaited>,
+    /// Among one mold's workers: the most requests after which one was sampled, and how many lacked a thread.
+    sampled_at: Rc<Cell<u64>>,
+    refusals: Rc<Cell<u32>>,
     /// What it held when its hooks had run. `None` if that could not be seen.
     at_start: Option<FxHashSet<Key>>,
     /// What it gained from then until it was ready: what an ASGI lifespan has made.
@@ -66,6 +92,8 @@ pub struct Fitness {
     pub separates: bool,
     /// As of when it was judged or, in a mold, of when its worker was.
     separations: Vec<Separation>,
+    /// Its mold knows the order `sample`.
+    pub samples: bool,
     notes: Vec<Note>,
     /// The notes that vouch for a descriptor, by its number. Each websocket has one, so they may be many.
     safe_descriptors: FxHashMap<String, Note>,
@@ -74,7 +102,9 @@ pub struct Fitness {
     /// Inodes of connections that an adapter can do without.
     severable: FxHashSet<u64>,
     blame: Blame,
-    requests: writing::RecentRequests,
+    /// The route after which a sample first showed each buffer or timer.
+    filled_by: FxHashMap<String, Route>,
+    history: History,
 }
 
 /// What a generation-0 mold holds at the end of its boot.
@@ -89,6 +119,10 @@ impl Fitness {
     pub fn bequeath(&self) -> Self {
         Self {
             heritage: self.heritage.clone(),
+            lessons: self.lessons.clone(),
+            awaited: self.awaited.clone(),
+            sampled_at: self.sampled_at.clone(),
+            refusals: self.refusals.clone(),
             severable: self.severable.clone(),
             separations: self.separations.clone(),
             ..Self::default()
@@ -100,14 +134,25 @@ impl Fitness {
         &self.separations
     }
 
-    pub fn note(&mut self, holding: Holding, route: Option<Route>) {
-        if holding.kind == "descriptor" && holding.verdict == Some(Verdict::Safe) {
-            if self.safe_descriptors.len() < MOST_SAFE_DESCRIPTORS {
-                self.safe_descriptors.insert(holding.id.clone(), Note { holding, route });
-            }
-        } else if self.notes.len() < MOST_FACTS {
-            self.notes.push(Note { holding, route });
+    /// Returns why the worker has failed, if a thread that was expected back in it has not come.
+    pub fn note(&mut self, holding: Holding, route: Option<Route>, heard: Instant) -> Option<String> {
+        self.lessons.borrow_mut().learn(&holding);
+        if holding.kind == "absence" {
+            self.lessons.borrow_mut().note_absent(&holding.id);
+            return Some(returns::absence(&holding.id));
         }
+        if let Some(after) = &holding.after {
+            if after != UNKNOWN_ROUTE && !holding.has_sign("empty") && self.filled_by.len() < MOST_FACTS {
+                self.filled_by.entry(holding.id).or_insert_with(|| Route::new(after.as_str()));
+            }
+        } else if holding.kind == "descriptor" && holding.verdict == Some(Verdict::Safe) {
+            if self.safe_descriptors.len() < MOST_SAFE_DESCRIPTORS {
+                self.safe_descriptors.insert(holding.id.clone(), Note { holding, route, heard });
+            }
+        } else if self.notes.len() < MOST_FACTS && !holding.has_sign("recurs") {
+            self.notes.push(Note { holding, route, heard });
+        }
+        None
     }
 
     pub fn connected(&mut self, connection: Connection, inherited: bool) {
@@ -151,9 +196,7 @@ impl Fitness {
     /// A generation-0 mold is ready.
     pub fn booted(&mut self, holdings: Option<&Holdings>) -> Boot {
         let boot = rules::judge_boot(self, holdings);
-        let threads = self.notes.iter().filter(|note| note.holding.kind == "thread");
         let heritage = Rc::make_mut(&mut self.heritage);
-        heritage.places = threads.filter_map(|note| note.holding.place.clone()).collect();
         if let Some(holdings) = holdings {
             heritage.locks = holdings.descriptors.iter().filter_map(Descriptor::lock).collect();
             heritage.descriptors = holdings.descriptors.len();
@@ -169,6 +212,8 @@ impl Fitness {
         let named = self.connections.iter().map(|(connection, _)| connection.inode);
         Rc::make_mut(&mut self.heritage).connections.extend(named);
         self.severable.clear();
+        self.sampled_at = Rc::default();
+        self.refusals = Rc::default();
         self.forget_reports();
     }
 
@@ -185,7 +230,7 @@ impl Fitness {
 
     /// The worker has answered a request that it was sent then.
     pub fn answered(&mut self, sent: Instant, route: &Route) {
-        self.requests.add(sent, route);
+        self.history.add(sent, route);
     }
 
     /// The worker has run one request of this route, and no other since the last glance.
@@ -209,7 +254,13 @@ impl Fitness {
         let is_left =
             |each: &Descriptor| ["shared", "paired"].iter().any(|it| self.note_on(it, each.number).is_some());
         self.separations = separation::of(holdings, is_left);
-        rules::judge_worker(self, holdings, occasion, safety)
+        let mut concerns = self.judge_state(occasion, safety);
+        self.lessons.borrow_mut().wants_blame |= concerns.iter().any(|concern| concern.route.is_none());
+        concerns.extend(rules::judge_worker(self, holdings, occasion, safety));
+        if concerns.iter().all(|concern| concern.weight == Weight::Warning) {
+            self.await_threads(holdings, safety);
+        }
+        concerns
     }
 
     fn note_on(&self, kind: &str, id: impl ToString) -> Option<&Note> {

@@ -11,7 +11,7 @@ use crate::routes::Route;
 pub struct Pin {
     /// In a few words, which are the same for its like in another worker.
     pub what: String,
-    /// Tells it from its like in the same worker. It is 0 for streams and jobs.
+    /// Tells it from its like in the same worker. It is 0 for streams, jobs and buffers.
     pub id: u64,
     /// It is work that will soon end, and may be that of a request which is still running.
     pub is_passing: bool,
@@ -41,14 +41,14 @@ fn is_of_grpc(thread: &Thread) -> bool {
 impl Fitness {
     /// By the notes that its mold has just sent.
     pub fn pins(&self, holdings: &Holdings, safety: &ForkSafety) -> Vec<Pin> {
-        let mut pins = Vec::new();
+        let mut pins = self.buffer_pins(safety);
         for note in self.notes.iter().filter(|note| note.holding.kind == "job") {
             pins.push(Pin::new(note.holding.name.clone().unwrap_or_else(|| "a job".into()), 0, Some(note)));
         }
         for thread in &holdings.threads {
             let note = self.note_on("thread", thread.id);
             let (name, place) = name_and_place(thread, note);
-            // One that comes back in every worker, or that the user allows, is not missed.
+            // One that comes back in every worker, or that the user allows, is missed only while it has work in hand.
             let is_at_work = match rules::judge_thread(self, thread, safety).map(|concern| concern.weight) {
                 None | Some(Weight::Warning) => false,
                 Some(Weight::Passing) => true,
@@ -64,11 +64,15 @@ impl Fitness {
                     Some(place) => format!("a thread that was started at {place}"),
                     None => format!("the thread `{name}`"),
                 };
-                pins.push(Pin::new(what, thread.id as u64, note));
+                let pin = Pin::new(what, thread.id as u64, note);
+                pins.push(Pin {
+                    is_passing: pin.is_passing || self.note_on("work", thread.id).is_some(),
+                    ..pin
+                });
             }
         }
         for child in holdings.children.iter().filter(|_| safety.subprocesses == Subprocesses::Refuse) {
-            if self.verdict_on("child", child.pid) != Some(Verdict::Safe) {
+            if !child.has_ended && self.verdict_on("child", child.pid) != Some(Verdict::Safe) {
                 let what = format!("the child process `{}`", child.name);
                 pins.push(Pin::new(what, child.pid as u64, self.note_on("child", child.pid)));
             }

@@ -1,5 +1,6 @@
 //! What is known to be safe. All else that a worker has gained is an obstacle.
 
+use super::history::TICK;
 use super::holdings::Key;
 use super::{
     Access, Boot, Concern, Descriptor, File, Fitness, Holdings, Note, Occasion, Subject, Target, Thread,
@@ -29,8 +30,9 @@ pub fn judge_boot(fitness: &Fitness, holdings: Option<&Holdings>) -> Boot {
         Target::File(file) if fitness.verdict_on("file", &file.path) == Some(Verdict::Safe) => false,
         _ => descriptor.lock().is_some(),
     };
-    let mut must_stay = holdings.children.iter().any(|child| !is_safe("child", child.pid))
-        || holdings.descriptors.iter().any(holds_lock);
+    let mut must_stay =
+        holdings.children.iter().any(|child| !child.has_ended && !is_safe("child", child.pid))
+            || holdings.descriptors.iter().any(holds_lock);
     for thread in
         holdings.threads.iter().filter(|each| each.name != ALLOCATOR_THREAD && !is_safe("thread", each.id))
     {
@@ -55,7 +57,9 @@ pub fn judge_worker(
         concerns.extend(holdings.children.iter().filter_map(|child| {
             let note = fitness.note_on("child", child.pid);
             let name = note.and_then(|note| note.holding.name.clone()).unwrap_or_else(|| child.name.clone());
-            judge.concern(Subject::Subprocess { name }, Weight::Obstacle, Key::Child(child.pid), note)
+            let subject =
+                if child.has_ended { Subject::EndedChild { name } } else { Subject::Subprocess { name } };
+            judge.concern(subject, Weight::Obstacle, Key::Child(child.pid), note)
         }));
     }
     concerns
@@ -85,6 +89,15 @@ pub fn judge_worker(
     concerns
 }
 
+/// By the user, or as the allocator's.
+pub fn is_allowed(fitness: &Fitness, thread: &Thread, safety: &ForkSafety) -> bool {
+    let note = fitness.note_on("thread", thread.id);
+    let (name, place) = name_and_place(thread, note);
+    let library = note.and_then(|note| note.holding.library.as_ref()).or(thread.library.as_ref());
+    thread.name == ALLOCATOR_THREAD
+        || safety.allows_thread(&name, place.as_ref().or(library).map(String::as_str))
+}
+
 pub fn judge_thread(fitness: &Fitness, thread: &Thread, safety: &ForkSafety) -> Option<Concern> {
     Judge { fitness, safety }.thread(thread)
 }
@@ -105,18 +118,18 @@ impl Judge<'_> {
     fn thread(&self, thread: &Thread) -> Option<Concern> {
         let (key, note) = (Key::Thread(thread.id), self.fitness.note_on("thread", thread.id));
         let (name, place) = name_and_place(thread, note);
-        let comes_back = !self.fitness.has_gained(key)
-            || thread.name == ALLOCATOR_THREAD
-            || place.as_ref().is_some_and(|place| self.fitness.heritage.places.contains(place));
         let is_doubted = note.is_some_and(|note| note.holding.verdict.is_some());
+        let is_excused =
+            self.fitness.comes_back(thread) && !is_doubted || is_allowed(self.fitness, thread, self.safety);
+        let is_working = self.fitness.note_on("work", thread.id).is_some();
+        let weight = match self.safety.threads {
+            _ if is_excused && !is_working => return None,
+            Threads::Ignore => Weight::Warning,
+            Threads::Refuse if is_excused => Weight::Passing,
+            Threads::Refuse => Weight::Obstacle,
+        };
         // A native thread often has only the interpreter's name, and a mold knows no place for it.
         let alias = thread.library.as_ref().filter(|_| place.is_none());
-        let library = note.and_then(|note| note.holding.library.as_ref()).or(alias);
-        let allowed = self.safety.allows_thread(&name, place.as_ref().or(library).map(String::as_str));
-        if comes_back && !is_doubted || allowed {
-            return None;
-        }
-        let weight = if self.safety.threads == Threads::Ignore { Weight::Warning } else { Weight::Obstacle };
         let concern = self.concern(Subject::Thread { name, place }, weight, key, note)?;
         Some(with_origin(concern, note, alias))
     }
@@ -181,7 +194,10 @@ impl Judge<'_> {
             }
             () if file.unlinked || file.access == Access::Read => return None,
             () => {
-                (Subject::Rewritten { path }, fitness.requests.weigh(file, self.route(key, note), occasion)?)
+                let written = file.written.filter(|&written| written + TICK > occasion.born)?;
+                let made = file.made.unwrap_or(occasion.born);
+                let weight = fitness.weigh_writing(made, written, self.route(key, note), occasion)?;
+                (Subject::Rewritten { path }, weight)
             }
         };
         self.concern(subject, weight, key, note)
@@ -216,8 +232,8 @@ pub fn name_and_place(thread: &Thread, note: Option<&Note>) -> (String, Option<S
     (name, note.and_then(|note| note.holding.place.clone()))
 }
 
-fn with_origin(concern: Concern, note: Option<&Note>, native_library: Option<&String>) -> Concern {
-    let Some(Note { holding, route }) = note else {
+pub fn with_origin(concern: Concern, note: Option<&Note>, native_library: Option<&String>) -> Concern {
+    let Some(Note { holding, route, .. }) = note else {
         return Concern { library: native_library.cloned(), ..concern };
     };
     Concern {

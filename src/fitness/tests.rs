@@ -1,8 +1,14 @@
 use super::*;
 use crate::config::{Subprocesses, Threads};
 
+impl Fitness {
+    fn tell(&mut self, holding: Holding) -> Option<String> {
+        self.note(holding, None, Instant::now())
+    }
+}
+
 fn occasion() -> Occasion {
-    Occasion { born: Instant::now(), now: Instant::now(), wants_proof: true }
+    Occasion { born: Instant::now(), wants_proof: true }
 }
 
 fn thread(id: i32) -> Holdings {
@@ -60,7 +66,7 @@ fn what_a_worker_has_gained_is_an_obstacle_and_what_it_started_with_is_not() {
 fn a_native_thread_is_named_and_allowed_by_its_library_though_its_mold_lists_it() {
     let (mut worker, mut holdings) = (worker(), thread(5));
     holdings.threads[0].library = Some("libarrow".into());
-    worker.note(Holding { place: None, ..note("thread", 5, None) }, None);
+    worker.tell(Holding { place: None, ..note("thread", 5, None) });
     let concerns = worker.judge(Some(&holdings), occasion(), &ForkSafety::default());
     assert_eq!(concerns[0].library.as_deref(), Some("libarrow"));
     let safety = ForkSafety { allow_threads: vec!["libarrow".into()], ..ForkSafety::default() };
@@ -69,7 +75,10 @@ fn a_native_thread_is_named_and_allowed_by_its_library_though_its_mold_lists_it(
 
 #[test]
 fn a_hook_does_not_excuse_a_connection_a_lock_or_a_child() {
-    let child = Holdings { children: vec![Subprocess { pid: 5, name: "sh".into() }], ..Holdings::default() };
+    let child = Holdings {
+        children: vec![Subprocess { pid: 5, name: "sh".into(), has_ended: false }],
+        ..Holdings::default()
+    };
     let locked = open(Target::File(File { lock: Some(Lock::Exclusive), ..File::default() }));
     for holdings in [open(Target::Connection("10.0.0.5:5432".into())), locked, child] {
         assert_eq!(
@@ -98,26 +107,55 @@ fn the_root_stays_for_a_lock_unless_its_mold_vouches_for_the_file() {
     }));
     let mut mold = Fitness::default();
     assert!(mold.booted(Some(&locked)).must_stay);
-    mold.note(Holding { id: "/run/metrics.db".into(), ..note("file", 0, Some(Verdict::Safe)) }, None);
+    mold.tell(Holding { id: "/run/metrics.db".into(), ..note("file", 0, Some(Verdict::Safe)) });
     assert!(!mold.booted(Some(&locked)).must_stay);
 }
 
 #[test]
-fn a_thread_comes_back_if_one_from_the_same_place_ran_in_the_mold() {
+fn a_thread_is_excused_by_a_revival_until_one_has_not_come_back() {
     let mut mold = Fitness::default();
-    mold.note(note("thread", 4, None), None);
+    mold.tell(note("thread", 4, None));
     assert!(mold.booted(Some(&thread(4))).must_stay);
-    for (verdict, weight) in [(None, None), (Some(Verdict::Unsafe), Some(Weight::Obstacle))] {
-        let mut worker = worker_of(&mold, &Holdings::default());
-        worker.note(note("thread", 5, verdict), None);
-        assert_eq!(by_default(&mut worker, &thread(5)), weight);
-    }
+    let mut worker = worker_of(&mold, &Holdings::default());
+    worker.tell(note("thread", 5, None));
+    assert_eq!(by_default(&mut worker, &thread(5)), Some(Weight::Obstacle));
+    worker.tell(note("revival", 5, None));
+    assert_eq!(by_default(&mut worker, &thread(5)), None);
+    let place = note("thread", 5, None).place.unwrap();
+    assert!(worker.bequeath().tell(Holding { id: place, ..note("absence", 0, None) }).is_some());
+    assert_eq!(by_default(&mut worker, &thread(5)), Some(Weight::Obstacle));
+}
+
+#[test]
+fn a_thread_of_a_hook_is_expected_back_only_in_the_slots_that_had_it() {
+    let mut worker = worker_of(&Fitness::default(), &thread(5));
+    worker.tell(note("thread", 5, None));
+    assert_eq!(worker.missing_thread(Some(&thread(5)), 0), None);
+    assert_eq!(by_default(&mut worker, &thread(5)), None);
+    let lacks = |slot| worker.bequeath().missing_thread(Some(&Holdings::default()), slot).is_some();
+    assert_eq!([lacks(1), lacks(0)], [false, true]);
+}
+
+#[test]
+fn what_one_worker_shows_of_a_place_or_a_variable_holds_for_the_others() {
+    let mold = Fitness::default();
+    let [mut one, mut other] = [(); 2].map(|()| worker_of(&mold, &Holdings::default()));
+    let buffer = Holding { name: None, ..note("buffer", 2, None) };
+    one.tell(buffer.clone());
+    assert_eq!(by_default(&mut one, &Holdings::default()), None);
+    one.tell(Holding { place: None, ..note("identity", 1, None) });
+    assert_eq!(by_default(&mut one, &Holdings::default()), Some(Weight::Passing));
+    other.tell(Holding { signs: vec!["recurs".into()], ..note("identity", 1, None) });
+    assert_eq!(by_default(&mut one, &Holdings::default()), None);
+    other.tell(Holding { name: Some("it shrank".into()), after: Some("-".into()), ..buffer });
+    assert_eq!(by_default(&mut one, &Holdings::default()), Some(Weight::Obstacle));
+    assert_eq!(one.pins(&Holdings::default(), &ForkSafety::default()).len(), 1);
 }
 
 #[test]
 fn the_user_can_allow_threads_and_subprocesses() {
     let mut worker = worker();
-    worker.note(note("thread", 5, None), None);
+    worker.tell(note("thread", 5, None));
     for (entry, weight) in [("poller-7", None), ("shop/poll.py", None), ("oll.py", Some(Weight::Obstacle))] {
         let safety = ForkSafety { allow_threads: vec![entry.into()], ..ForkSafety::default() };
         assert_eq!(worst(&mut worker, &thread(5), &safety), weight, "{entry}");
@@ -178,7 +216,7 @@ fn connections_are_severed_if_an_adapter_vouches_or_the_mold_itself_opened_them(
     };
     let mut worker = worker();
     assert!(fork(&worker, true).admit(&safety).is_err());
-    worker.note(note("descriptor", 9, Some(Verdict::Safe)), None);
+    worker.tell(note("descriptor", 9, Some(Verdict::Safe)));
     assert_eq!(by_default(&mut worker, &open(Target::Connection(peer.clone()))), None);
     assert_eq!(fork(&worker, true).admit(&safety), Ok(vec![9]));
 
@@ -193,7 +231,7 @@ fn the_sockets_of_websockets_are_no_leak_and_hide_none() {
     let (mut worker, mut holdings) = (worker(), Holdings::default());
     for number in 10..6000 {
         holdings.descriptors.push(Descriptor { number, inode: number as u64, target: Target::Socket });
-        worker.note(note("descriptor", number, Some(Verdict::Safe)), None);
+        worker.tell(note("descriptor", number, Some(Verdict::Safe)));
     }
     assert_eq!(by_default(&mut worker, &holdings), None);
     for number in 6000..6300 {

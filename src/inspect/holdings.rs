@@ -84,8 +84,11 @@ fn children(pid: i32, threads: &[Thread]) -> Option<Vec<Subprocess>> {
         Err(_) => numbered("/proc")?.collect(),
     };
     let states = candidates.into_iter().filter_map(|child| Process::new(child).ok()?.stat().ok());
-    let alive = states.filter(|child| child.ppid == pid && !matches!(child.state, 'Z' | 'X'));
-    Some(alive.map(|child| Subprocess { pid: child.pid, name: child.comm }).collect())
+    let own = states.filter(|child| child.ppid == pid && child.state != 'X');
+    Some(
+        own.map(|child| Subprocess { pid: child.pid, has_ended: child.state == 'Z', name: child.comm })
+            .collect(),
+    )
 }
 
 fn descriptors(pid: i32, lag: Duration) -> Option<Vec<Descriptor>> {

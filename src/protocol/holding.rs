@@ -32,12 +32,27 @@ pub struct Holding {
     pub method: Option<String>,
     pub path: Option<String>,
     pub advice: Option<String>,
+    /// What the mold has observed of an identity or a buffer.
+    pub signs: Vec<String>,
+    /// Of a path, in milliseconds ago.
+    pub made: Option<u64>,
+    pub written: Option<u64>,
+    /// It answers a `sample`, which had this.
+    pub after: Option<String>,
 }
+
+/// In a `sample`, if the worker may have run requests of several routes since the last.
+pub const UNKNOWN_ROUTE: &str = "-";
+const MOST_SIGNS: usize = 16;
 
 /// It has so many texts that each must be shorter than in other messages.
 const LONGEST_TEXT: usize = 1024;
 
 impl Holding {
+    pub fn has_sign(&self, sign: &str) -> bool {
+        self.signs.iter().any(|each| each == sign)
+    }
+
     pub(super) fn write(&self) -> Writer {
         Writer::new("holding")
             .with("kind", &self.kind)
@@ -50,6 +65,10 @@ impl Holding {
             .with_some("method", self.method.as_ref())
             .with_some("path", self.path.as_ref())
             .with_some("advice", self.advice.as_ref())
+            .with_some("signs", (!self.signs.is_empty()).then(|| self.signs.join(",")))
+            .with_some("made", self.made)
+            .with_some("written", self.written)
+            .with_some("after", self.after.as_ref())
     }
 
     pub(super) fn read(fields: &Reader<'_>) -> Self {
@@ -68,6 +87,15 @@ impl Holding {
             method: text("method"),
             path: text("path"),
             advice: text("advice"),
+            signs: text("signs")
+                .unwrap_or_default()
+                .split_terminator(',')
+                .take(MOST_SIGNS)
+                .map(Into::into)
+                .collect(),
+            made: fields.parse("made").ok(),
+            written: fields.parse("written").ok(),
+            after: text("after"),
         }
     }
 }

@@ -13,7 +13,7 @@ mod request;
 mod text;
 
 pub use frame::{DONE, END, Frame, HEADER_LEN, Header, Kind, PLAIN};
-pub use holding::{Holding, Verdict};
+pub use holding::{Holding, UNKNOWN_ROUTE, Verdict};
 pub use message::{Error, MAX_MESSAGE, VERSION, strings};
 pub use order::{Boot, Fork, Order, Role, Separation, Treatment};
 pub use report::{Connection, Fault, HookSyntax, Leftover, Ready, Report, first_line};

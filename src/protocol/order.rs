@@ -102,6 +102,7 @@ pub enum Order {
     Fork(Fork),
     Start { sever: Vec<i32>, full: bool, plain: bool },
     Describe,
+    Sample { after: String },
     Prepare { wait_ms: u64 },
     Resume,
     Collect { trim: bool },
@@ -151,6 +152,7 @@ impl Order {
                     .with_flag("plain", *plain)
             }
             Self::Describe => Writer::new("describe"),
+            Self::Sample { after } => Writer::new("sample").with("after", after),
             Self::Prepare { wait_ms } => Writer::new("prepare").with("wait", wait_ms),
             Self::Resume => Writer::new("resume"),
             Self::Collect { trim } => Writer::new("collect").with_flag("trim", *trim),
@@ -213,6 +215,7 @@ impl Order {
                 plain: fields.flag("plain"),
             },
             b"describe" => Self::Describe,
+            b"sample" => Self::Sample { after: fields.text("after") },
             b"prepare" => Self::Prepare { wait_ms: fields.parse("wait")? },
             b"resume" => Self::Resume,
             b"collect" => Self::Collect { trim: fields.flag("trim") },

@@ -21,6 +21,7 @@ pub struct Ready {
     pub separates: bool,
     /// It answers `describe`.
     pub describes: bool,
+    pub samples: bool,
     /// What a mold's objects take, dead or alive.
     pub heap_bytes: Option<u64>,
     pub signal: Option<i32>,
@@ -136,6 +137,7 @@ impl Report {
                 .with_flag("paired_hooks", ready.paired_hooks)
                 .with_flag("separates", ready.separates)
                 .with_flag("describes", ready.describes)
+                .with_flag("samples", ready.samples)
                 .with_some("heap", ready.heap_bytes)
                 .with_some("sharing", Some(ready.sharing.join(",")).filter(|list| !list.is_empty()))
                 .with_some("signal", ready.signal)
@@ -208,6 +210,7 @@ impl Report {
                 paired_hooks: fields.flag("paired_hooks"),
                 separates: fields.flag("separates"),
                 describes: fields.flag("describes"),
+                samples: fields.flag("samples"),
                 heap_bytes: fields.parse("heap").ok(),
                 sharing: fields.list("sharing"),
                 signal: fields.parse("signal").ok(),

@@ -68,6 +68,9 @@ fn every_report_reads_back() {
             id: "7".into(),
             verdict: Some(Verdict::Passing),
             path: Some("/export".into()),
+            signs: vec!["flushed".into(), "empty".into()],
+            made: Some(40),
+            after: Some("GET /".into()),
             ..Holding::default()
         })),
         Report::Settled,
@@ -78,6 +81,7 @@ fn every_report_reads_back() {
         Report::Ready(Ready {
             describes: true,
             paired_hooks: true,
+            samples: true,
             heap_bytes: Some(1 << 33),
             sharing: Vec::new(),
             separates: true,

@@ -49,7 +49,7 @@ use crate::child_id::ChildId;
 use crate::dispatch::Lane;
 use crate::fitness::{Concern, Depth, Findings, Holdings, Subject, Weight};
 use crate::log;
-use crate::protocol::{Order, Ready, Report, Role};
+use crate::protocol::{Holding, Order, Ready, Report, Role};
 use crate::routes::Route;
 use crate::status::Status;
 
@@ -173,9 +173,7 @@ impl Supervisor {
                 self.pools[pool].on_warm_up_answer(worker, &answer, now)
             }
             Event::Surveyed(survey) => self.on_surveyed(survey),
-            Event::Holding(child, holding, route) => {
-                children.change(child, |it| it.fitness.note(holding, route))
-            }
+            Event::Holding(child, holding, route) => self.on_holding(child, holding, route),
             Event::Connection { child, connection, inherited } => {
                 children.change(child, |child| child.fitness.connected(connection, inherited));
             }
@@ -193,6 +191,15 @@ impl Supervisor {
                 self.commands.take(ticket, command, &mut self.pools, &mut self.cx);
             }
             Event::Drained => lifecycle.drained(children, roots, tick),
+        }
+    }
+
+    fn on_holding(&mut self, id: ChildId, holding: Holding, route: Option<Route>) {
+        let cx = &mut self.cx;
+        let Some(child) = cx.children.get_mut(id) else { return };
+        if let Some(why) = child.fitness.note(holding, route, cx.tick.now) {
+            cx.tick.log(child.describe(log::warn("thread_missing", format!("in {child}, {why}"))));
+            cx.children.retire(id, Reason::Crash, &mut cx.tick);
         }
     }
 
@@ -427,6 +434,7 @@ impl Supervisor {
         let Some(worker) = self.cx.children.worker_mut(worker) else { return };
         let is_milestone = worker.completed(now) | self.pools[worker.pool].is_milestone(worker.requests());
         self.cx.tick.now = now;
+        worker.sample(self.cx.audit, &mut self.cx.tick);
         self.cx.tick.look_again(is_milestone | self.cx.surveys.count_request());
     }
 

@@ -50,10 +50,13 @@ def test_a_thread_that_is_started_again_when_the_pid_changes_comes_back():
         def reporter(pid):
             threading.Thread(target=time.sleep, args=[1000], daemon=True).start()
 
-        reporter(os.getpid())
+        def report():
+            reporter(os.getpid())
+
+        report()
     """
     with probe(boot=boot) as server:
-        run(server, "reporter(os.getpid())")
+        run(server, "report()")
         server.command("promote")
         assert not any(each["blocks"] for each in server.status()["findings"])
 

@@ -118,13 +118,13 @@ def test_children_pipes_and_temporary_files_have_their_line(runtime):
         run(server, "held[0].kill()")
 
 
-def test_a_thread_from_where_the_boot_started_one_comes_back():
+def test_a_thread_from_where_the_boot_started_one_is_an_obstacle():
     with probe(boot=f"{THREADS}\nstart_poller()") as server:
         run(server, "start_poller()")
-        server.command("promote")
+        assert "poller" in server.command("promote", check=False).stderr
 
 
-def test_a_thread_that_uses_the_guard_is_no_obstacle_and_keeps_the_root():
+def test_the_guard_excuses_no_thread_and_the_root_stays_for_the_boots():
     boot = """
         import threading, time
         def start(name):
@@ -135,13 +135,14 @@ def test_a_thread_that_uses_the_guard_is_no_obstacle_and_keeps_the_root():
                         open(name, "w").close()
                     used.set()
                     time.sleep(0.02)
-            tick.__qualname__ = name  # So that the two have different places.
             threading.Thread(target=tick, daemon=True).start()
             used.wait()
         start("early")
     """
     with probe(boot=boot) as server:
         run(server, "start('late')")
+        assert "is a thread" in server.command("promote", check=False).stderr
+        server.command("kill", 0)
         for _ in range(2):
             server.command("promote")
         (server.directory / "early").unlink()

@@ -26,6 +26,15 @@ def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
+def is_standard(path: str) -> bool:
+    return path.startswith(_STANDARD_LIBRARY) and "-packages/" not in path
+
+
+def is_apps(path: str) -> bool:
+    is_installed = "-packages/" in path or path.startswith(_STANDARD_LIBRARY)
+    return not is_installed and (path.startswith(_APP_DIRECTORY) or not path.startswith("/"))
+
+
 def library_and_line(frames: Iterable[FrameType]) -> tuple[str | None, str | None]:
     """`frames` go outwards. A package of the standard library is named only if no other is."""
     library = standard = None
@@ -33,12 +42,11 @@ def library_and_line(frames: Iterable[FrameType]) -> tuple[str | None, str | Non
         path = frame.f_code.co_filename
         if path.startswith("<"):
             continue
-        if "-packages/" not in path:
-            if path.startswith(_STANDARD_LIBRARY):
-                standard = module_of(frame).rpartition(".")[0] or standard
-                continue
-            if path.startswith(_APP_DIRECTORY) or not path.startswith("/"):
-                return library or standard, position(frame)
+        if is_standard(path):
+            standard = module_of(frame).rpartition(".")[0] or standard
+            continue
+        if is_apps(path):
+            return library or standard, position(frame)
         library = library or module_of(frame).partition(".")[0]
     return library or standard, None
 

@@ -136,7 +136,12 @@ def _replace_everywhere(replacements: dict[Any, Callable[..., None]]) -> None:
 def _cut_nothing_short(error: BaseException) -> bool:
     """Whether the call that was stopped was the whole of its handler."""
     modules = {callers.module_of(frame) for frame, _ in walk_tb(error.__traceback__)}
-    return isinstance(error, _SPARED) and modules <= {__name__, "shutil", "weakref"}
+    return isinstance(error, _SPARED) and modules <= {
+        __name__,
+        "refork.state.paths",
+        "shutil",
+        "weakref",
+    }
 
 
 def _hide_spared_errors() -> None:

@@ -1,14 +1,17 @@
-"""Reseeds the random generators that were given no seed, which would repeat in every fork."""
+"""Reseeds the generators that were given no seed or the time, which every fork would repeat."""
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
+from time import time
 from typing import Any
 from weakref import WeakValueDictionary
 
 from refork import instances
 from refork.imports import when_imported
 
+_JUST_NOW = 2  # Seconds.
 # Instances of `random.Random`, by id.
 _unseeded: WeakValueDictionary[int, Any] = WeakValueDictionary()
 # NumPy's take no weak references, so each mold adds the new ones and drops the unused. By id.
@@ -50,6 +53,21 @@ def reseed() -> None:
         sys.modules["random"].Random.seed(generator)
     if _bit_generators:
         _reseed_numpys()
+    _reseed_sqlite()
+
+
+def _is_from_clock(seed: object) -> bool:
+    """In seconds, or in thousandths, millionths or billionths of one."""
+    if (type(seed) is not int and type(seed) is not float) or not 0 < seed < 1 << 64:
+        return False
+    return any(abs(seed / 1000**power - time()) < _JUST_NOW for power in range(4))
+
+
+def _reseed_sqlite() -> None:
+    """SQLite notices a fork only when it opens a file."""
+    if sqlite := sys.modules.get("_sqlite3"):
+        with suppress(sqlite.Error):
+            sqlite.connect("file:/dev/null?mode=ro", uri=True).close()
 
 
 def _drop_unused(known: dict[int, Any]) -> None:
@@ -68,7 +86,7 @@ def _watch_random(random: Any) -> None:
     @wraps(unwatched_seed)
     def seed(self: object, a: object = None, version: int = 2) -> None:
         unwatched_seed(self, a, version)
-        if a is None:
+        if a is None or _is_from_clock(a):
             _unseeded[id(self)] = self
         else:
             _unseeded.pop(id(self), None)

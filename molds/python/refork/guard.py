@@ -4,9 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from threading import Condition, Thread, current_thread, get_ident
-
-_USES_GUARD = "_refork_uses_guard"
+from threading import Condition, get_ident
 
 
 class Guard:
@@ -21,7 +19,6 @@ class Guard:
 
     def enter(self) -> int:
         thread = get_ident()
-        vars(current_thread())[_USES_GUARD] = True
         with self._changed:
             # Newcomers queue behind a waiting fork, or busy threads would starve it.
             self._changed.wait_for(lambda: self._forker in (None, thread) or self._depths[thread])
@@ -36,9 +33,6 @@ class Guard:
     def is_held_here(self) -> bool:
         """On an event loop, by a task that is waiting."""
         return bool(self._depths[get_ident()])
-
-    def was_used_by(self, thread: Thread | None) -> bool:
-        return thread is not None and _USES_GUARD in vars(thread)
 
     def take(self, seconds: float) -> bool:
         """Wait until no guarded block runs, and let none start before `release`."""

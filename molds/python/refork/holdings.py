@@ -10,7 +10,6 @@ from typing import Literal
 
 from refork import callers, origins
 from refork.adapters import Holding, LiveThread
-from refork.guard import GUARD
 from refork.libraries import Libraries
 from refork.origins import Origin
 
@@ -48,12 +47,16 @@ def other_threads() -> list[LiveThread]:
 
 
 def of_root(libraries: Libraries, earlier_ids: ThreadIds) -> Iterable[Holding]:
-    """A thread that uses the guard is not called safe here: the root has to stay for it."""
     threads = other_threads()
     ended = _ended(threads, earlier_ids, "safe")
-    merged = _merge([*_facts(threads), *libraries.holdings(threads), *ended])
-    # A place would excuse every later thread from there, such as an executor's busy one.
-    return [each._replace(place=None) if each.verdict else each for each in merged]
+    return _merge([*_facts(threads), *libraries.holdings(threads), *ended])
+
+
+def of_starting_worker() -> Iterable[Holding]:
+    """Where the threads come from that its hooks and fork callbacks have started."""
+    for thread in threading.enumerate():
+        if place := origins.of_thread(thread).place:
+            yield Holding("thread", thread.native_id, place=place)
 
 
 def of_worker(
@@ -64,8 +67,7 @@ def of_worker(
     # The id of one that ended longer ago may have been given to a native thread since.
     ended = _ended(threads, set(origins.recent_thread_ids), "passing")
     ended += _ended(threads, earlier_ids, "safe")
-    guarded = [each.holding("safe") for each in threads if GUARD.was_used_by(each.python)]
-    return _merge([*_facts(threads), *libraries.holdings(threads), *guarded, *ended, *own])
+    return _merge([*_facts(threads), *libraries.holdings(threads), *ended, *own])
 
 
 def of_serving_worker(libraries: Libraries) -> Iterable[Holding]:
@@ -76,9 +78,7 @@ def of_serving_worker(libraries: Libraries) -> Iterable[Holding]:
     excused = [
         each.holding("safe")
         for each in threads
-        if (each.python and each.python in ours)
-        or GUARD.was_used_by(each.python)
-        or libraries.ends_at_exit(each)
+        if (each.python and each.python in ours) or libraries.ends_at_exit(each)
     ]
     return _merge([*_facts(threads), *libraries.holdings(threads), *excused])
 

@@ -105,6 +105,9 @@ class Hooks:
     def __contains__(self, name: str) -> bool:
         return name in self._functions
 
+    def function(self, name: str) -> object:
+        return self._functions.get(name)
+
     def refuse_coroutines(self) -> None:
         for name, function in self._functions.items():
             if iscoroutinefunction(function):

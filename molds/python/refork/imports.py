@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-_awaited: dict[str, Callable[[Any], None]] = {}
+_awaited: dict[str, list[Callable[[Any], None]]] = {}
 
 
 def when_imported(name: str, callback: Callable[[Any], None]) -> None:
@@ -14,7 +14,7 @@ def when_imported(name: str, callback: Callable[[Any], None]) -> None:
         return
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
-    _awaited[name] = callback
+    _awaited.setdefault(name, []).append(callback)
 
 
 def no_longer_awaited(*names: str) -> None:
@@ -47,7 +47,7 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        if callback := _awaited.pop(self._name, None):
+        for callback in _awaited.pop(self._name, ()):
             callback(module)
 
 

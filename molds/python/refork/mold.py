@@ -50,6 +50,7 @@ def boot(process: Process, order: Order) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A worker that is killed should not take its last lines with it.
         sys.stdout.reconfigure(line_buffering=True)
+    process.state.watch()
     origins.watch()
     generators.watch()
     process.hooks = Hooks(process.orders, order.text("hooks"))
@@ -64,6 +65,7 @@ def boot(process: Process, order: Order) -> None:
 
     thread_ids = holdings.python_thread_ids()
     process.hooks.run("after_mold_fork", process.identity)
+    process.state.booted(process.app, process.hooks)
     # The app may have frozen some itself.
     _let_go(process, heap.all_objects)
     process.orders.report("tidying")

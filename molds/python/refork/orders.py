@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -36,6 +37,8 @@ class Orders:
         self._socket = wire.channel(descriptor)
         # Orders that came in the middle of a response, for the main loop to take next.
         self.deferred: deque[Order] = deque()
+        # By verb: what carries out an order as soon as it is read, whatever else is under way.
+        self.at_once: dict[str, Callable[[Order], None]] = {}
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -54,7 +57,10 @@ class Orders:
         self.deferred.clear()
 
     def receive(self) -> Order | None:
-        """The next order, if one is waiting. Exits once the monitor has given this process up."""
+        """The next order, if one is waiting and is not carried out at once.
+
+        Exits once the monitor has given this process up.
+        """
         try:
             data, ancillary, _, _ = self._socket.recvmsg(
                 _MAX_ORDER, wire.DESCRIPTOR_SPACE, wire.RECEIVE_FLAGS
@@ -67,7 +73,11 @@ class Orders:
             os._exit(1)
         verb, *fields = os.fsdecode(data).split("\0")
         keys = dict(zip(fields[::2], fields[1::2], strict=False))
-        return Order(verb, keys, wire.descriptors(ancillary))
+        order = Order(verb, keys, wire.descriptors(ancillary))
+        if carry_out := self.at_once.get(verb):
+            carry_out(order)
+            return None
+        return order
 
     def report(self, verb: str, **keys: object) -> None:
         fields = [verb.encode()]

@@ -8,19 +8,27 @@ import os
 import socket
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import update_wrapper, wraps
-from threading import Thread, current_thread
+from functools import wraps
+from itertools import islice
+from threading import Thread, current_thread, get_ident
 from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
 from refork import callers
 from refork.imports import when_imported
+from refork.watched import Watched
 
 _ATTRIBUTE = "_refork_origin"
+_TRAIL = "_refork_trail"
+_LONGEST_TRAIL = 10
 _MANY_CHILDREN = 256
+_MOST_PLACES = 1024
+
+# The innermost files and lines that led to a call.
+Trail = tuple[tuple[str, int], ...]
 
 
 class Origin(NamedTuple):
@@ -45,6 +53,8 @@ ADVICE: ContextVar[str] = ContextVar("refork_advice")
 handlers: Sequence[Serving] = ()
 # The kernel lists a thread for a moment after Python has let it go.
 recent_thread_ids: deque[int | None] = deque(maxlen=64)
+# Of the threads that this process has started.
+thread_places: set[str] = set()
 # By number, with the inode, which tells whether the number has been used again since.
 _descriptors: dict[int, tuple[int, Origin]] = {}
 _children: dict[int, Origin] = {}
@@ -54,8 +64,8 @@ def watch() -> None:
     _watch_threads()
     _watch_sockets()
     for module, name in ((os, "fork"), (os, "posix_spawn"), (_posixsubprocess, "fork_exec")):
-        _Watched.install(module, name, _note_child)
-    _Watched.install(os, "pipe", _note_descriptors)
+        Watched(module, name, _note_child)
+    Watched(os, "pipe", _note_descriptors)
     when_imported("tempfile", _watch_temporary_files)
 
 
@@ -64,6 +74,7 @@ def forget_parents() -> None:
     global handlers  # noqa: PLW0603
     handlers = ()
     recent_thread_ids.clear()
+    thread_places.clear()
     _children.clear()
 
 
@@ -88,17 +99,36 @@ def of_children() -> dict[int, Origin]:
     return _children.copy()
 
 
-def _origin(frame: FrameType) -> Origin:
-    thread = current_thread()
-    inherited = of_thread(thread)
-    method, path = inherited.method, inherited.path
+def trail_of(thread: Thread) -> Trail:
+    trail: Trail = vars(thread).get(_TRAIL, ())
+    return trail
+
+
+def request() -> tuple[int, str, str] | None:
+    """The id, method and path of the one that the running code serves."""
+    if of_task := REQUEST.get(None):
+        return of_task[0], of_task[1], of_task[2].decode("latin-1")
+    thread = get_ident()
     for handler in handlers:
-        if handler.thread is thread and (running := handler.running):
-            method, path = running[1].get("REQUEST_METHOD"), running[1].get("REQUEST_URI")
-    if request := REQUEST.get(None):
-        method, path = request[1], request[2].decode("latin-1")
+        if handler.thread.ident == thread and (running := handler.running):
+            return (
+                running[0],
+                running[1].get("REQUEST_METHOD", ""),
+                running[1].get("REQUEST_URI", ""),
+            )
+    return None
+
+
+def origin_at(frame: FrameType) -> Origin:
+    inherited = of_thread(current_thread())
+    _, method, path = request() or (0, inherited.method, inherited.path)
     library, line = callers.library_and_line(callers.outwards(frame))
     return Origin(library, line or inherited.line, method, path, advice=ADVICE.get(None))
+
+
+def trail_at(frame: FrameType) -> Trail:
+    frames = islice(callers.outwards(frame), _LONGEST_TRAIL)
+    return tuple((each.f_code.co_filename, each.f_lineno or 0) for each in frames)
 
 
 def _is_ours(frame: FrameType) -> bool:
@@ -106,14 +136,16 @@ def _is_ours(frame: FrameType) -> bool:
 
 
 def _note_descriptors(descriptors: Iterable[int], frame: FrameType) -> None:
-    origin = _origin(frame)
+    if _is_ours(frame):
+        return
+    origin = origin_at(frame)
     for descriptor in descriptors:
         _descriptors[descriptor] = os.fstat(descriptor).st_ino, origin
 
 
 def _note_child(pid: int, frame: FrameType) -> None:
-    if pid:
-        _children[pid] = _origin(frame)
+    if pid and not _is_ours(frame):
+        _children[pid] = origin_at(frame)
         if len(_children) % _MANY_CHILDREN == 0:
             of_children()
 
@@ -126,7 +158,10 @@ def _watch_threads() -> None:
         with suppress(Exception):
             frame = callers.past_wrappers(sys._getframe(1), vars(Thread)["start"])
             place = f"{callers.position(frame)} {callers.task_of(self)}"
-            vars(self)[_ATTRIBUTE] = _origin(frame)._replace(place=place)
+            vars(self)[_ATTRIBUTE] = origin_at(frame)._replace(place=place)
+            vars(self)[_TRAIL] = trail_at(frame)
+            if len(thread_places) < _MOST_PLACES:
+                thread_places.add(place)
         unwatched(self)
         recent_thread_ids.append(self.native_id)
 
@@ -140,34 +175,11 @@ def _watch_sockets() -> None:
     def initialize(self: socket.socket, *arguments: Any, **keywords: Any) -> None:
         unwatched(self, *arguments, **keywords)
         with suppress(Exception):
-            if not _is_ours(frame := sys._getframe(1)):
-                _note_descriptors([self.fileno()], frame)
+            _note_descriptors([self.fileno()], sys._getframe(1))
 
     socket.socket.__init__ = initialize  # type: ignore[method-assign]
 
 
 def _watch_temporary_files(tempfile: Any) -> None:
     if hasattr(tempfile, "_mkstemp_inner"):
-        _Watched.install(
-            tempfile, "_mkstemp_inner", lambda made, frame: _note_descriptors(made[:1], frame)
-        )
-
-
-class _Watched:
-    """Stands in for a built-in function. Unlike a Python function, it never becomes a method."""
-
-    def __init__(self, function: Any, note: Callable[[Any, FrameType], None]) -> None:
-        self._function = function
-        self._note = note
-        update_wrapper(self, function)
-
-    @classmethod
-    def install(cls, module: object, name: str, note: Callable[[Any, FrameType], None]) -> None:
-        setattr(module, name, cls(getattr(module, name), note))
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        result = self._function(*arguments, **keywords)
-        with suppress(Exception):
-            if not _is_ours(frame := sys._getframe(1)):
-                self._note(result, frame)
-        return result
+        Watched(tempfile, "_mkstemp_inner", lambda made, frame: _note_descriptors(made[:1], frame))

@@ -32,6 +32,7 @@ from refork.libraries import Libraries
 from refork.orders import Order, Orders
 from refork.signals import Waiter
 from refork.sockets import Connection
+from refork.state import State
 from refork.title import set_title
 
 
@@ -53,6 +54,7 @@ class Process:
         self.waiter = Waiter(orders)
         self.inheritance = Inheritance(orders)
         self.libraries = Libraries(orders, self.inheritance)
+        self.state = State(orders, self.inheritance)
         self.identity = Identity(None, 0, os.getpid(), "main")
         self.root = os.getpid()
         self.window = 0
@@ -103,6 +105,7 @@ class Process:
     def fork(self, order: Order) -> bool:
         """Carry out a `fork` order. Returns twice: True in the child, once it is told to start."""
         self.libraries.at_each_fork()
+        self.state.at_fork()
         libraries.flush_standard_streams()
         signals.block()
         self._forking_thread = threading.get_ident()
@@ -192,6 +195,7 @@ class Process:
         self.identity = Identity(nr, order.number("generation"), os.getpid(), order.text("pool"))
         set_title(order.text("title"))
         origins.forget_parents()
+        self.state.in_child()
         generators.reseed()
         _disown_finalizers()
         while os.getppid() == go_between:

@@ -55,19 +55,26 @@ class Worker(ABC):
         process.hooks.run("after_worker_fork", process.identity)
         process.hooks.run("after_worker_ready", process.identity)
         process.libraries.after_hooks()
+        process.state.in_worker()
         heap.GC_CLOCK.start()
 
     def _report_ready(self, signals: dict[str, int]) -> None:
         self._live_memory = live_memory.size()
         paired = all(name in self._process.hooks for name in ("before_fork", "after_worker_fork"))
         self._process.report_ready(
-            collects=heap.COLLECTS, separates=True, describes=True, paired_hooks=paired, **signals
+            collects=heap.COLLECTS,
+            separates=True,
+            describes=True,
+            samples=True,
+            paired_hooks=paired,
+            **signals,
         )
 
     def _describe(self, own: Iterable[Holding] = ()) -> None:
         """`own` is what only this kind of worker knows of."""
         process = self._process
         process.report_holdings([*holdings.of_serving_worker(process.libraries), *own])
+        process.state.report_or_log()
         process.orders.report("described")
 
     def _collect(self, order: Order, *, only_youngest: bool = False) -> None:
@@ -109,6 +116,7 @@ class Worker(ABC):
         process.report_connections()
         process.report_holdings(holdings.of_worker(process.libraries, thread_ids, own))
         process.report_descriptors()
+        process.state.report(promoting=True)
         if process.audit:
             for finding in dict.fromkeys(mutexes.held()):
                 process.orders.report("finding", **finding._asdict())

@@ -43,20 +43,20 @@ module Refork
       # The rest are handlers for Wrapper.
 
       def unlink(_receiver, paths, _block)
-        return yield unless guarded?
+        return yield unless paths.any? { |path| spares?(path) }
 
         count = paths.size
-        paths.reject! { |path| defer_removal(path) { |stat| !stat.directory? } }
+        paths.reject! { |path| spares?(path) && defer_removal(path) { |stat| !stat.directory? } }
         yield
         count
       end
 
       def rmdir(_receiver, (path), _block)
-        guarded? && defer_removal(path, &:directory?) ? 0 : yield
+        spares?(path) && defer_removal(path, &:directory?) ? 0 : yield
       end
 
       def remove_tree(_receiver, (path), _block, &)
-        return yield unless guarded?
+        return yield unless spares?(path)
 
         guard(false, &) unless defer_removal(path, tree: true) { true }
       end
@@ -76,6 +76,8 @@ module Refork
       def wait2(_receiver, (pid), _block) = @spared.include?(pid) ? [pid, Process.last_status] : yield
 
       private
+
+      def spares?(path) = guarded? || (Paths.in_others_memory?(path) && !Signals.foreign?)
 
       def guarded?
         on = Thread.current[:refork_cleanup]

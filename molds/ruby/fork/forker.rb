@@ -12,6 +12,7 @@ module Refork
         parent = Process.pid
         Connections.remember_shared
         Signals.hold
+        Paths.share
         Cleanup.note_fork
         @forking = Thread.current
         middle = Process.fork or return fork_again(server, order)

@@ -15,7 +15,6 @@ module Refork
         fiber = Fiber.current
         return yield if @holders.key?(fiber) || @forker == Thread.current
 
-        Thread.current.thread_variable_set(:refork_guarded, true)
         begin
           @lock.synchronize do
             @changed.wait(@lock) while @forker&.alive?
@@ -26,9 +25,6 @@ module Refork
           change { @holders.delete(fiber) }
         end
       end
-
-      # Such a thread has said when a fork is safe.
-      def used_by?(thread) = thread.thread_variable?(:refork_guarded)
 
       # New blocks wait from now on, so that a steady run of short ones cannot starve the fork.
       def take(seconds)

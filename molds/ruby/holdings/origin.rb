@@ -6,16 +6,21 @@ module Refork
     GEM = %r{.*/gems/([^/]+?)-(?:\d[^/]*|\h{12})/}
     # What a fiber scheduler puts between a library and its own calls.
     REACTOR = %r{/(?:async/(?:scheduler|reactor|task)|timers/\w+)\.rb\z}
+    LONGEST_TRAIL = 16
 
     class << self
       # The directories of the app's own code.
       attr_accessor :roots
+
+      def apps?(path)
+        path.start_with?(*roots) && !GEM.match?(path) && !path.start_with?(RbConfig::CONFIG["rubylibdir"])
+      end
     end
 
     # The method and the URI.
     attr_reader :request
-    # Of a thread, where its block is. Of a descriptor, the thread that opened it.
-    attr_accessor :block_place, :thread
+    # Of a thread, its block. Of a descriptor, the thread that opened it.
+    attr_accessor :block, :thread
 
     # `parent` is the origin of the running thread.
     def initialize(frames, request, parent, serving:)
@@ -36,8 +41,11 @@ module Refork
     # The call that started a thread is outside whatever a library has put around `initialize`.
     def place
       call = @frames.drop_while { |frame| frame.base_label == "initialize" }.first
-      [call && at(call), block_place].compact.uniq.join(" ")
+      [call && at(call), block&.source_location&.first(2)&.join(":")].compact.uniq.join(" ")
     end
+
+    # The innermost files and lines that led to it.
+    def trail = @frames.first(LONGEST_TRAIL).map { |frame| [frame.path, frame.lineno] }
 
     # As the fields of a `holding` report.
     def to_h = { library:, line:, method: request&.first, path: request&.last&.b&.[](/[^?]*/) }
@@ -46,11 +54,7 @@ module Refork
 
     def at(frame) = "#{frame.path}:#{frame.lineno}"
 
-    def app?(frame)
-      path = frame.absolute_path || frame.path.to_s
-      path.start_with?(*Origin.roots) && !GEM.match?(path) && !standard?(path)
-    end
-
+    def app?(frame) = Origin.apps?(frame.absolute_path || frame.path.to_s)
     def standard?(path) = path.start_with?(RbConfig::CONFIG["rubylibdir"])
 
     # The innermost gem between the app and the call, or else the part of Ruby that the app called.

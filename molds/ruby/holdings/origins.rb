@@ -7,18 +7,22 @@ module Refork
     # The frames between the app's call and `capture`.
     RECORDERS = %w[
       (refork)/wrapper.rb (refork)/holdings/origins.rb (refork)/adapters/ (refork)/exit/tempfiles.rb
-      (refork)/fork/app_forks.rb <internal:
+      (refork)/fork/app_forks.rb (refork)/state/ <internal:
     ].freeze
     # How many children are remembered before those that have ended are forgotten.
     CHILDREN = 64
+    MOST_PLACES = 256
 
     @children = {}
+    @thread_places = []
 
     class << self
       # The worker, from when it serves.
       attr_accessor :worker
       # By pid.
       attr_reader :children
+      # Of the threads that this process has started.
+      attr_reader :thread_places
 
       def watch(*app_files)
         folders = [Dir.pwd, *app_files.compact.map { |path| File.dirname(File.expand_path(path)) }]
@@ -54,6 +58,7 @@ module Refork
 
       def forget
         @children.clear
+        @thread_places = []
         @worker = nil
       end
 
@@ -126,7 +131,8 @@ module Refork
       end
 
       def note_thread(thread, origin, block)
-        origin&.block_place = block&.source_location&.first(2)&.join(":")
+        origin&.block = block
+        @thread_places |= [origin.place] if origin && @thread_places.size < MOST_PLACES
         note(thread, origin)
       end
 

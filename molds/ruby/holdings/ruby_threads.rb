@@ -6,6 +6,12 @@ module Refork
     class << self
       def others = Thread.list - [Thread.current]
 
+      # Up to Ruby 3.2, a thread has none until it has run.
+      def id_of(thread)
+        Refork.wait_until(0.1) { thread.native_thread_id&.nonzero? || !thread.alive? }
+        thread.native_thread_id
+      end
+
       # Those that neither a fork nor an exit need mind. `fork_safe` is how a library tells Puma the same.
       def harmless?(thread)
         thread.is_a?(Process::Waiter) || thread.thread_variable_get(:fork_safe) || Origins.of(thread)&.own? ||

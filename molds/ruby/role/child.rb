@@ -31,6 +31,7 @@ module Refork
       Requests.switch_to(@order.ios[1])
       Hijack.close_inherited
       Origins.forget
+      State.forget_parents
       Signals.install
       Process.setproctitle(@order.text("title").to_s)
       Generators.reseed

@@ -31,6 +31,7 @@ module Refork
     # Generation 0 also tells what the boot left open or running.
     def start_lineage
       run_hook(:after_mold_fork)
+      State.booted(server)
       let_go
       tidy
       Separation.share(Descriptors.links.keys)

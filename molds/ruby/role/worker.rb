@@ -20,11 +20,12 @@ module Refork
       Adapters.run(:in_new_worker, identity)
       run_hook(:after_worker_fork)
       run_hook(:after_worker_ready)
+      State.start_worker
       Origins.worker = self
       @live_memory = LiveMemory.new
       signals = { signal: trap_timeouts, stacks_signal: trap_stacks, cut_signal: trap_cut }
       paired_hooks = %i[before_fork after_worker_fork].all? { |name| server.hooks.include?(name) }
-      report_ready(collects: true, separates: true, describes: true, paired_hooks:, **signals)
+      report_ready(collects: true, separates: true, describes: true, samples: true, paired_hooks:, **signals)
     end
 
     def run
@@ -51,6 +52,8 @@ module Refork
 
       [env["rack.methodoverride.original_method"] || env["REQUEST_METHOD"], env["REQUEST_URI"]]
     end
+
+    def current_request_id = current_exchange&.id
 
     # In a process that the app has forked.
     def disown; end
@@ -105,6 +108,7 @@ module Refork
       when "collect" then collect(trim: order.number("trim") == 1)
       when "stacks" then report_stacks
       when "describe" then describe
+      when "sample" then State.report_or_log(requests: @exchanges.size, after: order.text("after"))
       when "ping" then Orders.report("pong")
       when "fork" then Forker.refuse(order, Error.new("the worker is not prepared to fork"))
       when "timeout" then @exchanges[order.number("request")]&.then { |exchange| time_out(exchange) }
@@ -115,6 +119,7 @@ module Refork
 
     def describe
       Holdings.report_work
+      State.report_or_log(requests: @exchanges.size)
       Orders.report("described")
     end
 
@@ -166,6 +171,7 @@ module Refork
       Output.flush(ios)
       report_holdings(ios)
       Separation.report
+      State.report(promoting: true)
       Orders.report("prepared")
       true
     rescue Exception => e

@@ -104,8 +104,9 @@ impl Child {
             && worker.has_settled
             && worker.is_loading()
         {
-            worker.process.fitness.started(holdings);
-            tick.act(Action::Order(self.id, Order::Resume));
+            if self.start_fitness(holdings, tick) {
+                tick.act(Action::Order(self.id, Order::Resume));
+            }
             return None;
         }
         let ready = self.ready.take().filter(|_| self.is_starting())?;
@@ -114,20 +115,31 @@ impl Child {
             self.kill_for(Fault::new(error), Reason::Protocol, tick);
             return None;
         }
+        if self.as_worker().is_some_and(|worker| !worker.has_settled) && !self.start_fitness(holdings, tick) {
+            return None;
+        }
         (self.life, self.was_ready) = (Life::Active, true);
         self.same_user = holdings.is_some_and(|holdings| holdings.same_user);
         if let Self::Worker(worker) = self {
             if worker.has_settled {
                 worker.process.fitness.started_up(holdings);
-            } else {
-                worker.process.fitness.started(holdings);
             }
             worker.has_paired_hooks = ready.paired_hooks;
             worker.look = Look::new(ready.describes);
             worker.process.fitness.separates = ready.separates;
+            worker.process.fitness.samples = ready.samples;
             worker.start_limits(tick.now);
         }
         Some(ready)
+    }
+
+    /// A worker's hooks have run. It fails, and this returns false, if it lacks a thread that was expected back.
+    fn start_fitness(&mut self, holdings: Option<&Holdings>, tick: &mut Tick) -> bool {
+        self.fitness.started(holdings);
+        let slot = self.as_worker().map_or(0, |worker| worker.slot);
+        let Some(why) = self.fitness.missing_thread(holdings, slot) else { return true };
+        self.kill_for(Fault::new(why), Reason::SpawnFailed, tick);
+        false
     }
 
     /// Returns the child that it had been ordered to fork.

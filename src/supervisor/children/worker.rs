@@ -9,9 +9,11 @@ use rustc_hash::FxBuildHasher;
 
 use super::look::{Look, Sight};
 use super::process::{Life, Process};
+use crate::config::After;
 use crate::dispatch::{Activity, Duty, Load, Takes};
 use crate::fitness::{Concern, Holdings, Subject, Weight};
 use crate::log;
+use crate::protocol::{Order, UNKNOWN_ROUTE};
 use crate::routes::Route;
 use crate::supervisor::messages::{Action, Outcome};
 use crate::supervisor::reason::Reason;
@@ -156,6 +158,17 @@ impl Worker {
         self.idle_since = now;
         self.unfinished = self.unfinished.saturating_sub(1);
         self.max_requests == Some(self.requests)
+    }
+
+    /// Has its mold tell of its state, if that is due after the request that it has just completed.
+    pub fn sample(&mut self, audit: bool, tick: &mut Tick) {
+        let is_due = audit || self.process.fitness.wants_sample(self.requests, self.duty.watched);
+        let is_of_use = || audit || self.settings().refork.after != After::Off || self.generation > 0;
+        if is_due && self.fitness.samples && self.is_active() && !self.held && is_of_use() {
+            let route = self.last_route.as_ref().filter(|_| self.duty.watched);
+            let after = route.map_or(UNKNOWN_ROUTE.into(), Route::to_string);
+            tick.act(Action::Order(self.id, Order::Sample { after }));
+        }
     }
 
     /// It has been looked at after its last request.

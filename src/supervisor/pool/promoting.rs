@@ -139,7 +139,7 @@ impl Pool {
         else {
             return;
         };
-        let occasion = Occasion { born: worker.born, now: cx.tick.now, wants_proof };
+        let occasion = Occasion { born: worker.born, wants_proof };
         let Process { fitness, lineage, .. } = &mut worker.process;
         let safety = &lineage.release.config.fork_safety;
         let concerns = fitness.judge(holdings, occasion, safety);

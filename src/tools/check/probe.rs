@@ -2,12 +2,15 @@
 //!
 //! A worker that the URLs make unfit gives way to one that is kept from them, as the server's heir is.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 
 use super::report::{EXAMPLES, Regression, Report};
+use super::twins::{self, Words};
 use crate::config::{After, MAIN_POOL};
 use crate::routes;
 use crate::status::Status;
@@ -25,6 +28,11 @@ const TRACE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The same, if the app has printed something that may be the cause.
 const BRIEF_TRACE_TIMEOUT: Duration = Duration::from_millis(300);
 
+/// Between two passes, so that a file's times tell the second's writes from the first's.
+const FILE_TICKS: Duration = Duration::from_millis(40);
+/// Of the URLs whose answers vary, how many two fresh forks are compared on.
+const MOST_COMPARED: usize = 40;
+
 /// A request, and what it got before any refork.
 type Baseline<'a> = Vec<(&'a Request, Outcome)>;
 
@@ -38,6 +46,9 @@ struct Probe<'a> {
     server: PrivateServer,
     traffic: &'a Traffic,
     progress: ProgressBar,
+    /// The last answer to each request, as a hash, and the requests whose answers have differed.
+    answers: RefCell<HashMap<Request, u64>>,
+    varying: RefCell<Vec<Request>>,
 }
 
 pub fn run(
@@ -48,8 +59,7 @@ pub fn run(
 ) -> Result<(), Error> {
     let progress = progress_bar((requests.len() * (2 + REFORKS)) as u64);
     progress.set_message("booting");
-    let server = PrivateServer::start(app, &overrides(app), &[AUDIT])?;
-    let mut probe = Probe { server, traffic, progress };
+    let mut probe = Probe::start(app, traffic, progress)?;
     let outcome = probe.baseline(requests, report).and_then(|baseline| probe.reforks(app, &baseline, report));
     let status = probe.server.status();
     if let Ok(status) = &status {
@@ -57,7 +67,37 @@ pub fn run(
         report.findings.clone_from(&status.findings);
         report.kept_routes = kept_routes(status);
     }
-    outcome.and(status.map(drop))
+    outcome.and(status.map(drop))?;
+    if report.reforks == 0 || !report.regressions.is_empty() {
+        return Ok(());
+    }
+    compare_forks(app, probe, report)
+}
+
+/// Looks for values that two forks of a warm mold repeat, and two forks of the boot do not.
+fn compare_forks(app: &ConfiguredApp, mut probe: Probe, report: &mut Report) -> Result<(), Error> {
+    let mut requests = probe.varying.take();
+    if requests.len() > MOST_COMPARED {
+        report.unseen.push(format!(
+            "values that repeat on {} of the URLs whose answers vary",
+            requests.len() - MOST_COMPARED
+        ));
+        requests.truncate(MOST_COMPARED);
+    }
+    let repeated = probe.repeated_in_two_forks(&requests)?;
+    if repeated.iter().all(Vec::is_empty) {
+        return Ok(());
+    }
+    let (traffic, progress) = (probe.traffic, probe.progress.clone());
+    drop(probe);
+    let anyway = Probe::start(app, traffic, progress)?.repeated_in_two_forks(&requests)?;
+    for ((request, repeated), anyway) in requests.iter().zip(repeated).zip(anyway) {
+        let is_copied = |(at, _): &&(usize, String)| anyway.iter().all(|(other, _)| other != at);
+        if let Some((_, word)) = repeated.iter().find(is_copied) {
+            report.repeats.push(twins::finding(request, word));
+        }
+    }
+    Ok(())
 }
 
 /// One worker for each pool, which nothing replaces: the one promoted has seen every URL.
@@ -78,7 +118,38 @@ fn kept_routes(status: &Status) -> Vec<String> {
     status.pools.iter().flat_map(|pool| pool.kept_routes.clone()).collect()
 }
 
-impl Probe<'_> {
+impl<'a> Probe<'a> {
+    fn start(app: &ConfiguredApp, traffic: &'a Traffic, progress: ProgressBar) -> Result<Self, Error> {
+        let server = PrivateServer::start(app, &overrides(app), &[AUDIT])?;
+        Ok(Self { server, traffic, progress, answers: RefCell::default(), varying: RefCell::default() })
+    }
+
+    /// For each request, the words that change from answer to answer, and alike in both forks.
+    fn repeated_in_two_forks(&mut self, requests: &[Request]) -> Result<Vec<Vec<(usize, String)>>, Error> {
+        if requests.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.progress.set_message("comparing two fresh forks");
+        let (first, second) = (self.answers_of_fresh_fork(requests)?, self.answers_of_fresh_fork(requests)?);
+        Ok(first.iter().zip(&second).map(|(first, second)| twins::repeated(first, second)).collect())
+    }
+
+    fn answers_of_fresh_fork(&mut self, requests: &[Request]) -> Result<Vec<[Words; twins::ANSWERS]>, Error> {
+        self.server.settle()?;
+        self.server.replace_workers()?;
+        let mut client = self.server.client(self.traffic);
+        let mut answers = Vec::new();
+        for request in requests {
+            answers.push(std::array::from_fn(|_| {
+                let mut words = Words::default();
+                client.send_into(request, &mut words);
+                words
+            }));
+            interrupt::check()?;
+        }
+        Ok(answers)
+    }
+
     /// Sends the requests twice. Only one that is answered both times can blame a fork later, and
     /// if a failing one cost the first worker its life, the second pass warms its successor.
     fn baseline<'r>(
@@ -98,6 +169,7 @@ impl Probe<'_> {
                 baseline.push((request, outcome));
             }
         })?;
+        interrupt::sleep_until(Instant::now() + FILE_TICKS)?;
         let mut steady = Vec::new();
         self.pass(baseline.iter().map(|(request, _)| *request), |request, outcome, moment| {
             if outcome.is_failure() {
@@ -193,7 +265,13 @@ impl Probe<'_> {
         let (mut sent, mut hangs) = (0, 0);
         for request in requests {
             let log_position = self.server.log.position();
-            let outcome = client.send(request);
+            let mut words = Words::default();
+            let outcome = client.send_into(request, &mut words);
+            let earlier = self.answers.borrow_mut().insert(request.clone(), words.hash());
+            let varies = outcome.is_page() && earlier.is_some_and(|earlier| earlier != words.hash());
+            if varies && !self.varying.borrow().contains(request) {
+                self.varying.borrow_mut().push(request.clone());
+            }
             interrupt::check()?;
             self.progress.inc(1);
             sent += 1;

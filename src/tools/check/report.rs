@@ -9,6 +9,11 @@ use crate::tools::replay::{Answers, Outcome, Request, TrafficSummary};
 
 /// How many failed URLs are named.
 pub const EXAMPLES: usize = 3;
+const UNSEEN: [&str; 3] = [
+    "code that these URLs do not run",
+    "a value from native code or the clock that shows in no answer, or never changes",
+    "a buffer that neither an exit handler nor its own file is seen to drain",
+];
 const INDENT: &str = "   ";
 
 /// Its value is the exit status.
@@ -49,6 +54,11 @@ pub struct Report {
     pub findings: Vec<Finding>,
     pub ignored: Vec<Finding>,
     pub notes: Vec<String>,
+    /// What the check could not see.
+    pub unseen: Vec<String>,
+    /// Values that two fresh forks have both given.
+    #[serde(skip)]
+    pub repeats: Vec<Finding>,
     /// The server's reason for not reforking.
     #[serde(skip)]
     pub refusal: Option<String>,
@@ -94,6 +104,10 @@ impl Report {
         if let Some(reason) = self.refusal.as_ref().filter(|_| !explained) {
             self.findings.push(failed_refork(reason));
         }
+        self.findings.append(&mut self.repeats);
+        if self.reforks > 0 {
+            self.unseen.extend(UNSEEN.map(String::from));
+        }
         // A finding that stops reforks cannot be waved through: the server would still not refork.
         let is_accepted =
             |finding: &Finding| !(finding.blocks && self.refusal.is_some()) && is_ignored(&finding.subject);
@@ -115,7 +129,11 @@ impl Report {
         let findings = (1..)
             .zip(&self.findings)
             .map(|(number, finding)| describe(number, finding, self.refusal.is_some()));
-        let sections = [self.preamble()].into_iter().chain(findings).chain([self.kept(), self.ending()]);
+        let sections = [self.preamble()].into_iter().chain(findings).chain([
+            self.kept(),
+            self.blind_spots(),
+            self.ending(),
+        ]);
         sections.filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
     }
 
@@ -138,6 +156,13 @@ impl Report {
             lines
         } else {
             format!("These routes will be kept from the heir, and share less:\n{lines}")
+        }
+    }
+
+    fn blind_spots(&self) -> String {
+        match &self.unseen[..] {
+            [] => String::new(),
+            unseen => paragraph(&format!("The check could not see: {}.", unseen.join("; ")), ""),
         }
     }
 

@@ -98,13 +98,17 @@ impl<'a> Client<'a> {
     }
 
     pub fn send(&mut self, request: &Request) -> Outcome {
-        self.exchange(request).unwrap_or_else(|error| match error.kind() {
+        self.send_into(request, &mut io::sink())
+    }
+
+    pub fn send_into(&mut self, request: &Request, body: &mut impl Write) -> Outcome {
+        self.exchange(request, body).unwrap_or_else(|error| match error.kind() {
             ErrorKind::TimedOut | ErrorKind::WouldBlock => Outcome::TimedOut,
             _ => Outcome::Broken,
         })
     }
 
-    fn exchange(&mut self, request: &Request) -> io::Result<Outcome> {
+    fn exchange(&mut self, request: &Request, body: &mut impl Write) -> io::Result<Outcome> {
         let deadline = Instant::now() + self.timeout;
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
@@ -125,7 +129,7 @@ impl<'a> Client<'a> {
             headers: defaults.chain(given).collect(),
             body: request.body(),
         };
-        let head = http_client::exchange(&mut connection, &outgoing, &mut io::sink())?;
+        let head = http_client::exchange(&mut connection, &outgoing, body)?;
         if head.status == 101 && request.payload.as_deref() == Some(&Payload::Websocket) {
             connection.get_mut().deadline = Instant::now() + GREETING_TIMEOUT;
             let spoke = connection

@@ -21,6 +21,11 @@ from refork import no_longer_fork_safe
 turn = threading.Lock()
 
 
+def whose():
+    """The pid, by a way that refork does not watch."""
+    return int(os.readlink("/proc/self"))
+
+
 @functools.cache
 def jobs():
     waiting = queue.SimpleQueue()
@@ -64,7 +69,7 @@ def native_thread():
     """Returns the pid of the process that has it."""
     libc = ctypes.CDLL(None)
     libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
-    return os.getpid()
+    return whose()
 
 
 @functools.cache
@@ -73,11 +78,11 @@ def held(kind):
         fcntl.lockf(thing := tempfile.TemporaryFile(), fcntl.LOCK_EX)  # noqa: SIM115
     else:
         thing = select.epoll() if kind == "epoll" else None
-    return thing, os.getpid()
+    return thing, whose()
 
 
 def own(pid):
-    return lambda text: text if pid() == os.getpid() else 1 / 0
+    return lambda text: text if pid() == whose() else 1 / 0
 
 
 def marked():
@@ -105,8 +110,8 @@ ROUTES = {
     "/mark": own(marked),
     # Only plain memory is to blame for these.
     "/unseen": own(lambda: held("unseen")[1]),
-    "/hangs": lambda text: text if held("hangs")[1] == os.getpid() else time.sleep(1000),
-    "/innocent": lambda text: text if held("other")[1] == os.getpid() else 1 / 0,
+    "/hangs": lambda text: text if held("hangs")[1] == whose() else time.sleep(1000),
+    "/innocent": lambda text: text if held("other")[1] == whose() else 1 / 0,
     "/culprit": lambda text: held("other") and text,
     "/broken": broken,
     "/leak": lambda text: os.open("/dev/null", os.O_RDONLY) and text,

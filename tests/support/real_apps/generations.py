@@ -30,6 +30,7 @@ def describe(server: Server, journeys: int) -> Iterator[str]:
         memory = " to ".join(f"{size / 2**20:.0f} MiB" if size else "?" for size in sizes)
         yield f"generation {refork['generation']}: {refork['detail']}; PSS {memory}"
     for finding in status["findings"]:
+        require(finding["kind"] not in ("identity", "buffer", "timer"), f"a false alarm: {finding}")
         yield f"finding: {finding['kind']} {finding['subject']}"
     yield f"{journeys} journeys by {CLIENTS} clients, {status['requests']} requests, none failed"
 
