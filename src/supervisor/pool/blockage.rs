@@ -12,6 +12,8 @@ use crate::routes::Route;
 const RECENT: usize = 256;
 /// More than half by a margin, so that an even split does not come and go.
 const MOST_TRAFFIC: f64 = 0.6;
+/// So many routes with one obstacle show that most have it.
+const WIDESPREAD: usize = 3;
 const MOST_FACTS: usize = 256;
 
 /// One thing that made a worker unfit.
@@ -57,8 +59,8 @@ pub struct Blockage {
     harmless: usize,
     /// Those that have been found harmless, less those that were blamed after all.
     harmless_routes: usize,
-    /// The first route that each obstacle was blamed on.
-    first_blamed: BTreeMap<String, Route>,
+    /// The first routes that each obstacle was blamed on.
+    blamed: BTreeMap<String, Vec<Route>>,
     /// One obstacle has been blamed on several routes.
     is_widespread: bool,
     is_unavoidable: bool,
@@ -98,9 +100,12 @@ impl Blockage {
     /// A worker has been judged. `served` has its routes, in the order in which it met them.
     pub fn judged<'a>(&mut self, obstacles: &[Obstacle], served: impl Iterator<Item = &'a Route>) {
         self.is_unavoidable = obstacles.iter().any(|obstacle| !obstacle.is_avoidable && !obstacle.is_passing);
+        let mut served = served.peekable();
+        let first_served = served.peek().copied();
         self.is_widespread &= !obstacles.is_empty();
         let blamed: Vec<_> = obstacles.iter().filter_map(|obstacle| obstacle.route.as_ref()).collect();
-        if blamed.len() == obstacles.len() {
+        // One with no route most likely came with those that have one.
+        if !blamed.is_empty() || obstacles.is_empty() {
             let is_blamed =
                 |route: &Route| blamed.iter().any(|other| route.became(other) || other.became(route));
             for route in served.take_while(|route| !is_blamed(route)) {
@@ -112,11 +117,16 @@ impl Blockage {
             let Some(route) = &obstacle.route else { continue };
             self.harmless_routes = self.harmless_routes.saturating_sub(route.known().is_harmless.into());
             route.learn(|known| known.is_harmless = false);
-            if let Some(first) = self.first_blamed.get(&obstacle.identity) {
-                self.is_widespread |= !first.became(route);
-            } else if self.first_blamed.len() < MOST_FACTS {
-                self.first_blamed.insert(obstacle.identity.clone(), route.clone());
+            if self.blamed.len() == MOST_FACTS && !self.blamed.contains_key(&obstacle.identity) {
+                continue;
             }
+            let routes = self.blamed.entry(obstacle.identity.clone()).or_default();
+            if routes.len() < WIDESPREAD && !routes.iter().any(|earlier| earlier.became(route)) {
+                routes.push(route.clone());
+            }
+            // Two routes may well share a library that the rest do not use.
+            let came_at_once = first_served.is_none_or(|first| first.became(route));
+            self.is_widespread |= routes.len() == WIDESPREAD || routes.len() > 1 && came_at_once;
         }
     }
 
