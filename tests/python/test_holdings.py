@@ -143,6 +143,7 @@ def test_the_guard_excuses_no_thread_and_the_root_stays_for_the_boots():
         run(server, "start('late')")
         assert "is a thread" in server.command("promote", check=False).stderr
         server.command("kill", 0)
+        server.wait_for_full_strength()
         for _ in range(2):
             server.command("promote")
         (server.directory / "early").unlink()
