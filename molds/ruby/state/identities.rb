@@ -51,7 +51,7 @@ module Refork
       end
 
       def read_variable(variable)
-        variable.paths.select { |path| Owners.of(path) == :app }.each do |path|
+        variable.paths.select { |path| may_be_made_in?(path, variable) }.each do |path|
           Source.assignments(path, variable.word).each do |spot, expression|
             next unless (name = meaning(variable, path, expression))
             next if Source.follows_fork_check?(spot) || Callbacks.sets_in_each_fork?(variable)
@@ -60,6 +60,13 @@ module Refork
           end
         end
         nil
+      end
+
+      def may_be_made_in?(path, variable)
+        return false unless Owners.of(path) == :app
+
+        OWN_NAME.match?(variable.word) || Source.text(path).include?("$$") ||
+          (variable.value.is_a?(Integer) && Source.counts_up?(path, variable.word))
       end
 
       def meaning(variable, path, expression)

@@ -5,7 +5,7 @@ module Refork
   # A spot is a path and a line's number.
   module Source
     LARGEST = 1 << 20
-    DEFINITION = /\A\s*(?:\w+ )?def (?:self\.)?(\w+[?!]?)/
+    DEFINITION = /^ *(?:\w+ )?def (?:self\.)?(\w+[?!]?)/
     CONDITION = /\b(?:if|unless|elsif|while|until)\b/
     FORK_CHECK = /(?:pid|\$\$).*[=!]=|[=!]=.*(?:pid|\$\$)|forked|alive/i
     BY_PID = /(?:\w\[|\.fetch\()[^\])]*pid|\w\(Process\.pid\)/i
@@ -13,16 +13,23 @@ module Refork
     FRESH = /\[\]|\{\}|0|\+?""|[\w:]+\.new(?:\(\w*\))?/
     WHOLE = /each\w*|map|flat_map|join|dup|to_a|to_h|to_json|values|string|sum|slice!|group_by/
 
+    @texts = {}
     @lines = {}
 
     class << self
-      def forget = @lines.clear
-
-      def lines(path)
-        @lines[path] ||= (File.binread(path, LARGEST) || +"").force_encoding(Encoding::UTF_8).scrub.lines
-      rescue SystemCallError
-        []
+      def forget
+        @texts.each_value(&:clear).clear
+        @lines.clear
       end
+
+      def text(path)
+        @texts[path] ||= (File.binread(path, LARGEST) || +"").force_encoding(Encoding::UTF_8).scrub!
+      rescue SystemCallError
+        ""
+      end
+
+      # These are many objects, so search the `text` first.
+      def lines(path) = @lines[path] ||= text(path).lines
 
       def text_at((path, line)) = lines(path)[line - 1].to_s
 
@@ -57,8 +64,10 @@ module Refork
 
       # Where the code empties that variable, having taken all that is in it.
       def drain(path, word)
+        return unless text(path).include?(word) && (emptying = emptying(word)).match?(text(path))
+
         spots(path, word).find do |spot|
-          emptying(word).match?(text_at(spot)) && [text_at(spot), *above(spot)].any?(reading(word))
+          emptying.match?(text_at(spot)) && [text_at(spot), *above(spot)].any?(reading(word))
         end
       end
 
@@ -69,9 +78,10 @@ module Refork
 
       # Where methods other than constructors set the variable, each with the expression.
       def assignments(path, word)
+        assignment = /#{target(word)}(?:, [\w@$]+)* (?:\|\|)?= (.*)/
         spots(path, word).filter_map do |spot|
           text = text_at(spot)
-          expression = text[/#{target(word)}(?:, [\w@$]+)* (?:\|\|)?= (.*)/, 1]
+          expression = text[assignment, 1]
           next unless expression && (indent(text).positive? || text.include?("||="))
 
           method = lines(path).first(spot.last).reverse.find { |each| DEFINITION.match?(each) }
@@ -79,8 +89,8 @@ module Refork
         end
       end
 
-      def counts_up?(path, word) = lines(path).any?(/#{target(word)} \+= 1\b/)
-      def appends_to?(path, word) = lines(path).any?(/#{target(word)} (?:\+=|<<) /)
+      def counts_up?(path, word) = has?(path, word, /\+= 1\b/)
+      def appends_to?(path, word) = has?(path, word, /(?:\+=|<<) /)
 
       # Whether that line only compares the pid, or logs it.
       def drops_pid?(spot)
@@ -89,7 +99,10 @@ module Refork
       end
 
       def spots(path, word)
-        lines(path).each_with_index.filter_map { |text, index| [path, index + 1] if text.include?(word) }
+        return [] unless text(path).include?(word)
+
+        all = lines(path)
+        (1..all.size).filter_map { |line| [path, line] if all[line - 1].include?(word) }
       end
 
       def name(word) = /(?<![\w@$])#{Regexp.escape(word)}\b/
@@ -98,11 +111,14 @@ module Refork
 
       # A variable may be an entry of a Hash.
       def target(word) = /#{name(word)}|:#{Regexp.escape(word)}\]/
+      def has?(path, word, use) = text(path).include?(word) && text(path).match?(/#{target(word)} #{use}/)
       def indent(text) = text[/\A\s*/].size
       def code?(text) = !text.match?(/\A\s*(?:#|\z|rescue\b|ensure\b)/)
       def fork_check?(text) = CONDITION.match?(text) && FORK_CHECK.match?(text)
 
       def definitions(path, words)
+        return [] unless text(path).scan(DEFINITION).flatten.intersect?(words)
+
         spots(path, "def ").select { |spot| words.include?(text_at(spot)[DEFINITION, 1]) }
       end
 
@@ -121,7 +137,7 @@ module Refork
       def emptying(word)
         it = target(word)
         /#{it}(?:\[[^\]]*\]|\.\w+\s\{.*\})?\.(?:clear\b|slice!|shift\(|truncate\(0)|
-         #{it}(?:,\s[\w@$]+)?\s=\s(?:.*,\s)?#{FRESH}\s*(?:[,;}\#]|\z)|until\s#{it}\.empty\?/x
+         #{it}(?:,\s[\w@$]+)?\s=\s(?:.*,\s)?#{FRESH}\s*(?:[,;}\#]|$)|until\s#{it}\.empty\?/x
       end
 
       def reading(word)

@@ -9,7 +9,7 @@ module Refork
     # Libraries' objects in a row.
     DEEPEST_IN_LIBRARIES = 2
     # The files that are searched for the uses of a global.
-    MOST_FILES = 64
+    MOST_FILES = 32
     NAMES = Kernel.instance_method(:instance_variables)
     FIELD = Kernel.instance_method(:instance_variable_get)
     CLASS = Kernel.instance_method(:class)
@@ -23,7 +23,7 @@ module Refork
         Variable.new("#{name}#{suffix}", word.to_s, value, path, depth + 1, in_libraries)
       end
 
-      def paths = path ? [path] : Variables.files
+      def paths = path ? [path] : Variables.files.select { |file| Source.text(file).include?(word) }
     end
 
     class << self
