@@ -444,3 +444,19 @@ def test_check_finds_it_too_and_says_what_it_cannot_see(tmp_path, python, kinds)
     assert (result.returncode, report["reforks"]) == (int(bool(kinds)), 2)
     assert report["kept_routes"] == ["GET /own"] * ("buffer" in kinds)
     assert report["unseen"]
+
+
+@pytest.mark.parametrize("runtime", runtimes.RUBIES, ids=str)
+def test_a_finding_names_the_line_that_started_a_thread_beneath_a_gems_wrapper(runtime):
+    ruby = """
+        module Tracing
+          def initialize(&block) = in_span { super { block.call } }
+          def in_span = yield
+        end
+        Thread.prepend(Tracing)
+        def own = Thread.new { sleep }
+    """
+    with start(runtime, "", ruby) as server:
+        own(server)
+        assert not promotes(server)
+        assert [each["subject"] for each in server.status()["findings"]] == ["config.ru:8"]

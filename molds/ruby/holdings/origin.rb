@@ -40,7 +40,8 @@ module Refork
 
     # The call that started a thread is outside whatever a library has put around `initialize`.
     def place
-      call = @frames.drop_while { |frame| frame.base_label == "initialize" }.first
+      is_wrapped = @frames.first&.base_label == "initialize"
+      call = (@frames.find { |frame| frame.base_label == "new" } if is_wrapped) || @frames.first
       [call && at(call), block&.source_location&.first(2)&.join(":")].compact.uniq.join(" ")
     end
 
