@@ -13,6 +13,8 @@ module Refork
       prometheus/client rack rack-session rack-timeout rails railties redis redis[-_]client
       rubygems seahorse sentry sentry-ruby sequel sidekiq sqlite3 statsd statsd-ruby tempfile timeout
       tmpdir typhoeus zeitwerk
+      bugsnag datadog/statsd dogstatsd-ruby flipper new_relic newrelic_rpm opentelemetry(?:-[a-z]+)*
+      prometheus-client statsd-instrument
     ].join("|")
     VOUCHED = %r{/gems/(?:#{NAMES})-\d|/(?:vendor_ruby|site_ruby|lib)/(?:#{NAMES})(?:/|\.rb\z)}
 
