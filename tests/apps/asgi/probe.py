@@ -50,4 +50,5 @@ async def application(scope, receive, send):
         await run((await receive())["body"], "posted.py", scope=scope)
         await send({"type": "http.response.start", "status": 200})
         body = json.dumps(names["result"], default=lambda data: data.decode("latin-1"))
+        names["result"] = None
         await send({"type": "http.response.body", "body": body.encode()})
