@@ -33,7 +33,13 @@ pub fn in_mold(
     for &separation in listed.iter().filter(|separation| !is_shared(separation.fd)) {
         let own =
             holdings.and_then(|holdings| holdings.descriptors.iter().find(|it| it.number == separation.fd));
-        separations.push(Separation { inode: own.map_or(separation.inode, |own| own.inode), ..separation });
+        let inode = match (separation.treatment, own.map(|own| (&own.target, own.inode))) {
+            (Treatment::Copy, Some((Target::File(File { unlinked: true, .. }), inode)))
+            | (Treatment::Renew, Some((Target::Datagram { .. }, inode))) => inode,
+            // If its number has gone to something else, the inode no longer matches.
+            _ => separation.inode,
+        };
+        separations.push(Separation { inode, ..separation });
     }
     separations
 }

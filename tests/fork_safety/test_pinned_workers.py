@@ -154,7 +154,7 @@ def test_a_reload_or_a_command_retires_a_pinned_worker(command):
 
 def test_memory_that_only_its_molds_exit_made_private_does_not_count_against_it():
     boot = f"{BOOT}\n    ballast = b'x' * (100 << 20)\n"
-    config = {"workers": 2, "limits": {"worker_memory": "50MiB"}}
+    config = {"workers": 2, "limits": {"worker_memory": "50MiB"}, "refork": {"probation": "0s"}}
     with probe(config, boot=boot) as server:
         with running_request(server, "one", "take_lock()"):
             for _ in range(3):

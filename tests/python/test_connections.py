@@ -123,3 +123,13 @@ def test_a_redis_subscriber_is_left_alone_and_refuses_the_promotion(redis):
         run(server, "global news; news = client.pubsub(); news.subscribe('news')")
         assert server.command("promote", check=False).returncode != 0
         assert redis.query("publish", "news", "hello") == "1"
+
+
+def test_an_adapter_that_fails_says_so_once_and_the_general_rules_judge(redis):
+    boot = f"import redis; client = redis.Redis(port={redis.port})"
+    with probe(boot=boot) as server:
+        run(server, "client.ping(); client.connection_pool.disconnect = None")
+        for _ in range(2):
+            assert str(redis.port) in server.command("promote", check=False).stderr
+        [said] = server.events("app")
+        assert "the adapter for redis" in str(said)

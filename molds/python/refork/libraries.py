@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from refork import adapters, heap, instances
 from refork.adapters import Adapter, Holding, LiveThread
+from refork.errors import ReforkError
 from refork.inheritance import Inheritance
 from refork.orders import Orders
 
@@ -24,6 +25,8 @@ class Libraries:
         self._adapters: list[Adapter] = []
         # Those that have failed since `before_fork` began, and so cannot vouch for anything.
         self._failed: set[Adapter] = set()
+        # The libraries whose adapter has ever failed.
+        self._reported: set[str] = set()
         instances.want(*_FILES)
 
     def load(self) -> None:
@@ -54,7 +57,10 @@ class Libraries:
 
     async def close_on_loop(self) -> None:
         for adapter in self._adapters:
-            await adapter.close_on_loop()
+            try:
+                await adapter.close_on_loop()
+            except Exception as error:
+                self._on_error(adapter, error)
 
     def at_each_fork(self) -> None:
         self._run(lambda adapter: adapter.at_each_fork())
@@ -68,8 +74,13 @@ class Libraries:
 
     def in_child(self, role: str) -> None:
         Adapter.promoting = False
+        failed_before, self._failed = self._failed, set()
         self._run(lambda adapter: adapter.in_child())
         self._run(lambda adapter: adapter.in_mold() if role == "mold" else adapter.in_worker())
+        # It has vouched for what it then could not put right.
+        if role == "mold" and (newly := self._failed - failed_before):
+            raise ReforkError(f"the adapter for {newly.pop().library} failed")
+        self._failed |= failed_before
 
     def after_hooks(self) -> None:
         self._run(lambda adapter: adapter.after_hooks())
@@ -109,6 +120,7 @@ class Libraries:
 
     def _load(self, library: str) -> None:
         module = import_module(f"{adapters.__name__}.{library}")
+        known = len(self._adapters)
         for name, cls in vars(module).items():
             is_adapter = isinstance(cls, type) and issubclass(cls, Adapter)
             if is_adapter and cls.__module__ == module.__name__ and name[0] != "_":
@@ -116,6 +128,9 @@ class Libraries:
                 if adapter.understands_version():
                     instances.want(*adapter.classes)
                     self._adapters.append(adapter)
+        if len(self._adapters) == known:
+            message = f"the adapter for {library} does nothing for version {adapter.version()}"
+            self._orders.report("log", level="info", message=message)
 
     def _run(self, step: Callable[[Adapter], _Result]) -> list[_Result]:
         results = []
@@ -127,8 +142,8 @@ class Libraries:
         return results
 
     def _on_error(self, adapter: Adapter, error: Exception) -> None:
-        # An exit asks again and again.
-        if adapter not in self._failed:
+        if adapter.library not in self._reported:
+            self._reported.add(adapter.library)
             self._orders.log_error(error, f"the adapter for {adapter.library}")
         self._failed.add(adapter)
 

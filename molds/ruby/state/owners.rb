@@ -7,6 +7,8 @@ module Refork
     PLUMBING = %r{\A<internal:|/securerandom\.rb\z|/random/formatter\.rb\z}
     # These renew what they keep for one process, by themselves or through their adapters.
     NAMES = %w[
+      bugsnag dogstatsd-ruby flipper new_relic newrelic_rpm opentelemetry opentelemetry-sdk
+      prometheus-client statsd-instrument
       action_?(?:cable|pack|view|controller|dispatch) active_?(?:job|model|record|support) async aws-sdk-core
       bootsnap bson bundler bunny concurrent concurrent-ruby connection_pool dalli ethon excon ffi grpc http
       httpclient httpx i18n logger mongo net-http net-http-persistent prometheus-client-mmap

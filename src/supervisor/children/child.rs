@@ -93,7 +93,7 @@ impl Child {
     pub fn said_ready(&mut self, ready: Ready, tick: &mut Tick) {
         if self.is_loading() && self.pid.is_some() {
             (self.ready, self.life) = (Some(ready), Life::Starting { deadline: tick.now + INSPECTION });
-            let depth = if self.is_booted_mold() { Depth::Full } else { Depth::Start };
+            let depth = if self.role() == Role::Mold { Depth::Full } else { Depth::Start };
             tick.act(Action::Inspect(self.id, depth));
         }
     }

@@ -130,7 +130,10 @@ impl Conformance {
                 note("stepped", worker, str::from_utf8(&text[..length])?);
             }
             "/directory" => match &self.directory {
-                Some(directory) => directory.lock()?,
+                Some(directory) => std::mem::forget(nix::fcntl::Flock::lock(
+                    directory.try_clone()?,
+                    nix::fcntl::FlockArg::LockExclusive,
+                )),
                 None => self.directory = Some(File::open(state("."))?),
             },
             "/listen" => self.datagrams = Some(UdpSocket::bind(("127.0.0.1", parameter(context, "port")?))?),

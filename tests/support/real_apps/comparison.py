@@ -1,13 +1,15 @@
 """Serves the same journeys through several generations and with reforks off, and compares."""
 
 import contextlib
+import math
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
-from .. import Load, Server, wait_until
+from .. import Client, Load, Server, wait_until
 from . import blog, generations, shop
 from .site import Site
 from .stack import Counts, Stack
@@ -18,6 +20,9 @@ APPS: dict[str, tuple[ModuleType, type[Stack]]] = {
     "shop": (shop, shop.Shop),
 }
 WORKERS = 3
+# Most visitors only read. If all wrote, their jobs and websockets would pin every worker.
+VISITS_A_JOURNEY = 25
+READING_SECONDS = 0.03
 
 
 def compare(name: str) -> Iterator[str]:
@@ -31,30 +36,39 @@ def compare(name: str) -> Iterator[str]:
             reforked = stack(site, exits)
             with _serving(reforked, "auto") as server:
                 started = time.monotonic()
-                journeys = generations.roll_under_load(server, reforked.journey)
+                visits = generations.roll_under_load(server, partial(_visit, reforked))
                 yield f"{WORKERS} workers on the defaults for {time.monotonic() - started:.0f} s"
-                yield from generations.describe(server, journeys)
-                yield _check_rows(reforked, journeys)
+                yield from generations.describe(server, visits)
+                yield _check_rows(reforked, visits)
                 generations.require_only_planned_exits(server)
             counts = reforked.telemetry()
 
-        expected = _with_reforks_off(stack, site, journeys)
+        expected = _with_reforks_off(stack, site, visits)
         for kind, count in expected.items():
             require(count > 0, f"with reforks off there were no {kind}")
             yield f"{kind}: {counts[kind]:g}, and {count:g} with reforks off"
         require(counts == expected, f"reforks changed the counts from {expected} to {counts}")
 
 
-def _with_reforks_off(stack: type[Stack], site: Site, journeys: int) -> Counts:
+def _visit(stack: Stack, client: Client, number: int) -> None:
+    journey, place = divmod(number, VISITS_A_JOURNEY)
+    if place:
+        require(client.get("/").status == 200, "the front page failed")
+        time.sleep(READING_SECONDS)
+    else:
+        stack.journey(client, journey)
+
+
+def _with_reforks_off(stack: type[Stack], site: Site, visits: int) -> Counts:
     with contextlib.ExitStack() as exits:
         plain = stack(site, exits)
         with _serving(plain, "off") as server:
-            journey, clients = plain.journey, generations.CLIENTS
+            visit, clients = partial(_visit, plain), generations.CLIENTS
             with Load(
-                server.address, journey, clients=clients, requests=journeys, seconds=660
+                server.address, visit, clients=clients, requests=visits, seconds=660
             ) as load:
                 load.join()
-            _check_rows(plain, journeys)
+            _check_rows(plain, visits)
         return plain.telemetry()
 
 
@@ -68,7 +82,8 @@ def _serving(stack: Stack, after: str) -> Iterator[Server]:
         server.command("stop")
 
 
-def _check_rows(stack: Stack, journeys: int) -> str:
+def _check_rows(stack: Stack, visits: int) -> str:
+    journeys = math.ceil(visits / VISITS_A_JOURNEY)
     with contextlib.suppress(TimeoutError):  # the check below names what is missing
         wait_until(lambda: min(stack.rows().values()) >= journeys)
     rows = stack.rows()

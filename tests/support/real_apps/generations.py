@@ -12,7 +12,7 @@ CLIENTS = 4
 
 
 def roll_under_load(server: Server, journey: Callable[[Client, int], None]) -> int:
-    with Load(server.address, journey, clients=CLIENTS, requests=5000, seconds=660) as load:
+    with Load(server.address, journey, clients=CLIENTS, requests=20_000, seconds=660) as load:
 
         def over(status: Json) -> bool:
             return has_reached(status, GENERATIONS) or bool(load.failures)
@@ -32,7 +32,7 @@ def describe(server: Server, journeys: int) -> Iterator[str]:
     for finding in status["findings"]:
         require(finding["kind"] not in ("identity", "buffer", "timer"), f"a false alarm: {finding}")
         yield f"finding: {finding['kind']} {finding['subject']}"
-    yield f"{journeys} journeys by {CLIENTS} clients, {status['requests']} requests, none failed"
+    yield f"{journeys} visits by {CLIENTS} clients, {status['requests']} requests, none failed"
 
 
 def require_only_planned_exits(server: Server) -> None:
