@@ -23,6 +23,8 @@ WORKERS = 3
 # Most visitors only read. If all wrote, their jobs and websockets would pin every worker.
 VISITS_A_JOURNEY = 25
 READING_SECONDS = 0.03
+# `auto` would take minutes over as many generations, since the later ones win little.
+SCHEDULE = [*[50] * generations.GENERATIONS, "stop"]
 
 
 def compare(name: str) -> Iterator[str]:
@@ -34,10 +36,10 @@ def compare(name: str) -> Iterator[str]:
 
         with contextlib.ExitStack() as exits:
             reforked = stack(site, exits)
-            with _serving(reforked, "auto") as server:
+            with _serving(reforked, SCHEDULE) as server:
                 started = time.monotonic()
                 visits = generations.roll_under_load(server, partial(_visit, reforked))
-                yield f"{WORKERS} workers on the defaults for {time.monotonic() - started:.0f} s"
+                yield f"{WORKERS} workers for {time.monotonic() - started:.0f} s"
                 yield from generations.describe(server, visits)
                 yield _check_rows(reforked, visits)
                 generations.require_only_planned_exits(server)
@@ -73,7 +75,7 @@ def _with_reforks_off(stack: type[Stack], site: Site, visits: int) -> Counts:
 
 
 @contextlib.contextmanager
-def _serving(stack: Stack, after: str) -> Iterator[Server]:
+def _serving(stack: Stack, after: object) -> Iterator[Server]:
     """Ends with a graceful stop, at which the libraries send what they still hold."""
     with stack.site.serve({"workers": WORKERS, "refork": {"after": after}}, wait=False) as server:
         server.wait_for_full_strength(timeout=180)

@@ -59,8 +59,8 @@ impl Budget {
             return Room::None;
         }
         // The promoted worker and the first new one both copy pages, before any old worker has left.
-        let meanwhile = now.pss + 2 * fresh.unwrap_or(each / 2);
-        if meanwhile > budget && !now.has_spare { Room::Tight } else { Room::Ample }
+        let copied = 2 * fresh.unwrap_or(each / 2);
+        if copied > TRIFLE && now.pss + copied > budget && !now.has_spare { Room::Tight } else { Room::Ample }
     }
 }
 
