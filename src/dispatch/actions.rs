@@ -34,6 +34,8 @@ pub enum Action {
         worker: ChildId,
         request: RequestId,
     },
+    /// A request that timed out was expected to give way, and has not.
+    Stuck(ChildId),
     /// The request has run for `log.slow`.
     Slow {
         worker: ChildId,

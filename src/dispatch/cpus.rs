@@ -1,8 +1,7 @@
-//! Whether the app is short of CPUs. Every policy that depends on that asks here.
+//! Whether the app is short of CPUs: it is when as many workers want one as there are. Every policy asks here.
 //!
-//! Two things can be known. A *burst* is foreseen from the requests in hand, at no cost, and a refork gives
-//! way to it. Which workers are *running* is read from the kernel, which alone can tell a request that
-//! computes from one that waits. Reading it takes time, so it is asked only while a request waits for the answer.
+//! The requests in hand tell at no cost how many workers may want one. Only the kernel can tell a request that
+//! computes from one that waits. Asking it takes time, so that is done only while a request waits for the answer.
 
 use std::time::{Duration, Instant};
 
@@ -11,9 +10,41 @@ const FRESH: Duration = Duration::from_millis(2);
 /// A reading of more workers holds for longer in proportion, which bounds the monitor's share of a CPU.
 const WORKERS_PER_READING: usize = 8;
 
-/// Whether this many workers with heavy requests take every CPU, or will with the next request.
+fn is_short(workers: usize, cpus: usize) -> bool {
+    workers >= cpus
+}
+
+/// Whether the next request would leave the app short, beside this many workers with heavy requests.
 pub fn is_burst(heavy_workers: usize, cpus: usize) -> bool {
-    heavy_workers >= (cpus - 1).max(1)
+    heavy_workers > 0 && is_short(heavy_workers + 1, cpus)
+}
+
+/// Workers that may be computing, and those of them that were when the kernel was last asked.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Computing {
+    pub at_most: usize,
+    pub seen: usize,
+}
+
+impl Computing {
+    /// Workers that there is no need to ask the kernel about.
+    pub fn exactly(workers: usize) -> Self {
+        Self { at_most: workers, seen: workers }
+    }
+
+    pub fn count(&mut self, is_running: bool) {
+        self.at_most += 1;
+        self.seen += usize::from(is_running);
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self { at_most: self.at_most + other.at_most, seen: self.seen + other.seen }
+    }
+
+    /// `None` if only the kernel can tell.
+    pub fn is_short_of(self, cpus: usize, is_fresh: bool) -> Option<bool> {
+        if is_short(self.at_most, cpus) { is_fresh.then_some(is_short(self.seen, cpus)) } else { Some(false) }
+    }
 }
 
 /// When the kernel was last asked which workers are running.

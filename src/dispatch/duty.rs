@@ -7,6 +7,8 @@ pub struct Duty {
     pub watched: bool,
     /// It has been found to hold something, so one more request that pins does no harm there.
     pub pinned: bool,
+    /// It is closed only until it has finished its requests and forked, and will then serve on.
+    pub paused: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]

@@ -2,12 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
+
 use super::Dispatcher;
 use super::actions::{Action, Notice, Rejection};
 use super::admission::{self, Census, Facts, Verdict};
+use super::cpus::Computing;
 use super::duty::Takes;
 use super::pinning;
 use super::pool::Pool;
+use super::queue::Place;
 use super::specialists::Round;
 use super::worker::Worker;
 use crate::child_id::ChildId;
@@ -29,6 +33,11 @@ impl Dispatcher {
             self.serve_others(pool, now);
             self.serve_specialists(pool, Round::AfterOthers, now);
             self.follow_verdict(pool, now);
+        } else if self.pools[pool].lag.is_at_least(SHORTAGE, now) {
+            self.follow_verdict(pool, now);
+        }
+        if self.pools[pool].queue.is_empty() {
+            self.pools[pool].specialists.nobody_waits();
         }
         let (index, pool) = (pool, &mut self.pools[pool]);
         while pool.queue.len() > pool.rules.queue_length {
@@ -47,21 +56,30 @@ impl Dispatcher {
         let pool = &self.pools[index];
         let may_hold =
             |class: Class| (class.computes() || class.is_slow()) && !pool.queue.line(class).is_empty();
-        let verdict = if pool.may_hold_for_cpus() && Class::ALL.into_iter().any(may_hold) {
+        if !(pool.may_hold_for_cpus() && Class::ALL.into_iter().any(may_hold)) {
+            return self.pools[index].set_verdict(Verdict::OPEN);
+        }
+        let census = self.census(index, now);
+        let (pool, cpus) = (&mut self.pools[index], self.cpus);
+        let is_flooded = pool.is_flooded(&census, now);
+        let decide = |pool: &Pool| {
             let oldest = [Class::Computing, Class::SlowComputing].map(|it| pool.queue.line(it).front());
             let facts = Facts {
                 queue: &pool.queue,
-                census: self.census(index, now),
+                census,
                 demand: &pool.demand,
-                cpus: self.cpus,
+                cpus,
                 is_fresh: pool.reading.is_fresh(now),
-                can_wait: oldest[0].or(oldest[1]).is_some_and(|oldest| pool.can_hold(oldest.arrived, now)),
+                can_wait: oldest.into_iter().flatten().all(|oldest| pool.can_hold(oldest.arrived, now)),
+                is_flooded,
             };
-            admission::decide(facts, now)
-        } else {
-            Verdict::OPEN
+            admission::decide(&facts, now)
         };
-        self.pools[index].set_verdict(verdict);
+        let mut verdict = decide(pool);
+        if verdict.holds_computing && !verdict.must_sense && pool.end_holds(&census, now) {
+            verdict = decide(pool);
+        }
+        pool.set_verdict(verdict);
     }
 
     fn census(&self, pool: usize, now: Instant) -> Census {
@@ -78,13 +96,16 @@ impl Dispatcher {
             let Some(place) = pool.queue.next(pool.verdict.admitted, now) else { return };
             let is_promoting =
                 || self.workers.values().any(|it| it.pool == index && !it.open && !it.is_awake());
-            if let Some(until) = pool.spares_cold_worker(place, is_promoting, now) {
+            let is_down_to_last = pool.paused.is_some() && has_only_untouched_worker(index, &self.workers);
+            let spares_last = pool.spares_last_worker(place, now).filter(|_| is_down_to_last);
+            if let Some(until) = spares_last.or_else(|| pool.spares_cold_worker(place, is_promoting, now)) {
                 pool.look_again = Some(until);
                 return;
             }
             let pinned = pinning::pick(pool, &self.workers, place, now);
             let any = || Some((place, pool.choose(pool.queue.get(place).arrived, now)?));
-            let Some((place, id)) = pinned.or_else(any) else { return };
+            let paused = || Some((place, paused_worker_for(pool, &self.workers, place, now)?));
+            let Some((place, id)) = pinned.or_else(paused).or_else(any) else { return };
             let arrival = pool.queue.remove(place);
             self.give(id, arrival, now);
             self.judge(index, now);
@@ -125,7 +146,7 @@ impl Dispatcher {
         if verdict.must_sense || is_short.is_none() {
             self.actions.push_back(Action::Sense(index));
         } else if is_short == Some(true) {
-            self.actions.push_back(Action::Short { pool: index, requests: pool.queue.len() });
+            self.actions.push_back(Action::Short { pool: index, requests: pool.queue.len().max(1) });
         }
         if is_short == Some(true) && !verdict.must_sense {
             pool.told.shortage = Some(now);
@@ -146,25 +167,25 @@ impl Dispatcher {
     fn is_short(&self, index: usize, now: Instant) -> Option<bool> {
         let pool = &self.pools[index];
         let has_waited = |since: Instant| now >= since + SHORTAGE;
+        let lags = pool.lag.is_at_least(SHORTAGE, now);
         if !pool.rules.is_elastic
             || pool.verdict.holds_computing
-            || !pool.queue.oldest().is_some_and(has_waited)
+            || !(lags || pool.queue.oldest().is_some_and(has_waited))
             || !pool.told.shortage.is_none_or(has_waited)
         {
             return Some(false);
         }
         let census = self.census(index, now);
-        // Between two very short requests a worker sleeps, though it waits for nothing.
-        let is_brisk = pool.has_very_short_requests() && pool.has_brisk_worker();
-        if census.has_room && !pool.verdict.holds_slow {
-            Some(false)
-        } else if census.awake.at_most < self.cpus {
-            Some(true)
-        } else if is_brisk {
-            Some(false)
-        } else {
-            pool.reading.is_fresh(now).then_some(census.awake.seen < self.cpus)
+        if census.room > 0 && !pool.verdict.holds_slow && !lags {
+            return Some(false);
         }
+        // Between two very short requests a worker sleeps, though it waits for nothing.
+        let is_short_of_cpus = if pool.has_very_short_requests() && pool.has_brisk_worker() {
+            Computing::exactly(census.awake.at_most).is_short_of(self.cpus, true)
+        } else {
+            census.awake.is_short_of(self.cpus, pool.reading.is_fresh(now))
+        };
+        is_short_of_cpus.map(|is_short| !is_short)
     }
 
     /// The answer to [`Action::Sense`]. `is_running` is told whether the worker runs requests on threads.
@@ -176,4 +197,22 @@ impl Dispatcher {
         }
         self.pools[pool].reading.taken(count, now);
     }
+}
+
+fn has_only_untouched_worker(pool: usize, workers: &FxHashMap<ChildId, Worker>) -> bool {
+    let mut open = workers.values().filter(|worker| worker.pool == pool && worker.open);
+    open.next().is_some_and(Worker::is_untouched) && open.next().is_none()
+}
+
+/// A paused worker cannot fork before its longest request has ended. Until then it takes shorter ones, which would
+/// otherwise wait or crowd another worker.
+fn paused_worker_for(
+    pool: &Pool,
+    workers: &FxHashMap<ChildId, Worker>,
+    next: Place,
+    now: Instant,
+) -> Option<ChildId> {
+    let paused = pool.paused?;
+    let jobs = workers.get(&paused)?.running_beside_longer(pool.queue.get(next), now)?;
+    pool.free_workers().next().is_none_or(|(_, fewest)| jobs < fewest).then_some(paused)
 }

@@ -23,9 +23,29 @@ pub struct Arrival {
     pub class: Class,
     /// Its route has opened a websocket or an event stream before.
     pub opens_stream: bool,
+    pub turn: Turn,
+}
+
+/// How far a request has come in waiting for a CPU.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Turn {
+    /// No worker has been free for it.
+    Unheld,
+    HeldSince(Instant),
+    /// It waits for a worker alone.
+    Due,
 }
 
 impl Arrival {
+    /// The line of the queue that it waits in.
+    pub fn line(&self) -> Class {
+        match (self.turn, self.class) {
+            (Turn::Due, Class::Computing) => Class::Waiting,
+            (Turn::Due, Class::SlowComputing) => Class::SlowWaiting,
+            (_, class) => class,
+        }
+    }
+
     pub fn pins(&self) -> bool {
         self.lane.pins || self.opens_stream
     }
@@ -77,6 +97,10 @@ pub struct Job {
     pub held_open: bool,
     /// It may never end, and has had its time beside a request that is stuck.
     pub expendable: bool,
+    /// It is a stream that takes none of its worker's room.
+    pub is_aside: bool,
+    /// It has timed out and been cancelled. If it ends by then, its worker stays.
+    pub may_give_way_until: Option<Instant>,
     /// Its worker is still warming up, so that its time says little about its route.
     is_cold: bool,
     /// It has turned out slow.
@@ -105,6 +129,8 @@ impl Job {
             alone: true,
             held_open: false,
             expendable: false,
+            is_aside: false,
+            may_give_way_until: None,
             busy_until: None,
             idle_until: None,
             extended_until: None,
@@ -141,6 +167,23 @@ impl Job {
         let is_slow = cost.wall >= SLOW_REQUEST;
         let was_warming = is_slow && self.is_cold && cost.cpu >= SLOW_REQUEST / 4;
         (!self.overran && !was_warming).then_some(is_slow)
+    }
+
+    /// For how long it lay in its worker's channel: the time that the worker's own clock has missed.
+    pub fn lag(&self, cost: Cost, now: Instant) -> Duration {
+        match self.started {
+            // A worker's figure for a long stream may have wrapped.
+            Some(started) if !self.held_open && !self.has_run_for(ENDLESS, now) => {
+                now.saturating_duration_since(started).saturating_sub(cost.wall)
+            }
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// Whether it is likely to run on for much longer than that request would take.
+    pub fn outlasts(&self, other: &Arrival, now: Instant) -> bool {
+        let long = SLOW_REQUEST.max(other.route.typical_wall().unwrap_or_default() * 3);
+        self.is_slow() && !other.class.is_slow() || self.has_run_for(long, now)
     }
 
     pub fn is_slow(&self) -> bool {

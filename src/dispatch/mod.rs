@@ -12,14 +12,17 @@ mod admission;
 mod collect;
 mod cpus;
 mod duty;
+mod flood;
 mod handout;
 mod job;
+mod lag;
 mod overload;
 mod pinning;
 mod pool;
 mod queue;
 mod rules;
 mod specialists;
+mod turns;
 mod usage;
 mod worker;
 
@@ -36,7 +39,7 @@ pub use usage::{Cost, Usage};
 pub use worker::{Activity, Collects, Model};
 
 use crate::child_id::ChildId;
-use crate::routes::Route;
+use crate::routes::{HEAVY_REQUEST, Route};
 use job::{Arrival, Stage};
 use pool::Pool;
 use worker::Worker;
@@ -84,7 +87,7 @@ impl Dispatcher {
     pub fn submit(&mut self, pool: usize, request: RequestId, route: &Route, lane: Lane, now: Instant) {
         let pool = &mut self.pools[pool];
         let arrival = pool.arrival(request, route, lane, now);
-        pool.queue.add(arrival);
+        pool.submit(arrival);
     }
 
     /// A request that no client has sent, for the pool's canary alone. It has one at a time.
@@ -126,6 +129,10 @@ impl Dispatcher {
     pub fn assign(&mut self, id: ChildId, duty: Duty) {
         self.change(id, |worker, pool, actions| {
             worker.duty = duty;
+            pool.paused.take_if(|paused| *paused == id);
+            if duty.paused {
+                pool.paused = Some(id);
+            }
             worker.is_pinned |= duty.pinned;
             actions.extend(pool.specialists.assign(id, duty.takes).map(unserved));
         });
@@ -137,7 +144,8 @@ impl Dispatcher {
 
     /// Sends the worker nothing more.
     pub fn close(&mut self, id: ChildId) {
-        self.change(id, |worker, _, actions| {
+        self.change(id, |worker, pool, actions| {
+            pool.paused.take_if(|paused| *paused == id);
             worker.open = false;
             worker.reported = None;
             if !worker.jobs.is_empty() {
@@ -210,6 +218,15 @@ impl Dispatcher {
             worker.heard(now);
             if !job.arrival.lane.warm_up {
                 pool.learn(&job, cost, now);
+            }
+            if worker.runs_many() {
+                let lag = job.lag(cost, now);
+                pool.lag.record(lag, now);
+                // An interpreter runs one request at a time, so one that computes holds its neighbours up.
+                let loss = lag.max(cost.cpu);
+                if job.arrival.lane.kept && !job.alone && loss >= HEAVY_REQUEST {
+                    pool.specialists.crowded(loss, now);
+                }
             }
             if stays_open {
                 job.arrival.route.learn(|known| known.opens_streams = true);
@@ -288,12 +305,22 @@ impl Dispatcher {
         self.pools[pool].queue.patience(now).is_some()
     }
 
+    pub fn is_open(&self, id: ChildId) -> bool {
+        self.workers.get(&id).is_some_and(|worker| worker.open)
+    }
+
     pub fn is_idle(&self, id: ChildId) -> bool {
         self.workers.get(&id).is_none_or(|worker| worker.jobs.is_empty() && worker.detached.is_empty())
     }
 
     pub fn is_detached(&self, id: ChildId, request: RequestId) -> bool {
         self.workers.get(&id).is_some_and(|worker| worker.detached.contains_key(&request))
+    }
+
+    /// Whether the worker stays if this request, which has timed out, ends soon. If not, [`Action::Stuck`] follows.
+    pub fn may_give_way(&self, id: ChildId, request: RequestId) -> bool {
+        let mut jobs = self.workers.get(&id).into_iter().flat_map(|worker| &worker.jobs);
+        jobs.any(|job| job.arrival.request == request && job.may_give_way_until.is_some())
     }
 
     pub fn is_in_burst(&self) -> bool {
@@ -334,7 +361,7 @@ impl Dispatcher {
                 worker.watch(id, &pool.rules, now, actions);
                 for job in &mut worker.jobs {
                     if job.overruns(now) {
-                        pool.overran(&job.arrival.route);
+                        pool.overran(&job.arrival.route, now);
                     }
                 }
             });

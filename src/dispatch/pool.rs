@@ -5,18 +5,21 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::actions::RequestId;
-use super::admission::{Demand, Verdict};
+use super::admission::{Census, Demand, Verdict};
 use super::collect::Garbage;
-use super::cpus::Reading;
+use super::cpus::{Computing, Reading};
 use super::duty::Lane;
-use super::job::{Arrival, Job};
+use super::flood::{self, Flood};
+use super::job::{Arrival, Job, Turn};
+use super::lag::Lag;
 use super::queue::{Place, Queue};
 use super::rules::Rules;
-use super::specialists::Specialists;
+use super::specialists::{LOOK_AHEAD, Specialists};
+use super::turns;
 use super::usage::{Cost, Usage};
 use super::worker::{Listing, Room};
 use crate::child_id::ChildId;
-use crate::routes::{Class, Costs, Route};
+use crate::routes::{Class, Costs, HEAVY_REQUEST, Route};
 
 /// Sending ahead saves a worker some microseconds of sleep, which matters only below this.
 const VERY_SHORT: Duration = Duration::from_micros(500);
@@ -27,6 +30,10 @@ const BRIEF: Duration = Duration::from_millis(20);
 const COLD_ANSWERS: u32 = 400;
 /// A worker that is being promoted takes a CPU, and is back sooner than a cold one would have answered.
 const PROMOTION: Duration = Duration::from_millis(500);
+
+/// A flood's hold ends if no slow request has ended for twice its route's time, or for this long if that is unknown.
+/// Those that run may be waiting for the one that is held, as when the app calls itself.
+const STALL: Duration = Duration::from_secs(3);
 
 type Rank = (Room, usize, Reverse<u64>, ChildId);
 
@@ -45,6 +52,9 @@ pub struct Pool {
     pub specialists: Specialists,
     pub demand: Demand,
     pub reading: Reading,
+    pub lag: Lag,
+    /// The worker whose duty is `paused`.
+    pub paused: Option<ChildId>,
     /// As of the last hand-out.
     pub verdict: Verdict,
     /// When a request that waits may be able to go, if no event comes.
@@ -54,6 +64,9 @@ pub struct Pool {
     /// Workers that run a request or collect, open or not.
     pub awake: usize,
     costs: Costs,
+    flood: Flood,
+    /// Since when a worker has been kept from slow requests, with none of them ending.
+    stalled_since: Option<Instant>,
     cpus: usize,
     /// Every open worker, best first.
     ranks: BTreeSet<Rank>,
@@ -81,6 +94,10 @@ impl Pool {
             look_again: None,
             told: Told::default(),
             costs: Costs::default(),
+            flood: Flood::default(),
+            stalled_since: None,
+            lag: Lag::default(),
+            paused: None,
             last_collection: None,
             awake: 0,
             cpus,
@@ -100,7 +117,15 @@ impl Pool {
 
     pub fn arrival(&self, request: RequestId, route: &Route, lane: Lane, now: Instant) -> Arrival {
         let opens_stream = self.rules.reforks && route.known().opens_streams;
-        Arrival { request, arrived: now, lane, route: route.clone(), class: self.class(route), opens_stream }
+        let class = self.class(route);
+        Arrival { request, arrived: now, lane, route: route.clone(), class, opens_stream, turn: Turn::Unheld }
+    }
+
+    pub fn submit(&mut self, arrival: Arrival) {
+        if arrival.class.is_slow() {
+            self.flood.arrived();
+        }
+        self.queue.add(arrival);
     }
 
     /// Under `scheduling: fifo` all requests are in one line.
@@ -108,12 +133,58 @@ impl Pool {
         if self.rules.schedules { self.costs.class(route) } else { Class::Computing }
     }
 
-    /// Even `scheduling: fifo` does so after a boot: the first refork spares all workers but one their
-    /// warm-up, which is when they take the most memory and time.
     pub fn may_hold_for_cpus(&self) -> bool {
-        let is_heavy = self.cold_answers == 0 || self.usage.is_heavy();
-        self.rules.schedules
-            || self.cold_answers < COLD_ANSWERS && is_heavy && self.ranks.iter().any(|it| it.0 == Room::Cold)
+        self.rules.schedules || self.awaits_first_refork()
+    }
+
+    /// Requests then take turns at the CPUs strictly, even under `scheduling: fifo`: the first refork spares all
+    /// workers but one their warm-up, which is when they take the most memory and time.
+    fn awaits_first_refork(&self) -> bool {
+        let is_heavy = self.rules.schedules || self.cold_answers == 0 || self.usage.is_heavy();
+        self.rules.reforks
+            && self.cold_answers < COLD_ANSWERS
+            && is_heavy
+            && self.ranks.iter().any(|it| it.0 == Room::Cold)
+    }
+
+    /// Lets the requests go that have waited for a CPU for as long as pays. Returns whether there were any.
+    pub fn end_holds(&mut self, census: &Census, now: Instant) -> bool {
+        if self.awaits_first_refork() {
+            return false;
+        }
+        let classes = [Class::Computing, Class::SlowComputing];
+        let waiting: usize = classes.iter().map(|&class| self.queue.line(class).len()).sum();
+        let requests = census.ordinary.seen + census.slow.seen + waiting.min(census.room);
+        let crowd = turns::Crowd { requests, heaviest: census.heaviest };
+        let is_over = |it: &Arrival, since| now >= turns::end_of_hold(it, since, &crowd, self.cpus);
+        let mut has_ended = false;
+        for class in classes {
+            has_ended |= self.queue.end_holds(class, census.room.min(LOOK_AHEAD), is_over, now);
+        }
+        has_ended
+    }
+
+    /// Whether slow requests are to leave workers to the others.
+    pub fn is_flooded(&mut self, census: &Census, now: Instant) -> bool {
+        let (waiting, Some(oldest)) = self.queue.slow() else {
+            self.stalled_since = None;
+            return false;
+        };
+        let wall = oldest.route.typical_wall();
+        let facts = flood::Facts {
+            running: census.slow_requests,
+            waiting,
+            capacity: census.capacity,
+            others: self.demand.load(now),
+            is_untimed: wall.is_none(),
+        };
+        if !self.flood.observe(&facts, now) {
+            self.stalled_since = None;
+            return false;
+        }
+        let patience = wall.map_or(STALL, |wall| wall * 2);
+        let patience = self.rules.queue_age.map_or(patience, |age| patience.min(age / 2));
+        now < *self.stalled_since.get_or_insert(now) + patience
     }
 
     /// Puts a recalled request back.
@@ -123,22 +194,35 @@ impl Pool {
 
     pub fn learn(&mut self, job: &Job, cost: Cost, now: Instant) {
         self.usage.record(cost, job.alone, job.held_open);
-        self.cold_answers = self.cold_answers.saturating_add(1);
+        // Health checks warm no worker up. Under `fifo` they count too, since they are held like all others.
+        let counts = cost.cpu >= HEAVY_REQUEST || !self.rules.schedules;
+        self.cold_answers = self.cold_answers.saturating_add(counts.into());
         if !self.rules.schedules {
             return;
         }
         let (route, is_slow) = (&job.arrival.route, job.was_slow(cost));
-        if is_slow == Some(false) {
-            self.demand.record(cost.wall, now);
+        if job.is_slow() && !job.is_aside {
+            self.flood.answered(cost.wall);
+            self.stalled_since = None;
         }
         if let Some(class) = self.costs.record(route, cost.cpu, cost.wall, is_slow) {
-            self.queue.reclassify(route, class);
+            self.reclassify(route, class, now);
+        }
+        if is_slow == Some(false) && !route.is_slow() {
+            self.demand.record(route, cost.wall, now);
         }
     }
 
-    pub fn overran(&mut self, route: &Route) {
+    pub fn overran(&mut self, route: &Route, now: Instant) {
         if let Some(class) = self.costs.overran(route).filter(|_| self.rules.schedules) {
-            self.queue.reclassify(route, class);
+            self.reclassify(route, class, now);
+        }
+    }
+
+    fn reclassify(&mut self, route: &Route, class: Class, now: Instant) {
+        self.queue.reclassify(route, class);
+        if class.is_slow() {
+            self.demand.forget(route, now);
         }
     }
 
@@ -160,6 +244,9 @@ impl Pool {
         if let Some(after) = after {
             if before.is_none() && after.room == Room::Cold {
                 self.cold_answers = 0;
+            }
+            if before.is_none() {
+                self.lag = Lag::default();
             }
             self.ranks.insert(rank(after));
             self.brisk += usize::from(after.brisk);
@@ -209,14 +296,24 @@ impl Pool {
         if !(is_cold && class.computes() && self.may_hold_for_cpus()) {
             return None;
         }
-        let until = if self.awake >= self.cpus {
+        let is_short_with = |workers| Computing::exactly(workers).is_short_of(self.cpus, true) == Some(true);
+        let until = if is_short_with(self.awake) {
             *self.cold_wanted_since.get_or_insert(now) + BRIEF
-        } else if self.awake + 1 == self.cpus && is_promoting() {
+        } else if is_short_with(self.awake + 1) && is_promoting() {
             arrived + PROMOTION
         } else {
             return None;
         };
         (now < until && self.can_hold(arrived, now)).then_some(until)
+    }
+
+    /// Until when a lone request waits for a worker that is being promoted, and leaves the last untouched one so.
+    /// If the promotion finds that requests pin workers, only that one can become the heir.
+    pub fn spares_last_worker(&self, next: Place, now: Instant) -> Option<Instant> {
+        let arrived = self.queue.get(next).arrived;
+        let is_lone = self.queue.len() == 1 && self.awake == 0;
+        let may_wait = is_lone && self.cold_answers < COLD_ANSWERS && self.can_hold(arrived, now);
+        (may_wait && now < arrived + PROMOTION).then_some(arrived + PROMOTION)
     }
 
     pub fn set_verdict(&mut self, verdict: Verdict) {
@@ -241,12 +338,15 @@ impl Pool {
 
     /// Whether waking another worker would cost more than the request, and find no CPU to run on.
     fn has_enough_awake(&self) -> bool {
-        self.has_very_short_requests() && self.brisk >= self.usage.requests_to_fill(self.cpus)
+        !self.rules.is_plain()
+            && self.has_very_short_requests()
+            && self.brisk >= self.usage.requests_to_fill(self.cpus)
     }
 
     /// Whether a request that arrived then can wait longer with nothing being refused for it.
     pub fn can_hold(&self, arrived: Instant, now: Instant) -> bool {
-        self.queue.len() <= self.rules.queue_length
+        !self.rules.is_plain()
+            && self.queue.len() <= self.rules.queue_length
             && self.rules.queue_age.is_none_or(|age| now < arrived + age / 2)
     }
 

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::actions::RequestId;
-use super::job::Arrival;
+use super::job::{Arrival, Turn};
 use super::overload::Overload;
 use crate::routes::{Class, Route};
 
@@ -76,7 +76,7 @@ impl Queue {
     pub fn add(&mut self, arrival: Arrival) {
         self.length += 1;
         self.pinning += usize::from(arrival.pins());
-        let requests = &mut self.lines[arrival.class as usize].requests;
+        let requests = &mut self.lines[arrival.line() as usize].requests;
         if requests.back().is_none_or(|newest| newest.arrived <= arrival.arrived) {
             requests.push_back(arrival);
         } else {
@@ -93,6 +93,42 @@ impl Queue {
         self.length -= 1;
         self.pinning -= usize::from(arrival.pins());
         arrival
+    }
+
+    /// The first `room` requests of the line wait only for a CPU. Lets those go whose hold `is_over`, given when it
+    /// began, and returns whether there were any.
+    pub fn end_holds(
+        &mut self,
+        class: Class,
+        room: usize,
+        is_over: impl Fn(&Arrival, Instant) -> bool,
+        now: Instant,
+    ) -> bool {
+        let line = &mut self.lines[class as usize];
+        // Its oldest requests are no longer wanted.
+        if line.overload.patience(now).is_some() {
+            return false;
+        }
+        let mut due = Vec::new();
+        for (index, arrival) in line.requests.iter_mut().enumerate().take(room) {
+            match arrival.turn {
+                Turn::HeldSince(since) if is_over(arrival, since) => due.push(index),
+                Turn::Unheld => arrival.turn = Turn::HeldSince(now),
+                _ => {}
+            }
+        }
+        for &index in due.iter().rev() {
+            let arrival = self.remove(Place { line: class as usize, index });
+            self.add(Arrival { turn: Turn::Due, ..arrival });
+        }
+        !due.is_empty()
+    }
+
+    /// How many slow requests wait, and the oldest of them.
+    pub fn slow(&self) -> (usize, Option<&Arrival>) {
+        let lines = [Class::SlowWaiting, Class::SlowComputing].map(|class| self.line(class));
+        let oldest = lines.iter().filter_map(|line| line.front()).min_by_key(|arrival| arrival.arrived);
+        (lines[0].len() + lines[1].len(), oldest)
     }
 
     pub fn next(&self, admitted: Admitted, now: Instant) -> Option<Place> {

@@ -23,6 +23,11 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// Plain preforking keeps no request from a worker that is free, not even for an instant.
+    pub fn is_plain(&self) -> bool {
+        !self.schedules && !self.reforks
+    }
+
     /// The pool with the longest prefix that ends at a segment of `path`, or else the main one.
     pub fn pool_of<'a>(path: &[u8], pools: impl Iterator<Item = &'a Self>) -> usize {
         let matches = pools.enumerate().filter_map(|(index, rules)| Some((rules.claim(path)?, index)));

@@ -5,14 +5,15 @@
 
 use std::time::{Duration, Instant};
 
-use super::actions::RequestId;
 use super::duty::Takes;
 use super::job::Arrival;
 use super::queue::{Admitted, Place, Queue};
 use crate::child_id::ChildId;
 
-/// The longest that the oldest request waits for the heir's sake.
+/// How much time requests may lose in all to an heir that has one of the pool's places.
 const HEIR_PATIENCE: Duration = Duration::from_millis(250);
+/// That loss is forgotten at one part in this many of the time that passes.
+const FORGETTING: u32 = 100;
 /// How far into the queue a worker looks for a request that would warm it.
 pub const LOOK_AHEAD: usize = 64;
 /// The longest that a warm-up request gives way to live ones.
@@ -30,8 +31,37 @@ pub struct Specialists {
     control: Option<ChildId>,
     canary: Option<ChildId>,
     warm_up: Option<Arrival>,
-    /// The oldest request, if the heir could have run it, and since when.
-    passed_over: Option<(RequestId, Instant)>,
+    /// Requests that came earlier were put in their lanes before it was known what the heir is kept from.
+    heir_since: Option<Instant>,
+    toll: Toll,
+}
+
+/// The time that kept requests have lately lost, because the heir would not run them.
+#[derive(Default)]
+struct Toll {
+    lost: Duration,
+    as_of: Option<Instant>,
+    /// Since when one has been waiting while only the heir was free.
+    waiting_since: Option<Instant>,
+}
+
+impl Toll {
+    fn add(&mut self, loss: Duration, now: Instant) {
+        let passed =
+            self.as_of.replace(now).map_or(Duration::ZERO, |as_of| now.saturating_duration_since(as_of));
+        self.lost = self.lost.saturating_sub(passed.saturating_sub(loss) / FORGETTING) + loss;
+    }
+
+    fn set_waiting(&mut self, is_waiting: bool, now: Instant) {
+        if let Some(since) = self.waiting_since {
+            self.add(now.saturating_duration_since(since), now);
+        }
+        self.waiting_since = is_waiting.then_some(now);
+    }
+
+    fn is_too_high(&self) -> bool {
+        self.lost >= HEIR_PATIENCE
+    }
 }
 
 impl Specialists {
@@ -41,16 +71,31 @@ impl Specialists {
 
     /// Returns the warm-up request that was waiting for the worker.
     pub fn assign(&mut self, worker: ChildId, takes: Takes) -> Option<Arrival> {
-        self.heir.take_if(|(heir, _)| *heir == worker);
+        let was_heir = self.heir.take_if(|(heir, _)| *heir == worker).is_some();
         self.control.take_if(|control| *control == worker);
         self.canary.take_if(|canary| *canary == worker);
         match takes {
             Takes::All => {}
-            Takes::Unkept { extra } => self.heir = Some((worker, extra)),
+            Takes::Unkept { extra } => {
+                self.heir = Some((worker, extra));
+                if !was_heir {
+                    self.toll = Toll::default();
+                    self.heir_since = None;
+                }
+            }
             Takes::Control => self.control = Some(worker),
             Takes::Trickle => self.canary = Some(worker),
         }
         self.warm_up.take_if(|_| self.canary.is_none())
+    }
+
+    /// A kept request has lost this much time to the others in its worker.
+    pub fn crowded(&mut self, loss: Duration, now: Instant) {
+        self.toll.add(loss, now);
+    }
+
+    pub fn nobody_waits(&mut self) {
+        self.toll.waiting_since = None;
     }
 
     /// Returns a request that will not be run.
@@ -92,28 +137,22 @@ impl Specialists {
             return Some((place, canary));
         }
         let (heir, extra) = self.heir?;
+        let since = *self.heir_since.get_or_insert(now);
         // It goes first only while it is idle, which warms it soonest.
-        running(heir).filter(|&requests| requests == 0 || round == Round::AfterOthers)?;
-        let place = queue.next(admitted, now)?;
-        let next = queue.get(place);
-        if next.lane.kept && !extra && round == Round::AfterOthers {
-            if !can_wait {
-                return Some((place, heir));
-            }
-            self.passed_over.take_if(|(request, _)| *request != next.request);
-            self.passed_over.get_or_insert((next.request, now));
+        let has_room = running(heir).is_some_and(|requests| requests == 0 || round == Round::AfterOthers);
+        let next = queue.next(admitted, now).filter(|_| has_room);
+        let is_kept_out = !extra && next.is_some_and(|place| queue.get(place).lane.kept);
+        let waits = is_kept_out && round == Round::AfterOthers;
+        self.toll.set_waiting(waits, now);
+        if is_kept_out && self.toll.is_too_high() || waits && !can_wait {
+            return Some((next?, heir));
         }
-        match self.passed_over {
-            Some((request, since)) if request == next.request && now >= since + HEIR_PATIENCE => {
-                Some((place, heir))
-            }
-            _ => {
-                // What pins the heir keeps it in an old generation, and an extra one has no place to keep.
-                let may_pin = !extra && round == Round::AfterOthers;
-                let suits = |it: &Arrival| !it.lane.kept && (may_pin || !it.pins());
-                let new = queue.next_among(admitted, LOOK_AHEAD, now, |it| it.lane.new_to_heir && suits(it));
-                Some((new.or_else(|| queue.next_among(admitted, usize::MAX, now, suits))?, heir))
-            }
-        }
+        next?;
+        // What pins the heir keeps it in an old generation, and an extra one has no place to keep.
+        let may_pin = !extra && round == Round::AfterOthers;
+        let is_known = |it: &Arrival| it.arrived >= since || round == Round::AfterOthers;
+        let suits = |it: &Arrival| !it.lane.kept && (may_pin || !it.pins()) && is_known(it);
+        let new = queue.next_among(admitted, LOOK_AHEAD, now, |it| it.lane.new_to_heir && suits(it));
+        Some((new.or_else(|| queue.next_among(admitted, usize::MAX, now, suits))?, heir))
     }
 }

@@ -3,8 +3,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::*;
 
 const CPUS: usize = 2;
-const SINGLE: Model =
-    Model { capacity: 1, event_loop: false, collects: Collects::Never, cold: false, spare: false };
+const SINGLE: Model = Model {
+    capacity: 1,
+    event_loop: false,
+    has_tasks: false,
+    collects: Collects::Never,
+    cold: false,
+    spare: false,
+};
 const THREADS: Model = Model { capacity: 4, ..SINGLE };
 const SHORT: Cost = Cost { cpu: Duration::from_micros(20), wall: Duration::from_micros(20) };
 const HEAVY: Cost = Cost { cpu: Duration::from_millis(40), wall: Duration::from_millis(40) };
@@ -505,7 +511,7 @@ fn a_watched_worker_runs_one_request_at_a_time_and_is_looked_at_after_each() {
     let mut bench = Bench::new(1, Model { capacity: 4, ..SINGLE });
     bench
         .dispatcher
-        .assign(ChildId(1), Duty { takes: Takes::Unkept { extra: true }, watched: true, pinned: false });
+        .assign(ChildId(1), Duty { takes: Takes::Unkept { extra: true }, watched: true, ..Duty::default() });
     assert_eq!([bench.submit(), bench.submit()], [Some(1), None]);
     assert_eq!(bench.done(1, 1, HEAVY), [Action::Glance(ChildId(1))]);
     bench.dispatcher.glanced(ChildId(1));
@@ -560,4 +566,114 @@ fn websockets_gather_in_a_worker_that_has_one() {
     assert_eq!(bench.submit(), Some(3));
     bench.dispatcher.progress(ChildId(3), 1, Progress::Hijacked, bench.now);
     assert_eq!([(); 4].map(|()| bench.submit()), [Some(3), Some(3), Some(3), Some(2)]);
+}
+
+const TASKS: Model = Model { event_loop: true, has_tasks: true, ..THREADS };
+
+#[test]
+fn plain_preforking_wakes_a_worker_for_each_request() {
+    let mut bench = Bench::new(8, Model { cold: true, ..SINGLE });
+    bench.dispatcher.set_rules(0, Rules { reforks: false, ..rules(&[]) });
+    let worker = bench.submit().unwrap();
+    bench.done(worker, 1, SHORT);
+    assert_eq!((0..8).filter_map(|_| bench.submit()).collect::<BTreeSet<_>>().len(), 8);
+}
+
+#[test]
+fn an_event_stream_takes_a_thread_but_no_task() {
+    for (model, expected) in [(THREADS, None), (TASKS, Some(1))] {
+        let mut bench = Bench::new(1, model);
+        for request in 1..=4 {
+            bench.submit();
+            bench.progress(request, Progress::Began(Flow::Events));
+        }
+        assert_eq!([(); 5].map(|()| bench.submit()), [expected, expected, expected, expected, None]);
+    }
+}
+
+#[test]
+fn a_worker_with_a_stream_stays_only_if_the_task_that_timed_out_gives_way() {
+    for gives_way in [true, false] {
+        let (mut bench, worker) = (Bench::new(1, TASKS), ChildId(1));
+        bench.submit();
+        bench.progress(1, Progress::Began(Flow::Events));
+        bench.submit();
+        assert!(bench.times_out_after(20) && bench.dispatcher.may_give_way(worker, 2));
+        if gives_way {
+            bench.done(1, 2, HEAVY);
+        }
+        bench.dispatcher.pong(worker, bench.now);
+        assert_eq!(bench.after(1000).contains(&Action::Stuck(worker)), !gives_way);
+        assert_eq!(bench.submit().is_some(), gives_way);
+    }
+}
+
+#[test]
+fn a_paused_worker_takes_requests_only_while_a_far_longer_one_keeps_it_from_forking() {
+    let (mut bench, worker) = (Bench::new(1, THREADS), ChildId(1));
+    bench.submit();
+    bench.dispatcher.close(worker);
+    bench.dispatcher.assign(worker, Duty { paused: true, ..Duty::default() });
+    assert_eq!(bench.submit(), None);
+    assert_eq!(sent(&bench.after(250)), [(1, 2)]);
+    bench.done(1, 1, HEAVY);
+    assert_eq!(bench.submit(), None);
+    bench.dispatcher.close(worker);
+    assert_eq!(sent(&bench.after(1000)), [], "it has been retired");
+}
+
+#[test]
+fn a_lone_request_waits_briefly_for_a_promotion_to_leave_the_last_worker_untouched() {
+    let (mut bench, candidate) = (Bench::new(2, Model { cold: true, ..THREADS }), ChildId(2));
+    bench.submit();
+    bench.done(2, 1, SHORT);
+    bench.dispatcher.close(candidate);
+    bench.dispatcher.assign(candidate, Duty { paused: true, ..Duty::default() });
+    assert_eq!(bench.submit(), None);
+    assert_eq!(sent(&bench.after(500)), [(1, 2)]);
+}
+
+#[test]
+fn short_waits_for_the_heirs_sake_add_up() {
+    let mut bench = Bench::new(2, SINGLE);
+    bench.dispatcher.assign(ChildId(1), Duty { takes: Takes::Unkept { extra: false }, ..Duty::default() });
+    submit_in(&mut bench, KEPT);
+    for request in 2..=3 {
+        assert_eq!(submit_in(&mut bench, KEPT), []);
+        assert_eq!(sent(&bench.after(100)), []);
+        assert_eq!(sent(&bench.done(2, request - 1, HEAVY)), [(2, request)]);
+    }
+    submit_in(&mut bench, KEPT);
+    assert_eq!(sent(&bench.after(100)), [(1, 4)]);
+}
+
+#[test]
+fn the_heir_takes_kept_requests_once_they_crowd_another_worker() {
+    for (cost, expected) in [(HEAVY, 1), (SHORT, 2)] {
+        let mut bench = Bench::new(2, TASKS);
+        bench
+            .dispatcher
+            .assign(ChildId(1), Duty { takes: Takes::Unkept { extra: false }, ..Duty::default() });
+        submit_in(&mut bench, KEPT);
+        for request in 1..=7 {
+            assert_eq!(submit_in(&mut bench, KEPT), [(2, request + 1)]);
+            bench.done(2, request, cost);
+        }
+        assert_eq!(submit_in(&mut bench, KEPT), [(expected, 9)]);
+    }
+}
+
+#[test]
+fn a_range_is_short_of_workers_when_requests_lie_unread_in_them() {
+    for (wall, is_short) in [(0, true), (20, false)] {
+        let mut bench = Bench::new(1, TASKS);
+        bench.dispatcher.set_rules(0, Rules { is_elastic: true, ..rules(&[]) });
+        let mut actions = Vec::new();
+        for request in 1..=10 {
+            bench.submit();
+            bench.after(20);
+            actions.extend(bench.done(1, request, Cost { wall: Duration::from_millis(wall), ..SHORT }));
+        }
+        assert_eq!(actions.contains(&Action::Short { pool: 0, requests: 1 }), is_short);
+    }
 }

@@ -19,6 +19,10 @@ const AHEAD: usize = 16;
 pub const AHEAD_PATIENCE: Duration = Duration::from_millis(4);
 /// A cold worker's first heavy requests take many times as long as later ones.
 const COLD_REQUESTS: u32 = 16;
+/// This many streams that take no room weigh as much as one request in choosing a worker.
+const STREAMS_PER_REQUEST: usize = 64;
+/// For a task that has timed out to end, once it has been cancelled.
+const GIVING_WAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Model {
@@ -26,6 +30,8 @@ pub struct Model {
     pub capacity: usize,
     /// It runs them on one event loop, which any of them can block.
     pub event_loop: bool,
+    /// Each is a task: there can be any number of them, and one can be cancelled.
+    pub has_tasks: bool,
     pub collects: Collects,
     /// It is a fork of a fresh boot, which a refork will soon replace.
     pub cold: bool,
@@ -105,6 +111,8 @@ pub struct Worker {
     pub is_running: bool,
     /// It has been found to hold something, or has run a request of a route that leaves something.
     pub is_pinned: bool,
+    /// How many of its jobs take no room.
+    aside: usize,
     cold_requests_left: u32,
     model: Model,
     pulse: Pulse,
@@ -128,6 +136,7 @@ impl Worker {
             unseen: false,
             is_running: false,
             is_pinned: false,
+            aside: 0,
             cold_requests_left: if model.cold { COLD_REQUESTS } else { 0 },
             model,
             pulse: Pulse::Unwatched,
@@ -148,11 +157,11 @@ impl Worker {
         self.is_pinned |= arrival.lane.pins;
         let mut job = Job::new(arrival, self.cold_requests_left > 0);
         (self.model.cold, self.is_running) = (false, true);
-        if self.jobs.len() < self.model.capacity {
+        if self.occupied() < self.model.capacity {
             job.start(rules, now);
             // Any others have been marked already, when the second of them came.
-            if let Some(first) = self.jobs.front_mut() {
-                (first.alone, job.alone) = (false, false);
+            if let Some(last) = self.jobs.back_mut() {
+                (last.alone, job.alone) = (false, false);
             }
         }
         if self.jobs.is_empty() {
@@ -164,21 +173,45 @@ impl Worker {
 
     /// Removes a job, which lets the one behind it start.
     pub fn take(&mut self, request: RequestId, rules: &Rules, now: Instant) -> Option<Job> {
-        let at = self.jobs.iter().position(|job| job.arrival.request == request)?;
-        let job = self.jobs.remove(at);
+        let at = self.jobs.iter().rposition(|job| job.arrival.request == request)?;
+        let job = self.jobs.remove(at)?;
+        self.aside -= usize::from(job.is_aside);
         if let Some(next) = self.jobs.front_mut().filter(|next| next.started.is_none()) {
             next.start(rules, now);
         }
-        job
+        Some(job)
+    }
+
+    fn occupied(&self) -> usize {
+        self.jobs.len() - self.aside
+    }
+
+    /// How busy it is, next to other workers.
+    fn weight(&self) -> usize {
+        self.occupied() + self.aside / STREAMS_PER_REQUEST
     }
 
     pub fn progress(&mut self, request: RequestId, progress: Progress, rules: &Rules, now: Instant) {
         self.tunnels += usize::from(matches!(progress, Progress::Hijacked));
-        let running = self.jobs.iter_mut().find(|job| job.arrival.request == request);
+        let running = self.jobs.iter_mut().rfind(|job| job.arrival.request == request);
         let Some(job) = running.or_else(|| self.detached.get_mut(&request)) else { return };
         job.progress(progress, rules, now);
         if matches!(progress, Progress::Hijacked | Progress::Began(Flow::Events)) {
             job.arrival.route.learn(|known| known.opens_streams = true);
+            self.set_streams_aside(now);
+        }
+    }
+
+    /// A task that waits for its next event costs no more than a websocket does.
+    fn set_streams_aside(&mut self, now: Instant) {
+        if !self.model.has_tasks {
+            return;
+        }
+        for job in &mut self.jobs {
+            if !job.is_aside && matches!(job.stage, Stage::Streaming(_)) && job.may_never_end(now) {
+                job.is_aside = true;
+                self.aside += 1;
+            }
         }
     }
 
@@ -200,6 +233,15 @@ impl Worker {
         self.is_running = true;
     }
 
+    /// It is a fork of a fresh boot, and has never had a request.
+    pub fn is_untouched(&self) -> bool {
+        self.model.cold
+    }
+
+    pub fn runs_many(&self) -> bool {
+        self.model.capacity > 1
+    }
+
     pub fn has_threads(&self) -> bool {
         self.model.capacity > 1 && !self.model.event_loop
     }
@@ -212,17 +254,24 @@ impl Worker {
         let (mut ordinary, mut slow, mut endless) = (false, false, 0);
         for job in &self.jobs {
             if job.may_never_end(now) {
-                endless += 1;
-            } else if job.is_slow() {
+                endless += usize::from(!job.is_aside);
+                continue;
+            }
+            census.heaviest = census.heaviest.max(job.arrival.route.typical_cpu());
+            if job.is_slow() {
                 census.slow_requests += usize::from(self.open);
                 slow |= job.may_compute(now);
             } else {
+                // It began before its route turned out slow.
+                census.slow_requests += usize::from(self.open && job.arrival.route.is_slow());
                 ordinary |= job.may_compute(now);
             }
         }
         if self.open {
             census.capacity += self.model.capacity.saturating_sub(endless);
-            census.has_room |= self.room() <= Room::Cold;
+            if self.room() <= Room::Cold {
+                census.room += self.model.capacity - self.occupied();
+            }
         }
         let collects = self.garbage.since().is_some_and(|since| now < since + SLOW_REQUEST);
         // An interpreter runs one thread at a time, so a worker takes one CPU at most.
@@ -270,6 +319,7 @@ impl Worker {
                     .then_some(Action::Slow { worker: id, request: job.arrival.request }),
             );
         }
+        self.set_streams_aside(now);
         self.enforce_deadlines(id, rules, now, actions);
         match self.pulse {
             _ if self.garbage.since().is_some() => {}
@@ -301,9 +351,20 @@ impl Worker {
         // A stream with a slow heartbeat is not worth a worker, until such streams crowd requests out.
         let is_clogged =
             2 * self.jobs.iter().filter(|job| job.is_forsaken(now)).count() >= self.model.capacity;
+        // Only so many workers may linger, so replacing one for each timeout would have the oldest ones' streams cut.
+        let would_lose_streams = self.model.has_tasks && self.tunnels + self.aside > 0;
         for job in &mut self.jobs {
+            if job.may_give_way_until.take_if(|until| now >= *until).is_some() {
+                self.open = false;
+                actions.extend([Action::Recall(id), Action::Stuck(id)]);
+            }
             if job.is_overdue(rules, now) || is_clogged && job.is_forsaken(now) {
-                (job.stage, self.open) = (Stage::TimedOut, false);
+                job.stage = Stage::TimedOut;
+                if would_lose_streams && self.open {
+                    job.may_give_way_until = Some(now + GIVING_WAY);
+                } else {
+                    self.open = false;
+                }
                 // If it turns out to be unread, the recall withdraws the timeout.
                 let timeout = Action::TimedOut { worker: id, request: job.arrival.request };
                 actions.extend([Action::Recall(id), timeout]);
@@ -334,9 +395,17 @@ impl Worker {
         (self.open && self.room() <= Room::Cold).then_some(self.jobs.len())
     }
 
+    /// The same for a paused worker, if that request would not keep it from forking.
+    pub fn running_beside_longer(&self, arrival: &Arrival, now: Instant) -> Option<usize> {
+        let is_sound = self.stuck_since.is_none() && self.room() == Room::Free;
+        let suits = !arrival.lane.kept && matches!(self.duty.takes, Takes::All | Takes::Unkept { .. });
+        (!self.open && is_sound && suits && self.jobs.iter().any(|job| job.outlasts(arrival, now)))
+            .then_some(self.weight())
+    }
+
     fn room(&self) -> Room {
-        let (jobs, capacity) = (self.jobs.len(), self.model.capacity);
-        if self.unseen || self.duty.watched && jobs > 0 || self.unresponsive_since().is_some() {
+        let (jobs, capacity) = (self.occupied(), self.model.capacity);
+        if self.unseen || self.duty.watched && !self.jobs.is_empty() || self.unresponsive_since().is_some() {
             Room::None
         } else if self.model.cold && capacity == 1 {
             Room::Cold
@@ -350,10 +419,10 @@ impl Worker {
     }
 
     pub fn listing(&self) -> Option<Listing> {
-        let (jobs, capacity) = (self.jobs.len(), self.model.capacity);
+        let (jobs, capacity) = (self.occupied(), self.model.capacity);
         (self.open && self.duty.takes == Takes::All).then_some(Listing {
             room: self.room(),
-            jobs,
+            jobs: self.weight(),
             last_used: self.last_used,
             holds_ahead: jobs > capacity && !self.slow,
             brisk: capacity == 1 && jobs > 0 && !self.slow,

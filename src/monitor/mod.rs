@@ -545,7 +545,10 @@ impl Monitor {
                 let event = self.about(notices::of_app(&level, message), child, request);
                 event.field("from", self.supervisor.name(child)).field("backtrace", backtrace).emit();
             }
-            Report::Backtrace { request, backtrace } => self.log_backtrace(child, request, &backtrace),
+            Report::Backtrace { request, backtrace } => {
+                self.log_backtrace(child, request, &backtrace);
+                self.retire_if_stuck_in_thread(child, &backtrace);
+            }
             Report::Stack { request, backtrace } => self.backtraces.settle(child, request, Some(backtrace)),
             report => {
                 if let Report::Ready(ready) = &report {

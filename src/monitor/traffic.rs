@@ -18,6 +18,9 @@ use crate::protocol::{Frame, Kind, Order};
 use crate::supervisor::Event;
 use crate::{inspect, log};
 
+/// In an ASGI request's backtrace, the heading of a thread that works for it.
+const IN_A_THREAD: &str = "In a thread:";
+
 /// How many messages are read from a channel at most.
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Extent {
@@ -102,8 +105,11 @@ impl Monitor {
                 self.follow_requests();
                 self.order(worker, &Order::Timeout { request });
                 self.links.timed_out(worker, request);
-                self.tell(Event::TimedOut(worker));
+                if !self.dispatcher.may_give_way(worker, request) {
+                    self.tell(Event::TimedOut(worker));
+                }
             }
+            Action::Stuck(worker) => self.tell(Event::TimedOut(worker)),
             Action::Slow { worker, request } => {
                 let started = self.dispatcher.running(worker).find(|&(it, _)| it == request);
                 let running = started.map_or(Duration::ZERO, |(_, at)| now.saturating_duration_since(at));
@@ -144,6 +150,13 @@ impl Monitor {
             Action::Collect { worker, trim } => self.order(worker, &Order::Collect { trim }),
             Action::Ping(worker) => self.order(worker, &Order::Ping),
             Action::Load(worker, load) => self.tell(Event::Load(worker, load)),
+        }
+    }
+
+    /// Cancelling a task does not stop a thread that it waits for, so such a request never gives way.
+    pub(super) fn retire_if_stuck_in_thread(&mut self, worker: ChildId, backtrace: &str) {
+        if self.dispatcher.is_open(worker) && backtrace.lines().any(|line| line == IN_A_THREAD) {
+            self.tell(Event::TimedOut(worker));
         }
     }
 

@@ -12,8 +12,12 @@ pub const SLOW_REQUEST: Duration = Duration::from_millis(250);
 /// How many of a route's recent requests its pace is decided by.
 const VOTES: i8 = 4;
 /// Until there is evidence, a route is taken to compute, which costs a light one least.
-const UNKNOWN: Typical =
-    Typical { cpu: Duration::from_millis(40), wall: Duration::from_millis(40), slow_votes: 0 };
+const UNKNOWN: Typical = Typical {
+    cpu: Duration::from_millis(40),
+    wall: Duration::from_millis(40),
+    is_timed: false,
+    slow_votes: 0,
+};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Class {
@@ -35,6 +39,30 @@ impl Class {
 
     pub fn is_slow(self) -> bool {
         matches!(self, Self::SlowWaiting | Self::SlowComputing)
+    }
+}
+
+impl Route {
+    /// Zero until one of its requests has ended.
+    pub fn typical_cpu(&self) -> Duration {
+        self.timed().map_or(Duration::ZERO, |typical| typical.cpu)
+    }
+
+    pub fn typical_wall(&self) -> Option<Duration> {
+        Some(self.timed()?.wall)
+    }
+
+    /// Several of its requests have agreed on its pace, so its times are more than one sample.
+    pub fn is_well_known(&self) -> bool {
+        self.timed().is_some_and(|typical| typical.slow_votes.abs() == VOTES)
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.known().typical.is_some_and(|typical| typical.class().is_slow())
+    }
+
+    fn timed(&self) -> Option<Typical> {
+        self.known().typical.filter(|typical| typical.is_timed)
     }
 }
 
@@ -83,11 +111,11 @@ impl Costs {
         is_slow: Option<bool>,
     ) -> Option<Class> {
         let mut typical = self.typical(route);
-        if route.known().typical.is_some() {
+        if typical.is_timed {
             typical.blend(cpu, wall);
             return self.vote(route, typical, is_slow);
         }
-        let changed = self.vote(route, Typical { cpu, wall, ..typical }, is_slow);
+        let changed = self.vote(route, Typical { cpu, wall, is_timed: true, ..typical }, is_slow);
         // Slowly, so that a few health checks do not make the app's pages look light.
         self.newcomers.cpu = (self.newcomers.cpu * 15 + cpu) / 16;
         self.newcomers.wall = (self.newcomers.wall * 15 + wall) / 16;

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 pub struct Known {
     /// The dispatcher's: what its requests take, once it has had one.
     pub(super) typical: Option<Typical>,
+    /// The dispatcher's: when it last counted among the routes that a flood leaves workers to.
+    pub last_quick: Option<Instant>,
     /// The dispatcher's: it has opened a websocket or an event stream.
     pub opens_streams: bool,
     /// The handover's: it has left a worker with something to lose.
@@ -24,6 +26,8 @@ pub struct Known {
 pub(super) struct Typical {
     pub cpu: Duration,
     pub wall: Duration,
+    /// One of its requests has ended, so the times are its own.
+    pub is_timed: bool,
     /// Slow requests less the others. A mean would let one outlier decide.
     pub slow_votes: i8,
 }

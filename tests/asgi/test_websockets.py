@@ -251,6 +251,8 @@ def test_websockets_take_no_task_and_outlive_reforks_a_timeout_and_a_reload(prob
         assert run(server, "result = os.getpid()") == pid
         assert server.post("/", b"await wait_for_gate()").status == 504
         assert server.wait_for_event("request_timeout")["pid"] == pid
+        assert run(server, "result = os.getpid()") == pid
+        server.command("kill", pid)
         server.wait_for_full_strength()
         for command in ("promote", "promote", "reload"):
             server.command(command)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -9,7 +10,7 @@ from support import Load, runtimes, wait_until
 
 # A request leaves a file when it starts, and then computes or sleeps until its gate opens.
 APP = """
-import os, time
+import os, time, urllib.request
 
 def application(environ, start_response):
     _, kind, gate = (environ["PATH_INFO"] + "/").split("/")[:3]
@@ -19,6 +20,8 @@ def application(environ, start_response):
     while gate and not os.path.exists(f"gate.{gate}"):
         if kind != "compute":
             time.sleep(0.01)
+    if url := environ.get("HTTP_X_FETCH"):
+        urllib.request.urlopen(url).read()
     time.sleep({"slow": 0.3, "work": 0.1}.get(kind, 0))
     start_response("200 OK", [])
     return [environ["PATH_INFO"].encode()]
@@ -87,21 +90,43 @@ def test_requests_that_wait_and_all_under_fifo_get_every_worker(start, path, sch
 
 
 @pytest.mark.parametrize("shape", [{"workers": 4}, {"workers": 2, "threads": 2}])
-def test_a_slow_route_is_held_back_only_while_others_have_requests(start, shape):
+def test_a_slow_route_is_held_back_only_in_a_flood_and_while_others_have_requests(start, shape):
     server = start(shape)
     server.get("/slow")
-    with gated(server, "/slow", 4, "alone"):
-        starts(server, "alone", 4)
     with Load(server.address, "/up", clients=1) as others:
         others.wait_for(10)
-        with gated(server, "/slow", 8, "flood"):
-            server.wait_until(lambda status: status["pools"][0]["held_back_routes"])
-            others.wait_for(50)
-            assert pool(server)["held_back_routes"] == ["GET /slow"]
-            assert "held back for the other routes: GET /slow" in server.command("status").stdout
+        with gated(server, "/slow", 4, "burst"):
+            starts(server, "burst", 4)
+        assert server.events("route_held_back") == []
+        with Load(server.address, "/slow", clients=12):
+            server.wait_until(
+                lambda status: status["pools"][0]["held_back_routes"] == ["GET /slow"]
+            )
+            told = "held back for the other routes: GET /slow"
+            wait_until(lambda: told in server.command("status").stdout)
             others.stop()
-            starts(server, "flood", 4)
+            server.wait_until(lambda status: sum(it["running"] for it in status["workers"]) == 4)
     assert server.events("route_held_back")[0]["route"] == "GET /slow"
+
+
+def test_a_request_may_fetch_a_slow_page_from_its_own_server(start):
+    server = start({"workers": 2, "timeouts": {"request": "10s"}})
+    with Load(server.address, "/up", clients=1) as others:
+        others.wait_for(10)
+        for _ in range(3):
+            assert server.get("/fetch", headers={"X-Fetch": f"{server.url}/slow"}).status == 200
+
+
+def test_a_worker_whose_promotion_waits_for_a_long_poll_serves_meanwhile(start):
+    server = start({"workers": 2, "threads": 2, "timeouts": {"spawn": "5m"}})
+    with ThreadPoolExecutor() as commands, gated(server, "/poll", 2, "poll"):
+        starts(server, "poll", 2)
+        promotion = commands.submit(server.command, "promote")
+        server.wait_for_event("promotion")
+        with gated(server, "/page", 2, "page"):
+            starts(server, "page", 2)
+    promotion.result()
+    assert server.status()["generation"] == 1
 
 
 def test_pipelined_requests_keep_their_order(start):

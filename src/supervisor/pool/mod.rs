@@ -278,6 +278,7 @@ impl Pool {
         let model = Model {
             capacity: settings.capacity(ready.asgi),
             event_loop: settings.fibers > 0 || ready.asgi,
+            has_tasks: ready.asgi,
             collects: match (ready.collects, ready.asgi) {
                 (false, _) => Collects::Never,
                 (true, true) => Collects::WhenProbed,

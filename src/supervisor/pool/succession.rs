@@ -142,7 +142,8 @@ impl Succession {
                 None if canary == Some(worker.id) => (Takes::Trickle, true),
                 None => (Takes::All, cx.audit),
             };
-            Duty { takes, watched, pinned: worker.pin().is_some() || worker.failed_promotions() > 0 }
+            let pinned = worker.pin().is_some() || worker.failed_promotions() > 0;
+            Duty { takes, watched, pinned, paused: worker.is_held() }
         };
         for worker in cx.children.workers(plan.pool()).filter(|worker| worker.is_active()) {
             let duty = duty_of(worker);
@@ -150,7 +151,8 @@ impl Succession {
                 continue;
             }
             steps.change(worker.id, Change::Assign(duty));
-            if matches!(duty.takes, Takes::Unkept { .. }) && !duty.pinned {
+            if matches!(duty.takes, Takes::Unkept { .. }) && !duty.pinned && duty.takes != worker.duty().takes
+            {
                 steps.log(self.heir_event(worker));
             }
         }

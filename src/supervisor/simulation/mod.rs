@@ -2,6 +2,7 @@
 //! every step.
 
 mod bursts;
+mod comparison;
 mod invariants;
 mod requests;
 mod safety;

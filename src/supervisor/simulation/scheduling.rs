@@ -60,6 +60,8 @@ fn only_requests_that_compute_are_held_to_the_cpus() {
         [(Scheduling::Auto, true, CPUS), (Scheduling::Auto, false, 8), (Scheduling::Fifo, true, 8)]
     {
         let mut world = quiet(1, scheduled(8, scheduling), Habits { computes, ..Habits::default() });
+        // No request is held for long until its route's cost is known.
+        load(&mut world, &[(Kind::Page, 400)], seconds(2), |_| {});
         assert_eq!(most_busy(&mut world, &[(Kind::Page, 400)], seconds(1)), expected);
         calm_down(&mut world);
     }
@@ -82,10 +84,10 @@ fn requests_that_spin_keep_no_other_from_a_worker_for_long() {
 }
 
 #[test]
-fn a_slow_route_leaves_workers_to_the_others_and_takes_them_all_when_alone() {
+fn a_flood_leaves_workers_to_the_others_and_takes_them_all_when_alone() {
     for_seeds(10, |seed| {
         let mut world = quiet(seed, scheduled(6, Scheduling::Auto), Habits::default());
-        load(&mut world, &[(Kind::Page, 20), (Kind::Slow, 5)], seconds(4), |_| {});
+        load(&mut world, &[(Kind::Page, 20), (Kind::Slow, 5)], seconds(15), |_| {});
         world.latencies.clear();
         load(&mut world, &[(Kind::Page, 20), (Kind::Slow, 5)], seconds(20), |_| {});
         assert!(latencies(&world, Kind::Page).max().unwrap() < Duration::from_millis(200));

@@ -83,7 +83,7 @@ impl World {
                     self.judge(request, Outcome::Hung);
                     self.tell(Event::TimedOut(worker));
                 }
-                Action::Hung(worker) => self.tell(Event::TimedOut(worker)),
+                Action::Hung(worker) | Action::Stuck(worker) => self.tell(Event::TimedOut(worker)),
                 Action::Sense(pool) => {
                     let is_running = |id, _| self.habits.computes && self.processes.contains_key(&id);
                     self.dispatcher.sense(pool, is_running, self.now);
@@ -106,7 +106,10 @@ impl World {
 
     fn send(&mut self, worker: ChildId, id: RequestId) {
         let process = &self.processes[&worker];
-        assert!(process.open, "a request went to a worker that is closed");
+        let is_held =
+            self.supervisor.cx.children.worker(worker).is_some_and(|it| it.is_held() && it.is_active());
+        let is_pausing = is_held && !process.inbox.is_empty();
+        assert!(process.open || is_pausing, "a request went to a worker that is closed");
         assert!(!process.is_half_shut_down, "a worker serves on after `before_fork`");
         let request = self.requests.get_mut(&id).expect("a request that has not ended");
         assert!(request.warm_up.is_none_or(|(_, own)| own == worker), "a warm-up went to another worker");
