@@ -205,7 +205,7 @@ def test_inherited_temporary_files_outlast_every_process_that_lets_them_go(runti
             return [file, tempfile.TemporaryDirectory(dir=".")]
         closed = make()
     """
-    with probe(boot=boot, runtime=runtime) as server:
+    with probe({"refork": {"probation": "0s"}}, boot=boot, runtime=runtime) as server:
         code = "global dropped; dropped = make(); result = [t.name for t in closed + dropped]"
         paths = [server.directory / name for name in run(server, code)]
         roll(server)

@@ -124,7 +124,8 @@ def run(subject: Subject, count: int, seed: int, keep_log: Path | None = None) -
                         strikes += filter(None, [strike(server, chance)])
                     server.wait_for_full_strength()
                     recoveries.append(time.monotonic() - strikes[-1].at)
-            server.wait_for_rest()
+            # The load may have ended before it could prove the last refork.
+            server.wait_for_rest(older_molds=1)
             server.command("reload")
             status = server.wait_for_rest()
             violations = judge(server, load, strikes)

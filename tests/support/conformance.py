@@ -169,13 +169,14 @@ class AppServer(Server):
     def wait_for_queue(self, depth: int) -> None:
         self.wait_until(lambda status: status["queue"]["depth"] == depth, f"a queue of {depth}")
 
-    def wait_for_rest(self, generation: int = 0) -> Json:
+    def wait_for_rest(self, generation: int = 0, older_molds: int = 0) -> Json:
         """Full strength, with no request running and no process on its way in or out."""
 
         def resting() -> Json | None:
             status = self.wait_for_full_strength(generation)
             molds = {pool["mold"]["pid"] for pool in status["pools"]}
-            settled = not status["other_workers"] and len(status["molds"]) == len(molds)
+            few_molds = len(status["molds"]) <= len(molds) + older_molds
+            settled = few_molds and not status["other_workers"]
             idle = all(worker["state"] == "idle" for worker in status["workers"])
             return status if settled and idle else None
 

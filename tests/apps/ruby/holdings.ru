@@ -32,7 +32,9 @@ class Routes
   end
 
   def client(_env, port)
-    $client = Net::HTTP.start("127.0.0.1", port, nil) # the client
+    http = Net::HTTP.start("127.0.0.1", port, nil) # the client
+    # An idle client would be closed for the fork, so its socket is taken out.
+    $client = http.remove_instance_variable(:@socket)
     json
   end
 

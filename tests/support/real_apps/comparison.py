@@ -66,9 +66,7 @@ def _with_reforks_off(stack: type[Stack], site: Site, visits: int) -> Counts:
         plain = stack(site, exits)
         with _serving(plain, "off") as server:
             visit, clients = partial(_visit, plain), generations.CLIENTS
-            with Load(
-                server.address, visit, clients=clients, requests=visits, seconds=660
-            ) as load:
+            with Load(server.address, visit, clients=clients, requests=visits, seconds=660) as load:
                 load.join()
             _check_rows(plain, visits)
         return plain.telemetry()
