@@ -132,6 +132,24 @@ def test_any_other_is_repeated_in_each_worker(probe, postgres, trace):
     assert not run(server, IS_CARRIED)
 
 
+def test_the_time_limit_of_a_passing_task_need_not_come_again(probe, each_loop):
+    startup = """
+        async def connect():
+            limit = asyncio.get_running_loop().call_later(600, note, "too late")
+            await wait_for_gate()
+            limit.cancel()
+            note("connected")
+        if not os.path.exists("started"):
+            open("started", "w").close()
+            connecting = asyncio.create_task(connect())
+        open(f"up.{os.getpid()}", "w").close()
+    """
+    server = probe(startup=startup, runtime=each_loop)
+    (server.directory / "gate").touch()
+    wait_until(lambda: lines(server, "journal") == ["connected"])
+    roll(server)
+
+
 def test_an_inherited_task_never_runs_again(probe, each_loop):
     startup = BEATING + "note(f'up {os.getpid()}')\n"
     startup += "asyncio.get_running_loop().call_later(600, note, 'timer')"

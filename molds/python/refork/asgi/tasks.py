@@ -65,11 +65,18 @@ class Tasks:
 
     def started_by_lifespan(self, *, for_good: bool) -> Iterator[str]:
         """One that is not `for_good` may have ended by this time in another worker."""
-        for task in self.of_lifespan():
+        tasks = self.of_lifespan()
+        for task in tasks:
             if not for_good or chains.is_endless(task) or waits.is_idle(task):
                 yield _name_of_task(task)
+        # A task's own time limit comes and goes with its wait.
+        frames = [frame for task in tasks for frame in chains.frames(task)]
+        held = {id(value) for frame in frames for value in frame.f_locals.values()}
         for timer in filter(_is_of_lifespan, loops.timers(self._loop)):
-            if _package_of(chains.callback_of(timer)) not in _HARMLESS_TIMERS:
+            callback = chains.callback_of(timer)
+            if for_good and (id(timer) in held or id(callback) in held):
+                continue
+            if _package_of(callback) not in _HARMLESS_TIMERS:
                 yield _name_of_timer(timer)
 
     def abandon_lifespan(self) -> None:
