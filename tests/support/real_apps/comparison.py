@@ -38,7 +38,8 @@ def compare(name: str) -> Iterator[str]:
             reforked = stack(site, exits)
             with _serving(reforked, SCHEDULE) as server:
                 started = time.monotonic()
-                visits = generations.roll_under_load(server, partial(_visit, reforked))
+                visit = partial(_visit, reforked)
+                visits = generations.roll_under_load(server, visit, 4 * VISITS_A_JOURNEY)
                 yield f"{WORKERS} workers for {time.monotonic() - started:.0f} s"
                 yield from generations.describe(server, visits)
                 yield _check_rows(reforked, visits)

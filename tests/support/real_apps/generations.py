@@ -11,15 +11,29 @@ GENERATIONS = 3
 CLIENTS = 4
 
 
-def roll_under_load(server: Server, journey: Callable[[Client, int], None]) -> int:
+def roll_under_load(
+    server: Server, journey: Callable[[Client, int], None], last_visits: int = CLIENTS
+) -> int:
+    """The `last_visits` come once the last generation has workers."""
     with Load(server.address, journey, clients=CLIENTS, requests=20_000, seconds=660) as load:
 
         def over(status: Json) -> bool:
-            return has_reached(status, GENERATIONS) or bool(load.failures)
+            are_all_pinned = all(worker["pinned_by"] for worker in status["workers"])
+            is_held_up = status["generation"] >= GENERATIONS and are_all_pinned
+            return has_reached(status, GENERATIONS) or is_held_up or bool(load.failures)
 
         server.wait_until(over, f"generation {GENERATIONS}", timeout=600)
         load.wait_for(CLIENTS)
-    return len(load.results)
+    # Under load, a worker that a job has pinned may always have the next one already.
+    server.wait_until(lambda status: has_reached(status, GENERATIONS), "the last jobs to end")
+    done = len(load.results)
+
+    def go_on(client: Client, number: int) -> None:
+        journey(client, done + number)
+
+    with Load(server.address, go_on, clients=CLIENTS, requests=last_visits) as last:
+        last.join()
+    return done + len(last.results)
 
 
 def describe(server: Server, journeys: int) -> Iterator[str]:
