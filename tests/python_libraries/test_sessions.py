@@ -5,6 +5,7 @@ import pytest
 from python_libraries.library_app import refuse_promotion
 from support import runtimes
 from support.python_apps import probe, run
+from support.sessions import PASSING
 from support.steps import promote
 
 # Each defines `query(sql)`, and sets something up at each connect.
@@ -61,12 +62,6 @@ CHANGES = [
         "SELECT pg_advisory_unlock_shared(7)",
     ),
 ]
-PASSING = (
-    "BEGIN; SET LOCAL app.shop = '1';"
-    "SELECT set_config('app.user', 'me; SET pg_advisory_lock(1)', true);"
-    "CREATE TEMP TABLE brief (id int) ON COMMIT DROP;"
-    "SELECT pg_advisory_xact_lock_shared(7); COMMIT"
-)
 
 
 def query(server, sql):

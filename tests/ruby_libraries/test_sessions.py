@@ -4,6 +4,7 @@ import pytest
 
 from ruby_libraries.library_app import evaluate, refused_findings, start
 from support import CACHE, Runtime, runtimes
+from support.sessions import PASSING
 from support.steps import promote
 
 RAILS_7 = Runtime("rails-7.2", CACHE / "rails-7.2/ruby")
@@ -38,12 +39,6 @@ CHANGES = [
         "SELECT pg_advisory_unlock_shared(7)",
     ),
 ]
-PASSING = (
-    "BEGIN; SET LOCAL app.shop = '1';"
-    "SELECT set_config('app.user', 'me; SET pg_advisory_lock(1)', true);"
-    "CREATE TEMP TABLE brief (id int) ON COMMIT DROP;"
-    "SELECT pg_advisory_xact_lock_shared(7); COMMIT"
-)
 
 
 def query(server, sql):
