@@ -121,7 +121,10 @@ async def peak(run: Run) -> Figures:
     assert isinstance(run.server, Server)
     figures = await worker_cost(run)
     generation: Figures = {"generation": run.server.status()["generation"]}
-    return _only(figures, "pss_peak", "pss_late", "in_use") | generation | run.failures()
+    beside: Figures = {
+        "pss_beside_heir": max(usage.pss_beside_heir(each, run.workers) for each in run.timeline)
+    }
+    return _only(figures, "pss_peak", "pss_late", "in_use") | beside | generation | run.failures()
 
 
 async def rare_routes(run: Run) -> Figures:

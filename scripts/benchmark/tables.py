@@ -13,6 +13,7 @@ ByApp = dict[str, dict[str, list[Result]]]
 COMPARED = {
     "private": "A worker's private MiB",
     "pss_peak": "Peak PSS, MiB",
+    "pss_beside_heir": "Peak PSS beside one heir",
     "pss": "Mean PSS",
     "pss_late": "PSS in the second half",
     "throughput": "Requests/s",
@@ -38,6 +39,7 @@ COMPARED = {
     "paired": "At once, ms",
     "all_answered": "All answered in, ms",
 }
+_AGAINST_OFF = ("pss_peak", "pss_beside_heir", "pss_late")
 HEADINGS = COMPARED | {
     "ratio": "Ratio",
     "ratio_p90": "Ratio at p90",
@@ -106,7 +108,7 @@ def _against_reforks_off(by_app: ByApp) -> str:
     everything = {
         f"{app} {name}": runs for app, each in by_app.items() for name, runs in each.items()
     }
-    headings = ("Peak PSS, MiB", "With reforks off", "Ratio", "Ratio in the second half")
+    headings = ("Peak PSS, MiB", "With reforks off", "Ratio", "Beside one heir", "In the second half")
     counts = ("in_use", "generation", "failed")
     lines = [
         f"{_extent(everything)}:",
@@ -118,7 +120,7 @@ def _against_reforks_off(by_app: ByApp) -> str:
         for server, runs in servers.items():
             if off := servers.get(f"{server}, {REFORKS_OFF}"):
                 peaks = (_cell(runs, "pss_peak"), _cell(off, "pss_peak"))
-                ratios = (_ratio(runs, off, "pss_peak"), _ratio(runs, off, "pss_late"))
+                ratios = (_ratio(runs, off, each) for each in _AGAINST_OFF)
                 others = (
                     _cell(runs, "in_use"),
                     _cell(runs, "generation"),

@@ -71,6 +71,13 @@ def workers_in_use(timeline: Sequence[Sequence[Memory]], master: int) -> list[li
     ]
 
 
+def pss_beside_heir(sample: Sequence[Memory], workers: int) -> float:
+    """Less what one extra worker has to itself. Its id is past those of the pool's own."""
+    ids = ((re.match(r"refork worker (\d+) ", process.title), process) for process in sample)
+    extras = (process.private_mib for found, process in ids if found and int(found[1]) >= workers)
+    return sum(process.pss_mib for process in sample) - max(extras, default=0)
+
+
 def is_idle(server: Daemon) -> bool:
     def total() -> float:
         return sum(map(cpu_seconds, pids))

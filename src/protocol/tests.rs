@@ -95,6 +95,7 @@ fn every_report_reads_back() {
             development: true,
             service: true,
             asgi: true,
+            refcounts: true,
             collects: true,
             signal: Some(12),
             dump: Some(7),

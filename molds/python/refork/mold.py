@@ -73,7 +73,7 @@ def boot(process: Process, order: Order) -> None:
     separation.mark_shared()
     process.report_holdings(holdings.of_root(process.libraries, thread_ids))
     process.report_connections()
-    _report_ready(process, sharing=",".join(levers), **environment.describe(process.app))
+    _report_ready(process, refcounts="1", sharing=",".join(levers), **environment.describe(process.app))
 
 
 def start(process: Process) -> None:

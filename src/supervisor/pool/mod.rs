@@ -153,7 +153,6 @@ impl Pool {
         timers.set(self.allowance_in_use().and_then(|allowance| cx.bursts.end_of(allowance)));
         timers.set(self.phase.promotion().map(Promotion::deadline));
         timers.set(self.warm_up().into_iter().flat_map(WarmUp::deadlines));
-        timers.set(self.phase.roll().and_then(Roll::deadline));
         timers.set(self.trial.iter().flat_map(Trial::deadlines));
         timers.set(self.control.deadlines(&cx.children));
         timers.set(self.succession.deadlines());
@@ -363,7 +362,7 @@ impl Pool {
             reserved: match self.warm_up() {
                 Some(warm_up) if !warm_up.is_reload() => self.plan.slots(),
                 Some(warm_up) if spawner::surge(warm_up.plan(), cx) == 0 => &warm_up.plan().slots()[..1],
-                _ => &[],
+                _ => self.phase.promotion().map_or(&[], Promotion::vacated_slots),
             },
             kept: [heir, control, canary],
             allowance: self.phase.roll().map(Roll::allowance),

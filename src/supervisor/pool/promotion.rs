@@ -32,6 +32,8 @@ use crate::supervisor::steps::{Change, Steps};
 /// After an obstacle that should soon be gone, before each further try.
 const RESTS: [Duration; 3] =
     [Duration::from_millis(300), Duration::from_millis(600), Duration::from_millis(1200)];
+/// The longest wait for a worker to leave and give its memory back.
+const MAKING_ROOM: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 enum Stage {
@@ -45,8 +47,8 @@ enum Stage {
     Preparing,
     /// Until what it holds has been looked at.
     Inspecting,
-    /// Until a passing obstacle may be gone. The candidate serves meanwhile.
-    Resting,
+    /// Until a passing obstacle may be gone, or another worker has left to make room. The candidate serves meanwhile.
+    Resting { leaver: Option<ChildId> },
     /// Until the new mold is ready.
     Forking {
         mold: ChildId,
@@ -78,20 +80,11 @@ pub struct Motive {
     pub routes: Vec<Route>,
     /// Memory is tight, so each old worker leaves before a new one comes.
     pub is_tight: bool,
-    /// The promoted worker, if it is still kept from requests for that reason.
-    pub held: Option<ChildId>,
 }
 
 impl Motive {
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        Self {
-            cause,
-            detail: detail.into(),
-            tickets: Vec::new(),
-            routes: Vec::new(),
-            is_tight: false,
-            held: None,
-        }
+        Self { cause, detail: detail.into(), tickets: Vec::new(), routes: Vec::new(), is_tight: false }
     }
 }
 
@@ -109,6 +102,8 @@ pub struct Promotion {
     pins_after_hooks: Vec<(Pin, bool)>,
     /// What the hooks are known not to end.
     left_by_hooks: BTreeSet<String>,
+    /// The slot of the worker that has left to make room for the new mold.
+    vacated: Option<u32>,
     allowance: Allowance,
 }
 
@@ -124,6 +119,7 @@ impl Promotion {
             pins: Vec::new(),
             pins_after_hooks: Vec::new(),
             left_by_hooks: BTreeSet::new(),
+            vacated: None,
             allowance: cx.bursts.allowance(cause, plan.template().generation + 1, plan.waits(), cx.now()),
         }
     }
@@ -134,6 +130,10 @@ impl Promotion {
 
     pub fn set_tight(&mut self, is_tight: bool) {
         self.motive.is_tight = is_tight;
+    }
+
+    pub fn vacated_slots(&self) -> &[u32] {
+        self.vacated.as_slice()
     }
 
     pub fn add_ticket(&mut self, ticket: Ticket) {
@@ -190,13 +190,16 @@ impl Promotion {
         let is_late = cx.now() >= self.deadline;
         let candidate =
             self.candidate.and_then(|id| cx.children.worker(id)).filter(|worker| worker.is_active());
+        let has_gone = |id| cx.children.worker(id).is_none_or(Worker::lingers);
         match (self.stage, candidate) {
             (Stage::Forking { mold, cpu, survey }, _) if is_late => {
                 return self.check_progress(mold, cpu, survey, plan, cx, steps);
             }
-            (Stage::Resting, Some(_)) if is_late => self.pause(plan, cx, steps),
-            (Stage::Resting, None) if !is_late => {}
-            (Stage::Measuring(_) | Stage::Forking { .. }, _) | (Stage::Resting, Some(_)) => {}
+            (Stage::Resting { leaver }, Some(_)) if is_late || leaver.is_some_and(has_gone) => {
+                self.pause(plan, cx, steps)
+            }
+            (Stage::Resting { .. }, None) if !is_late => {}
+            (Stage::Measuring(_) | Stage::Forking { .. }, _) | (Stage::Resting { .. }, Some(_)) => {}
             (_, None) => return Err("the candidate left".into()),
             (Stage::Pausing, Some(worker))
                 if worker.load().is_some_and(|load| load.requests + load.streams == 0) =>
@@ -283,7 +286,7 @@ impl Promotion {
                 self.enter(Stage::Inspecting, plan, cx);
                 steps.act(Action::Inspect(id, Depth::Full));
             }
-            (Stage::Forking { .. }, Report::Forked) if !self.stays_closed(cx) => self.let_go(None, cx, steps),
+            (Stage::Forking { .. }, Report::Forked) if self.may_serve_on(cx) => self.let_go(None, cx, steps),
             (Stage::Preparing | Stage::Forking { .. }, Report::Refused(fault)) => {
                 // It has gone back to serving by itself, and needs no `resume`.
                 self.let_go((!self.may_serve_on(cx)).then_some(Reason::Hooks), cx, steps);
@@ -323,7 +326,8 @@ impl Promotion {
         concerns.extend(worker.mark());
         let worst = concerns.iter().map(|concern| concern.weight).max();
         if let (Some(Weight::Passing), Some(&rest)) = (worst, RESTS.get(self.rests)) {
-            self.rest(id, rest, cx, steps);
+            self.rests += 1;
+            self.rest(id, rest, None, cx, steps);
             return Ok(());
         }
         concerns.retain(|concern| concern.weight != Weight::Passing || worst == Some(Weight::Passing));
@@ -335,7 +339,14 @@ impl Promotion {
             let why = cx.finding(id, first).in_words();
             return Err(Failure { why, unfit: Some((id, concerns.iter().map(Obstacle::of).collect())) });
         }
-        if self.stays_closed(cx) {
+        let wants_room = self.motive.is_tight && self.vacated.is_none() && self.may_serve_on(cx);
+        if wants_room && let Some(other) = costliest_beside(id, plan, cx) {
+            steps.change(other.id, Change::RetireIfFree(Reason::Roll));
+            self.vacated = Some(other.slot);
+            self.rest(id, MAKING_ROOM, Some(other.id), cx, steps);
+            return Ok(());
+        }
+        if self.vacated.is_some() || !self.may_serve_on(cx) {
             // The pool is a worker short until the new mold is ready.
             self.allowance = Allowance::NONE;
         }
@@ -344,9 +355,15 @@ impl Promotion {
         Ok(())
     }
 
-    fn rest(&mut self, worker: ChildId, rest: Duration, cx: &Context, steps: &mut Steps) {
-        self.rests += 1;
-        self.stage = Stage::Resting;
+    fn rest(
+        &mut self,
+        worker: ChildId,
+        rest: Duration,
+        leaver: Option<ChildId>,
+        cx: &Context,
+        steps: &mut Steps,
+    ) {
+        self.stage = Stage::Resting { leaver };
         self.deadline = cx.now() + rest;
         steps.act(Action::Order(worker, Order::Resume));
         if self.may_serve_on(cx) {
@@ -382,9 +399,6 @@ impl Promotion {
 
     /// The new mold is ready.
     pub fn succeed(mut self, cx: &Context, steps: &mut Steps) -> Motive {
-        if self.may_serve_on(cx) && self.stays_closed(cx) {
-            return Motive { held: self.held(), ..self.motive };
-        }
         // Its parent's `forked` comes over another channel, and may be yet to be read.
         self.let_go((!self.may_serve_on(cx)).then_some(Reason::Roll), cx, steps);
         self.motive
@@ -424,13 +438,6 @@ impl Promotion {
         self.candidate.and_then(|id| cx.children.worker(id)).is_none_or(|worker| !worker.is_half_shut_down)
     }
 
-    /// After its fork, where each page that it wrote would be copied.
-    fn stays_closed(&self, cx: &Context) -> bool {
-        let has_streams = self.candidate.is_some_and(|worker| cx.surveys.has_streams(worker));
-        let is_free = !has_streams && self.pins_after_hooks.iter().all(|&(_, is_gone)| is_gone);
-        !self.may_serve_on(cx) || self.motive.is_tight && is_free
-    }
-
     fn held(&self) -> Option<ChildId> {
         self.candidate.filter(|_| self.holds)
     }
@@ -444,4 +451,13 @@ impl Promotion {
         steps.change(id, Change::LetGo);
         self.holds = false;
     }
+}
+
+/// The new mold and the candidate will each copy pages, which the leaving of this worker pays for. An unused one
+/// comes first, since no request misses it, and it can then not begin to warm up alone.
+fn costliest_beside<'a>(candidate: ChildId, plan: &Plan, cx: &'a Context) -> Option<&'a Worker> {
+    (cx.children.workers_from(plan.template()))
+        .filter(|worker| worker.id != candidate && !worker.extra)
+        .filter(|worker| worker.pin().is_none() && !cx.surveys.has_streams(worker.id))
+        .max_by_key(|worker| (worker.is_unused(), cx.surveys.memory(worker.id).private_bytes))
 }

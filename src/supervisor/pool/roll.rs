@@ -6,14 +6,13 @@
 //!
 //! The spawner replaces the workers. At any stage, the trial may find the new ones bad.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytesize::ByteSize;
 
 use super::plan::Plan;
 use super::promotion::Motive;
 use super::trial::Trial;
-use crate::child_id::ChildId;
 use crate::log;
 use crate::protocol::first_line;
 use crate::status::Refork;
@@ -21,12 +20,9 @@ use crate::supervisor::bursts::Allowance;
 use crate::supervisor::children::Worker;
 use crate::supervisor::context::Context;
 use crate::supervisor::messages::{Action, Count, Ticket};
-use crate::supervisor::reason::{Cause, Reason};
+use crate::supervisor::reason::Cause;
 use crate::supervisor::release::Template;
-use crate::supervisor::steps::{Change, Step, Steps};
-
-/// The longest that the promoted worker stays closed for another to make room.
-const MAKING_ROOM: Duration = Duration::from_millis(500);
+use crate::supervisor::steps::{Step, Steps};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 enum Stage {
@@ -43,8 +39,6 @@ pub struct Roll {
     allowance: Allowance,
     began: Instant,
     is_tight: bool,
-    /// The promoted worker, until it is replaced.
-    held: Option<ChildId>,
     /// Its number in the history, and what that says of it.
     entry: u64,
     refork: Refork,
@@ -58,7 +52,7 @@ pub struct Roll {
 impl Roll {
     /// `plan` has the new template already.
     pub fn begin(motive: Motive, plan: &Plan, cx: &Context, steps: &mut Steps) -> Self {
-        let Motive { cause, detail, tickets, is_tight, held, .. } = motive;
+        let Motive { cause, detail, tickets, is_tight, .. } = motive;
         let (generation, lineage, now) =
             (plan.template().generation, plan.template().lineage.number, cx.now());
         let event =
@@ -90,7 +84,6 @@ impl Roll {
             },
             began: now,
             is_tight,
-            held,
             entry,
             refork,
             pool_pss_before: None,
@@ -109,10 +102,6 @@ impl Roll {
 
     pub fn is_tight(&self) -> bool {
         self.is_tight
-    }
-
-    pub fn deadline(&self) -> Option<Instant> {
-        self.held.map(|_| self.began + MAKING_ROOM)
     }
 
     /// Whether workers are still being moved onto the new mold.
@@ -134,15 +123,6 @@ impl Roll {
 
     /// Returns true, once, when every worker has been replaced or keeps its place.
     pub fn advance(&mut self, plan: &Plan, cx: &Context, steps: &mut Steps) -> bool {
-        let has_new_worker = cx.children.workers_from(plan.template()).next().is_some();
-        if let Some(worker) = self.held.take_if(|_| has_new_worker || cx.now() >= self.began + MAKING_ROOM) {
-            // Otherwise requests would wait for memory's sake.
-            self.is_tight = has_new_worker;
-            if has_new_worker && cx.children.active(Some(worker)).is_some() {
-                steps.change(worker, Change::RetireIfFree(Reason::Roll));
-            }
-            steps.change(worker, Change::LetGo);
-        }
         match self.stage {
             Stage::Replacing if is_replaced(plan, cx) => self.stage = Stage::Measuring(cx.survey(steps)),
             Stage::Measuring(survey) if cx.surveys.is_over(survey, cx.now()) => {
@@ -179,7 +159,6 @@ impl Roll {
 
     /// Ends it early, through no fault of its own.
     pub fn abort(mut self, why: &str, steps: &mut Steps) {
-        self.let_go(steps);
         if self.is_moving() {
             self.refork.detail = first_line(why);
             self.record("aborted", steps);
@@ -189,7 +168,6 @@ impl Roll {
 
     /// Returns what has happened in one line.
     pub fn undo(mut self, why: &str, plan: &Plan, steps: &mut Steps) -> String {
-        self.let_go(steps);
         let generation = plan.template().generation;
         let what = if self.cause == Cause::Reload {
             "the new release".into()
@@ -203,12 +181,6 @@ impl Roll {
         steps.log(plan.event(log::error, "undone", &told).data("generation", generation));
         steps.act(Action::Count(plan.pool(), Count::Undo));
         told
-    }
-
-    fn let_go(&self, steps: &mut Steps) {
-        if let Some(worker) = self.held {
-            steps.change(worker, Change::LetGo);
-        }
     }
 
     fn record(&mut self, outcome: &str, steps: &mut Steps) {

@@ -28,7 +28,7 @@ const INFANCY: Duration = Duration::from_secs(2);
 pub struct Wishes<'a> {
     /// Workers that stay although they have no slot: the heir, the control and the canary.
     pub kept: [Option<ChildId>; 3],
-    /// Slots that are not to be filled, since a warm-up has to end first.
+    /// Slots that are not to be filled, since a warm-up or a promotion has to end first.
     pub reserved: &'a [u32],
     /// Of the roll under way.
     pub allowance: Option<Allowance>,
@@ -78,9 +78,11 @@ impl Spawner {
         let Some(mold) = cx.children.idle_mold(plan.template().mold) else { return };
         let (slots, now) = (slots(plan, cx), cx.now());
         let has_no_surge = surge(plan, cx) == 0;
-        let surge = if wishes.is_tight { 0 } else { surge(plan, cx) };
+        let is_cold = |worker: &Worker| worker.is_unused() && plan.outdated(worker).is_some();
+        let is_tight = wishes.is_tight && !slots.values().filter_map(|slot| slot.active).any(is_cold);
+        let surge = if is_tight { 0 } else { surge(plan, cx) };
         let is_vacant = |slot: &Slot| {
-            let is_freed = !(has_no_surge && slot.leaving || wishes.is_tight && slot.leaves_promptly);
+            let is_freed = !(has_no_surge && slot.leaving || is_tight && slot.leaves_promptly);
             slot.active.is_none() && !slot.starting && is_freed
         };
         let next =
@@ -229,12 +231,15 @@ fn next_to_replace<'a>(
     let due = serving
         .filter(|worker| wishes.handover.lets_go(worker, plan))
         .filter_map(|worker| Some((worker, worker.reason().or(plan.outdated(worker))?)));
-    // After a refork the new workers are as warm as any, so the largest go first, which keeps the peak low.
-    // Otherwise the coldest do, so that the warm ones serve for longest.
+    // After a refork the new workers are as warm as any. Unused ones go first, before a request makes them warm up
+    // alone, and then the largest. Otherwise the coldest do, so that the warm ones serve for longest.
     let (next, why) = due.min_by_key(|(worker, _)| {
-        let size =
-            if plan.has_reforked_since(worker) { cx.surveys.memory(worker.id).private_bytes } else { 0 };
-        (worker.reason().is_none(), Reverse(size), worker.requests())
+        let cost = (worker.is_unused(), cx.surveys.memory(worker.id).private_bytes);
+        (
+            worker.reason().is_none(),
+            Reverse(plan.has_reforked_since(worker).then_some(cost)),
+            worker.requests(),
+        )
     })?;
     // A limit does not wait for another worker's long request, though a roll does.
     let in_transit = |slot: &&Slot| {

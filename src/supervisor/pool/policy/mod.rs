@@ -31,6 +31,8 @@ const WARM: u64 = 100;
 const WHILE_BLOCKED: Duration = Duration::from_secs(30);
 /// If workers take longer to start, none leaves before its replacement is ready.
 const PROMPT_START: Duration = Duration::from_millis(500);
+/// Unless they are this many event loops, which take each other's requests with no wait.
+const LOOPS_TO_SPARE_ONE: usize = 4;
 /// After this many, reforks do more harm than good.
 const MOST_HEALINGS: u32 = 2;
 
@@ -191,20 +193,30 @@ impl Policy {
             has_spare: workers().any(Worker::is_unused),
             own_private: own.private_bytes,
             resident: own.rss_bytes,
+            read_by_all: (plan.mold(&cx.children))
+                .filter(|mold| mold.lineage.booted.get().is_some_and(|booted| booted.refcounts))
+                .map(|mold| cx.surveys.memory(mold.id).private_bytes),
             ..Usage::default()
         };
         for worker in workers().filter(|worker| !worker.is_unused()) {
             usage.workers += 1;
             usage.private += cx.surveys.memory(worker.id).private_bytes;
         }
-        let room = self.budget.room(usage, plan.template().generation == 0);
+        let is_first = plan.template().generation == 0;
+        let bears_gap = self.last_start <= PROMPT_START
+            || plan.template().lineage.is_asgi() && plan.size() >= LOOPS_TO_SPARE_ONE;
+        let room = match self.budget.room(usage, is_first) {
+            Room::Tight if !bears_gap && is_first => Room::Ample,
+            Room::Tight if !bears_gap => Room::None,
+            room => room,
+        };
         let requests = cx.children.get(id).map_or(0, |worker| worker.requests());
         if room == Room::None {
             steps.log(self.schedule.decline(workers().map(Worker::requests).max().unwrap_or(requests), plan));
         } else {
             self.schedule.promoting(requests);
         }
-        if room == Room::Tight && self.last_start > PROMPT_START { Room::Ample } else { room }
+        room
     }
 
     /// Returns the event to log. Retries fail in the same way for as long as the cause lasts, which is told once.
