@@ -43,6 +43,8 @@ module Refork
         Source.forget
       end
 
+      def consumers(threads) = Revivals.consumers(Variables.walk(@app, Callbacks.roots(threads)), threads)
+
       def report_or_log(**options) = Failure.contain("looking at the app's variables") { report(**options) }
     end
   end

@@ -10,8 +10,8 @@ module Refork
       def around(owner, names, handler)
         names.each do |name|
           hidden = owner.private_method_defined?(name)
-          owner.define_method("refork_#{name}", original(owner, name))
-          owner.send(:private, "refork_#{name}")
+          owner.define_method(inner(name), original(owner, name))
+          owner.send(:private, inner(name))
           Refork.quietly { redefine(owner, name, handler) }
           owner.send(:private, name) if hidden
         end
@@ -22,11 +22,13 @@ module Refork
         return unless owner.instance_method(name).source_location&.first == __FILE__
 
         hidden = owner.private_method_defined?(name)
-        Refork.quietly { owner.define_method(name, owner.instance_method("refork_#{name}")) }
+        Refork.quietly { owner.define_method(name, owner.instance_method(inner(name))) }
         owner.send(hidden ? :private : :public, name)
       end
 
       private
+
+      def inner(name) = "refork_#{name == :` ? "backquote" : name}"
 
       def original(owner, name)
         prepended = owner.ancestors.take_while { |ancestor| ancestor != owner }
@@ -42,7 +44,7 @@ module Refork
           #   ::Refork::Origins.opened(self, arguments, block) { refork_pipe(*arguments, &block) }
           # end
           ruby2_keywords def #{name}(*arguments, &block)
-            ::Refork::#{handler}(self, arguments, block) { refork_#{name}(*arguments, &block) }
+            ::Refork::#{handler}(self, arguments, block) { #{inner(name)}(*arguments, &block) }
           end
         RUBY
       end

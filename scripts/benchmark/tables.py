@@ -108,7 +108,13 @@ def _against_reforks_off(by_app: ByApp) -> str:
     everything = {
         f"{app} {name}": runs for app, each in by_app.items() for name, runs in each.items()
     }
-    headings = ("Peak PSS, MiB", "With reforks off", "Ratio", "Beside one heir", "In the second half")
+    headings = (
+        "Peak PSS, MiB",
+        "With reforks off",
+        "Ratio",
+        "Beside one heir",
+        "In the second half",
+    )
     counts = ("in_use", "generation", "failed")
     lines = [
         f"{_extent(everything)}:",

@@ -25,6 +25,7 @@ NUMPY = {
     "after(RandomState(), 'seed', 1)": False,
     "copy.deepcopy(RandomState(1))": False,
     "restored(default_rng(1))": False,
+    "after(RandomState(), 'rand', 100_000)": True,
 }
 BOOT = """
 import copy, random
@@ -87,3 +88,21 @@ def test_the_global_generators_differ_even_with_a_seed():
 def test_a_pickled_generator_needs_no_refork():
     with probe(boot="import pickle, numpy.random") as server:
         assert not run(server, "result = b'refork' in pickle.dumps(numpy.random.default_rng())")
+
+
+def test_a_state_that_was_set_is_never_reseeded():
+    boot = """
+        from numpy.random import RandomState
+        def restored():
+            generator = RandomState()
+            generator.set_state(RandomState(1).get_state())
+            return generator
+        early = restored()
+        def in_new_worker():
+            return early.rand()
+    """
+    with probe(boot=boot) as server:
+        one, other = seen_by_new_workers(server)
+        assert one == other
+        run(server, "global late; late = restored()")
+        assert "RandomState" in server.command("promote", check=False).stderr

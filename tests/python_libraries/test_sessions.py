@@ -142,3 +142,24 @@ def test_a_redis_client_stays_in_the_database_that_a_request_selected(redis):
         run(server, "client.select(3)")
         refuse_promotion(server)
         assert run(server, "result = client.client_info()['db']") == 3
+
+
+@pytest.mark.parametrize(
+    ("library", "cursor"),
+    [(SQLALCHEMY, "engine.raw_connection().cursor()"), (DJANGO, "connection.connection.cursor()")],
+    ids=["sqlalchemy", "django"],
+)
+def test_a_session_that_the_app_has_reached_through_the_driver_is_kept(postgres, library, cursor):
+    raw = f"def raw(sql):\n    {cursor}.execute(sql + '; COMMIT')"
+    with probe(boot=f"URL = {postgres.url!r}\n{library}\n{raw}") as server:
+        query(server, "SELECT 1")
+        run(server, f"raw({CHANGES[0][0]!r})")
+        assert "driver" in refuse_promotion(server)
+        assert query(server, CHANGES[0][1]) == 7
+
+
+def test_a_session_that_has_run_a_procedure_is_kept(postgres):
+    with probe(boot=f"URL = {postgres.url!r}\n{DJANGO}") as server:
+        query(server, f"DO $$ BEGIN EXECUTE '{CHANGES[0][0]}'; END $$")
+        assert "procedure" in refuse_promotion(server)
+        assert query(server, CHANGES[0][1]) == 7

@@ -97,3 +97,25 @@ def test_a_redis_client_stays_in_the_database_that_a_request_selected(serve, red
     evaluate(server, "REDIS.select(3)")
     refused_findings(server)
     assert "db=3" in evaluate(server, "REDIS.call('CLIENT', 'INFO')")
+
+
+@pytest.mark.parametrize(
+    ("runtime", "library", "raw"),
+    [
+        (RAILS_7, ACTIVE_RECORD, "ActiveRecord::Base.connection.raw_connection.exec(sql)"),
+        (runtimes.RUBY, SEQUEL, "$database.synchronize { |driver| driver.exec(sql) }"),
+    ],
+    ids=["activerecord", "sequel"],
+)
+def test_statements_that_the_app_gives_to_the_driver_count_too(
+    serve, postgres, runtime, library, raw
+):
+    code = f"{library}\ndef raw(sql) = {raw}\n"
+    server = start(serve, runtime, code, {"workers": 1}, URL=postgres.url)
+    query(server, "SELECT 1")
+    change, show, undo = CHANGES[0]
+    evaluate(server, f'raw("{change}")')
+    refused_findings(server)
+    assert query(server, show) == "7"
+    evaluate(server, f'raw("{undo}")')
+    promote(server)

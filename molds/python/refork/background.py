@@ -5,6 +5,7 @@ the threads that are still at work.
 """
 
 import threading
+from collections.abc import Callable
 from time import monotonic, sleep
 from typing import Any
 
@@ -12,16 +13,20 @@ from refork import holdings, origins
 from refork.libraries import Libraries
 from refork.orders import Orders
 
+_HasWork = Callable[[threading.Thread], bool]
+
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
 _MOST_NAMED = 5
 
 
-def finish(orders: Orders, libraries: Libraries, finish: float, grace: float) -> None:
+def finish(
+    orders: Orders, libraries: Libraries, has_work: _HasWork, finish: float, grace: float
+) -> None:
     """Wait up to `finish` seconds for what can be counted, and `grace` for any other thread."""
     started = monotonic()
 
     def awaited() -> list[str]:
-        counted, others = _work(libraries)
+        counted, others = _work(libraries, has_work)
         waited = monotonic() - started
         return (counted if waited < finish else []) + (others if waited < grace else [])
 
@@ -34,14 +39,14 @@ def finish(orders: Orders, libraries: Libraries, finish: float, grace: float) ->
         sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE)
 
-    if unfinished := _work(libraries)[0]:
+    if unfinished := _work(libraries, has_work)[0]:
         message = f"exiting with work unfinished: {', '.join(unfinished[:_MOST_NAMED])}"
         orders.report("log", level="warn", message=message)
     else:
         _run_stoppers(orders, of_executors=True)
 
 
-def _work(libraries: Libraries) -> tuple[list[str], list[str]]:
+def _work(libraries: Libraries, has_work: _HasWork) -> tuple[list[str], list[str]]:
     libraries.load()
     ours = [handler.thread for handler in origins.handlers]
     threads = [thread for thread in holdings.other_threads() if thread.python not in ours]
@@ -53,7 +58,9 @@ def _work(libraries: Libraries) -> tuple[list[str], list[str]]:
     for thread in threads:
         verdict = verdicts.get(thread.id)
         if verdict != "safe" and not libraries.ends_at_exit(thread):
-            will_end = thread.python and (verdict == "passing" or not thread.python.daemon)
+            will_end = thread.python and (
+                verdict == "passing" or not thread.python.daemon or has_work(thread.python)
+            )
             (counted if will_end else others).append(f"the thread {thread.name}")
     return [*libraries.work(), *counted], others
 

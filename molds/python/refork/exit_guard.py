@@ -15,7 +15,7 @@ from traceback import walk_tb
 from types import ModuleType
 from typing import Any
 
-from refork import callers
+from refork import callers, removing_commands
 from refork.inheritance import Inheritance
 
 _REMOVALS = ("os.remove", "os.rmdir", "shutil.rmtree")
@@ -49,6 +49,7 @@ class ExitGuard:
         if shutil := sys.modules.get("shutil"):
             calls.append(shutil.rmtree)
         _replace_everywhere({call: _seeming_to_work(call) for call in calls})
+        removing_commands.watch(self._spare)
         self._hide_spared_children()
         _hide_spared_errors()
 
@@ -57,6 +58,14 @@ class ExitGuard:
             self._before_removal(event, *arguments)
         elif event in _SIGNALS and get_ident() == self._thread:
             self._before_signal(_SIGNALS[event] * arguments[0], arguments[1])
+
+    def _spare(self, path: str, is_tree: bool) -> bool:
+        event = "shutil.rmtree" if is_tree and os.path.isdir(path) else "os.remove"
+        try:
+            self._audit(event, (path,))
+        except _FileSparedError:
+            return True
+        return False
 
     def _before_removal(self, event: str, target: Any, directory: int | None = None) -> None:
         try:

@@ -9,9 +9,16 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from refork import instances
+from refork.errors import ReforkError
 from refork.imports import when_imported
 
 _JUST_NOW = 2  # Seconds.
+_TWISTER_WORDS = 624
+_DRAWS_AT_ONCE, _MOST_DRAWS = 1 << 14, 1 << 26
+_UNKNOWN_STATE = (
+    "a request has made a NumPy RandomState with no seed, and may have given it a saved state: "
+    "make it with any seed to keep that state, or use default_rng()"
+)
 # Instances of `random.Random`, by id.
 _unseeded: WeakValueDictionary[int, Any] = WeakValueDictionary()
 # NumPy's take no weak references, so each mold adds the new ones and drops the unused. By id.
@@ -31,7 +38,7 @@ def watch() -> None:
     when_imported("numpy.random", _watch_numpy)
 
 
-def find_numpys(objects: Callable[[], list[object]]) -> None:
+def find_numpys(objects: Callable[[], list[object]], *, is_promoted: bool) -> None:
     _drop_unused(_random_states)
     _drop_unused(_bit_generators)
     numpy: Any = sys.modules.get("numpy.random")
@@ -42,7 +49,10 @@ def find_numpys(objects: Callable[[], list[object]]) -> None:
         if type(each) is numpy.RandomState:
             _random_states[id(each)] = each
         elif isinstance(each, numpy.BitGenerator) and _is_unseeded(each):
-            _bit_generators[id(each)] = each
+            if id(each) in _bit_generators or _follows_from_its_seed(each, numpy):
+                _bit_generators[id(each)] = each
+            elif is_promoted:
+                raise ReforkError(_UNKNOWN_STATE)
 
 
 def reseed() -> None:
@@ -112,6 +122,22 @@ def _is_unseeded(generator: Any) -> bool:
     # PCG's increment never changes, unless the app has put in a saved state.
     now, at_first = generator.state["state"], type(generator)(sequence).state["state"]
     return bool(now.get("inc") == at_first.get("inc"))
+
+
+def _follows_from_its_seed(generator: Any, numpy: Any) -> bool:
+    """Only a search of its stream shows whether the app has put a saved state in a Twister."""
+    if type(generator) is not numpy.MT19937 or generator is numpy.mtrand._rand._bit_generator:
+        return True
+    copy, stream = numpy.MT19937(0), numpy.MT19937(generator._seed_seq)
+    copy.state = generator.state
+    # Its first words need not be of the stream.
+    wanted = copy.random_raw(_TWISTER_WORDS + 3)[-3:].tobytes()
+    words = b""
+    for _ in range(_MOST_DRAWS // _DRAWS_AT_ONCE):
+        words = words[-len(wanted) :] + stream.random_raw(_DRAWS_AT_ONCE).tobytes()
+        if wanted in words:
+            return True
+    return False
 
 
 def _reseed_numpys() -> None:

@@ -73,7 +73,9 @@ def boot(process: Process, order: Order) -> None:
     separation.mark_shared()
     process.report_holdings(holdings.of_root(process.libraries, thread_ids))
     process.report_connections()
-    _report_ready(process, refcounts="1", sharing=",".join(levers), **environment.describe(process.app))
+    _report_ready(
+        process, refcounts="1", sharing=",".join(levers), **environment.describe(process.app)
+    )
 
 
 def start(process: Process) -> None:
@@ -107,7 +109,7 @@ def run(process: Process) -> Order:
 
 def _let_go(process: Process, objects: Callable[[], list[object]]) -> None:
     process.libraries.before_fork(objects, promoting=False)
-    generators.find_numpys(objects)
+    generators.find_numpys(objects, is_promoted=process.identity.generation > 0)
 
 
 def _report_ready(process: Process, **keys: str) -> None:

@@ -149,7 +149,8 @@ class Process:
             finish = wind_down(order) if wind_down else order.number("finish") / 1000
             self.libraries.look_around()
             grace = order.number("grace") / 1000 if hook else 0
-            background.finish(self.orders, self.libraries, finish, grace)
+            has_work = self.state.watch_work() if grace else lambda _: False
+            background.finish(self.orders, self.libraries, has_work, finish, grace)
             if hook:
                 self.libraries.at_exit()
             self.guard_exit()

@@ -29,6 +29,7 @@ module Refork
 
       def begin_exit
         @exiting = true
+        RemovingCommands.watch
       end
 
       # Turns the guards on or off for the block.
@@ -40,13 +41,16 @@ module Refork
         Thread.current[:refork_cleanup] = outer
       end
 
+      # Has the monitor remove the path later, if this process may not.
+      def spare(path, tree:) = spares?(path) && defer_removal(path, tree:) { |stat| tree || !stat.directory? }
+
       # The rest are handlers for Wrapper.
 
       def unlink(_receiver, paths, _block)
         return yield unless paths.any? { |path| spares?(path) }
 
         count = paths.size
-        paths.reject! { |path| spares?(path) && defer_removal(path) { |stat| !stat.directory? } }
+        paths.reject! { |path| spare(path, tree: false) }
         yield
         count
       end

@@ -29,7 +29,15 @@ module Refork
       counted = within?("finish") ? Adapters.run(:work).compact : []
       return counted.join(", ") if counted.any?
 
-      amount(RubyThreads.unfinished.size, "thread") if within?("grace")
+      threads = @order.number("grace").positive? ? RubyThreads.unfinished : []
+      threads = threads.select { |thread| within?("finish") && fed?(thread, threads) } unless within?("grace")
+      amount(threads.size, "thread")
+    end
+
+    # Whether it has work in hand, or in its queue.
+    def fed?(thread, threads)
+      queues = (@consumers ||= State.consumers(threads))[thread]
+      queues && !(queues.all?(&:empty?) && Revivals.waiting?(thread))
     end
 
     def wait_while

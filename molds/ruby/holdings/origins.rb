@@ -75,8 +75,8 @@ module Refork
         yield.tap { |thread| note_thread(thread, origin, block) }
       end
 
-      def spawned(*)
-        yield.tap { |pid| capture&.then { |origin| note_child(pid, origin) } }
+      def spawned(receiver, arguments, block, &)
+        RemovingCommands.run(receiver, arguments, block, &).tap { |pid| capture&.then { |origin| note_child(pid, origin) } }
       end
 
       # For a method whose receiver is the thing.

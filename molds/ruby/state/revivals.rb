@@ -10,11 +10,19 @@ module Refork
 
     class << self
       def facts(found, threads, promoting:)
-        queues = found.select { |variable| Buffers.queue?(variable.value) && !variable.word.empty? }
-        working = threads.select { |thread| work?(thread, queues) }
+        working = consumers(found, threads).keys.reject { |thread| waiting?(thread) }
         absences(threads) + threads.filter_map { |thread| revival(thread, promoting) } +
           working.map { |thread| { kind: "work", id: thread.native_thread_id } }
       end
+
+      # The threads that wait on queues for their work, each with those queues.
+      def consumers(found, threads)
+        queues = found.select { |variable| Buffers.queue?(variable.value) && !variable.word.empty? }
+        own = threads.to_h { |thread| [thread, queues.select { |queue| consumes?(thread, queue) }.map(&:value)] }
+        own.reject { |_, its| its.empty? }
+      end
+
+      def waiting?(thread) = %w[pop shift deq].include?(thread.backtrace_locations(0, 1)&.first&.base_label)
 
       private
 
@@ -33,12 +41,9 @@ module Refork
         absent.each { |place| @awaited.delete(place) }.map { |place| { kind: "absence", id: place } }
       end
 
-      # It waits on a queue for its work, and is not waiting now.
-      def work?(thread, queues)
-        waits = Callbacks.of_thread(thread).product(queues).any? do |task, queue|
-          Callbacks.has?(task, /#{Source.name(queue.word)}\.(?:pop|shift|deq)\b(?!\(true)/, queue)
-        end
-        waits && !%w[pop shift deq].include?(thread.backtrace_locations(0, 1)&.first&.base_label)
+      def consumes?(thread, queue)
+        wait = /#{Source.name(queue.word)}\.(?:pop|shift|deq)\b(?!\(true)/
+        Callbacks.of_thread(thread).any? { |task| Callbacks.has?(task, wait, queue) }
       end
     end
   end

@@ -22,10 +22,12 @@ from refork.inheritance import Inheritance
 # An adapter is loaded too late to see a request's first statements, so these are watched at once.
 _DATABASE_MODULES = (
     "asyncpg.connection",
+    "django.db.backends.base.base",
     "django.db.backends.utils",
     "psycopg_pool.base",
     "redis.commands.core",
     "sqlalchemy.engine.default",
+    "sqlalchemy.pool.base",
 )
 
 

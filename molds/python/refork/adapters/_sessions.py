@@ -26,6 +26,7 @@ _ADVICE = (
 _LOCK = "a lock"
 _TABLE = "the temporary object"
 _SETTING = "the setting"
+_PROCEDURE = "whatever was set by the procedure"
 # Most statements are through after this and a search or two.
 _IS_PLAIN = re.compile(
     r"\s*(?:select|insert|update|delete|with|begin|commit|savepoint|release|rollback)\b", re.I
@@ -44,6 +45,8 @@ _CHANGES = (
     (_SETTING, rf"pragma\s+(?:\w+\.)?(?!{_LOOKING}|user_version|wal_checkpoint)(\w+)\s*[=(]"),
     (_SETTING, r"(use|alter\s+session|load)\s+(?!data\b|xml\b)"),
     (_SETTING, r"select\b.*?(@\w+)\s*:="),
+    (_PROCEDURE, rf"(?:call|exec|execute\s+procedure)\s+{_NAME}"),
+    (_PROCEDURE, r"(do)\s"),
     ("the attached database", rf"attach\b.*\bas\s+{_NAME}"),
     ("the subscription", rf"listen\s+{_NAME}"),
     ("the prepared statement", rf"prepare\s+(?!transaction\s){_NAME}"),

@@ -1,16 +1,24 @@
 """Where each database library's statements pass, and where its sessions are kept."""
 
+import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
+from linecache import getline
+from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from refork import callers
 from refork.adapters._sessions import Session, watch
 from refork.errors import ReforkError
 
 KEY = "_refork_session"
 # Those of psycopg and asyncpg, by connection.
 OF_DRIVERS: WeakKeyDictionary[Any, Session] = WeakKeyDictionary()
+# Most drivers are native code, whose statements cannot be read.
+_OF_DRIVER = "whatever the app has set", "through its driver"
 _watched: set[str] = set()
 
 
@@ -31,6 +39,29 @@ def of_django(wrapper: Any) -> Session | None:
     return session if connection is vars(wrapper).get("connection") else None
 
 
+def _uses_driver(caller: FrameType) -> bool:
+    """Whether the app's own code does more there than test the connection."""
+    if caller.f_code.co_name == "__getattr__":  # Of a proxy, as `django.db.connection` is.
+        caller = caller.f_back or caller
+    path = caller.f_code.co_filename
+    if path.startswith("<") or not callers.is_apps(path):
+        return False
+    return not re.match(r"\s*(if|elif|while|assert)\b", getline(path, caller.f_lineno))
+
+
+def _watch_apps_calls(owner: Any, method: str, session: Callable[[Any], Session]) -> None:
+    original = getattr(owner, method)
+
+    @wraps(original)
+    def watched(receiver: Any, *arguments: Any, **keywords: Any) -> Any:
+        result = original(receiver, *arguments, **keywords)
+        if _uses_driver(sys._getframe(1)):
+            session(receiver).add(*_OF_DRIVER)
+        return result
+
+    setattr(owner, method, watched)
+
+
 def _sqlalchemy(module: Any) -> None:
     def read(context: Any) -> Any:
         # `info` is emptied when the connection is replaced.
@@ -40,17 +71,43 @@ def _sqlalchemy(module: Any) -> None:
     watch(module.DefaultExecutionContext, "_setup_result_proxy", read)
 
 
-def _django(module: Any) -> None:
-    def session(wrapper: Any) -> Session:
-        found = of_django(wrapper) or Session()
-        vars(wrapper)[KEY] = wrapper.connection, found
-        return found
+def _sqlalchemy_pool(module: Any) -> None:
+    # Every statement needs a cursor, and the second is for drivers whose connections run them.
+    for method in ("cursor", "__getattr__"):
+        _watch_apps_calls(
+            module._ConnectionFairy, method, lambda it: it.info.setdefault(KEY, Session())
+        )
 
+
+def _django_session(wrapper: Any) -> Session:
+    found = of_django(wrapper) or Session()
+    vars(wrapper)[KEY] = wrapper.connection, found
+    return found
+
+
+def _django(module: Any) -> None:
     def read(cursor: Any, sql: Any, *_: Any, **__: Any) -> Any:
         text = sql if isinstance(sql, str) else sql.as_string(cursor.db.connection)
-        return text, lambda: session(cursor.db)
+        return text, lambda: _django_session(cursor.db)
+
+    def read_procedure(cursor: Any, name: str, *_: Any, **__: Any) -> Any:
+        return read(cursor, f"call {name}")
 
     watch(module.CursorWrapper, "_execute_with_wrappers", read)
+    watch(module.CursorWrapper, "callproc", read_procedure)
+
+
+def _django_wrapper(module: Any) -> None:
+    def get(wrapper: Any) -> Any:
+        connection = vars(wrapper).get("connection")
+        if connection is not None and _uses_driver(sys._getframe(1)):
+            _django_session(wrapper).add(*_OF_DRIVER)
+        return connection
+
+    def put(wrapper: Any, connection: Any) -> None:
+        vars(wrapper)["connection"] = connection
+
+    module.BaseDatabaseWrapper.connection = property(get, put)
 
 
 def _psycopg(module: Any) -> None:
@@ -83,7 +140,9 @@ def _redis(module: Any) -> None:
 
 _WATCHERS = {
     "sqlalchemy.engine.default": _sqlalchemy,
+    "sqlalchemy.pool.base": _sqlalchemy_pool,
     "django.db.backends.utils": _django,
+    "django.db.backends.base.base": _django_wrapper,
     "psycopg_pool.base": _psycopg,
     "asyncpg.connection": _asyncpg,
     "redis.commands.core": _redis,

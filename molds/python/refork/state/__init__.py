@@ -3,7 +3,8 @@
 This package only gathers evidence. The monitor pools it over the workers, and judges.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from threading import Thread
 
 from refork import holdings
 from refork.hooks import Hooks
@@ -64,6 +65,11 @@ class State:
             self.report(promoting=False)
         except Exception as error:
             self._orders.log_error(error, "looking at the app's variables")
+
+    def watch_work(self) -> Callable[[Thread], bool]:
+        threads = revivals.threads()
+        found = variables.walk(self._app, callbacks.roots(threads)) if threads else []
+        return revivals.watch_work(found, threads)
 
     def _sample(self, order: Order) -> None:
         try:

@@ -3,7 +3,7 @@
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from threading import Thread
 
 from refork import callers, origins
@@ -31,7 +31,7 @@ def facts(found: list[Variable], threads: list[Thread], *, promoting: bool) -> I
             place = origins.of_thread(thread).place
             if promoting and place and len(_awaited) < _MOST_AWAITED:
                 _awaited[place] = checks
-        if _has_work(thread, queues):
+        if _has_work(thread, _queues_of(thread, queues)):
             yield {"kind": "work", "id": thread.native_id}
 
 
@@ -45,14 +45,30 @@ def _absences(threads: list[Thread]) -> Iterator[Fact]:
             yield {"kind": "absence", "id": place}
 
 
-def _has_work(thread: Thread, queues: list[Variable]) -> bool:
-    """It waits on a queue for its work, and is not waiting now."""
+def watch_work(found: list[Variable], threads: list[Thread]) -> Callable[[Thread], bool]:
+    """For an exit: a test of whether one of these threads has work in hand or in its queue."""
+    queues = [each for each in found if queue_size(each.value) is not None]
+    own = {thread: _queues_of(thread, queues) for thread in threads}
+
+    def has_work(thread: Thread) -> bool:
+        its = own.get(thread, [])
+        return any(queue_size(queue.value) for queue in its) or _has_work(thread, its)
+
+    return has_work
+
+
+def _wait_for(queue: Variable) -> str:
+    return rf"\b{queue.word}\.get\((?!False|block=False)"
+
+
+def _queues_of(thread: Thread, queues: list[Variable]) -> list[Variable]:
+    """Those on which it waits for its work."""
+    tasks = callbacks.of_thread(thread)
+    return [queue for queue in queues if any(task.has(_wait_for(queue), queue) for task in tasks)]
+
+
+def _has_work(thread: Thread, own_queues: list[Variable]) -> bool:
     frames = callers.outwards(sys._current_frames().get(thread.ident or 0))
     spots = [Spot(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames]
-    waits = [
-        wait
-        for queue in queues
-        for task in callbacks.of_thread(thread)
-        if task.has(wait := rf"\b{queue.word}\.get\((?!False|block=False)", queue)
-    ]
-    return bool(waits) and not any(re.search("|".join(waits), source.text_at(it)) for it in spots)
+    waits = "|".join(map(_wait_for, own_queues))
+    return bool(waits) and not any(re.search(waits, source.text_at(it)) for it in spots)

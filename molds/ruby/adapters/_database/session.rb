@@ -8,6 +8,7 @@ module Refork
     LOCK = "a lock"
     TABLE = "the temporary object"
     SETTING = "the setting"
+    PROCEDURE = "whatever was set by the procedure"
     NAME = /(?:(?:pg_)?temp\.)?([\w.$\#@]+)/
     OBJECT = /(?:table|view|sequence|trigger|function)\s+(?:if\s+(?:not\s+)?exists\s+)?/
     LOOKING = /table_x?info|table_list|index_x?info|index_list|foreign_key_(?:list|check)/
@@ -20,6 +21,8 @@ module Refork
       [SETTING, /\Apragma\s+(?:\w+\.)?(?!#{LOOKING}|user_version|wal_checkpoint)(\w+)\s*[=(]/],
       [SETTING, /\A(use|alter\s+session|load)\s+(?!data\b|xml\b)/],
       [SETTING, /\Aselect\b.*?(@\w+)\s*:=/m],
+      [PROCEDURE, /\A(?:call|exec|execute\s+procedure)\s+#{NAME}/],
+      [PROCEDURE, /\A(do)\s/],
       ["the attached database", /\Aattach\b.*\bas\s+#{NAME}/m],
       ["the subscription", /\Alisten\s+#{NAME}/],
       ["the prepared statement", /\Aprepare\s+(?!transaction\s)#{NAME}/],

@@ -3,11 +3,11 @@
 module Refork
   # Reads the statements that pass through Active Record and Sequel, to know which sessions they change.
   module DatabaseSessions
-    # By class: the method that every statement passes, and its handler.
+    # By class: the methods that every statement or driver's connection passes, and their handlers.
     WATCHED = {
-      "ActiveRecord::ConnectionAdapters::AbstractAdapter" => %i[log active_record],
-      "Sequel::Database" => %i[log_connection_yield sequel],
-      "Redis" => %i[select redis]
+      "ActiveRecord::ConnectionAdapters::AbstractAdapter" => { log: :active_record, raw_connection: :taken },
+      "Sequel::Database" => { log_connection_yield: :sequel, synchronize: :lent },
+      "Redis" => { select: :redis }
     }.freeze
     # Most statements are through after these two.
     PLAIN = /\A\s*(?:select|insert|update|delete|with|begin|commit|savepoint|release|rollback)\b/i
@@ -17,6 +17,8 @@ module Refork
       configure_connection reconfigure_connection_timezone reconnect! new_connection make_new
       checkout_and_verify execute_prepared_statement
     ].freeze
+    # Those by which drivers take a statement.
+    SENDING = %i[exec async_exec sync_exec exec_params async_exec_params query execute execute_batch].freeze
     LIBRARIES = %r{/(?:active_record|sequel)/}
     ADVICE = "Make it last for one transaction, as with SET LOCAL or ON COMMIT DROP, or have the library " \
              "make it at each connect."
@@ -63,6 +65,22 @@ module Refork
         yield.tap { note(database, arguments[1], arguments[0]) if telling?(arguments[0]) }
       end
 
+      def taken(adapter, *) = yield.tap { |connection| watch_driver(adapter, connection) }
+
+      # The connection is the thread's until the outer call returns, so the app's block gets that one.
+      def lent(database, arguments, block)
+        return yield if !Origins.worker || LIBRARIES.match?(block&.source_location&.first || "/sequel/")
+
+        database.send(:refork_synchronize, *arguments) do |connection|
+          watch_driver(database, connection)
+          yield
+        end
+      end
+
+      def driver(connection, (sql), _block)
+        yield.tap { note(session_of(connection).owner, connection, sql) if telling?(sql) && !of_library? }
+      end
+
       # Before version 5, it selects the same database again when it connects.
       def redis(client, *)
         yield.tap { note(client, client, "set database") if Origins.worker && ::Redis::VERSION.to_i >= 5 }
@@ -71,10 +89,10 @@ module Refork
       private
 
       def wrap(type, name)
-        method, handler = @awaited[name]
-        return unless method && (type.method_defined?(method) || type.private_method_defined?(method, false))
+        handlers = @awaited[name]
+        return unless handlers&.all? { |it, _| type.method_defined?(it) || type.private_method_defined?(it, false) }
 
-        Wrapper.around(type, [method], "DatabaseSessions.#{handler}")
+        handlers.each { |method, handler| Wrapper.around(type, [method], "DatabaseSessions.#{handler}") }
         @awaited.delete(name)
       end
 
@@ -84,14 +102,29 @@ module Refork
       end
 
       def note(owner, connection, sql)
+        return unless (session = session_for(owner, connection))
+
+        text = sql.is_a?(String) ? sql : "set unknown"
+        session.note(text) { Origins.capture unless connecting? }
+      end
+
+      def session_for(owner, connection)
         return if connection.nil? || connection.frozen? || !Refork.main_ractor?
 
-        unless session_of(connection)
-          connection.instance_variable_set(:@refork_session, DatabaseSession.new(owner))
-          @connections[connection] = true
-        end
-        text = sql.is_a?(String) ? sql : "set unknown"
-        session_of(connection).note(text) { Origins.capture unless connecting? }
+        @connections[connection] = true
+        session_of(connection) || connection.instance_variable_set(:@refork_session, DatabaseSession.new(owner))
+      end
+
+      def watch_driver(owner, connection)
+        return if connection.respond_to?(:refork_query, true) || !session_for(owner, connection)
+
+        methods = SENDING.select { |method| connection.respond_to?(method) }
+        Wrapper.around(connection.singleton_class, methods, "DatabaseSessions.driver")
+      end
+
+      # Its own statements have been read already.
+      def of_library?
+        caller_locations.any? { |call| call.base_label.start_with?("log") && LIBRARIES.match?(call.path) }
       end
 
       def connecting?
