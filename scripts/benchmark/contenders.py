@@ -15,7 +15,7 @@ from support.real_apps.site import Site
 from support.server import merge
 
 from . import usage
-from .workloads import Workload
+from .workload import Workload
 
 _CONFIGS = Path(__file__).with_name("peers")
 _BOOT_SECONDS = 180

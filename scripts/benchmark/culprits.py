@@ -13,7 +13,7 @@ from . import traffic
 from .contenders import Contender
 from .measures import Run
 from .results import Figures
-from .workloads import Workload
+from .workload import Workload
 
 _APPS = Path(__file__).with_name("apps")
 _CLIENTS = 2

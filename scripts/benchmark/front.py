@@ -16,7 +16,7 @@ from . import traffic
 from .contenders import Contender
 from .measures import Run
 from .results import Figures
-from .workloads import Workload
+from .workload import Workload
 
 _BEHIND_NGINX = "behind nginx"
 _ASSET = "assets/app.css"

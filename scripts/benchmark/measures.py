@@ -19,7 +19,7 @@ from support.real_apps import cable
 from . import traffic, usage
 from .results import Figures
 from .traffic import Page, Sample, percentile
-from .workloads import Workload
+from .workload import Workload
 
 _BUSY_CLIENTS = 16
 _WRITING_USERS = 2
@@ -68,7 +68,7 @@ class Run:
         }
 
     def failures(self) -> Figures:
-        return {"failed": sum(sample.status != 200 for sample in self.requests)}
+        return {"failed": sum(sample.has_failed for sample in self.requests)}
 
     def save(self, records: Path) -> None:
         """Times are seconds from the start of the load, whose Unix time is in `started`."""
@@ -90,7 +90,7 @@ async def busy(run: Run, clients: int = _BUSY_CLIENTS, ramp: float = 0) -> Figur
     with run.sampling_memory():
         pages = run.workload.pages(run.seed)
         run.requests = await traffic.closed_loop(run.port, pages, clients, run.seconds, ramp)
-    ends = [s.due + s.ms / 1000 - run.started for s in run.requests if s.status == 200]
+    ends = [s.due + s.ms / 1000 - run.started for s in run.requests if not s.has_failed]
 
     def throughput(since: float) -> float:
         return sum(since <= end < run.seconds for end in ends) / (run.seconds - since)
@@ -132,6 +132,14 @@ async def rare_routes(run: Run) -> Figures:
     for path in run.workload.rare_paths:
         sample = await traffic.fetch(run.port, Page(path, run.workload.admin_cookie))
         assert sample.status == 200, f"{path} got {sample.status}"
+    return await peak(run)
+
+
+async def survey(run: Run) -> Figures:
+    """`peak`, once the app has been given what its pages need."""
+    for page in run.workload.first_pages():
+        sample = await traffic.fetch(run.port, page)
+        assert not sample.has_failed, f"{page.path} got {sample.status}"
     return await peak(run)
 
 

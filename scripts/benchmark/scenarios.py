@@ -7,10 +7,11 @@ from typing import Literal
 
 from support.server import merge
 
-from . import culprits, front, measures, tails
+from . import culprits, front, measures, survey, tails
 from .contenders import Contender
 from .results import Figures
-from .workloads import APPS, Workload
+from .workload import Workload
+from .workloads import APPS
 
 REDMINES = ("redmine5", "redmine6")
 REFORKS_OFF = "reforks off"
@@ -167,6 +168,14 @@ SCENARIOS = {
         (*REDMINES, "wagtail", "wagtail-3.13", "superset", "blog", "shop", "depot"),
         _off_and_on_with((2, 1), (4, 1), (8, 1)),
         measures.peak,
+        seconds=25,
+        layout="pairs",
+    ),
+    "survey": Scenario(
+        "A survey of unmodified apps, against reforks off",
+        ("redmine6-api", *survey.APPS),
+        _off_and_on_with((8, 1)),
+        measures.survey,
         seconds=25,
         layout="pairs",
     ),

@@ -22,6 +22,9 @@ class Page(NamedTuple):
     cookie: str = ""
     # Seconds after which the client gives up.
     patience: float = _GIVE_UP_SECONDS
+    method: str = "GET"
+    body: str = ""
+    headers: tuple[str, ...] = ()
 
 
 class Sample(NamedTuple):
@@ -31,6 +34,10 @@ class Sample(NamedTuple):
     ms: float
     # 0 if no whole response came.
     status: int
+
+    @property
+    def has_failed(self) -> bool:
+        return not 200 <= self.status < 300
 
 
 def percentile(samples: Iterable[Sample], rank: float) -> float:
@@ -51,9 +58,10 @@ async def fetch(port: int, page: Page, due: float | None = None) -> Sample:
 
 
 def _request(port: int, page: Page) -> bytes:
-    lines = [f"GET {page.path} HTTP/1.1", f"Host: 127.0.0.1:{port}", "Connection: close"]
+    lines = [f"{page.method} {page.path} HTTP/1.1", f"Host: 127.0.0.1:{port}", "Connection: close"]
     lines += [f"Cookie: {page.cookie}"] if page.cookie else []
-    return "\r\n".join([*lines, "", ""]).encode()
+    lines += [f"Content-Length: {len(page.body.encode())}"] if page.body else []
+    return "\r\n".join([*lines, *page.headers, "", page.body]).encode()
 
 
 async def _exchange(port: int, page: Page) -> int:

@@ -3,27 +3,25 @@
 import atexit
 import contextlib
 import functools
-import random
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from support import CACHE, Client, Postgres, Runtime, runtimes
+from support import CACHE, Postgres, Runtime, runtimes
 from support.real_apps import blog, depot, redmine, shop, wagtail
 from support.real_apps.site import Site
 from support.real_apps.stack import Stack
 
-from . import superset
+from . import superset, survey
 from .delay import delayed
-from .traffic import Page
+from .workload import SIZE, Workload
 
 _SMALL_APPS = Path(__file__).with_name("apps")
 _PYTHON_3_13 = Runtime("python-3.13", CACHE / "venv-3.13/bin/python")
 _RUBY_3_3 = Runtime("ruby-3.3", CACHE / "ruby-3.3/bin/ruby", ("rack3",))
-_SIZE = 500
 # For each of PostgreSQL's answers. It makes a request wait for about half of its time.
 _DELAY_SECONDS = 0.001
 
@@ -113,48 +111,6 @@ open("session", "w").write(session.session_key)
 """
 
 
-@dataclass(frozen=True)
-class Workload:
-    site: Site
-    mix: Mapping[str, int] = field(default_factory=lambda: {"/": 1})
-    admin_cookie: str = ""
-    # Of routes that the mix lacks.
-    rare_paths: tuple[str, ...] = ()
-    # False where only refork is installed.
-    has_peers: bool = True
-    # For an app that needs services. Once those are started, it has a journey too.
-    stack: type[Stack] | None = None
-    journey: Callable[[Client, int], None] | None = None
-
-    @contextlib.contextmanager
-    def started(self) -> Iterator["Workload"]:
-        """With any services that it needs, new for each run."""
-        with contextlib.ExitStack() as exits:
-            stack = self.stack(self.site, exits) if self.stack else None
-            yield replace(self, site=stack.site, journey=stack.journey) if stack else self
-
-    def pages(self, seed: int) -> Iterator[Page]:
-        """Endless, the same for the same seed, and true to the mix in every 100 requests."""
-        dice = random.Random(seed)
-        deck = [template for template, share in self.mix.items() for _ in range(share)]
-        while True:
-            dice.shuffle(deck)
-            for template in deck:
-                index = dice.randrange(_SIZE)
-                path = template.format(
-                    index=index,
-                    item=index + 1,
-                    page_id=index + wagtail.FIRST_PAGE_ID,
-                    author=index % 20 + 1,
-                    kind=depot.KINDS[index % len(depot.KINDS)],
-                    project=index % 5,
-                    page=dice.randint(1, 2),
-                    wiki=dice.randrange(10),
-                    word=dice.choice(("archive", "order", "report", "garden", "market")),
-                )
-                yield Page(path, self.admin_cookie if path.startswith("/admin/") else "")
-
-
 def _installed(name: str, app: ModuleType, *args: Runtime, finish: str = "") -> Site:
     """Installs into the cache, and again when the seed changes."""
     site: Site = app.site(CACHE / "sites" / name, *args)
@@ -162,7 +118,7 @@ def _installed(name: str, app: ModuleType, *args: Runtime, finish: str = "") -> 
     if not stamp.exists() or stamp.read_text() != seed:
         print(f"installing and seeding {name}, which takes a minute", file=sys.stderr)
         shutil.rmtree(site.directory, ignore_errors=True)
-        app.install(site, None, _SIZE)
+        app.install(site, None, SIZE)
         if finish:
             site.run("manage.py", "shell", "--command", finish)
         stamp.write_text(seed)
@@ -189,7 +145,7 @@ def _delayed_redmine() -> Workload:
     site = redmine.site(CACHE / "sites/redmine6-delayed", redmine.RUBY_YJIT)
     print("installing and seeding Redmine on PostgreSQL, which takes a minute", file=sys.stderr)
     shutil.rmtree(site.directory, ignore_errors=True)
-    redmine.install(site, postgres.port, _SIZE)
+    redmine.install(site, postgres.port, SIZE)
     postgres.query("analyze")
     port = exits.enter_context(delayed(postgres.port, _DELAY_SECONDS))
     settings = site.directory / "instances/default/config/database.yml"
@@ -236,6 +192,8 @@ APPS: dict[str, tuple[str, Callable[[], Workload]]] = {
         "The FastAPI depot, Python 3.11",
         lambda: _generated("depot", depot, depot.Depot, _DEPOT),
     ),
+    "redmine6-api": ("Redmine 6, Ruby 3.3 with YJIT", lambda: survey.redmine(workload("redmine6"))),
+    **survey.APPS,
     "hello-asgi": ("ASGI", lambda: _small("hello_asgi:app", runtimes.PYTHON, is_asgi=True)),
     "hello-rack": ("Rack", lambda: _small("hello.ru", runtimes.RUBY)),
     "hello-wsgi": ("WSGI", lambda: _small("hello:app", runtimes.PYTHON)),

@@ -80,6 +80,7 @@ debian_13_ruby() {
 
   lib=$(dirname "$root"/usr/lib/*/libc.so.6)
   ln -s "$ruby/lib/libruby.so.3.3" "$lib/libruby-3.3.so.3.3"
+  mkdir -p "$lib/rubygems-integration/3.3.0/extensions"
   ln -s "${lib##*/}" "$lib/rubygems-integration/3.3.0/extensions/$("$ruby/bin/ruby" -e 'print Gem::Platform.local')"
   cat >"$root/ruby" <<EOF
 #!/bin/sh

@@ -63,6 +63,8 @@ pub struct Subprocess {
 pub struct Mapping {
     pub path: String,
     pub inode: u64,
+    /// If it is of a file that others can open by that path.
+    pub made: Option<Instant>,
 }
 
 #[derive(Clone, Debug)]

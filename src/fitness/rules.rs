@@ -3,7 +3,7 @@
 use super::history::TICK;
 use super::holdings::Key;
 use super::{
-    Access, Boot, Concern, Descriptor, File, Fitness, Holdings, Note, Occasion, Subject, Target, Thread,
+    Access, Boot, Concern, Descriptor, File, Fitness, Holdings, Mapping, Note, Occasion, Subject, Target, Thread,
     Weight,
 };
 use crate::config::{Connections, ForkSafety, Subprocesses, Threads};
@@ -62,10 +62,18 @@ pub fn judge_worker(
             judge.concern(subject, Weight::Obstacle, Key::Child(child.pid), note)
         }));
     }
-    concerns
-        .extend(holdings.descriptors.iter().filter_map(|descriptor| judge.descriptor(descriptor, occasion)));
-    for mapping in holdings.mappings.iter().filter(|mapping| fitness.has_gained(Key::Mapping(mapping.inode)))
-    {
+    // A file that is older than the worker, and that it has mapped, is one that all workers share anyway.
+    let is_old = |mapping: &&Mapping| mapping.made.is_some_and(|made| made + TICK < occasion.born);
+    let is_common = |inode| holdings.mappings.iter().filter(is_old).any(|mapping| mapping.inode == inode);
+    for descriptor in &holdings.descriptors {
+        if descriptor.lock().is_some() || !is_common(descriptor.inode) {
+            concerns.extend(judge.descriptor(descriptor, occasion));
+        }
+    }
+    for mapping in &holdings.mappings {
+        if is_common(mapping.inode) || !fitness.has_gained(Key::Mapping(mapping.inode)) {
+            continue;
+        }
         let (subject, note) =
             (Subject::Mapping { path: mapping.path.clone() }, fitness.note_on("file", &mapping.path));
         concerns.extend(judge.concern(subject, Weight::Obstacle, Key::Mapping(mapping.inode), note));

@@ -169,7 +169,8 @@ fn shared_mapping(map: &MemoryMap) -> Option<Mapping> {
             MMapPath::Path(path) => without_mark(&path.to_string_lossy()),
             _ => "a shared segment".into(),
         };
-        Mapping { path, inode: map.inode }
+        let file = fs::metadata(&path).ok().filter(|file| file.is_file() && file.ino() == map.inode);
+        Mapping { made: file.and_then(|file| Instant::now().checked_sub(file.created().ok()?.elapsed().ok()?)), path, inode: map.inode }
     })
 }
 

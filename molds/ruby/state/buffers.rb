@@ -17,6 +17,7 @@ module Refork
     # Each running request may have borrowed an entry from a pool, or lent one to a list of those that run.
     Sighting = Struct.new(:object, :entries_count, :requests)
 
+    # The sizes by name, which the entries of a Hash may share.
     @at_boot = {}
     @last = {}
     @read = {}
@@ -24,7 +25,7 @@ module Refork
     class << self
       def note_boot(found)
         @set = Adapters.loaded("Set") || Hash
-        found.each { |it| size_of(it.value)&.then { |size| @at_boot[it.name] ||= size } }
+        found.each { |it| size_of(it.value)&.then { |size| (@at_boot[it.name] ||= []) << size } }
       end
 
       def facts(found, threads, requests)
@@ -38,7 +39,7 @@ module Refork
         facts.partition { |fact| fact[:name] }.flatten.first(MOST_TOLD)
       end
 
-      def changed?(variable) = size_of(variable.value) != @at_boot[variable.name]
+      def changed?(variable) = !@at_boot.fetch(variable.name, [nil]).include?(size_of(variable.value))
       def queue?(value) = Thread::Queue === value # rubocop:disable Style/CaseEquality
 
       private
@@ -48,7 +49,7 @@ module Refork
 
         sequence = sequence_size(variable.value)
         shrunk = sequence && shrunk?(variable, size, requests)
-        full = size.nonzero? && size != @at_boot[variable.name]
+        full = size.nonzero? && !@at_boot[variable.name]&.include?(size)
         return if !(full || shrunk) || pool?(variable.value)
 
         words, line, sign = evidence(variable, threads).to_a

@@ -7,16 +7,14 @@ module Refork
     PLUMBING = %r{\A<internal:|/securerandom\.rb\z|/random/formatter\.rb\z}
     # These renew what they keep for one process, by themselves or through their adapters.
     NAMES = %w[
-      bugsnag dogstatsd-ruby flipper new_relic newrelic_rpm opentelemetry opentelemetry-sdk
-      prometheus-client statsd-instrument
       action_?(?:cable|pack|view|controller|dispatch) active_?(?:job|model|record|support) async aws-sdk-core
       bootsnap bson bundler bunny concurrent concurrent-ruby connection_pool dalli ethon excon ffi grpc http
       httpclient httpx i18n logger mongo net-http net-http-persistent prometheus-client-mmap
       prometheus/client rack rack-session rack-timeout rails railties redis redis[-_]client
       rubygems seahorse sentry sentry-ruby sequel sidekiq sqlite3 statsd statsd-ruby tempfile timeout
       tmpdir typhoeus zeitwerk
-      bugsnag datadog/statsd dogstatsd-ruby flipper new_relic newrelic_rpm opentelemetry(?:-[a-z]+)*
-      prometheus-client statsd-instrument
+      bugsnag datadog dogstatsd-ruby flipper good_job honeybadger launchdarkly-server-sdk ld-eventsource
+      ldclient-rb new_relic newrelic_rpm opentelemetry(?:-[a-z]+)* prometheus-client scout_apm statsd-instrument
     ].join("|")
     VOUCHED = %r{/gems/(?:#{NAMES})-\d|/(?:vendor_ruby|site_ruby|lib)/(?:#{NAMES})(?:/|\.rb\z)}
 

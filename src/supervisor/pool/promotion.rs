@@ -343,8 +343,10 @@ impl Promotion {
         if wants_room && let Some(other) = costliest_beside(id, plan, cx) {
             steps.change(other.id, Change::RetireIfFree(Reason::Roll));
             self.vacated = Some(other.slot);
-            self.rest(id, MAKING_ROOM, Some(other.id), cx, steps);
-            return Ok(());
+            if !other.is_unused() {
+                self.rest(id, MAKING_ROOM, Some(other.id), cx, steps);
+                return Ok(());
+            }
         }
         if self.vacated.is_some() || !self.may_serve_on(cx) {
             // The pool is a worker short until the new mold is ready.

@@ -26,6 +26,9 @@ from refork.errors import ReforkError
 # In libuv's public `uv_loop_t`, on 64 bits.
 _ACTIVE_REQUESTS_AT = 32
 
+# That of an ASGI app.
+serving: AbstractEventLoop | None = None
+
 
 def get(may_use_uvloop: bool) -> AbstractEventLoop:
     """One that the app has asked for while it loaded, or else a new one."""
@@ -45,6 +48,10 @@ def is_uvloop(loop: AbstractEventLoop) -> bool:
 def renew(loop: Any) -> None:
     """In a new process. Until then, a change to what the loop watches would reach the parent's."""
     asyncio.set_event_loop(loop)
+    renew_descriptors(loop)
+
+
+def renew_descriptors(loop: Any) -> None:
     if is_uvloop(loop):
         if failure := _libuv().uv_loop_fork(_pointer(loop)):
             raise ReforkError(f"cannot renew the event loop: {os.strerror(-failure)}")

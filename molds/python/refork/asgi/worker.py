@@ -57,7 +57,7 @@ def set_up(process: Process, boot: Order) -> None:
         raise ReforkError(
             "`threads` is not for ASGI apps: a worker runs up to `tasks` requests at once"
         )
-    loop = loops.get(bool(boot.number("uvloop")))
+    loop = loops.serving = loops.get(bool(boot.number("uvloop")))
     own = Lifespan(process.app, loop, process.orders)
     tasks = Tasks(loop, own)
     tasks.unlist()

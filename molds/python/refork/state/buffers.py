@@ -31,7 +31,8 @@ class _Sighting(NamedTuple):
     requests: int
 
 
-_at_boot: dict[str, int] = {}
+# Names and sizes. The entries of a dict may share one name.
+_at_boot: set[tuple[str, int | None]] = set()
 _last: dict[str, _Sighting] = {}
 # By the variable's name, and by how many exit handlers and threads there were.
 _read: dict[tuple[str, int, int], _Evidence] = {}
@@ -40,11 +41,12 @@ _read: dict[tuple[str, int, int], _Evidence] = {}
 def note_boot(found: list[Variable]) -> None:
     for variable in found:
         if (size := _size(variable.value)) is not None:
-            _at_boot.setdefault(variable.name, size)
+            _at_boot.add((variable.name, size))
 
 
 def has_changed(variable: Variable) -> bool:
-    return _size(variable.value) != _at_boot.get(variable.name)
+    size = _size(variable.value)
+    return size is not None and (variable.name, size) not in _at_boot
 
 
 def facts(found: list[Variable], threads: list[Thread]) -> Iterator[Fact]:
@@ -54,7 +56,7 @@ def facts(found: list[Variable], threads: list[Thread]) -> Iterator[Fact]:
             continue
         is_sequence = sequence_size(variable.value) is not None
         has_shrunk = is_sequence and _has_shrunk(variable, size, requests)
-        is_full = size not in (0, _at_boot.get(variable.name))
+        is_full = size != 0 and (variable.name, size) not in _at_boot
         if not (is_full or has_shrunk) or len(told) == _MOST_TOLD or _is_pool(variable.value):
             continue
         words, line, sign = _evidence(variable, threads)

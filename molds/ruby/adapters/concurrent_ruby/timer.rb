@@ -4,10 +4,13 @@ module Refork
   # A task that waits in one of concurrent-ruby's timer sets: a ScheduledTask, or the next run of a TimerTask.
   class ConcurrentTimer
     @excuses = []
+    @renewed = []
 
     class << self
       # Blocks by which other adapters say that a worker's forks do not need a timer.
       attr_reader :excuses
+      # The folders of the libraries whose timers an adapter starts in each worker.
+      attr_reader :renewed
 
       def pending(set)
         set.send(:synchronize) do
@@ -39,6 +42,7 @@ module Refork
     # Whether a fork would miss it. The boot's keep the first mold, and each worker's hooks start their own.
     def missed?
       return false if @periodic && !@periodic.running?
+      return false if self.class.renewed.any? { |folder| source&.include?(folder) }
       return true unless Origins.worker
 
       (origin.nil? || origin.serving?) && self.class.excuses.none? { |excuse| excuse.call(self) }

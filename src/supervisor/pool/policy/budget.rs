@@ -5,9 +5,7 @@
 
 /// By one part in this many, or by this much, a pool may pass its budget.
 const TOLERANCE: u64 = 20;
-const SLACK: u64 = 6 << 20;
-/// Copies of this size are not worth a missing worker.
-const TRIFLE: u64 = 12 << 20;
+const TRIFLE: u64 = 6 << 20;
 /// Where reading an object writes to it, a fresh worker copies this many tenths of what a warm one has.
 const COPIED_AGAIN: u64 = 7;
 
@@ -57,7 +55,7 @@ impl Budget {
         // What the app has gained since, each worker would have gained for itself.
         let each = plain.private / plain.workers.max(1) + now.resident.saturating_sub(plain.resident);
         let budget = plain.pss.saturating_sub(plain.private) + now.workers * each;
-        let budget = budget + (budget / TOLERANCE).max(SLACK);
+        let budget = budget + (budget / TOLERANCE).max(TRIFLE);
         let expected = now.read_by_all.map(|copied| copied.min(each * COPIED_AGAIN / 10));
         let fresh = if is_first { expected.filter(|_| !now.has_spare) } else { self.fresh };
         // The old mold stays for the trial.
