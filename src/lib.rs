@@ -31,6 +31,7 @@ mod loss;
 mod mold;
 mod monitor;
 mod routes;
+mod shell;
 mod supervisor;
 mod thread_pool;
 mod tools;

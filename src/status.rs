@@ -38,6 +38,7 @@ pub struct Status {
     /// Every mold, also those on their way in or out.
     pub molds: Vec<Process>,
     pub service: Option<Process>,
+    pub jobs: Vec<Job>,
     pub pools: Vec<Pool>,
     /// The most recent, oldest first.
     pub reforks: Vec<Refork>,
@@ -63,7 +64,7 @@ pub struct ProcessMemory {
     pub rss_bytes: u64,
 }
 
-/// Sums over the monitor, molds and workers.
+/// Sums over the monitor, molds, workers and jobs.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Memory {
@@ -102,6 +103,28 @@ pub struct Worker {
     pub streams: usize,
     /// The oldest request running.
     pub request: Option<Request>,
+}
+
+/// One process of an entry in `jobs`. Its memory includes that of the processes which it has started.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Job {
+    pub name: String,
+    /// From 0 up to the entry's `count`.
+    pub number: u32,
+    pub pid: Option<i32>,
+    /// `starting`, `running`, `stopping`, or `waiting` for its next start.
+    pub state: String,
+    /// But for those of reloads.
+    pub restarts: u64,
+    /// Why the last process has failed, until one has lasted.
+    pub error: Option<String>,
+    /// It is a fork of a mold, and has had no boot of its own.
+    pub forked: bool,
+    pub lineage: u32,
+    pub age_seconds: f64,
+    #[serde(flatten)]
+    pub memory: ProcessMemory,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

@@ -63,8 +63,14 @@ module Refork
     # In a mold that a worker has forked, before `after_mold_fork`. `before_fork` follows.
     def in_new_mold; end
 
-    # In a new worker or service worker, before its hooks.
+    # In a new worker, service worker or job process, before its hooks.
     def in_new_worker(identity); end
+
+    # At the end of the boot: why a fork could not run that Program as it would run alone, or nil.
+    def against_job(program); end
+
+    # In a fork that is about to run it, after `in_new_worker`.
+    def in_job(program); end
 
     # In a new worker that runs its requests on fibers, before `in_new_worker`.
     def in_fiber_worker; end

@@ -12,6 +12,7 @@ module Refork
     def run
       Process.setproctitle(@order.text("title").to_s)
       check_protocol
+      Programs.note(@order.text("jobs"))
       Adapters.before_load
       set_up_bundler
       load_libraries

@@ -23,8 +23,9 @@ module Refork
       # Once, before the app loads, so that its own handlers replace these. An ignored signal would
       # stay ignored in the app's subprocesses, and a handled one does not.
       def disregard_steering
-        STEERING.each do |name|
-          previous = trap(name) { take_default_action(name) if @restored || foreign? }
+        @steering = STEERING.to_h { |name| [name, proc { take_default_action(name) if @restored || foreign? }] }
+        @steering.each do |name, own|
+          previous = trap(name, own)
           trap(name, previous) if previous.respond_to?(:call)
         end
       end
@@ -48,8 +49,20 @@ module Refork
       end
 
       def restore
+        return if @given_up
+
         @restored = true
         [*ENDING, TIMEOUT].each { |name| trap(name, "DEFAULT") }
+      end
+
+      # For a job, whose program has its own uses for them.
+      def give_up
+        restore
+        @steering.each do |name, own|
+          previous = trap(name, "DEFAULT")
+          trap(name, previous) unless previous.equal?(own)
+        end
+        @given_up = true
       end
 
       # Whether the app forked this process.

@@ -7,7 +7,7 @@ from typing import Literal
 
 from support.server import merge
 
-from . import culprits, front, measures, survey, tails
+from . import culprits, front, jobs, measures, survey, tails
 from .contenders import Contender
 from .results import Figures
 from .workload import Workload
@@ -209,6 +209,14 @@ SCENARIOS = {
         _off_and_on,
         measures.stack,
         seconds=60,
+    ),
+    "jobs": Scenario(
+        "4 busy job processes beside 2 workers",
+        tuple(jobs.QUEUES),
+        jobs.lineup,
+        jobs.measure,
+        seconds=20,
+        prepare=jobs.prepare,
     ),
     "latency": Scenario(
         "Latency at half load, from boot",

@@ -15,7 +15,7 @@ from support.real_apps import blog, depot, redmine, shop, wagtail
 from support.real_apps.site import Site
 from support.real_apps.stack import Stack
 
-from . import superset, survey
+from . import jobs, superset, survey
 from .delay import delayed
 from .workload import SIZE, Workload
 
@@ -188,6 +188,14 @@ APPS: dict[str, tuple[str, Callable[[], Workload]]] = {
     ),
     "blog": ("The Rails 7.2 blog", lambda: _generated("blog", blog, blog.Blog, _BLOG)),
     "shop": ("The Django shop", lambda: _generated("shop", shop, shop.Shop, _SHOP)),
+    "blog-sidekiq": (
+        "The blog with Sidekiq",
+        lambda: jobs.added(_generated("blog-sidekiq", blog, blog.Blog, _BLOG)),
+    ),
+    "shop-celery": (
+        "The shop with Celery",
+        lambda: jobs.added(_generated("shop-celery", shop, shop.Shop, _SHOP)),
+    ),
     "depot": (
         "The FastAPI depot, Python 3.11",
         lambda: _generated("depot", depot, depot.Depot, _DEPOT),

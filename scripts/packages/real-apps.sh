@@ -24,4 +24,4 @@ Vips.attach_function :block_untrusted, :vips_block_untrusted_set, [:bool], :void
 EOF
 }
 
-once rails-7.2/ruby rails_7 ruby-{aws-sdk-s3,dalli,pg,rails-propshaft,redis,sentry-rails}
+once rails-7.2/ruby rails_7 ruby-{aws-sdk-s3,dalli,pg,rails-propshaft,redis,sentry-rails,sidekiq}

@@ -99,10 +99,10 @@ enum Action {
         #[command(flatten)]
         server: Server,
     },
-    /// Replace one worker, after its request
+    /// Replace one worker after its request, or one job process after its work
     Kill {
-        /// An id or a pid from `status`; `id:N` or `pid:N` if a number could be either
-        #[arg(value_parser = remote::worker_name)]
+        /// An id, a pid or a job from `status`; `id:N` or `pid:N` if a number could be either
+        #[arg(value_parser = remote::process_name)]
         worker: String,
         /// Kill it at once, failing the request that it runs
         #[arg(long)]

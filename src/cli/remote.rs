@@ -163,6 +163,15 @@ pub fn worker_name(text: &str) -> Result<String, &'static str> {
     number.parse::<u32>().map(|_| text.to_owned()).map_err(|_| "expected a number, id:N or pid:N")
 }
 
+/// That, or a job's.
+pub fn process_name(text: &str) -> Result<String, &'static str> {
+    if text.starts_with(char::is_alphabetic) && !text.contains(':') {
+        Ok(text.to_owned())
+    } else {
+        worker_name(text)
+    }
+}
+
 #[cfg(feature = "terminal-tools")]
 pub fn interval(text: &str) -> Result<Duration, String> {
     config::parse_duration(text).map(|interval| interval.max(Duration::from_millis(100)))

@@ -8,7 +8,7 @@ use super::special_values::*;
 use super::values::*;
 use super::{
     AccessField, Config, Format, Http2, Interface, Level, Lifespan, MAIN_POOL, Pool, Scheduling, Workers,
-    front, warmup, workers,
+    front, jobs, warmup, workers,
 };
 
 const MANY: u64 = i32::MAX as u64;
@@ -37,6 +37,8 @@ const ENV: Key = Key {
 
 /// Flags can give a pair's two keys one by one.
 const TLS: Key = Key { name: "tls", set: |config, node| front::tls(&mut config.tls, node) };
+
+const JOBS: Key = Key { name: "jobs", set: |config, node| jobs::read(&mut config.jobs, node) };
 
 const STATIC: Key = Key {
     name: "static",
@@ -174,7 +176,7 @@ const FOREIGN_KEYS: &[(&str, &str)] = &[
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Key> {
-    POOL_KEYS.iter().chain([&ENV, &TLS, &STATIC]).chain(SERVER_KEYS)
+    POOL_KEYS.iter().chain([&ENV, &TLS, &STATIC, &JOBS]).chain(SERVER_KEYS)
 }
 
 /// Applies all but `pools`, which inherit from the result.
@@ -188,10 +190,9 @@ pub fn apply(config: &mut Config, settings: &Node) -> Read<()> {
 
 /// Reads one pool from each of the `sections` that speak of it, the weakest first.
 pub fn pool(server: &Config, name: &str, sections: &[&Node]) -> Read<Pool> {
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
     if name == MAIN_POOL {
         return Err("the main pool takes its settings from the top level".into());
-    } else if name.is_empty() || name.len() > 32 || !name.chars().all(is_plain) {
+    } else if !is_name(name) {
         return Err("a pool's name is up to 32 letters, digits, `_` and `-`".into());
     }
     let keys: Vec<_> = POOL_KEYS.iter().collect();

@@ -8,6 +8,7 @@ mod document;
 mod error;
 mod fork_safety;
 mod front;
+mod jobs;
 mod keys;
 mod layer;
 mod paths;
@@ -28,6 +29,7 @@ pub use address::Address;
 pub use error::Error;
 pub use fork_safety::{Connections, ForkSafety, Subprocesses, Threads, file_of};
 pub use front::{Http2, KeyPair};
+pub use jobs::Job;
 pub use pools::{MAIN_POOL, Pool};
 pub use sections::{
     Access, AccessField, After, Asgi, Format, Gc, Http, Interface, Level, Lifespan, Limits, Listener, Log,
@@ -72,6 +74,7 @@ pub struct Config {
     pub tasks: u32,
     pub scheduling: Scheduling,
     pub warmup: Warmup,
+    pub jobs: BTreeMap<String, Job>,
     pub debug: bool,
     pub refork: Refork,
     pub fork_safety: ForkSafety,
@@ -110,6 +113,7 @@ impl Default for Config {
             tasks: 1000,
             scheduling: Scheduling::Auto,
             warmup: Warmup::default(),
+            jobs: BTreeMap::new(),
             debug: false,
             refork: Refork::default(),
             fork_safety: ForkSafety::default(),
@@ -129,6 +133,11 @@ impl Default for Config {
 }
 
 impl Config {
+    /// It has no web workers, and so listens on nothing.
+    pub fn only_runs_jobs(&self) -> bool {
+        self.workers.most == 0
+    }
+
     /// The names of the `sharing` settings that the mold should try.
     pub fn levers(&self) -> Vec<String> {
         let sharing = &self.sharing;

@@ -37,7 +37,7 @@ impl Pool {
 
     /// `auto` does not refork one worker, which has nobody to share with.
     pub fn is_left_alone_with(&self, workers: usize) -> bool {
-        workers == 1 && self.refork.after == After::Auto
+        workers == 0 || workers == 1 && self.refork.after == After::Auto
     }
 }
 
@@ -59,7 +59,7 @@ impl Config {
             (limits.queue_age, limits.worker_age) = (None, None);
             (limits.worker_memory, limits.worker_requests) = (None, None);
         };
-        self.workers = Workers::exactly(1);
+        self.workers = Workers::exactly(self.workers.most.min(1));
         self.warmup = Warmup { live: None, ..Warmup::default() };
         relax(&mut self.refork, &mut self.timeouts, &mut self.limits);
         for pool in &mut self.other_pools {

@@ -7,7 +7,7 @@ use super::document::{Document, Node};
 use super::error::Fault;
 use super::layer::{Layer, Origin, place};
 use super::paths::{join, working_directory};
-use super::{Config, Error, keys, validate, values};
+use super::{Config, Error, Warmup, keys, validate, values};
 
 const VARIABLES: [(&str, &str); 2] = [("PORT", "listen"), ("WEB_CONCURRENCY", "workers")];
 const FILE_NAMES: [&str; 2] = ["refork.yml", "refork.yaml"];
@@ -131,6 +131,9 @@ impl Source {
         read_pools(&mut config, &layers).map_err(|fault| blame(fault.under("pools")))?;
         config.anchor_paths(&self.start);
         validate::validate(&config).map_err(blame)?;
+        if config.only_runs_jobs() {
+            (config.listen, config.warmup) = (Vec::new(), Warmup::default());
+        }
         if config.debug {
             config.prepare_for_debugger();
         }

@@ -17,6 +17,7 @@ pub fn validate(config: &Config) -> Read<()> {
     listeners(config)?;
     tls(config)?;
     request_head(config)?;
+    jobs(config)?;
     let pools = config.pools();
     concurrency(&pools[0])?;
     for (index, pool) in pools.iter().enumerate().skip(1) {
@@ -90,6 +91,16 @@ fn request_head(config: &Config) -> Read<()> {
     Err(Fault::at(key, cause))
 }
 
+fn jobs(config: &Config) -> Read<()> {
+    if let Some((name, _)) = config.jobs.iter().find(|(_, job)| job.run.is_empty()) {
+        return Err(Fault::at(name, "a job needs `run`, the command that starts it").under("jobs"));
+    }
+    if config.only_runs_jobs() && (config.jobs.is_empty() || !config.other_pools.is_empty()) {
+        return Err(Fault::at("workers", "must be at least 1, not 0, unless the server only runs `jobs`"));
+    }
+    Ok(())
+}
+
 fn concurrency(pool: &Pool) -> Read<()> {
     if pool.threads > 1 && pool.fibers > 0 {
         return Err(Fault::at("fibers", "a worker runs threads or fibers, not both"));
@@ -98,6 +109,9 @@ fn concurrency(pool: &Pool) -> Read<()> {
 }
 
 fn paths(pool: &Pool, earlier: &[Pool]) -> Read<()> {
+    if pool.workers.most == 0 {
+        return Err(Fault::at("workers", "must be at least 1, not 0"));
+    }
     if pool.paths.is_empty() {
         return Err("a pool needs `paths`, such as [/api/external]".into());
     }

@@ -34,6 +34,12 @@ pub fn is_one_of(node: &Node, words: &[&str]) -> bool {
     text(node).is_ok_and(|text| words.iter().any(|word| word.eq_ignore_ascii_case(text)))
 }
 
+/// Of a pool or a job.
+pub fn is_name(name: &str) -> bool {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
+    (1..=32).contains(&name.len()) && name.chars().all(is_plain)
+}
+
 pub fn expected<T>(what: &str, found: &str) -> Read<T> {
     Err(format!("expected {what}, not `{found}`").into())
 }

@@ -40,6 +40,9 @@ impl std::str::FromStr for Workers {
 pub fn workers(node: &Node) -> Read<Workers> {
     let count = number(1, MOST_WORKERS as u64);
     let Some((least, most)) = text(node).ok().and_then(|text| text.split_once("..")) else {
+        if text(node).is_ok_and(|text| text == "0") {
+            return Ok(Workers::exactly(0));
+        }
         return or_auto(count)(node).map(|count| Workers::exactly(count.unwrap_or_else(cpus)));
     };
     let end = |text: &str| {

@@ -3,8 +3,8 @@
 use super::history::TICK;
 use super::holdings::Key;
 use super::{
-    Access, Boot, Concern, Descriptor, File, Fitness, Holdings, Mapping, Note, Occasion, Subject, Target, Thread,
-    Weight,
+    Access, Boot, Concern, Descriptor, File, Fitness, Holdings, Mapping, Note, Occasion, Subject, Target,
+    Thread, Weight,
 };
 use crate::config::{Connections, ForkSafety, Subprocesses, Threads};
 use crate::protocol::Verdict;

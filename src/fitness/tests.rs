@@ -48,8 +48,10 @@ fn by_default(worker: &mut Fitness, holdings: &Holdings) -> Option<Weight> {
 
 #[test]
 fn what_a_worker_has_gained_is_an_obstacle_and_what_it_started_with_is_not() {
-    let mapped =
-        Holdings { mappings: vec![Mapping { path: "/dev/zero".into(), inode: 3, made: None }], ..Holdings::default() };
+    let mapped = Holdings {
+        mappings: vec![Mapping { path: "/dev/zero".into(), inode: 3, made: None }],
+        ..Holdings::default()
+    };
     for holdings in [
         thread(5),
         open(Target::Pipe),

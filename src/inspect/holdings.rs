@@ -19,6 +19,7 @@ const MOST_DESCRIPTORS: usize = 20_000;
 const MOST_THREADS: usize = 2000;
 /// `PF_IO_WORKER` and `PF_USER_WORKER`: the kernel runs such a thread for io_uring or vhost, and no code of the app's.
 const KERNEL_THREAD: u32 = 0x10 | 0x4000;
+const MOST_DESCENDANTS: usize = 1024;
 const STATELESS_DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
 /// `None` if the process has gone, or the kernel does not show it to us. `lag` is how far the
@@ -71,6 +72,16 @@ fn threads(pid: i32) -> Option<Vec<Thread>> {
     };
     let others = numbered(&format!("/proc/{pid}/task"))?.filter(|&id| id != pid);
     Some(others.take(MOST_THREADS).filter_map(thread).collect())
+}
+
+pub fn descendants(pid: i32) -> Vec<i32> {
+    let (mut found, mut parents) = (Vec::new(), vec![pid]);
+    while let Some(parent) = parents.pop().filter(|_| found.len() < MOST_DESCENDANTS) {
+        let own = threads(parent).and_then(|threads| children(parent, &threads)).unwrap_or_default();
+        parents.extend(own.iter().map(|child| child.pid));
+        found.extend(own.iter().map(|child| child.pid));
+    }
+    found
 }
 
 fn children(pid: i32, threads: &[Thread]) -> Option<Vec<Subprocess>> {
@@ -170,7 +181,11 @@ fn shared_mapping(map: &MemoryMap) -> Option<Mapping> {
             _ => "a shared segment".into(),
         };
         let file = fs::metadata(&path).ok().filter(|file| file.is_file() && file.ino() == map.inode);
-        Mapping { made: file.and_then(|file| Instant::now().checked_sub(file.created().ok()?.elapsed().ok()?)), path, inode: map.inode }
+        Mapping {
+            made: file.and_then(|file| Instant::now().checked_sub(file.created().ok()?.elapsed().ok()?)),
+            path,
+            inode: map.inode,
+        }
     })
 }
 

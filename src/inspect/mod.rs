@@ -18,18 +18,18 @@ pub use cgroup::room;
 pub use holdings::{holdings, may_hold_socket};
 use reading::Reading;
 
-use crate::child_id::ChildId;
 use crate::status::ProcessMemory;
-use crate::supervisor::{Sample, Survey};
+use crate::supervisor::{Measured, Sample, Survey};
 
 const LONGEST_DUMP: u64 = 64 * 1024;
 /// Of one process, the oldest, so that no app can make a look at them take long.
 const MOST_THREADS: usize = 32;
 
 /// Leaves out processes that have gone.
-pub fn survey(number: Option<u64>, children: &[(ChildId, i32)], full_above: u64) -> Survey {
-    let samples =
-        children.iter().filter_map(|&(child, pid)| Some((child, sample(pid, full_above)?))).collect();
+pub fn survey(number: Option<u64>, children: &[Measured], full_above: u64) -> Survey {
+    let measure =
+        |it: &Measured| if it.with_family { family_sample(it.pid) } else { sample(it.pid, full_above) };
+    let samples = children.iter().filter_map(|it| Some((it.child, measure(it)?))).collect();
     let monitor = (full_above == 0).then(|| memory(std::process::id() as i32)).flatten();
     Survey { number, samples, monitor, room: room(), activities: Vec::new() }
 }
@@ -51,6 +51,19 @@ fn sample(pid: i32, full_above: u64) -> Option<Sample> {
         // It may just have exited.
         (_, cpu) => Sample::Unreadable(resident()?, cpu),
     })
+}
+
+/// Of a process and all that it has started.
+fn family_sample(pid: i32) -> Option<Sample> {
+    let own = sample(pid, 0)?;
+    let Sample::Full(mut sum, cpu) = own else { return Some(own) };
+    for each in holdings::descendants(pid).into_iter().filter_map(memory) {
+        sum.pss_bytes += each.pss_bytes;
+        sum.private_bytes += each.private_bytes;
+        sum.shared_bytes += each.shared_bytes;
+        sum.rss_bytes += each.rss_bytes;
+    }
+    Some(Sample::Full(sum, cpu))
 }
 
 pub fn memory(pid: i32) -> Option<ProcessMemory> {

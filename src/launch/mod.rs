@@ -6,6 +6,7 @@ mod interpreter;
 mod release;
 mod sources;
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::OwnedFd;
@@ -17,11 +18,14 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 pub use sources::changed_since;
 
-use crate::config::{Config, Interface, MAIN_POOL};
+use crate::config::{Config, Interface, Job, MAIN_POOL};
+use crate::shell;
 use environment::Environment;
 
 /// Room in a mold's arguments for the process titles that will overwrite them.
 const TITLE_PADDING: usize = 100;
+
+const PROTOCOL_VARIABLE: &str = "REFORK_PROTOCOL";
 
 macro_rules! embedded {
     ($name:literal) => {
@@ -112,7 +116,7 @@ impl Launch {
             Language::Executable => directory.join(&app).components().collect(),
             _ => interpreter::find(language, config, &directory, &mut environment)?,
         };
-        environment.set("REFORK_PROTOCOL", "1");
+        environment.set(PROTOCOL_VARIABLE, "1");
         Ok(Self { app, directory, hooks, language, program, environment, first_directory })
     }
 
@@ -134,6 +138,22 @@ impl Launch {
         };
         command.arg(" ".repeat(TITLE_PADDING));
         Ok((command, sources.map(memory_file).transpose()?))
+    }
+
+    /// The command that starts a job by itself.
+    pub fn job_command(&self, job: &Job) -> io::Result<Command> {
+        let mut command = Command::new("/bin/sh");
+        command.current_dir(&self.directory).env_clear().envs(self.environment.variables());
+        command.env_remove(PROTOCOL_VARIABLE).arg("-c");
+        command.arg(shell::ending_in_exec(&job.run).map_err(io::Error::other)?);
+        Ok(command)
+    }
+
+    /// Its words, unless it needs a shell.
+    pub fn job_words(&self, job: &Job) -> Option<Vec<String>> {
+        let variable =
+            |name: &str| self.environment.variables().get(OsStr::new(name))?.to_str().map(String::from);
+        shell::plain_command(&job.run, variable).filter(|words| !words.concat().contains(char::is_control))
     }
 }
 

@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::child_id::ChildId;
 use crate::control::{self, Outcome};
 use crate::front::{ExchangeId, Front, Request, ResponsePart};
 use crate::http::ResponseHead;
 use crate::launch::Launch;
 use crate::log;
 use crate::status::{ProcessMemory, Status};
-use crate::supervisor::{Command, Ticket};
+use crate::supervisor::{Command, Measured, Ticket};
 
 /// Measuring costs milliseconds for each process, so those who ask in quick succession share it.
 const FRESH: Duration = Duration::from_millis(200);
@@ -53,7 +52,7 @@ pub struct Admin {
     observers: Vec<(ExchangeId, View, Instant)>,
     measuring: bool,
     /// When the last measuring began, and of whom.
-    measured: Option<(Instant, Vec<(ChildId, i32)>)>,
+    measured: Option<(Instant, Vec<Measured>)>,
     own_memory: ProcessMemory,
 }
 
@@ -135,7 +134,7 @@ impl Admin {
     }
 
     /// Returns false if the last figures are fresh enough.
-    pub fn begin_measuring(&mut self, pids: &[(ChildId, i32)], now: Instant) -> bool {
+    pub fn begin_measuring(&mut self, pids: &[Measured], now: Instant) -> bool {
         if self.measured.as_ref().is_some_and(|(at, of)| now < *at + FRESH && of == pids) {
             return false;
         }

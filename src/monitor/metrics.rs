@@ -1,5 +1,6 @@
 //! Prometheus metrics. Their names and labels are public, like the status JSON.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ const BUCKETS: [f64; 15] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 const WORKER_STATES: [&str; 8] =
     ["idle", "busy", "collecting", "blocked", "promoting", "starting", "draining", "exiting"];
+const JOB_STATES: [&str; 4] = ["starting", "running", "stopping", "waiting"];
 
 pub struct Metrics {
     registry: Registry,
@@ -184,6 +186,25 @@ fn snapshot(status: &Status, losses: impl Fn(Loss) -> u64) -> Registry {
     };
     gauge("worker_pss_bytes", "A worker's proportional set size", &mut by_worker(|memory| memory.pss_bytes));
     gauge("worker_private_bytes", "A worker's private memory", &mut by_worker(|memory| memory.private_bytes));
+    let job_names: BTreeSet<_> = status.jobs.iter().map(|job| &job.name).collect();
+    let of_job = |name: &String| status.jobs.iter().filter(|job| job.name == *name).collect::<Vec<_>>();
+    let mut processes = job_names.iter().flat_map(|&name| {
+        JOB_STATES.map(|state| {
+            let count = of_job(name).iter().filter(|job| job.state == state).count();
+            (vec![("name", name.clone()), ("state", state.to_owned())], count as f64)
+        })
+    });
+    gauge("job_processes", "A job's processes, by state", &mut processes);
+    let pss = |name| of_job(name).iter().map(|job| job.memory.pss_bytes as f64).sum();
+    let mut sizes = job_names.iter().map(|&name| (vec![("name", name.clone())], pss(name)));
+    gauge("job_pss_bytes", "The proportional set size of a job's processes", &mut sizes);
+    let restarts = Family::<Labels, Counter>::default();
+    // A process that is stopping shares its post with its successor.
+    let posts: BTreeSet<_> = status.jobs.iter().map(|job| (&job.name, job.number, job.restarts)).collect();
+    for (name, _, count) in posts {
+        restarts.get_or_create(&vec![("name", name.clone())]).inc_by(count);
+    }
+    registry.register("job_restarts", "Restarts of a job's processes, but for those of reloads", restarts);
     let memory = &status.memory;
     for (name, help, value) in [
         ("connections", "Open client connections", status.connections as u64),

@@ -54,7 +54,7 @@ use self::signals::{Signal, Signals};
 use self::systemd::Systemd;
 use self::traffic::Extent;
 use crate::child_id::ChildId;
-use crate::config::Source;
+use crate::config::{Job, Source};
 use crate::dispatch::{Dispatcher, RequestId};
 use crate::fitness::Depth;
 use crate::front::{self, ExchangeId, Front, Request, Service};
@@ -118,7 +118,11 @@ impl Monitor {
         // While there is no other thread.
         sys::set_title("refork monitor");
         log::init(&loaded.config.log)?;
-        hints::warn_of_unread(&loaded.launch.directory, loaded.file.is_some());
+        hints::warn_of_unread(
+            &loaded.launch.directory,
+            loaded.file.is_some(),
+            !loaded.config.jobs.is_empty(),
+        );
         nix::sys::prctl::set_child_subreaper(true).map_err(io::Error::from)?;
         let file_limit = getrlimit(Resource::RLIMIT_NOFILE).map_err(io::Error::from)?;
         let raised = setrlimit(Resource::RLIMIT_NOFILE, file_limit.1, file_limit.1)
@@ -301,6 +305,8 @@ impl Monitor {
         match action {
             Action::Boot { child, release, audit } => self.boot(child, &release, audit),
             Action::Fork { parent, child, order } => self.fork(parent, child, order),
+            Action::Execute { child, release, job } => self.execute(child, &release, &job),
+            Action::Terminate(child) => _ = self.links.signal(child, |_| Some(libc::SIGTERM)),
             Action::Order(child, order) => self.order(child, &order),
             Action::Kill(child) => {
                 // A worker stuck in native code sends no backtrace, but may have had one written for it.
@@ -417,6 +423,18 @@ impl Monitor {
                 self.tell(Event::Gone(child, Exit::Unknown(why)));
             }
         }
+    }
+
+    fn execute(&mut self, child: ChildId, release: &Release, job: &Job) {
+        self.share_descriptors(1);
+        let (debug, registry) = (release.config.debug, self.poll.registry());
+        let command = self.releases.launch(release.number).job_command(job);
+        let event =
+            match command.and_then(|it| self.links.execute(child, it, debug, self.file_limit, registry)) {
+                Ok(pid) => Event::Spawned { child, pid },
+                Err(error) => Event::Gone(child, Exit::Unknown(format!("cannot run `{}`: {error}", job.run))),
+            };
+        self.tell(event);
     }
 
     fn fork(&mut self, parent: ChildId, child: ChildId, order: Fork) {

@@ -15,7 +15,10 @@ use crate::front::{Certificates, Roots};
 use crate::launch::Launch;
 use crate::log;
 use crate::protocol::{Boot, Order};
-use crate::supervisor::Release;
+use crate::supervisor::{Release, apart_event};
+
+/// Bytes of the `boot` order.
+const ROOM_FOR_JOBS: usize = 16 * 1024;
 
 /// What a start or a reload has read.
 pub struct Loaded {
@@ -151,6 +154,9 @@ pub fn keep_fixed_settings(new: &mut Config, old: &Config) -> Result<Option<Stri
     {
         return Err("adding, removing or renaming a pool takes a restart".into());
     }
+    if new.only_runs_jobs() != old.only_runs_jobs() {
+        return Err("going to or from `workers: 0` takes a restart".into());
+    }
     new.other_pools.sort_by_key(|pool| place(&pool.name));
     fn keep<T: Clone + PartialEq>(key: &'static str, new: &mut T, old: &T) -> Option<&'static str> {
         (std::mem::replace(new, old.clone()) != *old).then_some(key)
@@ -182,7 +188,22 @@ pub fn boot_order(launch: &Launch, release: &Release, audit: bool) -> Order {
         lifespan: release.config.asgi.lifespan.name().into(),
         uvloop: release.config.asgi.uvloop,
         pathsend: release.config.asgi.pathsend,
+        jobs: jobs_for_mold(launch, &release.config),
     })
+}
+
+fn jobs_for_mold(launch: &Launch, config: &Config) -> Vec<(String, Vec<String>)> {
+    let (mut jobs, mut room) = (Vec::new(), ROOM_FOR_JOBS);
+    for (name, job) in config.jobs.iter().filter(|(_, job)| job.count > 0) {
+        let size = |words: &[String]| name.len() + words.join(" ").len() + 2;
+        if let Some(words) = launch.job_words(job).filter(|words| size(words) <= room) {
+            room -= size(&words);
+            jobs.push((name.clone(), words));
+        } else {
+            apart_event(name, "its command needs a shell").emit();
+        }
+    }
+    jobs
 }
 
 #[cfg(test)]

@@ -5,6 +5,8 @@ use super::text::{Reader, Writer};
 
 /// A Rust app may be served by an older monitor, whose `fork` has no `wait`.
 const UNSTATED_WAIT_MS: u64 = 5000;
+const BETWEEN_JOBS: &str = "\x1e";
+const BETWEEN_WORDS: &str = "\x1f";
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Role {
@@ -40,6 +42,8 @@ pub struct Boot {
     pub lifespan: String,
     pub uvloop: bool,
     pub pathsend: bool,
+    /// The names and words of the jobs that might run in a fork.
+    pub jobs: Vec<(String, Vec<String>)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +52,8 @@ pub struct Fork {
     pub id: u32,
     pub generation: u32,
     pub pool: String,
+    /// Of a service process: the job that it runs in place of the hooks.
+    pub job: Option<String>,
     pub title: String,
     pub threads: u32,
     pub fibers: u32,
@@ -96,6 +102,17 @@ impl Separation {
     }
 }
 
+fn write_jobs(jobs: &[(String, Vec<String>)]) -> String {
+    let write =
+        |(name, words): &(String, Vec<String>)| [name, BETWEEN_WORDS, &words.join(BETWEEN_WORDS)].concat();
+    jobs.iter().map(write).collect::<Vec<_>>().join(BETWEEN_JOBS)
+}
+
+fn read_job(text: &str) -> (String, Vec<String>) {
+    let mut words = text.split(BETWEEN_WORDS).map(String::from);
+    (words.next().unwrap_or_default(), words.collect())
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Order {
     Boot(Boot),
@@ -133,12 +150,14 @@ impl Order {
                 .with_some("root_path", boot.root_path.as_ref())
                 .with("lifespan", &boot.lifespan)
                 .with_flag("uvloop", boot.uvloop)
-                .with_flag("pathsend", boot.pathsend),
+                .with_flag("pathsend", boot.pathsend)
+                .with_some("jobs", Some(write_jobs(&boot.jobs)).filter(|text| !text.is_empty())),
             Self::Fork(fork) => Writer::new("fork")
                 .with("role", fork.role.name())
                 .with("id", fork.id)
                 .with("generation", fork.generation)
                 .with("pool", &fork.pool)
+                .with_some("job", fork.job.as_ref())
                 .with("title", &fork.title)
                 .with("threads", fork.threads)
                 .with("fibers", fork.fibers)
@@ -190,6 +209,7 @@ impl Order {
                 lifespan: fields.text("lifespan"),
                 uvloop: fields.flag("uvloop"),
                 pathsend: fields.flag("pathsend"),
+                jobs: fields.text("jobs").split_terminator(BETWEEN_JOBS).map(read_job).collect(),
             }),
             b"fork" => Self::Fork(Fork {
                 role: [Role::Mold, Role::Worker, Role::Service]
@@ -199,6 +219,7 @@ impl Order {
                 id: fields.parse("id")?,
                 generation: fields.parse("generation")?,
                 pool: fields.text("pool"),
+                job: fields.some("job"),
                 title: fields.text("title"),
                 threads: fields.parse("threads")?,
                 fibers: fields.parse("fibers")?,

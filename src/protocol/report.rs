@@ -37,6 +37,8 @@ pub struct Ready {
     pub hooks: HookSyntax,
     /// The levers that work in this runtime.
     pub sharing: Vec<String>,
+    /// Those that its forks can run.
+    pub jobs: Vec<String>,
 }
 
 /// How the hooks that findings advise are written in the app's language.
@@ -113,6 +115,7 @@ pub enum Report {
     Finishing { work: String },
     Leftover(Leftover),
     Unforkable { reason: String },
+    Apart { job: String, why: String },
     Leave,
     Broken,
     Log { level: String, message: String, backtrace: Option<String>, request: Option<u32> },
@@ -143,6 +146,7 @@ impl Report {
                 .with_flag("samples", ready.samples)
                 .with_some("heap", ready.heap_bytes)
                 .with_some("sharing", Some(ready.sharing.join(",")).filter(|list| !list.is_empty()))
+                .with_some("jobs", Some(ready.jobs.join(",")).filter(|list| !list.is_empty()))
                 .with_some("signal", ready.signal)
                 .with_some("dump", ready.dump)
                 .with_some("stacks_signal", ready.stacks_signal)
@@ -174,6 +178,7 @@ impl Report {
                 Writer::new("remove").with("path", path).with("inode", inode).with_flag("tree", *tree)
             }
             Self::Unforkable { reason } => Writer::new("unforkable").with("reason", reason),
+            Self::Apart { job, why } => Writer::new("apart").with("job", job).with("why", why),
             Self::Leave => Writer::new("leave"),
             Self::Broken => Writer::new("broken"),
             Self::Log { level, message, backtrace, request } => Writer::new("log")
@@ -217,6 +222,7 @@ impl Report {
                 samples: fields.flag("samples"),
                 heap_bytes: fields.parse("heap").ok(),
                 sharing: fields.list("sharing"),
+                jobs: fields.list("jobs"),
                 signal: fields.parse("signal").ok(),
                 dump: fields.parse("dump").ok(),
                 stacks_signal: fields.parse("stacks_signal").ok(),
@@ -256,6 +262,7 @@ impl Report {
                 tree: fields.flag("tree"),
             }),
             b"unforkable" => Self::Unforkable { reason: fields.text("reason") },
+            b"apart" => Self::Apart { job: fields.text("job"), why: fields.text("why") },
             b"leave" => Self::Leave,
             b"broken" => Self::Broken,
             b"log" => Self::Log {

@@ -14,6 +14,7 @@ fn every_order_reads_back() {
     let (title, threads, fibers) = ("refork mold gen 0".to_owned(), 4, 0);
     let hooks = Some("hooks.rb".into());
     let boot = Boot {
+        jobs: vec![("mail".into(), vec!["sidekiq".into(), "-q".into()]), ("tick".into(), vec!["a b".into()])],
         app: "config.ru".into(),
         interface: "rack".into(),
         hooks,
@@ -31,6 +32,7 @@ fn every_order_reads_back() {
     for order in [
         Order::Boot(boot),
         Order::Fork(Fork {
+            job: Some("mail".into()),
             separate: vec![Separation { treatment: Treatment::Copy, fd: 7, inode: 99 }],
             role: Role::Service,
             id: 3,
@@ -96,6 +98,7 @@ fn every_report_reads_back() {
             service: true,
             asgi: true,
             refcounts: true,
+            jobs: vec!["mail".into()],
             collects: true,
             signal: Some(12),
             dump: Some(7),

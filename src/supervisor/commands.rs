@@ -1,6 +1,6 @@
 //! Operators' commands. Each is answered when its result is known, not when it is taken.
 
-use super::children::{Child, Children, Life, Worker};
+use super::children::{Child, Children, Job, Life, Worker};
 use super::context::Context;
 use super::lifecycle::Phase;
 use super::messages::{Action, Command, Ticket};
@@ -76,6 +76,9 @@ fn pool_named(name: Option<String>, pools: &Pools) -> Result<usize, String> {
 }
 
 fn scale(pool: usize, workers: usize, pools: &mut Pools, cx: &mut Context) -> Result<Option<Until>, String> {
+    if pools[pool].plan().size() == 0 {
+        return Err("this server only runs jobs; change their `count` and reload".into());
+    }
     if !(1..=MOST_WORKERS).contains(&workers) {
         return Err(format!("a pool has from 1 to {MOST_WORKERS} workers, not {workers}"));
     }
@@ -85,14 +88,44 @@ fn scale(pool: usize, workers: usize, pools: &mut Pools, cx: &mut Context) -> Re
 
 fn kill(name: &str, at_once: bool, cx: &mut Context) -> Result<Until, String> {
     // Retiring a worker again would do nothing, so then the id is not that of one that only lingers.
-    let worker = find_worker(name, at_once, &cx.children)?;
-    let (id, name) = (worker.id, worker.to_string());
+    let process = match find_job(name, &cx.children)? {
+        Some(job) => &job.process,
+        None => &find_worker(name, at_once, &cx.children)?.process,
+    };
+    let (id, name) = (process.id, process.to_string());
     if at_once {
         cx.change(id, Change::Kill(Reason::Killed))
     } else {
         cx.change(id, Change::Retire(Reason::Killed))
     }
     Ok(Until::Gone(id, name))
+}
+
+/// By `NAME`, `NAME.N` or its pid. `None` if a worker is meant.
+fn find_job<'a>(name: &str, children: &'a Children) -> Result<Option<&'a Job>, String> {
+    let mut jobs = children.jobs().filter(|job| job.entry().is_some());
+    if let Ok(pid) = name.strip_prefix("pid:").unwrap_or(name).parse::<u32>() {
+        let is_id = !name.starts_with("pid:") && !holders_of(pid, true, children).is_empty();
+        return Ok(jobs.find(|job| !is_id && job.process.pid() == Some(pid as i32)));
+    } else if name.contains(':') {
+        return Ok(None);
+    }
+    let is_meant = |job: &&Job| job.post.name() == Some(name) || job.process.name == format!("job {name}");
+    let (leaving, staying): (Vec<_>, Vec<_>) =
+        jobs.filter(is_meant).partition(|job| job.process.is_leaving());
+    match &(if staying.is_empty() { leaving } else { staying })[..] {
+        [] => Err(format!("no job `{name}` has a process; `refork status` lists them")),
+        [one] => Ok(Some(one)),
+        several => {
+            let pids: Vec<_> =
+                several.iter().filter_map(|job| Some(format!("pid:{}", job.process.pid()?))).collect();
+            Err(format!(
+                "`{name}` has {} processes: say {name}.N, or one of {}",
+                several.len(),
+                pids.join(", ")
+            ))
+        }
+    }
 }
 
 pub fn worker_named<'a>(name: &str, children: &'a Children) -> Result<&'a Worker, String> {
@@ -150,7 +183,7 @@ fn outcome(until: &Until, pools: &Pools, cx: &Context) -> Option<Result<String, 
     match until {
         Until::Stopped => (cx.lifecycle.phase() == Phase::Stopped).then(|| Ok("stopped".into())),
         Until::Gone(id, name) => match cx.children.worker(*id) {
-            None => Some(Ok(format!("{name} has exited"))),
+            None => cx.children.get(*id).is_none().then(|| Ok(format!("{name} has exited"))),
             Some(worker) if worker.lingers() => {
                 let work = if worker.finishing().is_some() { "background work" } else { "streams" };
                 let command = format!("refork kill pid:{} --now", worker.pid().unwrap_or_default());

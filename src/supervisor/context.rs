@@ -65,6 +65,7 @@ impl Context {
                 Step::Fork(parent, offspring, from) => {
                     self.children.fork(parent, offspring, &from, &mut self.tick)
                 }
+                Step::Execute(post, template) => self.children.execute(post, &template, &mut self.tick),
                 Step::Record(entry, refork) => self.history.record(entry, refork),
                 Step::Change(child, change) => self.change(child, change),
             }

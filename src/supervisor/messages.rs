@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::reason::{Cause, Reason};
 use super::release::Release;
 use crate::child_id::ChildId;
+use crate::config::Job;
 use crate::dispatch::{Activity, Duty, Load, Model};
 use crate::fitness::{Depth, Holdings};
 use crate::log;
@@ -31,7 +32,7 @@ pub enum Command {
         workers: usize,
     },
     ScaleBy(isize),
-    /// `worker` is a number, `id:N` or `pid:N`.
+    /// `worker` is a number, `id:N`, `pid:N`, or a job's `NAME` or `NAME.N`.
     Kill {
         worker: String,
         now: bool,
@@ -60,6 +61,14 @@ impl fmt::Display for Exit {
             Self::Unknown(why) => out.write_str(why),
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Measured {
+    pub child: ChildId,
+    pub pid: i32,
+    /// What it has started counts as its own.
+    pub with_family: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -213,7 +222,15 @@ pub enum Action {
         child: ChildId,
         order: Fork,
     },
+    /// Start a job with no fork. [`Event::Spawned`] or [`Event::Gone`] follows.
+    Execute {
+        child: ChildId,
+        release: Rc<Release>,
+        job: Job,
+    },
     Order(ChildId, Order),
+    /// Send `TERM` to a job, which reads no orders.
+    Terminate(ChildId),
     /// With its subprocesses. [`Event::Gone`] follows.
     Kill(ChildId),
     /// Stop the process, or let it continue.
@@ -249,7 +266,7 @@ pub enum Action {
     /// Measure these, in full where their resident size is above `full_above`.
     Survey {
         number: u64,
-        children: Vec<(ChildId, i32)>,
+        children: Vec<Measured>,
         full_above: u64,
     },
     /// [`Event::Inspected`] follows.

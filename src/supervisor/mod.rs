@@ -4,7 +4,7 @@
 //! be, and take its next step. So no order of deaths, deadlines and commands needs a case of its own.
 //!
 //! The supervisor itself only hands each event to the part that it concerns. Calls go one way: from here to
-//! the [`Commands`], the [`Pools`] and the [`Service`], and from those to the parts in the [`Context`].
+//! the [`Commands`], the [`Pools`] and the [`Jobs`], and from those to the parts in the [`Context`].
 
 mod backoff;
 mod boots;
@@ -13,6 +13,7 @@ mod children;
 mod commands;
 mod context;
 mod history;
+mod jobs;
 mod lifecycle;
 mod messages;
 mod pool;
@@ -20,7 +21,6 @@ mod pools;
 mod reason;
 mod release;
 mod roots;
-mod service;
 mod status;
 mod steps;
 mod surveys;
@@ -35,13 +35,16 @@ use boots::Purpose;
 use children::{Child, Departure, Overdue};
 use commands::{Commands, STOPPING};
 use context::Context;
+use jobs::Jobs;
+pub use jobs::apart_event;
 use lifecycle::Phase;
-pub use messages::{Action, Command, Count, Event, Exit, Outcome, Sample, Survey, Ticket, WarmUpAnswer};
+pub use messages::{
+    Action, Command, Count, Event, Exit, Measured, Outcome, Sample, Survey, Ticket, WarmUpAnswer,
+};
 use pool::{Pool, Trouble};
 use pools::Pools;
 pub use reason::Reason;
 pub use release::Release;
-use service::Service;
 use steps::Change;
 use timers::Timers;
 
@@ -55,7 +58,7 @@ use crate::status::Status;
 
 pub struct Supervisor {
     pools: Pools,
-    service: Service,
+    jobs: Jobs,
     commands: Commands,
     cx: Context,
     timers: Timers,
@@ -65,13 +68,7 @@ impl Supervisor {
     pub fn new(release: Rc<Release>, audit: bool, now: Instant) -> Self {
         let mut cx = Context::new(audit, now);
         let pools = Pools::boot(release, &mut cx);
-        Self {
-            pools,
-            service: Service::default(),
-            commands: Commands::default(),
-            cx,
-            timers: Timers::new(now),
-        }
+        Self { pools, jobs: Jobs::default(), commands: Commands::default(), cx, timers: Timers::new(now) }
     }
 
     pub fn next_action(&mut self) -> Option<Action> {
@@ -121,10 +118,10 @@ impl Supervisor {
         if is_running {
             cx.boots.advance(pools.iter().any(Pool::is_reloading), &mut cx.children, &mut cx.tick);
         }
-        if is_running && !pools[0].is_rolling() {
-            cx.ask(|cx, steps| self.service.advance(pools.main_template(), cx, steps));
-        }
-        cx.surveys.advance(is_running.then(|| pools.survey_demand(cx)), &cx.children, &mut cx.tick);
+        let is_reloading = pools.iter().any(Pool::is_reloading);
+        cx.ask(|cx, steps| self.jobs.advance(pools.main_template(), is_reloading, cx, steps));
+        let demand = is_running.then(|| pools.survey_demand(self.jobs.limit(), cx));
+        cx.surveys.advance(demand, &cx.children, &mut cx.tick);
         pools.dismiss_unused_molds(cx);
         cx.children.announce_deaths(pools.main_template().mold, &mut cx.tick);
         cx.roots.advance(&pools.lineages_in_service(cx), &cx.children, &mut cx.tick);
@@ -150,7 +147,7 @@ impl Supervisor {
         for pool in self.pools.iter() {
             pool.set_timers(cx, timers);
         }
-        self.service.set_timers(timers);
+        self.jobs.set_timers(timers);
     }
 
     pub fn handle(&mut self, event: Event, now: Instant) {
@@ -208,6 +205,7 @@ impl Supervisor {
         child.spawned(pid);
         let (pool, lineage) = (&mut self.pools[child.pool], child.lineage.clone());
         match child.role() {
+            Role::Service if child.is_active() => self.cx.tick.log(child.ready_event()),
             _ if !child.is_starting() || child.is_booted_mold() => {}
             Role::Mold => pool.on_promoted_mold_spawned(id, &mut self.cx),
             Role::Worker | Role::Service => {
@@ -266,6 +264,7 @@ impl Supervisor {
             // Under a debugger, Ctrl-C reaches every process.
             Report::Leave if child.lineage.release.config.debug => {}
             Report::Leave => child.mark_for_replacement(Reason::Signal, &mut cx.tick),
+            Report::Apart { job, why } => cx.tick.log(apart_event(&job, &why)),
             Report::Broken => cx.change(id, Change::Retire(Reason::Crash)),
             _ => {}
         }
@@ -280,9 +279,7 @@ impl Supervisor {
                 cx.boots.worker_is_ready();
             }
             (Some(ready), Child::Mold(_), _) => self.on_mold_ready(id, ready, holdings),
-            (Some(_), Child::Service(service), _) => {
-                cx.tick.log(service.describe(log::info("service_ready", format!("{service} is ready"))));
-            }
+            (Some(_), job @ Child::Job(_), _) => cx.tick.log(job.ready_event()),
             (None, Child::Worker(worker), Depth::Glance) => worker.glanced(holdings),
             (None, Child::Worker(worker), Depth::Full) => {
                 self.pools[worker.pool].on_candidate_inspected(id, holdings, cx);
@@ -291,7 +288,7 @@ impl Supervisor {
         }
     }
 
-    fn on_mold_ready(&mut self, id: ChildId, ready: Ready, holdings: Option<&Holdings>) {
+    fn on_mold_ready(&mut self, id: ChildId, mut ready: Ready, holdings: Option<&Holdings>) {
         let cx = &mut self.cx;
         let Some(mold) = cx.children.get_mut(id) else { return };
         let took = (cx.tick.now - mold.born).as_secs_f64();
@@ -314,11 +311,19 @@ impl Supervisor {
             };
             cx.tick.log(event.data("name", name).data("development", ready.development));
         }
+        let boot = mold.fitness.booted(holdings);
+        if !boot.concerns.is_empty() {
+            for job in ready.jobs.drain(..) {
+                cx.tick.log(apart_event(
+                    &job,
+                    "the boot has left a thread or a connection, which each job needs its own of",
+                ));
+            }
+        }
         mold.lineage.booted.get_or_init(|| ready);
         if purpose == Purpose::Reload {
             cx.findings = Findings::default();
         }
-        let boot = mold.fitness.booted(holdings);
         cx.roots.booted(mold.lineage.number, id, boot.must_stay);
         for concern in &boot.concerns {
             cx.report(id, concern);
@@ -357,7 +362,7 @@ impl Supervisor {
                 }
             }
             Child::Mold(_) => self.on_mold_gone(&gone),
-            Child::Service(_) => self.service.gone(&gone, &mut self.cx.tick),
+            Child::Job(_) => self.jobs.gone(&gone, &mut self.cx.tick),
         }
     }
 
@@ -461,7 +466,7 @@ impl Supervisor {
     }
 
     /// Every known process, to be measured.
-    pub fn pids(&self) -> Vec<(ChildId, i32)> {
+    pub fn pids(&self) -> Vec<Measured> {
         surveys::pids(self.cx.children.iter())
     }
 
@@ -485,7 +490,7 @@ impl Supervisor {
 
     /// `add_activity` fills in what a worker is doing, which only the dispatcher knows.
     pub fn status(&self, now: Instant, add_activity: impl Fn(ChildId, &mut crate::status::Worker)) -> Status {
-        status::status(&self.pools, &self.cx, now, add_activity)
+        status::status(&self.pools, &self.jobs, &self.cx, now, add_activity)
     }
 }
 

@@ -100,9 +100,13 @@ impl Pools {
         }
     }
 
-    pub fn survey_demand(&self, cx: &Context) -> Demand {
+    pub fn survey_demand(&self, limit_of_jobs: Option<u64>, cx: &Context) -> Demand {
         Demand {
-            limit: self.iter().filter_map(|pool| pool.plan().settings().limits.worker_memory).min(),
+            limit: self
+                .iter()
+                .filter_map(|pool| pool.plan().settings().limits.worker_memory)
+                .chain(limit_of_jobs)
+                .min(),
             reforks: self.iter().any(|pool| pool.plan().template().reforks()),
             has_suspect: self.iter().any(|pool| pool.has_memory_suspect(cx)),
         }

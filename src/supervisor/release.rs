@@ -49,6 +49,24 @@ impl Release {
     }
 }
 
+/// Which of the server's job processes one is.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Post {
+    Service,
+    /// Of an entry in `jobs`, from 0 up to its `count`.
+    Job {
+        name: String,
+        number: u32,
+    },
+}
+
+impl Post {
+    /// Of its entry.
+    pub fn name(&self) -> Option<&str> {
+        if let Self::Job { name, .. } = self { Some(name) } else { None }
+    }
+}
+
 /// A generation-0 mold and all that descends from it.
 #[derive(Debug)]
 pub struct Lineage {
@@ -63,6 +81,20 @@ pub struct Lineage {
 impl Lineage {
     pub fn new(number: u32, release: Rc<Release>) -> Rc<Self> {
         Rc::new(Self { number, release, booted: OnceCell::new(), resident: OnceCell::new() })
+    }
+
+    /// The job processes that it should have.
+    pub fn posts(&self) -> Vec<Post> {
+        let mut posts = Vec::from_iter(self.booted.get().filter(|it| it.service).map(|_| Post::Service));
+        for (name, job) in &self.release.config.jobs {
+            posts.extend((0..job.count).map(|number| Post::Job { name: name.clone(), number }));
+        }
+        posts
+    }
+
+    /// Whether that one is a fork of its mold.
+    pub fn can_fork(&self, post: &Post) -> bool {
+        post.name().is_none_or(|name| self.booted.get().is_some_and(|it| it.jobs.iter().any(|it| it == name)))
     }
 
     pub fn is_asgi(&self) -> bool {

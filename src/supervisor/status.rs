@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::children::{Child, Life, Worker};
 use super::context::Context;
+use super::jobs::Jobs;
 use super::lifecycle::Phase;
 use super::pools::Pools;
 use crate::child_id::ChildId;
@@ -12,6 +13,7 @@ use crate::status::{self, Process, Status};
 
 pub fn status(
     pools: &Pools,
+    jobs: &Jobs,
     cx: &Context,
     now: Instant,
     add_activity: impl Fn(ChildId, &mut status::Worker),
@@ -36,6 +38,7 @@ pub fn status(
         promotion: pools[0].promotion.clone(),
         reforks: cx.history.list(),
         findings: cx.findings.list(),
+        jobs: jobs.status(cx, now),
         pools,
         ..Status::default()
     };
@@ -45,7 +48,8 @@ pub fn status(
         status.memory.private_bytes += process.memory.private_bytes;
         match child {
             Child::Mold(_) => status.molds.push(process),
-            Child::Service(_) => status.service = Some(process).filter(|_| child.is_active()),
+            Child::Job(_) if child.runs_command() => {}
+            Child::Job(_) => status.service = Some(process).filter(|_| child.is_active()),
             Child::Worker(worker) => {
                 let is_in_slot = worker.is_active() && !worker.extra;
                 let list = if is_in_slot { &mut status.workers } else { &mut status.other_workers };

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::children::Offspring;
 use super::messages::{Action, Ticket};
 use super::reason::Reason;
-use super::release::Template;
+use super::release::{Post, Template};
 use crate::child_id::ChildId;
 use crate::dispatch::Duty;
 use crate::fitness::Concern;
@@ -20,6 +20,7 @@ pub enum Step {
     Survey,
     /// The child's id is `Children::next_id`.
     Fork(ChildId, Offspring, Template),
+    Execute(Post, Template),
     /// Adds or replaces an entry of the history.
     Record(u64, Refork),
     Change(ChildId, Change),

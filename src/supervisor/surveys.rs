@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::children::{Child, Children};
-use super::messages::{Action, Sample, Survey};
+use super::children::{Child, Children, Job};
+use super::messages::{Action, Measured, Sample, Survey};
 use super::release::Template;
 use super::tick::Tick;
 use super::timers::Timers;
@@ -173,7 +173,7 @@ impl Surveys {
         self.answered >= survey || now >= self.last + PATIENCE
     }
 
-    fn ask(&mut self, children: Vec<(ChildId, i32)>, full_above: u64, tick: &mut Tick) {
+    fn ask(&mut self, children: Vec<Measured>, full_above: u64, tick: &mut Tick) {
         self.asked += 1;
         self.last = tick.now;
         self.requests_since = 0;
@@ -199,10 +199,12 @@ impl Surveys {
         if watches_idle {
             self.last_of_all = tick.now;
         }
+        let has_own_limit =
+            |it: &Child| it.as_job().and_then(Job::entry).is_some_and(|it| it.memory_limit.is_some());
         let may_have_changed = |child: &&Child| {
             child.is_active()
                 && self.readings.get(&child.id).and_then(|reading| reading.requests) != Some(child.requests())
-                || watches_idle && child.role() == Role::Worker
+                || watches_idle && (child.role() == Role::Worker || has_own_limit(child))
         };
         let is_watched = |child: &&Child| child.is_active() || limit.is_some() && child.was_ready();
         let wanted = pids(children.iter().filter(is_watched).filter(may_have_changed));
@@ -284,8 +286,10 @@ impl Surveys {
     }
 }
 
-pub fn pids<'a>(children: impl Iterator<Item = &'a Child>) -> Vec<(ChildId, i32)> {
-    children.filter_map(|child| Some((child.id, child.pid()?))).collect()
+pub fn pids<'a>(children: impl Iterator<Item = &'a Child>) -> Vec<Measured> {
+    let measured =
+        |it: &Child| Some(Measured { child: it.id, pid: it.pid()?, with_family: it.runs_command() });
+    children.filter_map(measured).collect()
 }
 
 /// Takes what a worker has beyond the size of its mold for private, which misses the pages that it has copied.

@@ -82,8 +82,9 @@ def test_a_puma_config(project):
         "workers": "2",
         "threads": "7",
         "timeouts": {"request": "off"},
+        "jobs": {"solid_queue": {"run": "bin/jobs"}},
     }
-    assert "bin/jobs" in note_on(notes, "config/puma.rb:9: plugin solid_queue")
+    assert "jobs.solid_queue" in note_on(notes, "config/puma.rb:9: plugin")
     assert "hook after_worker_fork" in note_on(notes, "config/puma.rb:11:")
     assert "in the master" in note_on(notes, "config/puma.rb:12: after_worker_fork")
     for subject in ("first_data_timeout", "invented_later", "RAILS_MAX_THREADS", "no time limit"):

@@ -1,5 +1,6 @@
 """Exceptions and stacks as text for the monitor's log, without refork's own frames."""
 
+import sys
 from traceback import StackSummary, TracebackException, extract_stack, format_exception_only
 from types import FrameType
 
@@ -49,3 +50,12 @@ def _of_the_app(frames: StackSummary) -> StackSummary:
     return StackSummary.from_list(
         [frame for frame in frames if not frame.filename.startswith(_HIDDEN_FILES)]
     )
+
+
+def exit_status(error: BaseException) -> int:
+    """Prints what Python would, for an exception that ends the program."""
+    status = error.code if isinstance(error, SystemExit) else backtrace(error)
+    if isinstance(status, int | None):
+        return status or 0
+    print(status, file=sys.stderr)
+    return 1

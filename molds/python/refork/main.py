@@ -38,6 +38,8 @@ def _start(process: Process, order: Order) -> Callable[[], Order]:
         mold.start(process)
     elif order.text("role") == "worker":
         return process.worker_class(process, order).run
+    elif order.text("job"):
+        return partial(process.run_job, order.text("job"))
     else:
         return partial(_run_service, process)
     return partial(mold.run, process)

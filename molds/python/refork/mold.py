@@ -11,6 +11,7 @@ from refork import (
     generators,
     heap,
     holdings,
+    jobs,
     live_memory,
     origins,
     separation,
@@ -65,6 +66,7 @@ def boot(process: Process, order: Order) -> None:
 
     thread_ids = holdings.python_thread_ids()
     process.hooks.run("after_mold_fork", process.identity)
+    process.jobs = jobs.choose(order.text("jobs"), process.hooks, process.orders)
     process.state.booted(process.app, process.hooks)
     # The app may have frozen some itself.
     _let_go(process, heap.all_objects)
@@ -74,7 +76,7 @@ def boot(process: Process, order: Order) -> None:
     process.report_holdings(holdings.of_root(process.libraries, thread_ids))
     process.report_connections()
     _report_ready(
-        process, refcounts="1", sharing=",".join(levers), **environment.describe(process.app)
+        process, refcounts="1", jobs=",".join(process.jobs), sharing=",".join(levers), **environment.describe(process.app)
     )
 
 

@@ -28,6 +28,7 @@ from refork.exit_guard import ExitGuard
 from refork.guard import GUARD
 from refork.hooks import Hooks, Identity
 from refork.inheritance import Inheritance
+from refork.jobs import Program
 from refork.libraries import Libraries
 from refork.orders import Order, Orders
 from refork.signals import Waiter
@@ -45,6 +46,7 @@ class Process:
 
     app: Callable[..., Any]
     hooks: Hooks
+    jobs: dict[str, Program]
     # In a fork.
     start_order: Order
     worker_class: Callable[["Process", Order], Role]
@@ -127,12 +129,12 @@ class Process:
         self._become_child(order, go_between)
         return True
 
-    def exit(self) -> NoReturn:
+    def exit(self, status: int = 0) -> NoReturn:
         """Exit without tearing the interpreter down, which would say goodbye on shared sockets."""
         try:
             libraries.flush_standard_streams()
         finally:
-            os._exit(0)
+            os._exit(status)
 
     def finish_and_exit(
         self,
@@ -161,6 +163,31 @@ class Process:
         finally:
             self.exit()
 
+    def run_job(self, name: str) -> NoReturn:
+        program = self.jobs[name]
+        self.libraries.after_hooks()
+        self.private.close()
+        signals.restore_steering()
+        program.prepare()
+        self.orders.report("ready", protocol=wire.PROTOCOL, runtime=self.runtime)
+        status = 0
+        try:
+            program.run()
+        except BaseException as error:
+            status = errors.exit_status(error)
+            if not isinstance(error, SystemExit):
+                self.orders.report_error("failed", error)
+        # As at the end of any Python program, but for what other processes still use.
+        try:
+            vars(threading)["_shutdown"]()
+            self.libraries.look_around()
+            self.libraries.at_exit()
+            self.guard_exit()
+            atexit._run_exitfuncs()
+            self.libraries.after_exit_handlers()
+        finally:
+            self.exit(status)
+
     def guard_exit(self) -> None:
         """From here on, this thread removes and kills nothing that other processes use."""
         if not self._exit_guard:
@@ -171,12 +198,7 @@ class Process:
         """End a child of the app's that has come back out of the app."""
         if not self.orders.closed:
             return
-        status = error.code if isinstance(error, SystemExit) else error and errors.backtrace(error)
-        if not isinstance(status, int | None):
-            print(status, file=sys.stderr)
-            status = 1
-        libraries.flush_standard_streams()
-        os._exit(status or 0)
+        self.exit(errors.exit_status(error) if error else 0)
 
     def _separate(self, order: Order) -> None:
         for error in separation.separate(order.text("separate")):

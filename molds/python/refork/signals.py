@@ -41,6 +41,12 @@ def _disregard_steering() -> None:
             signal.siginterrupt(number, False)
 
 
+def restore_steering() -> None:
+    for number in _STEERING:
+        if signal.getsignal(number) is _disregard:
+            signal.signal(number, signal.SIG_DFL)
+
+
 class Waiter:
     """Owns the process's signal handlers, and puts the main thread to sleep."""
 
@@ -66,9 +72,7 @@ class Waiter:
         for number in (*_LEAVE, TIMEOUT):
             signal.signal(number, signal.SIG_DFL)
         if self._orders.closed:  # The app has forked this process.
-            for number in _STEERING:
-                if signal.getsignal(number) is _disregard:
-                    signal.signal(number, signal.SIG_DFL)
+            restore_steering()
         os.close(self._wakeup)
         os.close(self._wakeup_writer)
 

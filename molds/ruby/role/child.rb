@@ -48,6 +48,7 @@ module Refork
 
     def choose_role(start)
       return Mold.new(server, identity, full: start.number("full") == 1) if identity.mold?
+      return Job.new(server, identity, @order.text("job")) if @order.text("job")
       return Service.new(server, identity) if identity.service?
 
       fibers = @order.number("fibers")

@@ -31,12 +31,14 @@ module Refork
     # Generation 0 also tells what the boot left open or running.
     def start_lineage
       run_hook(:after_mold_fork)
+      jobs = Programs.choose(server.hooks).join(",")
       State.booted(server)
       let_go
       tidy
       Separation.share(Descriptors.links.keys)
       report_holdings(Descriptors.ios)
-      report_ready(service: service?, sharing: Heap.levers.sort.join(","), **HOOK_SYNTAX, **environment)
+      sharing = Heap.levers.sort.join(",")
+      report_ready(service: service?, sharing:, jobs:, **HOOK_SYNTAX, **environment)
     end
 
     def run

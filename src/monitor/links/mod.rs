@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use mio::Registry;
@@ -62,6 +62,24 @@ impl Links {
         }
         let passed = theirs.into_iter().chain(sources).zip([protocol::ORDERS_FD, protocol::SOURCE_FD]);
         sys::pass_descriptors(&mut command, passed.collect(), file_limit)?;
+        self.spawn(child, link, command, debug)
+    }
+
+    /// The same for a program that knows nothing of refork.
+    pub fn execute(
+        &mut self,
+        child: ChildId,
+        mut command: Command,
+        debug: bool,
+        file_limit: (u64, u64),
+        registry: &Registry,
+    ) -> io::Result<i32> {
+        let (link, _) = Link::new(child, false, registry)?;
+        sys::pass_descriptors(&mut command, Vec::new(), file_limit)?;
+        self.spawn(child, link, command, debug)
+    }
+
+    fn spawn(&mut self, child: ChildId, link: Link, mut command: Command, debug: bool) -> io::Result<i32> {
         if !debug {
             let (stdout, stderr) = log::app_output()?;
             command.process_group(0).stdin(Stdio::null()).stdout(stdout).stderr(stderr);

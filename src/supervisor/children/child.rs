@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
+use super::job::Job;
 use super::look::Look;
 use super::process::{GRACE, Life, Process};
 use super::worker::{Clearance, Worker};
@@ -26,7 +27,7 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 pub enum Child {
     Mold(Process),
     Worker(Box<Worker>),
-    Service(Process),
+    Job(Box<Job>),
 }
 
 /// An event that the supervisor waits for no longer.
@@ -49,12 +50,21 @@ impl Child {
         match self {
             Self::Mold(_) => Role::Mold,
             Self::Worker(_) => Role::Worker,
-            Self::Service(_) => Role::Service,
+            Self::Job(_) => Role::Service,
         }
     }
 
     pub fn as_worker(&self) -> Option<&Worker> {
         if let Self::Worker(worker) = self { Some(worker) } else { None }
+    }
+
+    pub fn as_job(&self) -> Option<&Job> {
+        if let Self::Job(job) = self { Some(job) } else { None }
+    }
+
+    /// It is a job that runs the user's command, which reads no orders and may close its channel.
+    pub fn runs_command(&self) -> bool {
+        self.as_job().is_some_and(|job| job.entry().is_some())
     }
 
     pub fn is_booted_mold(&self) -> bool {
@@ -69,12 +79,16 @@ impl Child {
     pub fn describe(&self, event: log::Event) -> log::Event {
         match self {
             Self::Worker(worker) => worker.describe(event),
-            Self::Mold(process) | Self::Service(process) => process.describe(event),
+            Self::Mold(process) => process.describe(event),
+            Self::Job(job) => job.describe(event),
         }
     }
 
     pub fn spawned(&mut self, pid: i32) {
         self.pid = Some(pid);
+        if self.runs_command() && self.parent.is_none() && self.is_starting() {
+            (self.life, self.was_ready) = (Life::Active, true);
+        }
     }
 
     /// A worker has run its hooks. What it gains from here on is the app's, whose start-up may take as long as a boot.
@@ -159,6 +173,9 @@ impl Child {
     }
 
     pub fn hung_up(&mut self, tick: &mut Tick) {
+        if self.has_begun_command() {
+            return;
+        }
         match self.life {
             Life::Starting { .. } | Life::Active => self.reason = None,
             Life::Draining { .. } => {}
@@ -166,6 +183,10 @@ impl Child {
         }
         let deadline = tick.now + LAST_WORDS;
         self.leave(Life::Exiting { deadline, may_finish: Duration::ZERO, finishing: None }, tick);
+    }
+
+    fn has_begun_command(&self) -> bool {
+        self.runs_command() && (self.was_ready || self.ready.is_some())
     }
 
     pub fn halted(&mut self, halted: bool, tick: &mut Tick) {
@@ -194,12 +215,17 @@ impl Child {
     /// Gives it no more work, and lets it finish what it has. `stop_by` is the end of a shutdown under way.
     pub(super) fn retire(&mut self, reason: Reason, stop_by: Option<Instant>, tick: &mut Tick) {
         match self.life {
-            Life::Starting { .. } => self.kill(reason, tick),
-            Life::Active => {
+            Life::Starting { .. } if !self.has_begun_command() => self.kill(reason, tick),
+            Life::Starting { .. } | Life::Active => {
                 self.reason = Some(reason);
-                match self {
-                    Self::Worker(_) => self.leave(Life::Draining { since: tick.now }, tick),
-                    Self::Mold(_) | Self::Service(_) => self.order_exit(stop_by, tick),
+                if let Some(time) = self.as_job().and_then(Job::time_to_finish) {
+                    let deadline = tick.now + time;
+                    self.leave(Life::Exiting { deadline, may_finish: Duration::ZERO, finishing: None }, tick);
+                    tick.act(Action::Terminate(self.id));
+                } else if self.role() == Role::Worker {
+                    self.leave(Life::Draining { since: tick.now }, tick);
+                } else {
+                    self.order_exit(stop_by, tick);
                 }
             }
             // Whatever asks for this is more urgent than a refork.
@@ -307,7 +333,13 @@ impl Child {
                 Some(false) => self.kill(Reason::SpawnFailed, tick),
                 None => self.kill(Reason::Undo, tick),
             },
-            Life::Exiting { deadline, .. } if now >= deadline => self.kill(self.reason_for_leaving(), tick),
+            Life::Exiting { deadline, .. } if now >= deadline => {
+                if self.has_begun_command() {
+                    let message = format!("{self} has not ended within its timeouts.shutdown, and is killed");
+                    tick.log(self.describe(log::warn("job_timeout", message)));
+                }
+                self.kill(self.reason_for_leaving(), tick);
+            }
             Life::Exiting { .. } => {}
         }
         None
@@ -318,7 +350,7 @@ impl Child {
         let (key, limit) = match self {
             Self::Mold(_) => ("boot", timeouts.boot),
             Self::Worker(worker) if worker.has_settled => ("boot", timeouts.boot),
-            Self::Worker(_) | Self::Service(_) => ("spawn", Waits::new(timeouts).fork),
+            Self::Worker(_) | Self::Job(_) => ("spawn", Waits::new(timeouts).fork),
         };
         Fault::new(format!("it was not ready within timeouts.{key} ({})", humantime::format_duration(limit)))
     }
@@ -376,34 +408,55 @@ impl Child {
     }
 
     fn reason_for_leaving(&self) -> Reason {
-        let unasked = if self.was_ready { Reason::Crash } else { Reason::SpawnFailed };
+        let unasked =
+            if self.was_ready || self.has_begun_command() { Reason::Crash } else { Reason::SpawnFailed };
         self.reason.filter(|_| self.is_leaving()).unwrap_or(unasked)
     }
 
     pub(super) fn depart(self, exit: Exit, tick: &mut Tick) -> Departure {
         let reason = self.reason_for_leaving();
         // What the app started while it booted serves every generation, and outlives its mold.
-        let with_subprocesses = reason.is_abrupt() && !(self.role() == Role::Mold && self.was_ready);
+        // A job's own children must not work on beside its successor's.
+        let with_subprocesses =
+            self.runs_command() || reason.is_abrupt() && !(self.role() == Role::Mold && self.was_ready);
         tick.act(Action::Release { child: self.id, with_subprocesses });
         // A boot that fails is told once, with its cause.
         if self.pid.is_some() && (self.was_ready || !self.is_booted_mold()) {
             tick.log(self.exit_event(reason, &exit));
         }
-        let fault = self.fault.clone().unwrap_or_else(|| match &exit {
-            Exit::Unknown(why) => Fault::new(why),
+        let command = self.as_job().and_then(Job::entry).map(|entry| &entry.run);
+        let fault = self.fault.clone().unwrap_or_else(|| match (&exit, command) {
+            (Exit::Unknown(why), _) => Fault::new(why),
+            // As the shell says it.
+            (Exit::Code(126 | 127), Some(run)) => {
+                Fault::new(format!("`{run}` exited with {exit}: a program is missing or cannot be run"))
+            }
             _ => Fault::new(format!("it exited with {exit}")),
         });
         Departure { child: self, reason, exit, fault }
+    }
+
+    /// Of a job.
+    pub fn ready_event(&self) -> log::Event {
+        let (name, what) = match (self.runs_command(), self.parent) {
+            (false, _) => ("service_ready", "is ready"),
+            (true, Some(_)) => ("job_started", "has started, in a fork of the mold"),
+            (true, None) => ("job_started", "has started by itself"),
+        };
+        self.describe(log::info(name, format!("{self} {what}")))
     }
 
     fn exit_event(&self, reason: Reason, exit: &Exit) -> log::Event {
         let name = match self {
             Self::Worker(_) => "worker_exit",
             Self::Mold(_) => "mold_exit",
-            Self::Service(_) => "service_exit",
+            Self::Job(_) if self.runs_command() => "job_exit",
+            Self::Job(_) => "service_exit",
         };
         let how = if *exit == Exit::Code(0) { String::new() } else { format!(" with {exit}") };
-        let message = format!("{self} has exited{how}: {}", reason.explanation());
+        let is_through = self.runs_command() && reason == Reason::Crash && how.is_empty();
+        let why = if is_through { "its command has ended by itself" } else { reason.explanation() };
+        let message = format!("{self} has exited{how}: {why}");
         let event = if reason.is_abrupt() { log::warn(name, message) } else { log::info(name, message) };
         let event = self.describe(event).data("reason", reason.name()).data("status", exit.to_string());
         event.data("requests", self.requests())
@@ -415,7 +468,8 @@ impl Deref for Child {
 
     fn deref(&self) -> &Process {
         match self {
-            Self::Mold(process) | Self::Service(process) => process,
+            Self::Mold(process) => process,
+            Self::Job(job) => &job.process,
             Self::Worker(worker) => &worker.process,
         }
     }
@@ -424,7 +478,8 @@ impl Deref for Child {
 impl DerefMut for Child {
     fn deref_mut(&mut self) -> &mut Process {
         match self {
-            Self::Mold(process) | Self::Service(process) => process,
+            Self::Mold(process) => process,
+            Self::Job(job) => &mut job.process,
             Self::Worker(worker) => &mut worker.process,
         }
     }

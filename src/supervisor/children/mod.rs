@@ -2,6 +2,7 @@
 
 mod child;
 mod heap;
+mod job;
 mod look;
 mod process;
 mod worker;
@@ -10,13 +11,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
 
 pub use child::{Child, Departure, Overdue};
+pub use job::Job;
 pub use look::Sight;
 pub use process::{Life, Process};
 pub use worker::{Harm, Worker};
 
 use super::messages::{Action, Exit};
 use super::reason::Reason;
-use super::release::Template;
+use super::release::{Post, Template};
 use super::tick::Tick;
 use super::timers::Timers;
 use super::waits::Waits;
@@ -27,11 +29,11 @@ use crate::protocol::{Fork, Order, Role};
 /// While no mold can be told of them.
 const MOST_DEATHS: usize = 1024;
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Offspring {
     /// Of the next generation.
     Mold,
-    Service,
+    Job(Post),
     Worker {
         slot: u32,
     },
@@ -93,6 +95,10 @@ impl Children {
         self.iter().filter_map(Child::as_worker).filter(move |worker| worker.pool == pool)
     }
 
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.iter().filter_map(Child::as_job)
+    }
+
     /// The active workers that were forked from this template.
     pub fn workers_from(&self, template: &Template) -> impl Iterator<Item = &Worker> {
         let epoch = template.epoch;
@@ -144,19 +150,21 @@ impl Children {
     pub fn fork(&mut self, parent: ChildId, offspring: Offspring, from: &Template, tick: &mut Tick) {
         let (role, slot) = match offspring {
             Offspring::Mold => (Role::Mold, 0),
-            Offspring::Service => (Role::Service, 0),
+            Offspring::Job(_) => (Role::Service, 0),
             Offspring::Worker { slot } | Offspring::Canary { slot } => (Role::Worker, slot),
             Offspring::Extra => (Role::Worker, self.unused_slot()),
         };
         let template =
             Template { generation: from.generation + u32::from(role == Role::Mold), ..from.clone() };
-        let (id, settings, name) = (self.take_id(), from.settings(), name(role, slot, &template));
+        let post = if let Offspring::Job(post) = &offspring { Some(post) } else { None };
+        let (id, settings, name) = (self.take_id(), from.settings(), name(role, slot, post, &template));
         let waits = Waits::new(&settings.timeouts);
         let order = Fork {
             role,
             id: slot,
             generation: template.generation,
             pool: settings.name.clone(),
+            job: post.and_then(Post::name).map(String::from),
             title: format!("refork {name}"),
             threads: settings.threads,
             fibers: settings.fibers,
@@ -169,18 +177,28 @@ impl Children {
         // A promotion watches its mold more closely.
         let ready_by = tick.now + if role == Role::Mold { settings.timeouts.boot } else { waits.fork };
         let process = Process::new(id, name, &template, self.get(parent).map(|it| &**it), tick.now, ready_by);
-        let child = match role {
-            Role::Mold => Child::Mold(process),
-            Role::Service => Child::Service(process),
-            Role::Worker => Child::Worker(Box::new(Worker::new(
-                process,
-                slot,
-                !matches!(offspring, Offspring::Worker { .. }),
-            ))),
+        let child = match offspring {
+            Offspring::Mold => Child::Mold(process),
+            Offspring::Job(post) => Child::Job(Box::new(Job { process, post })),
+            Offspring::Worker { .. } => Child::Worker(Box::new(Worker::new(process, slot, false))),
+            Offspring::Extra | Offspring::Canary { .. } => {
+                Child::Worker(Box::new(Worker::new(process, slot, true)))
+            }
         };
         self.table.insert(id, child);
         self.change(parent, |parent| parent.forking = Some((id, tick.now + waits.fork)));
         tick.act(Action::Fork { parent, child: id, order });
+    }
+
+    /// Starts a job that no mold can run.
+    pub fn execute(&mut self, post: Post, template: &Template, tick: &mut Tick) {
+        let release = template.lineage.release.clone();
+        let Some(job) = post.name().and_then(|name| release.config.jobs.get(name)).cloned() else { return };
+        let (id, name) = (self.take_id(), name(Role::Service, 0, Some(&post), template));
+        let process =
+            Process::new(id, name, template, None, tick.now, tick.now + release.config.timeouts.boot);
+        self.table.insert(id, Child::Job(Box::new(Job { process, post })));
+        tick.act(Action::Execute { child: id, release, job });
     }
 
     pub fn next_id(&self) -> ChildId {
@@ -285,10 +303,11 @@ impl Children {
     }
 }
 
-fn name(role: Role, slot: u32, template: &Template) -> String {
-    let name = match role {
-        Role::Worker => format!("worker {slot} gen {}", template.generation),
-        role => format!("{} gen {}", role.name(), template.generation),
+fn name(role: Role, slot: u32, post: Option<&Post>, template: &Template) -> String {
+    let name = match (role, post) {
+        (_, Some(Post::Job { name, number })) => format!("job {name}.{number}"),
+        (Role::Worker, _) => format!("worker {slot} gen {}", template.generation),
+        (role, _) => format!("{} gen {}", role.name(), template.generation),
     };
     if template.pool == 0 { name } else { format!("{name} pool {}", template.settings().name) }
 }

@@ -1,4 +1,4 @@
-//! What molds, workers and the service worker have in common.
+//! What molds, workers and jobs have in common.
 
 use std::fmt;
 use std::rc::Rc;

@@ -112,7 +112,9 @@ impl Pool {
     }
 
     pub fn serves(&self, cx: &Context) -> bool {
-        cx.children.workers(self.plan.pool()).any(|worker| worker.is_active() && !worker.extra)
+        let only_runs_jobs = self.plan.size() == 0 && self.plan.mold(&cx.children).is_some();
+        only_runs_jobs
+            || cx.children.workers(self.plan.pool()).any(|worker| worker.is_active() && !worker.extra)
     }
 
     pub fn can_fork(&self, cx: &Context) -> bool {
@@ -361,7 +363,9 @@ impl Pool {
         let wishes = Wishes {
             reserved: match self.warm_up() {
                 Some(warm_up) if !warm_up.is_reload() => self.plan.slots(),
-                Some(warm_up) if spawner::surge(warm_up.plan(), cx) == 0 => &warm_up.plan().slots()[..1],
+                Some(warm_up) if spawner::surge(warm_up.plan(), cx) == 0 => {
+                    warm_up.plan().slots().get(..1).unwrap_or_default()
+                }
                 _ => self.phase.promotion().map_or(&[], Promotion::vacated_slots),
             },
             kept: [heir, control, canary],

@@ -402,6 +402,7 @@ impl World {
                 self.start(child, 3000, self.habits.boots_fail);
             }
             Action::Fork { parent, child, order } => self.fork(parent, child, &order),
+            Action::Execute { .. } | Action::Terminate(_) => unreachable!("no release here has jobs"),
             Action::Order(id, order) => self.obey(id, &order),
             Action::Kill(_) if self.habits.unkillable => {}
             Action::Kill(id) if self.processes.get(&id).is_some_and(|process| process.known) => {
@@ -424,7 +425,7 @@ impl World {
             Action::Configure { pool, release } => self.dispatcher.set_rules(pool, release.rules(pool)),
             Action::RejectQueued => self.dispatcher.reject_queued(),
             Action::Survey { number, children, .. } => {
-                let sample = |&(id, _): &(ChildId, i32)| {
+                let sample = |&Measured { child: id, .. }: &Measured| {
                     let process = self.processes.get(&id)?;
                     let (rss_bytes, cpu) =
                         (process.resident, (self.now - process.born).min(self.habits.tidying));

@@ -181,12 +181,12 @@ pub fn on_leftover(name: &str) -> String {
 pub fn on_plugin(name: &str) -> &'static str {
     match name {
         "tmp_restart" => "run `refork reload` in place of `rails restart`",
-        "solid_queue" => "no jobs will run until you start `bin/jobs` beside the server",
+        "solid_queue" => "Solid Queue runs as an entry in `jobs`, such as {solid_queue: {run: bin/jobs}}",
         "tailwindcss" => "run `bin/rails tailwindcss:watch` beside the server",
         "systemd" => "not needed: refork notifies systemd by itself",
         "statsd" | "metrics" | "yabeda" | "yabeda_prometheus" => {
             "set `metrics.listen` for the server's own metrics"
         }
-        _ => "Puma's plugins do not run; background work can go in the hook before_service_worker_ready",
+        _ => "Puma's plugins do not run; background work can go in `jobs`",
     }
 }

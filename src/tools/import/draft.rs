@@ -52,6 +52,15 @@ impl Draft {
         self.settings.push(Setting { key: key.into(), value: items.into(), origin: origin.into() });
     }
 
+    pub fn add_job(&mut self, name: &str, command: Value) {
+        let note = format!(
+            "it runs as `jobs.{name}`, on every host that has this refork.yml; take it out wherever else it is started"
+        );
+        self.note(&command.origin, &note);
+        let value = serde_json::json!({"run": command.text});
+        self.settings.push(Setting { key: format!("jobs.{name}"), value, origin: command.origin });
+    }
+
     pub fn remove(&mut self, key: &str) {
         self.settings.retain(|setting| setting.key != key);
     }

@@ -64,7 +64,7 @@ pub fn on_file(path: &Path) -> Option<String> {
 }
 
 /// Logs what the old server would have heeded.
-pub fn warn_of_unread(directory: &Path, has_config: bool) {
+pub fn warn_of_unread(directory: &Path, has_config: bool, has_jobs: bool) {
     let is_set = |name: &&str| env::var_os(name).is_some_and(|value| !value.is_empty());
     let files = servers::usual_files(directory);
     let unread: Vec<_> = files
@@ -79,7 +79,7 @@ pub fn warn_of_unread(directory: &Path, has_config: bool) {
         );
         log::warn("unread_config", message).data("unread", &unread).emit();
     }
-    if is_set(&"SOLID_QUEUE_IN_PUMA") {
+    if is_set(&"SOLID_QUEUE_IN_PUMA") && !has_jobs {
         let message = format!("SOLID_QUEUE_IN_PUMA has no effect: {}", advice::on_plugin("solid_queue"));
         log::warn("unread_config", message).data("unread", ["SOLID_QUEUE_IN_PUMA"]).emit();
     }

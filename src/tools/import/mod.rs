@@ -13,7 +13,6 @@ pub mod hints;
 mod procfile;
 mod recording;
 mod servers;
-mod shell;
 mod translation;
 mod yaml;
 

@@ -1,11 +1,11 @@
-//! Finds the server's command on a Procfile's `web:` line.
+//! Finds the server's command on a Procfile's `web:` line, and the jobs on its others.
 
 use std::fs::File;
 use std::path::Path;
 
 use super::environment::Environment;
 use super::servers::{self, Server};
-use super::shell::{self, Command};
+use crate::shell::{self, Command, assignment};
 use crate::urls::file;
 
 const LARGEST: u64 = 1 << 20;
@@ -14,7 +14,12 @@ const STAND_INS: [(&str, &str); 2] = [("PORT", "5000"), ("WEB_CONCURRENCY", "1")
 /// Words before a server's name that leave nothing to carry over.
 const LAUNCHERS: [&str; 5] = ["bundle", "exec", "env", "ruby", "-m"];
 
+/// A line whose name or command has one of these runs for good. Any other may be a release step or a console.
+const SIGNS_OF_A_JOB: &str = "worker job queue clock beat schedul consumer sidekiq celery resque dramatiq huey shoryuken karafka qcluster";
+
 pub struct WebLine {
+    /// The file's other lines: each one's name and command.
+    pub other_lines: Vec<(String, String)>,
     pub server: &'static Server,
     command: Command,
     /// The commands and the redirections around the server's.
@@ -63,7 +68,15 @@ pub fn read(path: &Path) -> Result<WebLine, String> {
     let command = commands.remove(number);
     let mut others = command.redirections.clone();
     others.extend(commands.iter().map(Command::as_written));
-    Ok(WebLine { server, command, others })
+    let named = text.content.lines().filter_map(|line| line.trim().split_once(':'));
+    let other_lines = named
+        .filter(|(name, _)| *name != "web" && !name.starts_with('#'))
+        .map(|(name, command)| (name.into(), command.trim().into()));
+    Ok(WebLine { server, command, others, other_lines: other_lines.collect() })
+}
+
+pub fn is_job(name: &str, command: &str) -> bool {
+    name != "release" && SIGNS_OF_A_JOB.split(' ').any(|sign| name.contains(sign) || command.contains(sign))
 }
 
 impl WebLine {
@@ -112,10 +125,6 @@ fn split(words: &[String]) -> Option<Parts<'_>> {
         }
     }
     None
-}
-
-fn assignment(word: &str) -> Option<(&str, &str)> {
-    word.split_once('=').filter(|(name, _)| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_'))
 }
 
 fn program(word: &str) -> &str {

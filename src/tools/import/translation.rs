@@ -6,7 +6,7 @@ use super::advice;
 use super::draft::Draft;
 use super::environment::Environment;
 use super::given::{Call, Given, Layer, Leftover, Value};
-use super::procfile::WebLine;
+use super::procfile::{self, WebLine};
 use super::recording::{self, Recording};
 use super::servers::{self, Server};
 use super::{flags, follow};
@@ -73,6 +73,15 @@ impl<'a> Translation<'a> {
         for other in &start.others {
             self.draft
                 .note(&format!("{place}: `{other}`"), "keep it on the `web:` line, if you still need it");
+        }
+        for (name, text) in line.other_lines.iter().cloned() {
+            let origin = format!("{place}: {name}");
+            if procfile::is_job(&name, &text) {
+                self.draft.add_job(&name, Value { text, origin });
+            } else {
+                self.draft
+                    .note(&origin, "not carried over; if it runs for good, it can be an entry in `jobs`");
+            }
         }
         for (variable, text) in start.assignments {
             self.environment.add(&variable, &text);

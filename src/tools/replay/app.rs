@@ -84,6 +84,11 @@ impl ConfiguredApp {
         for (key, value) in named.chain(PRIVATE) {
             overrides.set(key, value);
         }
+        // Jobs are turned off only once they have been found sound.
+        if overrides.over(source.clone()).load()?.only_runs_jobs() {
+            overrides.set("workers", 1);
+        }
+        overrides.set("jobs", "off");
         for pool in overrides.over(source.clone()).load()?.pools() {
             if let (None, Some(usual)) = (pool.timeouts.request, Timeouts::default().request) {
                 overrides.set_in(&pool, "timeouts.request", humantime::format_duration(usual));

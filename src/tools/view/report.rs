@@ -4,7 +4,7 @@ use super::table::Column::{Left, Right};
 use super::table::{Column, align};
 use super::units::{counted, memory, number, percent, pool_size, time};
 use crate::log::printable;
-use crate::status::{Pool, Process, Promotion, Refork, Status, Worker};
+use crate::status::{Job, Pool, Process, Promotion, Refork, Status, Worker};
 
 const INDENT: &str = "  ";
 const RECENT_REFORKS: usize = 5;
@@ -23,6 +23,17 @@ const PROCESS_COLUMNS: [Column; 10] = [
     Left("REQUEST"),
 ];
 
+const JOB_COLUMNS: [Column; 8] = [
+    Left("JOB"),
+    Right("PID"),
+    Left("STATE"),
+    Right("RESTARTS"),
+    Right("PSS"),
+    Right("PRIVATE"),
+    Right("AGE"),
+    Left(""),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tone {
     Plain,
@@ -35,8 +46,8 @@ pub struct Line {
     /// Safe to print, whatever clients and the app have sent.
     pub text: String,
     pub tone: Tone,
-    /// The id and pid of the worker that the line shows.
-    pub worker: Option<(u32, i32)>,
+    /// The name and pid of the worker or the job that the line shows.
+    pub worker: Option<(String, i32)>,
 }
 
 pub struct Report {
@@ -57,10 +68,10 @@ fn heading(text: impl AsRef<str>) -> [Line; 2] {
 impl Report {
     /// `rate` is in requests a second.
     pub fn of(status: &Status, rate: Option<f64>) -> Self {
-        let pools = status.pools.iter().flat_map(|each| pool(status, each));
+        let pools = status.pools.iter().filter(|each| each.workers > 0).flat_map(|each| pool(status, each));
         Self {
             summary: summary(status, rate),
-            pools: pools.chain(other_processes(status)).collect(),
+            pools: pools.chain(jobs(status)).chain(other_processes(status)).collect(),
             history: reforks(status).into_iter().chain(findings(status)).collect(),
         }
     }
@@ -74,7 +85,7 @@ fn summary(status: &Status, rate: Option<f64>) -> Vec<Line> {
         status.state,
         time(status.uptime_seconds),
         status.pid,
-        status.listen.join(" and "),
+        if status.listen.is_empty() { "no address".to_owned() } else { status.listen.join(" and ") },
         metrics.unwrap_or_default(),
     );
     let totals = format!(
@@ -120,7 +131,7 @@ fn pool(status: &Status, pool: &Pool) -> Vec<Line> {
     lines.extend(table.by_ref().take(rows.len() - workers.len() + 1).map(|text| line(Tone::Quiet, text)));
     lines.extend(table.zip(workers).map(|(text, worker)| {
         let tone = if worker.state == "blocked" { Tone::Warning } else { Tone::Plain };
-        Line { worker: Some((worker.id, worker.process.pid)), ..line(tone, text) }
+        Line { worker: Some((format!("worker {}", worker.id), worker.process.pid)), ..line(tone, text) }
     }));
     lines
 }
@@ -197,10 +208,42 @@ fn worker_row(worker: &Worker) -> [String; 10] {
     [worker.id.to_string(), pid, generation, state, requests, pss, private, shared, age, activity.join(", ")]
 }
 
+fn jobs(status: &Status) -> Vec<Line> {
+    let row = |job: &Job| {
+        let [pss, private] = [job.memory.pss_bytes, job.memory.private_bytes].map(memory);
+        let (name, pid) = (format!("{}.{}", job.name, job.number), job.pid.map(|pid| pid.to_string()));
+        let apart = (job.pid.is_some() && !job.forked).then(|| "started by itself".to_owned());
+        let note = job.error.clone().or(apart).unwrap_or_default();
+        [
+            name,
+            pid.unwrap_or_default(),
+            job.state.clone(),
+            number(job.restarts),
+            pss,
+            private,
+            time(job.age_seconds),
+            note,
+        ]
+    };
+    let table = align(INDENT, JOB_COLUMNS, &status.jobs.iter().map(row).collect::<Vec<_>>());
+    let tone = |index: usize| if status.jobs[index].error.is_some() { Tone::Warning } else { Tone::Plain };
+    let mut lines = section("Jobs", table, tone);
+    for (line, job) in lines.iter_mut().rev().zip(status.jobs.iter().rev()) {
+        line.worker = job.pid.map(|pid| (format!("job {}.{}", job.name, job.number), pid));
+    }
+    lines
+}
+
 /// The service worker, and molds that are on their way in or out.
 fn other_processes(status: &Status) -> Vec<Line> {
-    let is_current =
-        |mold: &Process| status.pools.iter().flat_map(|pool| &pool.mold).any(|own| own.pid == mold.pid);
+    let is_current = |mold: &Process| {
+        status
+            .pools
+            .iter()
+            .filter(|pool| pool.workers > 0)
+            .flat_map(|pool| &pool.mold)
+            .any(|own| own.pid == mold.pid)
+    };
     let molds = status.molds.iter().filter(|mold| !is_current(mold)).map(|mold| ("mold", mold));
     let row = |(role, process): (&str, _)| {
         let [pid, generation, pss, private, shared] = process_cells(process);

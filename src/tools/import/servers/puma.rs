@@ -167,6 +167,10 @@ fn translate_the_rest(given: &mut Given, draft: &mut Draft) {
     logs(given, draft);
     for call in given.all("plugin") {
         for plugin in call.rest() {
+            if plugin.text == "solid_queue" {
+                draft.add_job("solid_queue", plugin.with("bin/jobs"));
+                continue;
+            }
             draft.note(&format!("{} {}", plugin.origin, plugin.text), advice::on_plugin(&plugin.text));
         }
     }

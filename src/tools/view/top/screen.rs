@@ -27,7 +27,7 @@ enum Footer {
     Keys,
     /// It holds the pid, so that a roll cannot turn the answer against another process.
     Confirm {
-        id: u32,
+        name: String,
         pid: i32,
         now: bool,
     },
@@ -70,8 +70,9 @@ impl Screen {
         (self.status, self.trouble) = (status, None);
 
         // The selection stays with its worker, and then passes to the replacement.
-        let same = self.workers().find(|(_, worker)| Some(*worker) == selected);
-        let heir = self.workers().find(|(_, (id, _))| Some(*id) == selected.map(|(id, _)| id));
+        let same = self.workers().find(|(_, worker)| Some(worker) == selected.as_ref());
+        let heir =
+            self.workers().find(|(_, (name, _))| Some(name) == selected.as_ref().map(|(name, _)| name));
         let line = same.or(heir).or(self.workers().next()).map(|(index, _)| index);
         *self.list.selected_mut() = line;
     }
@@ -103,8 +104,8 @@ impl Screen {
             (KeyCode::Char('c'), _) if key.modifiers.contains(KeyModifiers::CONTROL) => {
                 return Some(Intent::Quit);
             }
-            (KeyCode::Char('y' | 'Y'), Footer::Confirm { id, pid, now }) => {
-                self.footer = Footer::Notice(format!("waiting for worker {id} to exit"));
+            (KeyCode::Char('y' | 'Y'), Footer::Confirm { name, pid, now }) => {
+                self.footer = Footer::Notice(format!("waiting for {name} to exit"));
                 return Some(Intent::Send(Command::Kill { worker: format!("pid:{pid}"), now }));
             }
             (_, Footer::Confirm { .. }) => {}
@@ -113,13 +114,13 @@ impl Screen {
             (KeyCode::Char('r'), _) => self.page = Some(Page::of_routes(self.routes.clone())),
             (code, _) if self.page.is_some() => self.page.as_mut()?.press(code),
             (KeyCode::Char('b'), _) => {
-                let (id, pid) = self.selected()?;
-                self.footer = Footer::Notice(format!("asking worker {id} where it stands"));
+                let (name, pid) = self.selected()?;
+                self.footer = Footer::Notice(format!("asking {name} where it stands"));
                 return Some(Intent::Backtrace { pid });
             }
             (KeyCode::Char(letter @ ('k' | 'K')), _) => {
-                let (id, pid) = self.selected()?;
-                self.footer = Footer::Confirm { id, pid, now: letter == 'K' };
+                let (name, pid) = self.selected()?;
+                self.footer = Footer::Confirm { name, pid, now: letter == 'K' };
             }
             (KeyCode::Up, _) => self.step(-1),
             (KeyCode::Down, _) => self.step(1),
@@ -132,13 +133,13 @@ impl Screen {
         None
     }
 
-    /// Each worker's line, with its id and pid.
-    fn workers(&self) -> impl Iterator<Item = (usize, (u32, i32))> {
-        self.report.pools.iter().enumerate().filter_map(|(index, line)| Some((index, line.worker?)))
+    /// Each worker's and job's line, with its name and pid.
+    fn workers(&self) -> impl Iterator<Item = (usize, (String, i32))> {
+        self.report.pools.iter().enumerate().filter_map(|(index, line)| Some((index, line.worker.clone()?)))
     }
 
-    fn selected(&self) -> Option<(u32, i32)> {
-        self.report.pools.get(self.list.selected()?)?.worker
+    fn selected(&self) -> Option<(String, i32)> {
+        self.report.pools.get(self.list.selected()?)?.worker.clone()
     }
 
     fn step(&mut self, distance: isize) {
@@ -179,11 +180,15 @@ impl Screen {
 
     fn footer(&self) -> text::Line<'static> {
         let (text, tone) = match (&self.footer, &self.trouble) {
-            (Footer::Confirm { id, pid, now: true }, _) => {
-                (format!("Kill worker {id} (pid {pid}) now, failing its request? y/n"), Tone::Warning)
+            (Footer::Confirm { name, pid, now }, _) if name.starts_with("job ") => {
+                let how = if *now { "now, cutting its work short" } else { "after its work" };
+                (format!("Restart {name} (pid {pid}) {how}? y/n"), Tone::Warning)
             }
-            (Footer::Confirm { id, pid, now: false }, _) => {
-                (format!("Replace worker {id} (pid {pid}) after its request? y/n"), Tone::Warning)
+            (Footer::Confirm { name, pid, now: true }, _) => {
+                (format!("Kill {name} (pid {pid}) now, failing its request? y/n"), Tone::Warning)
+            }
+            (Footer::Confirm { name, pid, now: false }, _) => {
+                (format!("Replace {name} (pid {pid}) after its request? y/n"), Tone::Warning)
             }
             (_, Some(trouble)) => (format!("out of date: {trouble}"), Tone::Warning),
             (Footer::Notice(text), None) => (text.clone(), Tone::Heading),

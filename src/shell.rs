@@ -9,6 +9,10 @@ pub struct Command {
     /// As they were written.
     pub redirections: Vec<String>,
     has_substitution: bool,
+    /// The length of the line from its start on.
+    from_end: usize,
+    /// It writes into a pipe, or it runs in the background.
+    runs_beside: bool,
 }
 
 impl Command {
@@ -42,12 +46,14 @@ impl Command {
 pub fn commands(line: &str) -> Option<Vec<Command>> {
     let (mut commands, mut command, mut rest) = (Vec::new(), Command::default(), line.trim_start());
     while !rest.is_empty() && !rest.starts_with('#') {
+        command.from_end = command.from_end.max(rest.len());
         if let Some(operator) = redirection_length(rest) {
             let target = rest[operator..].trim_start();
             let after = take_word(target, &mut Command::default())?;
             command.redirections.push(rest[..rest.len() - after.len()].into());
             rest = after;
-        } else if let Some(after) = rest.strip_prefix([';', '&', '|']) {
+        } else if let Some(after) = ["&&", "||", ";", "&", "|"].iter().find_map(|it| rest.strip_prefix(it)) {
+            command.runs_beside = rest.len() - after.len() == 1 && !rest.starts_with(';');
             commands.push(mem::take(&mut command));
             rest = after;
         } else {
@@ -59,6 +65,38 @@ pub fn commands(line: &str) -> Option<Vec<Command>> {
     commands.push(command);
     commands.retain(|command| !command.text.is_empty());
     Some(commands)
+}
+
+/// The line, changed so that its last command takes the shell's place, and so gets the shell's signals.
+pub fn ending_in_exec(line: &str) -> Result<String, &'static str> {
+    let commands = commands(line).ok_or("the command has an open quote")?;
+    let last = commands.last().ok_or("the command is missing")?;
+    let words = last.plain_words();
+    let first = words.first().map_or("", String::as_str);
+    if commands.iter().any(|it| it.runs_beside) || ["done", "fi", "esac", "}", ")"].contains(&first) {
+        return Err("no signal would reach a command in a pipe, in a block or in the background; \
+                    put that in a script which ends with `exec`");
+    }
+    let (before, own) = line.split_at(line.len() - last.from_end);
+    let plain = words.iter().find(|word| assignment(word).is_none());
+    Ok(if plain.is_some_and(|word| word == "exec") {
+        line.to_owned()
+    } else {
+        format!("{before}exec env {own}")
+    })
+}
+
+/// The words of a line that needs nothing of a shell but its quotes and its variables.
+pub fn plain_command(line: &str, variable: impl Fn(&str) -> Option<String>) -> Option<Vec<String>> {
+    let [command] = &commands(line)?[..] else { return None };
+    let words = command.words(variable).ok()?;
+    let first = words.first()?;
+    let is_plain = command.redirections.is_empty() && !line.contains(['*', '?', '~']);
+    (is_plain && assignment(first).is_none() && !["exec", "env"].contains(&first.as_str())).then_some(words)
+}
+
+pub fn assignment(word: &str) -> Option<(&str, &str)> {
+    word.split_once('=').filter(|(name, _)| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_'))
 }
 
 /// Of the operator that `text` starts with, such as `>>`, `2>&` or `&>`.
@@ -113,6 +151,13 @@ mod tests {
     fn quotes_hide_operators_and_single_ones_hide_variables() {
         let parts = parts(r#"a '$A > b' "$A|${B:-2}" \$A\;"#);
         assert_eq!(parts, [(["a", "$A > b", "1|2", "$A;"].map(String::from).to_vec(), Vec::new())]);
+    }
+
+    #[test]
+    fn the_last_command_takes_the_shells_place_if_it_can() {
+        let lines = ["cd x && A=1 b 2>&1 # c", "a; exec b", "a | b", "a &", "while :; do a; done"];
+        let changed = lines.map(|line| ending_in_exec(line).unwrap_or_default());
+        assert_eq!(changed, ["cd x && exec env A=1 b 2>&1 # c", "a; exec b", "", "", ""]);
     }
 
     #[test]

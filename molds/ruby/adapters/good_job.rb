@@ -1,0 +1,20 @@
+# frozen_string_literal: true
+
+module Refork
+  # In its async mode, GoodJob runs jobs on the threads of the process that has enqueued them.
+  class GoodJobAdapter < Adapter
+    library "good_job", version: "GoodJob::VERSION", understands: "3.15"..."5"
+
+    def work
+      count = ::GoodJob::Scheduler.instances.sum { |it| it.stats.fetch(:active_threads) }
+      "#{count} #{count == 1 ? "job" : "jobs"} of GoodJob" if count.positive?
+    end
+
+    def jobs = work && "running jobs of GoodJob"
+
+    def against_job(program)
+      is_async = ::GoodJob.configuration.execution_mode.to_s.start_with?("async")
+      "GoodJob has started in its async mode while the app loaded" if program.name == "good_job" && is_async
+    end
+  end
+end

@@ -1,0 +1,84 @@
+# frozen_string_literal: true
+
+module Refork
+  # Turns a process in which Sidekiq was configured as a client into one that is configured as its server.
+  module SidekiqRoles
+    # Sidekiq's command has read its options by then, as it would have before the app loaded.
+    module AfterBoot
+      def boot_application = super.tap { SidekiqRoles.run_server_blocks }
+    end
+
+    @server_blocks = []
+    @undoings = []
+
+    class << self
+      # Where anything else has asked `Sidekiq.server?`.
+      attr_reader :asked_at
+
+      def watch(sidekiq)
+        @sidekiq = sidekiq
+        { configure_server: :for_server, configure_client: :for_client, server?: :asked }.each do |name, handler|
+          Wrapper.around(sidekiq.singleton_class, [name], "SidekiqRoles.#{handler}")
+        end
+      end
+
+      def become_server
+        @undoings.reverse_each(&:call)
+        # A pool that requests have made is sized for a client.
+        [config, *(config.capsules.values if config.respond_to?(:capsules))].each do |owner|
+          owner.instance_variable_set(:@redis, nil)
+        end
+        require "sidekiq/cli"
+        ::Sidekiq::CLI.prepend(AfterBoot)
+      end
+
+      def run_server_blocks = @server_blocks.each { |block| block.call(config) }
+
+      # The rest are handlers for Wrapper.
+
+      def for_server(_sidekiq, _arguments, block, &)
+        @server_blocks << block unless defined?(::Sidekiq::CLI)
+        configuring(&)
+      end
+
+      def for_client(*, &)
+        before = settings.transform_values(&:dup)
+        configuring(&).tap { note_changes(before) }
+      end
+
+      def asked(*)
+        @asked_at ||= caller_locations(2, 1).first.then { "#{_1.path}:#{_1.lineno}" } unless @configuring
+        yield
+      end
+
+      private
+
+      def config = @sidekiq.respond_to?(:default_configuration) ? @sidekiq.default_configuration : @sidekiq
+
+      def configuring
+        outer = @configuring
+        @configuring = true
+        yield
+      ensure
+        @configuring = outer
+      end
+
+      def settings
+        {
+          options: config.instance_variable_get(:@options) || config.options,
+          redis: config.instance_variable_get(:@redis_config) || {},
+          middleware: config.client_middleware.entries
+        }
+      end
+
+      def note_changes(before)
+        after = settings.transform_values(&:dup)
+        @undoings << -> { settings[:middleware].replace(settings[:middleware] - (after[:middleware] - before[:middleware])) }
+        %i[options redis].each do |name|
+          changed = after[name].keys.reject { |key| after[name][key] == before[name][key] }
+          @undoings << -> { settings[name].delete_if { |key, _| changed.include?(key) }.update(before[name].slice(*changed)) }
+        end
+      end
+    end
+  end
+end

@@ -1,0 +1,130 @@
+"""Job processes as forks of the mold, and each booted by itself as is usual."""
+
+import asyncio
+import os
+import signal
+import time
+from dataclasses import dataclass, replace
+
+from redis import Redis
+
+from support import Server, wait_until
+
+from . import traffic
+from .contenders import Contender
+from .measures import Run
+from .results import Figures
+from .workload import Workload
+
+_PROCESSES = 4
+_REQUESTS_A_SECOND = 10
+_NONE, _FORKED, _BOOTED = "no jobs", "jobs forked", "jobs booted"
+
+
+@dataclass(frozen=True)
+class _Queue:
+    command: str
+    # Each job renders a page from the database, counts itself by its pid, and enqueues the next.
+    appended: dict[str, str]
+    # The interpreter's arguments that enqueue the first ones.
+    begin: tuple[str, ...]
+
+
+_SIDEKIQ_JOB = """
+class DigestJob
+  include Sidekiq::Job
+
+  def perform
+    posts = Post.includes(:author, :comments).offset(rand(450)).limit(10)
+    ApplicationController.render(inline: "<%= simple_format(text) %>", locals: { text: posts.to_json })
+    Sidekiq.redis { |redis| redis.hincrby("done", Process.pid, 1) }
+    self.class.perform_async
+  end
+end
+"""
+_CELERY_TASK = """
+import os, random, redis
+from django.template import Context, Template
+from .models import Product
+
+_redis = redis.Redis.from_url(os.environ["REDIS_URL"])
+
+@shared_task(queue="digests", ignore_result=True)
+def digest():
+    products = Product.objects.order_by("pk")[random.randrange(450) :][:30]
+    page = Template("{% for each in products %}{{ each.name|title }}{% endfor %}")
+    page.render(Context({"products": products}))
+    _redis.hincrby("done", os.getpid())
+    digest.delay()
+"""
+_SIDEKIQ = _Queue(
+    "bundle exec sidekiq",
+    {"Gemfile": 'gem "sidekiq"\n', "app/jobs/digest_job.rb": _SIDEKIQ_JOB},
+    ("bin/rails", "runner", "40.times { DigestJob.perform_async }"),
+)
+_CELERY = _Queue(
+    "celery --app shop worker --pool solo --queues digests --without-mingle",
+    {"catalog/tasks.py": _CELERY_TASK},
+    ("manage.py", "shell", "-c", "from catalog.tasks import *\nfor _ in range(40): digest.delay()"),
+)
+QUEUES = {"blog-sidekiq": _SIDEKIQ, "shop-celery": _CELERY}
+
+
+def _queue(load: Workload) -> _Queue:
+    return QUEUES[load.site.directory.name]
+
+
+def added(load: Workload) -> Workload:
+    for name, text in _queue(load).appended.items():
+        with (load.site.directory / name).open("a") as file:
+            file.write(text)
+    return load
+
+
+def lineup(server: Contender) -> list[Contender]:
+    setups = (_FORKED, _BOOTED, _NONE) if server.is_refork else ()
+    return [replace(server, workers=2, setup=setup) for setup in setups]
+
+
+def prepare(server: Contender, load: Workload) -> Contender:
+    if server.setup == _NONE:
+        return server
+    # `env` is no program of the app's language, so the command is executed.
+    run = "env " * (server.setup == _BOOTED) + _queue(load).command
+    return server.configured({"jobs": {"digests": {"run": run, "count": _PROCESSES}}})
+
+
+async def measure(run: Run) -> Figures:
+    server, site = run.server, run.workload.site
+    assert isinstance(server, Server)
+    redis = Redis.from_url(site.env["REDIS_URL"])
+
+    def done() -> dict[bytes, bytes]:
+        counts = redis.hgetall("done")
+        assert isinstance(counts, dict)
+        return counts
+
+    async def late_throughput() -> float:
+        await asyncio.sleep(run.seconds / 2)
+        before = sum(map(int, done().values()))
+        await asyncio.sleep(run.seconds / 2)
+        return (sum(map(int, done().values())) - before) / (run.seconds / 2)
+
+    processes = server.status()["jobs"]
+    site.run(*_queue(run.workload).begin)
+    wait_until(lambda: len(done()) == len(processes), "every job process to work")
+    with run.sampling_memory():
+        pages = run.workload.pages(run.seed)
+        load = traffic.open_loop(run.port, pages, _REQUESTS_A_SECOND, run.seconds, run.seed)
+        run.requests, throughput = await asyncio.gather(load, late_throughput())
+    killed = time.monotonic()
+    if processes:
+        os.kill(processes[0]["pid"], signal.SIGKILL)
+        while len(done()) == len(processes) and time.monotonic() < killed + run.seconds + 30:
+            await asyncio.sleep(0.01)
+    return {
+        "pss_late": run.memory()["pss_late"],
+        "jobs_a_second": throughput,
+        "back_at_work": round(time.monotonic() - killed, 2),
+        "forked": sum(process["forked"] for process in processes),
+    } | run.failures()
