@@ -24,6 +24,8 @@ _NONE, _FORKED, _BOOTED = "no jobs", "jobs forked", "jobs booted"
 @dataclass(frozen=True)
 class _Queue:
     command: str
+    # The same behind `env`, which is no program of the app's language and so is executed.
+    booted: str
     # Each job renders a page from the database, counts itself by its pid, and enqueues the next.
     appended: dict[str, str]
     # The interpreter's arguments that enqueue the first ones.
@@ -59,11 +61,15 @@ def digest():
 """
 _SIDEKIQ = _Queue(
     "bundle exec sidekiq",
+    "env {interpreter} -rbundler/setup {bin}/sidekiq",
     {"Gemfile": 'gem "sidekiq"\n', "app/jobs/digest_job.rb": _SIDEKIQ_JOB},
     ("bin/rails", "runner", "40.times { DigestJob.perform_async }"),
 )
+# A fork has the telemetry that the WSGI module starts, so the others are given it too.
+_WORKER = "celery -A shop worker -P solo -Q digests --without-mingle --include shop.wsgi"
 _CELERY = _Queue(
-    "celery --app shop worker --pool solo --queues digests --without-mingle",
+    _WORKER,
+    "env {interpreter} -m " + _WORKER,
     {"catalog/tasks.py": _CELERY_TASK},
     ("manage.py", "shell", "-c", "from catalog.tasks import *\nfor _ in range(40): digest.delay()"),
 )
@@ -89,8 +95,9 @@ def lineup(server: Contender) -> list[Contender]:
 def prepare(server: Contender, load: Workload) -> Contender:
     if server.setup == _NONE:
         return server
-    # `env` is no program of the app's language, so the command is executed.
-    run = "env " * (server.setup == _BOOTED) + _queue(load).command
+    queue, interpreter = _queue(load), load.site.runtime.interpreter
+    booted = queue.booted.format(interpreter=interpreter, bin=interpreter.with_name("usr") / "bin")
+    run = booted if server.setup == _BOOTED else queue.command
     return server.configured({"jobs": {"digests": {"run": run, "count": _PROCESSES}}})
 
 

@@ -38,11 +38,12 @@ pub struct Lifecycle {
     started: Instant,
     /// Why the server could not start.
     failure: Option<String>,
+    was_hurried: bool,
 }
 
 impl Lifecycle {
     pub fn new(now: Instant) -> Self {
-        Self { phase: Phase::Starting, started: now, failure: None }
+        Self { phase: Phase::Starting, started: now, failure: None, was_hurried: false }
     }
 
     pub fn phase(&self) -> Phase {
@@ -89,11 +90,13 @@ impl Lifecycle {
         tick.act(Action::StopKeepAlive);
     }
 
+    /// A job that is killed may be lost, so that takes a second time.
     pub fn stop_at_once(&mut self, children: &mut Children, roots: &Roots, tick: &mut Tick) {
         if self.phase != Phase::Stopped {
             tick.act(Action::StopAccepting);
             self.end_children(children, roots, tick);
-            for id in children.ids(|_| true) {
+            let is_again = std::mem::replace(&mut self.was_hurried, true);
+            for id in children.ids(|child| is_again || !child.runs_command()) {
                 children.kill(id, Reason::Shutdown, tick);
             }
         }

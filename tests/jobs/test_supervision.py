@@ -83,6 +83,17 @@ def test_a_stop_waits_for_a_job_until_its_own_time_is_up(start):
     assert lines(server, "life") == ["start", "start", "end"]
 
 
+def test_only_a_second_interrupt_kills_a_job(start):
+    server = start({"mail": {"run": "sh slow.sh", "timeouts": {"shutdown": "5m"}}})
+    lines(server, "life")
+    server.signal(signal.SIGINT)
+    server.wait_for_event("worker_exit", 2)
+    assert [job["state"] for job in server.status()["jobs"]] == ["stopping"]
+    server.signal(signal.SIGINT)
+    server.wait_for_exit()
+    assert server.wait_for_event("job_exit")["status"] == "SIGKILL"
+
+
 def test_one_that_is_past_its_memory_limit_is_replaced_with_its_children_counted(start):
     grows = "import os, time; os.fork() and os.wait(); heap = b'x' * 2**26; time.sleep(600)"
     run = f'{sys.executable} -c "{grows}"'
