@@ -9,6 +9,7 @@ module Refork
     end
 
     def start
+      EarlyJit.stop if Heap.levers.include?("early_jit")
       Adapters.run(:in_new_worker, identity)
       Adapters.run(:in_job, @program)
       # It would compact the heap, and so copy all that the fork shares.
