@@ -89,6 +89,8 @@ enum Action {
     },
     /// Boot new code and config, and roll onto them; if they fail, the old ones keep serving
     Reload(Server),
+    /// Hand the listeners to a new monitor that runs this refork, and so apply every setting
+    Upgrade(Server),
     /// Set the number of workers
     Scale {
         #[arg(value_name = "N", value_parser = remote::worker_count)]
@@ -213,6 +215,10 @@ impl Action {
                 remote::send(&server.client(source)?, &Command::Promote { pool })
             }
             Self::Reload(server) => remote::send(&server.client(source)?, &Command::Reload),
+            Self::Upgrade(server) => {
+                let program = source.own_program().is_none().then(std::env::current_exe).transpose()?;
+                remote::send(&server.client(source)?, &Command::Upgrade { program })
+            }
             Self::Scale { workers, pool, server } => {
                 remote::send(&server.client(source)?, &Command::Scale { workers, pool })
             }

@@ -73,6 +73,9 @@ pub struct Settings {
     /// For a debugger: one worker, no timeouts, no reforks, and the terminal left to the app
     #[arg(long)]
     debug: bool,
+    /// For development: boot the app again when a source file is saved
+    #[arg(long)]
+    watch: bool,
     /// Set any config key, as in --set limits.worker_memory=1GiB; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     set: Vec<(String, String)>,
@@ -111,6 +114,7 @@ impl Settings {
             ("--log-level", "log.level", self.log_level),
             ("--access-log", "log.access", self.access_log),
             ("--debug", "debug", self.debug.then(|| "true".to_owned())),
+            ("--watch", "watch", self.watch.then(|| "on".to_owned())),
         ];
         if let Some(file) = self.config {
             source = source.file(file);

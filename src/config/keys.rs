@@ -1,5 +1,7 @@
 //! Every key of the config file, and how its value is read.
 
+use std::path::PathBuf;
+
 use bytesize::{KIB, MIB};
 
 use super::document::Node;
@@ -73,6 +75,10 @@ const POOL_KEYS: &[Key] = keys! {
     limits.queue_age = or_off(duration),
 };
 
+fn watched(node: &Node) -> Read<Option<Vec<PathBuf>>> {
+    switch(node).map(|is_on| is_on.then(Vec::new)).or_else(|_| list(path)(node).map(Some))
+}
+
 const SERVER_KEYS: &[Key] = keys! {
     app = optional(string),
     interface = choice(&Interface::ALL.map(|it| (it.name(), it))),
@@ -85,6 +91,7 @@ const SERVER_KEYS: &[Key] = keys! {
     control = optional(path),
     pid_file = optional(path),
     debug = switch,
+    watch = watched,
     warmup.urls = warmup::urls,
     warmup.live = |node| or_off(delay)(node).map(|time| time.filter(|time| !time.is_zero())),
     fork_safety.connections = connections,

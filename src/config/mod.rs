@@ -76,6 +76,8 @@ pub struct Config {
     pub warmup: Warmup,
     pub jobs: BTreeMap<String, Job>,
     pub debug: bool,
+    /// Where a save boots the app again. With no paths, that is its directory.
+    pub watch: Option<Vec<PathBuf>>,
     pub refork: Refork,
     pub fork_safety: ForkSafety,
     pub asgi: Asgi,
@@ -115,6 +117,7 @@ impl Default for Config {
             warmup: Warmup::default(),
             jobs: BTreeMap::new(),
             debug: false,
+            watch: None,
             refork: Refork::default(),
             fork_safety: ForkSafety::default(),
             asgi: Asgi::default(),

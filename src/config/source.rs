@@ -26,6 +26,7 @@ pub struct Source {
     /// For keys that neither the file nor a flag decides.
     fallbacks: Vec<Layer>,
     flags: Vec<Layer>,
+    own_program: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +52,8 @@ impl Source {
     }
 
     pub(super) fn at(start: &Path) -> Self {
-        Self { start: start.to_owned(), file: File::Detected, fallbacks: Vec::new(), flags: Vec::new() }
+        let (fallbacks, flags, own_program) = Default::default();
+        Self { start: start.to_owned(), file: File::Detected, fallbacks, flags, own_program }
     }
 
     pub(super) fn variable(mut self, name: &str, value: &str) -> Self {
@@ -77,7 +79,13 @@ impl Source {
     pub fn with_own_program(mut self, program: &Path) -> Self {
         let app = self.absolute(program).to_string_lossy().into_owned();
         self.fallbacks.push(Layer::new("the program", "app", Node::Text(app)));
+        self.own_program = Some(self.absolute(program));
         self
+    }
+
+    /// In a Rust app's own program.
+    pub(crate) fn own_program(&self) -> Option<&Path> {
+        self.own_program.as_deref()
     }
 
     /// Overrides one key, such as `timeouts.request`. The value is written as in the file.
@@ -133,6 +141,9 @@ impl Source {
         validate::validate(&config).map_err(blame)?;
         if config.only_runs_jobs() {
             (config.listen, config.warmup) = (Vec::new(), Warmup::default());
+        }
+        if config.watch.is_some() {
+            config.warmup = Warmup::default();
         }
         if config.debug {
             config.prepare_for_debugger();

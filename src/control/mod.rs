@@ -6,6 +6,8 @@
 
 mod client;
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 pub use client::{Client, Error};
@@ -24,6 +26,10 @@ pub enum Command {
         pool: Option<String>,
     },
     Reload,
+    Upgrade {
+        /// The refork to run. A Rust app's own program runs itself.
+        program: Option<PathBuf>,
+    },
     Scale {
         workers: usize,
         pool: Option<String>,

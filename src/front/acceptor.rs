@@ -10,7 +10,7 @@ use slab::Slab;
 use super::connections::Connections;
 use super::context::Context;
 use super::service::Service;
-use super::transport::Listener;
+use super::transport::{Listener, Passed};
 use super::transport::token::{Kind, token};
 use crate::loss::Loss;
 
@@ -71,6 +71,20 @@ impl Acceptor {
         for slot in self.slots(|entry| entry.service == Service::App) {
             self.accept(slot, LAST_ACCEPTS, connections, cx);
             self.entries.remove(slot).listener.deregister(&cx.registry);
+        }
+    }
+
+    pub fn pass(&self) -> io::Result<Vec<Passed>> {
+        self.entries.iter().map(|(_, entry)| entry.listener.pass()).collect()
+    }
+
+    pub fn own_files(&mut self, are_own: bool) {
+        self.entries.iter_mut().for_each(|(_, entry)| entry.listener.own_file(are_own));
+    }
+
+    pub fn close(&mut self, is_meant: impl Fn(Service) -> bool, registry: &Registry) {
+        for slot in self.slots(|entry| is_meant(entry.service)) {
+            self.entries.remove(slot).listener.deregister(registry);
         }
     }
 

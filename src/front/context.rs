@@ -36,6 +36,8 @@ pub struct Context {
     pub keep_alive: bool,
     /// Whether the app's listeners are open.
     pub accepting: bool,
+    /// Even when it is not accepting.
+    pub keeps_websockets: bool,
     /// The two buffers are lent to one connection at a time, so that an idle one holds none.
     pub read_buffer: Vec<u8>,
     pub write_buffer: Vec<u8>,
@@ -59,6 +61,7 @@ impl Context {
             clock: Clock::new(now, SystemTime::now()),
             keep_alive: true,
             accepting: true,
+            keeps_websockets: false,
             read_buffer: vec![0; READ_BUFFER],
             write_buffer: Vec::new(),
             serial: 0,

@@ -30,6 +30,7 @@ use self::access_log::Layout;
 use self::compressing::Compressor;
 use self::connections::{Connections, earlier};
 use self::context::Context;
+pub use self::transport::Passed;
 pub use self::exchange::{
     Body, Delivery, Event, ExchangeId, Identity, Record, Request, ResponsePart, Takeover,
 };
@@ -142,9 +143,31 @@ impl Front {
 
     /// Binds, and returns the address as bound. A control socket is its owner's alone. A stale
     /// Unix socket is replaced, and ours are unlinked when closed. Errors name address and cause.
-    pub fn listen(&mut self, address: &Address, service: Service) -> io::Result<String> {
-        let listener = Listener::bind(address, service, &self.cx.settings.listening)?;
+    pub fn listen(&mut self, address: &Address, service: Service, passed: &mut Vec<Passed>) -> io::Result<String> {
+        let listener = Listener::bind(address, service, &self.cx.settings.listening, passed)?;
         self.acceptor.add(listener, service, &self.cx.registry)
+    }
+
+    /// Copies, for the next monitor.
+    pub fn listeners(&self) -> io::Result<Vec<Passed>> {
+        self.acceptor.pass()
+    }
+
+    /// Once the monitor that passed them has let go.
+    pub fn own_socket_files(&mut self) {
+        self.acceptor.own_files(true);
+    }
+
+    /// Another monitor serves from now on, so websockets have no reason to close.
+    pub fn hand_over(&mut self) {
+        self.cx.keeps_websockets = true;
+        self.acceptor.own_files(false);
+        self.acceptor.close(|service| service != Service::App, &self.cx.registry);
+    }
+
+    /// What waits in their backlogs is left to the monitor that passed them.
+    pub fn close_listeners(&mut self) {
+        self.acceptor.close(|_| true, &self.cx.registry);
     }
 
     /// Serves the app on a listener from systemd, which is never unlinked or shut down.

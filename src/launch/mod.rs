@@ -10,13 +10,13 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-pub use sources::changed_since;
+pub use sources::{SKIPPED_DIRECTORIES, SOURCE_ENDINGS, changed_since};
 
 use crate::config::{Config, Interface, Job, MAIN_POOL};
 use crate::shell;
@@ -85,10 +85,14 @@ impl Launch {
         Self::resolve_after(config, None)
     }
 
-    /// At a reload, `running` is the release that it is to replace.
-    pub fn resolve_after(config: &Config, running: Option<&Self>) -> Result<Self, Error> {
+    pub fn first_directory(&self) -> &Path {
+        &self.first_directory
+    }
+
+    /// At a reload or an upgrade, `first` is the `first_directory` of the release that it is to replace.
+    pub fn resolve_after(config: &Config, first: Option<&Path>) -> Result<Self, Error> {
         let directory = release::resolve(&config.directory)?;
-        let first_directory = running.map_or(&directory, |running| &running.first_directory).clone();
+        let first_directory = first.unwrap_or(&directory).to_owned();
         let (language, app) = match &config.app {
             Some(name) => app::identify(name, config.interface, &directory)?,
             None => app::detect(config.interface, &directory)?,

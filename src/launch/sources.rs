@@ -6,19 +6,20 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use walkdir::{DirEntry, WalkDir};
 
-const SOURCES: [&str; 3] = ["rb", "ru", "py"];
+pub const SOURCE_ENDINGS: [&str; 3] = ["rb", "ru", "py"];
 /// These are large or change all the time, and have none of the app's own code.
-const SKIPPED: [&str; 5] = ["node_modules", "tmp", "log", "storage", "target"];
+pub const SKIPPED_DIRECTORIES: [&str; 9] =
+    ["node_modules", "tmp", "log", "logs", "storage", "target", "__pycache__", "vendor/bundle", "site-packages"];
 const MOST_ENTRIES: usize = 200_000;
 
 /// A source file under `directory`, or else `program`, that has been written since then. It can block.
 pub fn changed_since(directory: &Path, program: &Path, since: SystemTime) -> Option<PathBuf> {
     let is_wanted = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        entry.depth() == 0 || !(name.starts_with('.') || SKIPPED.contains(&&*name))
+        entry.depth() == 0 || !(name.starts_with('.') || SKIPPED_DIRECTORIES.iter().any(|it| entry.path().ends_with(it)))
     };
     let entries = WalkDir::new(directory).into_iter().filter_entry(is_wanted).take(MOST_ENTRIES).flatten();
-    let is_source = |path: &PathBuf| path.extension().is_some_and(|end| SOURCES.iter().any(|it| end == *it));
+    let is_source = |path: &PathBuf| path.extension().is_some_and(|end| SOURCE_ENDINGS.iter().any(|it| end == *it));
     let mut files = entries.map(DirEntry::into_path).filter(is_source).chain([program.to_owned()]);
     // Unlike the modification time, a deploy cannot carry this over from another machine.
     let changed =

@@ -1,5 +1,6 @@
 //! Those who ask over the control socket and the metrics listener, until they have their answers.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -39,6 +40,7 @@ pub enum Step {
     },
     Command(Ticket, Command),
     Reload(Ticket),
+    Upgrade(Ticket, Option<PathBuf>),
 }
 
 #[derive(Default)]
@@ -57,8 +59,8 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn new(listen: Vec<String>, metrics_listen: Option<String>) -> Self {
-        Self { listen, metrics_listen, ..Self::default() }
+    pub fn listens_on(&mut self, listen: Vec<String>, metrics_listen: Option<String>) {
+        (self.listen, self.metrics_listen) = (listen, metrics_listen);
     }
 
     pub fn ticket(&mut self) -> Ticket {
@@ -76,19 +78,24 @@ impl Admin {
             Ok(control::Command::Status) => return self.observe(exchange, View::Status, now),
             Ok(control::Command::Routes) => return Step::Routes,
             Ok(control::Command::Backtrace { worker }) => return Step::Backtrace { worker },
-            Ok(control::Command::Reload) => None,
-            Ok(control::Command::Promote { pool }) => Some(Command::Promote { pool }),
-            Ok(control::Command::Scale { workers, pool }) => Some(Command::Scale { pool, workers }),
-            Ok(control::Command::Kill { worker, now }) => Some(Command::Kill { worker, now }),
-            Ok(control::Command::Stop) => Some(Command::Stop { now: false }),
+            Ok(control::Command::Reload) => return Step::Reload(self.ticket_for(exchange)),
+            Ok(control::Command::Upgrade { program }) => return Step::Upgrade(self.ticket_for(exchange), program),
+            Ok(control::Command::Promote { pool }) => Command::Promote { pool },
+            Ok(control::Command::Scale { workers, pool }) => Command::Scale { pool, workers },
+            Ok(control::Command::Kill { worker, now }) => Command::Kill { worker, now },
+            Ok(control::Command::Stop) => Command::Stop { now: false },
             Err(error) => {
                 let message = format!("this server does not know that command: {error}");
                 return Step::Reply(Reply::outcome(400, message));
             }
         };
+        Step::Command(self.ticket_for(exchange), command)
+    }
+
+    fn ticket_for(&mut self, exchange: ExchangeId) -> Ticket {
         let ticket = self.ticket();
         self.askers.insert(ticket, (exchange, None));
-        command.map_or(Step::Reload(ticket), |command| Step::Command(ticket, command))
+        ticket
     }
 
     pub fn on_probe(

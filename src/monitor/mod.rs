@@ -3,8 +3,8 @@
 //! It feeds what happens on sockets and to processes into the [`Front`], the [`Dispatcher`] and the
 //! [`Supervisor`], and carries out what they decide. Whatever could block runs on a [`ThreadPool`].
 //!
-//! Each part owns its state, and `Monitor` only wires them: here for processes and commands, and in
-//! `traffic` for requests.
+//! Each part owns its state, and `Monitor` only wires them: here for processes and commands, in
+//! `traffic` for requests, and in `upgrading` and `watching` for what replaces it or its supervisor.
 
 mod accounting;
 mod admin;
@@ -15,6 +15,7 @@ mod clock;
 mod cpu_waits;
 mod descriptors;
 mod error;
+mod handover;
 mod inquiries;
 mod leftovers;
 mod links;
@@ -30,7 +31,12 @@ mod signals;
 mod status;
 mod systemd;
 mod traffic;
+mod upgrading;
+mod watcher;
+mod watching;
 
+use std::io::Write;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, mem};
@@ -44,20 +50,23 @@ use self::backtraces::Backtraces;
 use self::certificates::Renewals;
 use self::clock::Clock;
 pub use self::error::Error;
+use self::handover::{Invocation, Legacy};
 use self::links::{Links, Side};
 use self::metrics::Metrics;
 use self::pid_file::PidFile;
 pub use self::preflight::preflight;
-use self::releases::{Loaded, Releases};
+use self::releases::{Earlier, Loaded, Releases};
 use self::requests::Requests;
 use self::signals::{Signal, Signals};
 use self::systemd::Systemd;
 use self::traffic::Extent;
+use self::upgrading::Upgrade;
+use self::watching::Watching;
 use crate::child_id::ChildId;
 use crate::config::{Job, Source};
 use crate::dispatch::{Dispatcher, RequestId};
 use crate::fitness::Depth;
-use crate::front::{self, ExchangeId, Front, Request, Service};
+use crate::front::{self, ExchangeId, Front, Passed, Request, Service};
 use crate::protocol::{Fault, Fork, Order, Report, Role};
 use crate::status::Status;
 use crate::supervisor::{Action, Command, Event, Exit, Release, Supervisor, Survey, Ticket, WarmUpAnswer};
@@ -73,11 +82,18 @@ const AUDIT_VARIABLE: &str = "REFORK_AUDIT";
 
 /// Serves until told to stop.
 pub fn run(source: Source) -> Result<(), Error> {
-    let mut monitor = Monitor::start(source)?;
-    let outcome = monitor.serve();
-    monitor.links.kill_leftovers();
-    if outcome.is_ok() {
-        log::info("stopped", "stopped").emit();
+    let legacy = Legacy::take()?;
+    let predecessor = legacy.as_ref().map(|legacy| legacy.channel.try_clone()).transpose()?;
+    let outcome = Monitor::start(source, legacy).and_then(|mut monitor| {
+        let outcome = monitor.serve();
+        monitor.links.kill_leftovers();
+        monitor.systemd.finish();
+        outcome
+    });
+    match (&outcome, predecessor) {
+        (Ok(()), _) => log::info("stopped", "stopped").emit(),
+        (Err(error), Some(mut channel)) => _ = channel.write_all(error.to_string().as_bytes()),
+        (Err(_), None) => {}
     }
     outcome
 }
@@ -89,7 +105,10 @@ struct Monitor {
     dispatcher: Dispatcher,
     supervisor: Supervisor,
     releases: Releases,
-    _pid_file: Option<PidFile>,
+    pid_file: Option<PidFile>,
+    invocation: Invocation,
+    upgrade: Upgrade,
+    watching: Option<Watching>,
     renewals: Renewals,
     requests: Requests,
     accounting: Accounting,
@@ -111,9 +130,11 @@ struct Monitor {
 
 impl Monitor {
     /// Everything that can be wrong with the config or the machine shows here, before the app is booted.
-    fn start(source: Source) -> Result<Self, Error> {
-        let activated = sys::inherit_listeners()?;
-        let mut loaded = releases::load(&source, None)?;
+    fn start(source: Source, legacy: Option<Legacy>) -> Result<Self, Error> {
+        let activated = sys::inherit_listeners()?.into_iter().map(|socket| Passed { address: None, socket });
+        let earlier = legacy.as_ref().map(|it| Earlier { file: None, first_directory: it.first_directory.clone() });
+        let mut loaded = releases::load(&source, earlier.as_ref())?;
+        let invocation = Invocation::own(source.absolute(""));
         let certificates = mem::take(&mut loaded.certificates);
         // While there is no other thread.
         sys::set_title("refork monitor");
@@ -131,21 +152,25 @@ impl Monitor {
         let (poll, clock) = (Poll::new()?, Clock::new());
         let waker = Arc::new(Waker::new(poll.registry(), HELPER)?);
         let signals = Signals::install(poll.registry(), SIGNALS)?;
+        let file = loaded.file.as_ref().map(|file| source.absolute(file));
+        let watch = |paths| Watching::begin(paths, &loaded.launch, file, waker.clone());
+        let watching = loaded.config.watch.as_deref().map(watch).transpose()?;
         let mut releases = Releases::new(source);
         let release = releases.add(loaded);
         let for_clients = descriptors::for_clients(raised as usize, &release, 0, 0);
         let mut front =
             Front::new(poll.registry().try_clone()?, waker.clone(), &release.config, for_clients)?;
         front.use_certificates(certificates)?;
-        let admin = listeners::open(&mut front, &release.config, activated)?;
 
         let rules = (0..release.pools.len()).map(|pool| release.rules(pool)).collect();
         let pool_names = release.pools.iter().map(|pool| pool.name.clone()).collect();
         let (mut requests, mut renewals) = (Requests::default(), Renewals::default());
         requests.set_adds_ids(release.config.http.request_id);
         renewals.adopt(&release.config.tls);
-        Ok(Self {
-            _pid_file: release.config.pid_file.as_deref().map(PidFile::write).transpose()?,
+        let mut monitor = Self {
+            pid_file: None,
+            admin: Admin::default(),
+            upgrade: Upgrade::of_new_monitor(legacy, poll.registry())?,
             accounting: Accounting::new(
                 release.config.metrics.listen.is_some().then(|| Metrics::new(pool_names)),
             ),
@@ -165,10 +190,26 @@ impl Monitor {
             releases,
             renewals,
             requests,
-            admin,
             signals,
             file_limit,
-        })
+            invocation,
+            watching,
+        };
+        if matches!(monitor.upgrade, Upgrade::None) {
+            monitor.open(activated.collect())?;
+        } else {
+            preflight(&monitor.running().config, None)?;
+            monitor.tell(Event::JobsElsewhere(true));
+        }
+        Ok(monitor)
+    }
+
+    /// Takes the server's addresses and its pid file.
+    fn open(&mut self, passed: Vec<Passed>) -> io::Result<()> {
+        let config = &self.releases.get(self.supervisor.release()).config;
+        listeners::open(&mut self.front, config, passed, &mut self.admin)?;
+        self.pid_file = config.pid_file.as_deref().map(PidFile::write).transpose()?;
+        Ok(())
     }
 
     fn serve(&mut self) -> Result<(), Error> {
@@ -204,6 +245,7 @@ impl Monitor {
     /// Takes in all that has happened during a wait, which lasts a second at most.
     fn turn(&mut self, events: &Events) {
         let now = self.clock.now;
+        self.follow_saves();
         self.throttle.tick(now);
         self.accounting.tick(now);
         for ended in self.helper.advance(now) {
@@ -246,6 +288,7 @@ impl Monitor {
             self.tell(event);
         }
         self.systemd.feed_watchdog(now);
+        self.follow_upgrade();
     }
 
     /// Runs the state machines until none has anything more to do.
@@ -257,11 +300,16 @@ impl Monitor {
             self.supervisor.advance(self.clock.now);
             let mut acted = false;
             while let Some(action) = self.supervisor.next_action() {
-                self.perform(action);
+                if let Some(action) = self.unless_watching(action) {
+                    self.perform(action);
+                }
                 self.follow_dispatcher();
                 acted = true;
             }
             if !acted {
+                if self.watching.as_ref().and_then(Watching::failure).is_some() {
+                    self.dispatcher.reject_queued();
+                }
                 self.dispatcher.advance(self.clock.now);
                 acted = self.follow_dispatcher();
             }
@@ -281,6 +329,9 @@ impl Monitor {
     }
 
     fn tell(&mut self, event: Event) {
+        if matches!(event, Event::Command(_, Command::Stop { .. })) {
+            self.end_watching();
+        }
         self.supervisor.handle(event, self.clock.now);
     }
 
@@ -386,10 +437,15 @@ impl Monitor {
                     metrics.count(pool, count);
                 }
             }
-            Action::Ready => self.systemd.ready(),
+            Action::Ready => {
+                self.take_over();
+                self.systemd.ready(matches!(self.upgrade, Upgrade::None));
+            }
             Action::StopKeepAlive => {
                 self.front.stop_keep_alive();
-                self.systemd.stopping();
+                if !matches!(self.upgrade, Upgrade::Booting { .. }) {
+                    self.systemd.stopping();
+                }
             }
             Action::StopAccepting => {
                 self.front.stop_accepting(self.clock.real);
@@ -628,36 +684,49 @@ impl Monitor {
     }
 
     fn reload(&mut self, ticket: Ticket) {
+        if self.watching.is_some() {
+            self.boot_afresh();
+            return self.answer(ticket, Ok("booting the app again, as after a save".into()));
+        }
         self.systemd.reloading(ticket);
-        let (read, known) = (self.releases.reading(self.supervisor.release()), self.releases.count());
-        let work = move || read().map_err(|error| error.to_string());
-        self.helper.run("reading the config", work, move |monitor, loaded| {
+        let known = self.releases.count();
+        self.read_release(move |monitor, loaded| {
             // A slow read must not put back what a later one has replaced.
-            if matches!(loaded, Ok(Ok(_))) && monitor.releases.count() != known {
+            if loaded.is_ok() && monitor.releases.count() != known {
                 return monitor.reload(ticket);
             }
-            let loaded = loaded.unwrap_or_else(|lost| Err(format!("cannot read the config: {lost}")));
-            if let Err(error) = loaded.and_then(|loaded| monitor.begin_reload(ticket, loaded)) {
-                let error = format!("not reloaded, and the old release keeps serving: {error}");
-                log::error("reload", error.clone()).data("outcome", "failed").emit();
-                monitor.answer(ticket, Err(error));
+            match loaded.and_then(|loaded| monitor.add_release(loaded)) {
+                Ok((release, remark)) => {
+                    remark.into_iter().for_each(|remark| monitor.admin.remark(ticket, remark));
+                    monitor.tell(Event::Command(ticket, Command::Reload(release)));
+                }
+                Err(error) => {
+                    let error = format!("not reloaded, and the old release keeps serving: {error}");
+                    log::error("reload", error.clone()).data("outcome", "failed").emit();
+                    monitor.answer(ticket, Err(error));
+                }
             }
         });
     }
 
-    fn begin_reload(&mut self, ticket: Ticket, mut loaded: Loaded) -> Result<(), String> {
-        if let Some(remark) = releases::keep_fixed_settings(&mut loaded.config, &self.running().config)? {
-            log::warn("restart_needed", remark.clone()).emit();
-            self.admin.remark(ticket, remark);
-        }
+    fn read_release(&mut self, sequel: impl FnOnce(&mut Self, Result<Loaded, String>) + 'static) {
+        let read = self.releases.reading(self.supervisor.release());
+        let work = move || read().map_err(|error| error.to_string());
+        self.helper.run("reading the config", work, move |monitor, loaded| {
+            sequel(monitor, loaded.unwrap_or_else(|lost| Err(format!("cannot read the config: {lost}"))))
+        });
+    }
+
+    /// Also returns a remark on the settings that stay as they were.
+    fn add_release(&mut self, mut loaded: Loaded) -> Result<(Rc<Release>, Option<String>), String> {
+        let remark = releases::keep_fixed_settings(&mut loaded.config, &self.running().config)?;
+        remark.iter().for_each(|remark| log::warn("restart_needed", remark.clone()).emit());
         // They have nothing to do with the app, so they stay even if that fails to boot.
         self.renewals.adopt(&loaded.config.tls);
         self.front
             .use_certificates(mem::take(&mut loaded.certificates))
             .map_err(|error| error.to_string())?;
-        let release = self.releases.add(loaded);
-        self.tell(Event::Command(ticket, Command::Reload(release)));
-        Ok(())
+        Ok((self.releases.add(loaded), remark))
     }
 
     fn on_admin(&mut self, exchange: ExchangeId, service: Service, request: &Request) {
@@ -672,6 +741,7 @@ impl Monitor {
             Step::Observe => return self.serve_observers(),
             Step::Command(ticket, command) => return self.tell(Event::Command(ticket, command)),
             Step::Reload(ticket) => return self.reload(ticket),
+            Step::Upgrade(ticket, program) => return self.upgrade(ticket, program),
             Step::Backtrace { worker } => match self.supervisor.worker_named(&worker) {
                 Ok(worker) => {
                     let running = self.dispatcher.running(worker);

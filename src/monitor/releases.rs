@@ -86,6 +86,10 @@ impl Releases {
         &self.entries[&number].launch
     }
 
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
     /// How many there have been.
     pub fn count(&self) -> usize {
         self.added
@@ -94,7 +98,8 @@ impl Releases {
     /// The work of reading the next one, which can block.
     pub fn reading(&self, running: usize) -> impl FnOnce() -> Result<Loaded, Error> + use<> {
         let (source, running) = (self.source.clone(), &self.entries[&running]);
-        let earlier = Earlier { file: running.file.clone(), launch: running.launch.clone() };
+        let first_directory = running.launch.first_directory().to_owned();
+        let earlier = Earlier { file: running.file.clone(), first_directory };
         let config = running.release.config.clone();
         move || {
             let loaded = load(&source, Some(&earlier))?;
@@ -133,13 +138,13 @@ pub fn warn_of_changes(launch: &Launch, since: SystemTime) {
 
 /// What a reload needs to know of the release that runs.
 pub struct Earlier {
-    file: Option<PathBuf>,
-    launch: Launch,
+    pub file: Option<PathBuf>,
+    pub first_directory: PathBuf,
 }
 
 pub fn load(source: &Source, earlier: Option<&Earlier>) -> Result<Loaded, Error> {
     let (mut config, file) = source.reload(earlier.and_then(|earlier| earlier.file.as_deref()))?;
-    let launch = Launch::resolve_after(&config, earlier.map(|earlier| &earlier.launch))?;
+    let launch = Launch::resolve_after(&config, earlier.map(|earlier| &*earlier.first_directory))?;
     let remarks = config.warmup.read_file().map_err(Error::Start)?;
     let (certificates, roots) =
         (Certificates::read(&config.tls).map_err(Error::Start)?, Roots::resolve(&config)?);
@@ -152,10 +157,10 @@ pub fn keep_fixed_settings(new: &mut Config, old: &Config) -> Result<Option<Stri
     if new.other_pools.len() != old.other_pools.len()
         || new.other_pools.iter().any(|pool| place(&pool.name).is_none())
     {
-        return Err("adding, removing or renaming a pool takes a restart".into());
+        return Err("adding, removing or renaming a pool takes `refork upgrade` or a restart".into());
     }
     if new.only_runs_jobs() != old.only_runs_jobs() {
-        return Err("going to or from `workers: 0` takes a restart".into());
+        return Err("going to or from `workers: 0` takes `refork upgrade` or a restart".into());
     }
     new.other_pools.sort_by_key(|pool| place(&pool.name));
     fn keep<T: Clone + PartialEq>(key: &'static str, new: &mut T, old: &T) -> Option<&'static str> {
@@ -166,11 +171,12 @@ pub fn keep_fixed_settings(new: &mut Config, old: &Config) -> Result<Option<Stri
         keep("listener", &mut new.listener, &old.listener),
         keep("control", &mut new.control, &old.control),
         keep("pid_file", &mut new.pid_file, &old.pid_file),
+        keep("watch", &mut new.watch, &old.watch),
         keep("metrics", &mut new.metrics, &old.metrics),
         keep("limits.response_buffer", &mut new.limits.response_buffer, &old.limits.response_buffer),
     ];
     let kept: Vec<_> = kept.into_iter().flatten().collect();
-    Ok((!kept.is_empty()).then(|| format!("changes to {} wait for a restart", kept.join(", "))))
+    Ok((!kept.is_empty()).then(|| format!("changes to {} wait for a restart, or for `refork upgrade`", kept.join(", "))))
 }
 
 pub fn boot_order(launch: &Launch, release: &Release, audit: bool) -> Order {

@@ -5,7 +5,7 @@ use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
@@ -17,6 +17,8 @@ use crate::supervisor::Ticket;
 pub struct Systemd {
     /// To a thread, because a notification waits if systemd is not reading.
     notices: Option<SyncSender<String>>,
+    /// Closes when that thread has ended.
+    sender: Option<Receiver<()>>,
     /// How often to feed it, and when next.
     watchdog: Option<(Duration, Instant)>,
     /// Between the start and the stop.
@@ -30,7 +32,9 @@ impl Systemd {
     pub fn connect(now: Instant) -> io::Result<Self> {
         let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return Ok(Self::default()) };
         let (socket, (notices, inbox)) = (UnixDatagram::unbound()?, sync_channel::<String>(64));
+        let (alive, ended) = sync_channel(0);
         std::thread::Builder::new().name("systemd".into()).spawn(move || {
+            let _alive = alive;
             let mut was_failing = false;
             for notice in inbox {
                 let sent =
@@ -41,12 +45,15 @@ impl Systemd {
             }
         })?;
         let watchdog = sd_notify::watchdog_enabled().map(|limit| (limit / 3, now));
-        Ok(Self { notices: Some(notices), watchdog, ..Self::default() })
+        Ok(Self { notices: Some(notices), sender: Some(ended), watchdog, ..Self::default() })
     }
 
-    pub fn ready(&mut self) {
+    /// After an upgrade, the service has long been ready.
+    pub fn ready(&mut self, is_news: bool) {
         self.is_up = true;
-        self.notify("READY=1");
+        if is_news {
+            self.notify("READY=1");
+        }
     }
 
     pub fn reloading(&mut self, ticket: Ticket) {
@@ -68,6 +75,18 @@ impl Systemd {
             let status: String = log::printable(failure).chars().take(500).collect();
             self.notify(&format!("READY=1\nSTATUS={status}"));
         }
+    }
+
+    /// From then on that process speaks for the service.
+    pub fn hand_over(&mut self, pid: i32) {
+        self.notify(&format!("MAINPID={pid}"));
+        *self = Self { sender: self.sender.take(), ..Self::default() };
+    }
+
+    /// Gives the last notice a moment to leave, before the exit.
+    pub fn finish(&mut self) {
+        self.notices = None;
+        let _ = self.sender.take().map(|ended| ended.recv_timeout(Duration::from_secs(1)));
     }
 
     pub fn stopping(&mut self) {

@@ -8,6 +8,7 @@ use super::accounting::Served;
 use super::links::Side;
 use super::notices;
 use super::requests::{self, Dispatched, Pending};
+use super::watching::Watching;
 use crate::child_id::ChildId;
 use crate::dispatch::{Action, Cost, Progress, RequestId};
 use crate::fitness::Depth;
@@ -92,7 +93,13 @@ impl Monitor {
             }
             Action::Recall(worker) => self.recall(worker),
             Action::Reject(request, rejection) => {
-                self.requests.reject(request, rejection, |worker| self.supervisor.name(worker));
+                match self.watching.as_ref().and_then(Watching::failure).zip(self.requests.get(request)) {
+                    Some((error, pending)) => {
+                        self.front.fail(pending.exchange(), 500, error, self.clock.real);
+                        self.requests.end_unrun(request, 500, "the app failed to boot");
+                    }
+                    None => self.requests.reject(request, rejection, |worker| self.supervisor.name(worker)),
+                }
                 self.follow_requests();
             }
             // No thread is stuck in a detached stream, so its worker stays.

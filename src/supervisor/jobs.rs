@@ -41,6 +41,10 @@ pub struct Jobs {
     /// The main pool's, but for while a reload is on trial.
     template: Option<Template>,
     posts: BTreeMap<Post, Record>,
+    /// The monitor before an upgrade may still have some.
+    pub are_elsewhere: bool,
+    /// The next monitor waits to start its own.
+    pub have_successors: bool,
 }
 
 impl Jobs {
@@ -48,7 +52,8 @@ impl Jobs {
     pub fn advance(&mut self, main: &Template, is_reloading: bool, cx: &Context, steps: &mut Steps) {
         if cx.lifecycle.is_shutting_down() {
             // Their time to finish runs beside that of the requests.
-            for job in cx.children.jobs().filter(|job| job.entry().is_some() && !job.process.is_leaving()) {
+            let goes_now = |job: &&Job| job.entry().is_some() || self.have_successors;
+            for job in cx.children.jobs().filter(goes_now).filter(|job| !job.process.is_leaving()) {
                 steps.change(job.process.id, Change::Retire(Reason::Shutdown));
             }
         }
@@ -66,7 +71,8 @@ impl Jobs {
         }
         let idle_mold = cx.children.idle_mold(template.mold);
         for (post, record) in &self.posts {
-            if !record.backoff.is_over(cx.now()) || is_taken(post, template, cx) {
+            let must_wait = self.are_elsewhere && must_be_alone(post, template);
+            if must_wait || !record.backoff.is_over(cx.now()) || is_taken(post, template, cx) {
                 continue;
             }
             if !template.lineage.can_fork(post) {
@@ -183,6 +189,10 @@ impl Jobs {
     }
 }
 
+fn must_be_alone(post: &Post, template: &Template) -> bool {
+    post.name().and_then(|name| template.lineage.release.config.jobs.get(name)).is_none_or(|it| it.count == 1)
+}
+
 /// Whether the post has a process, or has to wait for one to go.
 fn is_taken(post: &Post, template: &Template, cx: &Context) -> bool {
     let entry = post.name().and_then(|name| template.lineage.release.config.jobs.get(name));
@@ -191,8 +201,7 @@ fn is_taken(post: &Post, template: &Template, cx: &Context) -> bool {
         let runs_same = job.entry().zip(entry).is_some_and(|(its, own)| its.run == own.run);
         let is_outdated = job.process.lineage.number != template.lineage.number;
         let is_same = job.post.name() == post.name() || runs_same && is_outdated;
-        let must_be_alone = entry.is_none_or(|entry| entry.count == 1);
-        job.post == *post && !job.process.is_leaving() || is_same && must_be_alone
+        job.post == *post && !job.process.is_leaving() || is_same && must_be_alone(post, template)
     })
 }
 

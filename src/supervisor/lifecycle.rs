@@ -82,12 +82,25 @@ impl Lifecycle {
     }
 
     pub fn begin_shutdown(&mut self, at_once: bool, timeouts: &Timeouts, tick: &mut Tick) {
+        match &mut self.phase {
+            Phase::Starting | Phase::Running => {}
+            // After an upgrade, that may be far off.
+            Phase::Draining { deadline } => return *deadline = (tick.now + timeouts.shutdown).min(*deadline),
+            _ => return,
+        }
         self.phase = Phase::Delaying { until: tick.now + timeouts.drain_delay };
         if self.failure.is_none() {
             let message = if at_once { "stopping at once" } else { "stopping after the requests in hand" };
             tick.log(log::info("stopping", message));
         }
         tick.act(Action::StopKeepAlive);
+    }
+
+    pub fn drain(&mut self, time: Duration, children: &mut Children, tick: &mut Tick) {
+        let deadline = tick.now + time;
+        self.phase = Phase::Draining { deadline };
+        children.stop_by(deadline);
+        tick.act(Action::StopAccepting);
     }
 
     /// A job that is killed may be lost, so that takes a second time.
@@ -118,12 +131,7 @@ impl Lifecycle {
         tick: &mut Tick,
     ) -> Option<Result<(), String>> {
         match self.phase {
-            Phase::Delaying { until } if tick.now >= until => {
-                let deadline = tick.now + timeouts.shutdown;
-                self.phase = Phase::Draining { deadline };
-                children.stop_by(deadline);
-                tick.act(Action::StopAccepting);
-            }
+            Phase::Delaying { until } if tick.now >= until => self.drain(timeouts.shutdown, children, tick),
             Phase::Draining { deadline } if tick.now >= deadline => {
                 let message = "timeouts.shutdown has passed: ending the requests that are left";
                 tick.log(log::warn("shutdown_timeout", message));

@@ -20,6 +20,14 @@ use crate::urls;
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct Ticket(pub u64);
 
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Leaving {
+    /// Another monitor has the listeners, so streams have as long as at a reload.
+    ForSuccessor,
+    /// A file was saved, and somebody waits to see what that does.
+    ForNewCode,
+}
+
 #[derive(Debug)]
 pub enum Command {
     /// With no name, the main pool.
@@ -144,6 +152,12 @@ pub struct WarmUpAnswer {
 
 #[derive(Debug)]
 pub enum Event {
+    /// Ends the supervisor, though not the server.
+    Leave(Leaving),
+    /// Whether an earlier monitor may still have job processes.
+    JobsElsewhere(bool),
+    /// Something outside the supervisor has failed the start.
+    CannotStart(String),
     /// The process is the monitor's child, in its own group.
     Spawned {
         child: ChildId,

@@ -29,7 +29,7 @@ mod timers;
 mod waits;
 
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use boots::Purpose;
 use children::{Child, Departure, Overdue};
@@ -39,7 +39,7 @@ use jobs::Jobs;
 pub use jobs::apart_event;
 use lifecycle::Phase;
 pub use messages::{
-    Action, Command, Count, Event, Exit, Measured, Outcome, Sample, Survey, Ticket, WarmUpAnswer,
+    Action, Command, Count, Event, Exit, Leaving, Measured, Outcome, Sample, Survey, Ticket, WarmUpAnswer,
 };
 use pool::{Pool, Trouble};
 use pools::Pools;
@@ -56,6 +56,9 @@ use crate::protocol::{Holding, Order, Ready, Report, Role};
 use crate::routes::Route;
 use crate::status::Status;
 
+/// For running requests. A stream may never end, and must not hold up each save for long.
+const AFTER_A_SAVE: Duration = Duration::from_secs(2);
+
 pub struct Supervisor {
     pools: Pools,
     jobs: Jobs,
@@ -66,9 +69,31 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new(release: Rc<Release>, audit: bool, now: Instant) -> Self {
-        let mut cx = Context::new(audit, now);
+        Self::boot(release, Context::new(audit, now))
+    }
+
+    /// Starts afresh, once this one has finished. Late news of its processes is taken for no new one's.
+    pub fn successor(&self, release: Rc<Release>, now: Instant) -> Self {
+        Self::boot(release, Context { children: self.cx.children.successor(), ..Context::new(self.cx.audit, now) })
+    }
+
+    fn boot(release: Rc<Release>, mut cx: Context) -> Self {
+        let now = cx.now();
         let pools = Pools::boot(release, &mut cx);
         Self { pools, jobs: Jobs::default(), commands: Commands::default(), cx, timers: Timers::new(now) }
+    }
+
+    /// Between the start and the stop.
+    pub fn is_running(&self) -> bool {
+        self.cx.lifecycle.is_running()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.cx.lifecycle.is_shutting_down()
+    }
+
+    pub fn has_jobs(&self) -> bool {
+        self.cx.children.jobs().next().is_some()
     }
 
     pub fn next_action(&mut self) -> Option<Action> {
@@ -180,6 +205,9 @@ impl Supervisor {
                     worker.looked(number, holdings, activity);
                 }
             }
+            Event::Leave(leaving) => self.leave(leaving),
+            Event::JobsElsewhere(are_elsewhere) => self.jobs.are_elsewhere = are_elsewhere,
+            Event::CannotStart(why) => self.give_up(why),
             Event::CleanedUp => roots.cleaned_up(),
             Event::Command(ticket, command) => {
                 if let Command::Stop { now: at_once } = command {
@@ -396,15 +424,37 @@ impl Supervisor {
         let (cx, main) = (&mut self.cx, self.pools[0].plan());
         // Before any worker has started, nothing can finish the requests that wait.
         let is_hopeless = cx.lifecycle.phase() == Phase::Starting && main.mold(&cx.children).is_none();
-        if !cx.lifecycle.is_shutting_down() {
-            cx.lifecycle.begin_shutdown(at_once, &main.settings().timeouts, &mut cx.tick);
-            cx.boots.cancel_all(STOPPING, &mut cx.children, &mut cx.tick);
-            for pool in self.pools.iter_mut() {
-                pool.cancel(STOPPING, cx);
-            }
-        }
+        cx.lifecycle.begin_shutdown(at_once, &main.settings().timeouts, &mut cx.tick);
+        self.cancel_plans();
+        let cx = &mut self.cx;
         if at_once || is_hopeless {
             cx.lifecycle.stop_at_once(&mut cx.children, &cx.roots, &mut cx.tick);
+        }
+    }
+
+    fn leave(&mut self, leaving: Leaving) {
+        let (cx, timeouts) = (&mut self.cx, &self.pools.main_template().settings().timeouts);
+        if cx.lifecycle.is_shutting_down() {
+            return;
+        }
+        let time = match leaving {
+            Leaving::ForSuccessor => timeouts.shutdown.max(timeouts.stream_drain),
+            Leaving::ForNewCode => timeouts.shutdown.min(AFTER_A_SAVE),
+        };
+        cx.tick.act(Action::StopKeepAlive);
+        cx.lifecycle.drain(time, &mut cx.children, &mut cx.tick);
+        self.jobs.have_successors = true;
+        self.cancel_plans();
+        if leaving == Leaving::ForNewCode {
+            self.cx.lifecycle.drained(&mut self.cx.children, &self.cx.roots, &mut self.cx.tick);
+        }
+    }
+
+    fn cancel_plans(&mut self) {
+        let cx = &mut self.cx;
+        cx.boots.cancel_all(STOPPING, &mut cx.children, &mut cx.tick);
+        for pool in self.pools.iter_mut() {
+            pool.cancel(STOPPING, cx);
         }
     }
 }

@@ -30,7 +30,7 @@ impl Rig {
         let waker = Arc::new(mio::Waker::new(poll.registry(), mio::Token(TOKEN_LIMIT)).unwrap());
         let mut front = Front::new(poll.registry().try_clone().unwrap(), waker, &config, 1024).unwrap();
         let directory = tempfile::tempdir().unwrap();
-        front.listen(&Address::Unix(directory.path().join("app")), Service::App).unwrap();
+        front.listen(&Address::Unix(directory.path().join("app")), Service::App, &mut Vec::new()).unwrap();
         Self { poll, front, directory, now: Instant::now() }
     }
 

@@ -1,4 +1,4 @@
-//! A listening socket: bound by us, or handed over by systemd.
+//! A listening socket: bound by us, or handed over by systemd or an earlier monitor.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -25,30 +25,61 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_interval(Duration::from_secs(10))
     .with_retries(6);
 
+/// A listener on its way from one monitor to the next.
+pub struct Passed {
+    /// As in the config, whether for TLS or not. A socket from systemd has none.
+    pub address: Option<String>,
+    pub socket: OwnedFd,
+}
+
 pub struct Listener {
     /// Declared first, so that the name goes while the socket still answers for it.
-    _file: Option<SocketFile>,
+    file: Option<SocketFile>,
     socket: Socket,
+    address: Option<String>,
     name: String,
     local: Option<SocketAddr>,
     is_secure: bool,
 }
 
 impl Listener {
-    pub fn bind(address: &Address, service: Service, settings: &Listening) -> io::Result<Self> {
+    /// Takes a socket out of `passed`, if one has that address.
+    pub fn bind(
+        address: &Address,
+        service: Service,
+        settings: &Listening,
+        passed: &mut Vec<Passed>,
+    ) -> io::Result<Self> {
         let mode = if service == Service::Control { OWNER_ONLY } else { settings.socket_mode };
-        let bound = match address {
-            Address::Tcp(address) | Address::Tls(address) => {
-                bind_tcp(*address, settings).map(|socket| (socket, None))
+        let key = Some(address.ip_socket().map_or(address.to_string(), |socket| socket.to_string()));
+        let given = passed.iter().position(|it| it.address == key).map(|it| passed.remove(it).socket);
+        let open = || {
+            let is_own = given.is_none();
+            let socket = match (given, address) {
+                (Some(socket), _) => socket.into(),
+                (None, Address::Tcp(address) | Address::Tls(address)) => bind_tcp(*address, settings)?,
+                (None, Address::Unix(path)) => bind_unix(path)?,
+            };
+            let mut file = None;
+            if let Address::Unix(path) = address {
+                file = Some(SocketFile { identity: identity(path)?, path: std::path::absolute(path)?, is_own });
+                // Nobody can connect before `listen`, so the mode is in time.
+                fs::set_permissions(path, Permissions::from_mode(mode))?;
             }
-            Address::Unix(path) => bind_unix(path, mode).map(|(socket, file)| (socket, Some(file))),
+            // On a passed socket this sets the backlog anew, and the pid that clients are told.
+            socket.listen(settings.backlog)?;
+            Ok(Self { address: key, ..Self::new(socket, file, |_| matches!(address, Address::Tls(_)))? })
         };
-        bound
-            .and_then(|(socket, file)| {
-                socket.listen(settings.backlog)?;
-                Self::new(socket, file, |_| matches!(address, Address::Tls(_)))
-            })
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}")))
+        open().map_err(|error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}")))
+    }
+
+    pub fn pass(&self) -> io::Result<Passed> {
+        Ok(Passed { address: self.address.clone(), socket: self.socket.try_clone()?.into() })
+    }
+
+    /// Whether its file goes with it.
+    pub fn own_file(&mut self, is_own: bool) {
+        self.file.iter_mut().for_each(|file| file.is_own = is_own);
     }
 
     /// It speaks TLS if `listen` has its port for that.
@@ -81,7 +112,7 @@ impl Listener {
             socket.set_tcp_nodelay(true)?;
             socket.set_tcp_keepalive(&KEEPALIVE)?;
         }
-        Ok(Self { _file: file, socket, name, local, is_secure })
+        Ok(Self { file, socket, address: None, name, local, is_secure })
     }
 
     pub fn name(&self) -> &str {
@@ -119,15 +150,12 @@ fn bind_tcp(address: SocketAddr, settings: &Listening) -> io::Result<Socket> {
     Ok(socket)
 }
 
-fn bind_unix(path: &Path, mode: u32) -> io::Result<(Socket, SocketFile)> {
+fn bind_unix(path: &Path) -> io::Result<Socket> {
     let address = SockAddr::unix(path)?;
     let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
     remove_stale(path, &address)?;
     socket.bind(&address)?;
-    let file = SocketFile { identity: identity(path)?, path: std::path::absolute(path)? };
-    // Nobody can connect before `listen`, so the mode is in time.
-    fs::set_permissions(path, Permissions::from_mode(mode))?;
-    Ok((socket, file))
+    Ok(socket)
 }
 
 /// Removes what is at `path` only if it is a socket that nobody listens on.
@@ -150,11 +178,12 @@ fn remove_stale(path: &Path, address: &SockAddr) -> io::Result<()> {
 struct SocketFile {
     path: PathBuf,
     identity: (u64, u64),
+    is_own: bool,
 }
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        if identity(&self.path).is_ok_and(|identity| identity == self.identity) {
+        if self.is_own && identity(&self.path).is_ok_and(|identity| identity == self.identity) {
             let _ = fs::remove_file(&self.path);
         }
     }

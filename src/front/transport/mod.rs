@@ -11,7 +11,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 
 pub use self::certificates::{Certificates, Security};
-pub use self::listener::Listener;
+pub use self::listener::{Listener, Passed};
 pub use self::stream::Stream;
 use self::tls::Tls;
 use crate::http::Peer;

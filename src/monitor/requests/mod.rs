@@ -332,6 +332,10 @@ impl Requests {
             Some((None, _)) => self.lose(loss, id, format!("a request was not run: {cause}")),
             _ => {}
         }
+        self.end_unrun(id, status, cause);
+    }
+
+    pub fn end_unrun(&mut self, id: RequestId, status: u16, cause: &'static str) {
         self.fail(id, status, cause);
         self.actions.push_back(Action::Release { request: id, unsent_to: None });
     }

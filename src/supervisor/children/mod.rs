@@ -201,6 +201,10 @@ impl Children {
         tick.act(Action::Execute { child: id, release, job });
     }
 
+    pub fn successor(&self) -> Self {
+        Self { last_id: self.last_id, ..Self::default() }
+    }
+
     pub fn next_id(&self) -> ChildId {
         ChildId(self.last_id + 1)
     }

@@ -357,7 +357,7 @@ impl H1 {
             Phase::Tunnel(tunnel) => tunnel.relay(client, output, &mut cx.read_buffer, buffering),
             Phase::Websocket(websocket) => {
                 // Its client can reconnect at once, and the server need not wait for it.
-                if !cx.accepting {
+                if !cx.accepting && !cx.keeps_websockets {
                     websocket.close_session(End::Restart);
                 }
                 let relayed = websocket.relay(client, output, &mut cx.read_buffer, buffering);
