@@ -120,7 +120,7 @@ enum Action {
     /// Replay traffic under several schedules, worker counts and models, and recommend one
     #[cfg(feature = "terminal-tools")]
     Tune(tune::Args),
-    /// Print a refork.yml for a config of Puma, Unicorn, Pitchfork or gunicorn, or for a Procfile
+    /// Print a refork.yml for another server's config or command, or for a Procfile
     Import(import::Args),
     /// Print every config key with its default, or check a config
     Config {

@@ -10,8 +10,8 @@ use slab::Slab;
 use super::connections::Connections;
 use super::context::Context;
 use super::service::Service;
-use super::transport::{Listener, Passed};
 use super::transport::token::{Kind, token};
+use super::transport::{Listener, Passed};
 use crate::loss::Loss;
 
 const ACCEPTS_PER_TURN: usize = 64;

@@ -30,7 +30,6 @@ use self::access_log::Layout;
 use self::compressing::Compressor;
 use self::connections::{Connections, earlier};
 use self::context::Context;
-pub use self::transport::Passed;
 pub use self::exchange::{
     Body, Delivery, Event, ExchangeId, Identity, Record, Request, ResponsePart, Takeover,
 };
@@ -40,6 +39,7 @@ pub use self::service::Service;
 use self::settings::Settings;
 use self::spool::Spool;
 pub use self::spool::{SpoolFile, check_directory as check_spool_directory};
+pub use self::transport::Passed;
 pub use self::transport::token::TOKEN_LIMIT;
 pub use self::transport::{Certificates, proxy_header};
 use self::transport::{Listener, token};
@@ -143,7 +143,12 @@ impl Front {
 
     /// Binds, and returns the address as bound. A control socket is its owner's alone. A stale
     /// Unix socket is replaced, and ours are unlinked when closed. Errors name address and cause.
-    pub fn listen(&mut self, address: &Address, service: Service, passed: &mut Vec<Passed>) -> io::Result<String> {
+    pub fn listen(
+        &mut self,
+        address: &Address,
+        service: Service,
+        passed: &mut Vec<Passed>,
+    ) -> io::Result<String> {
         let listener = Listener::bind(address, service, &self.cx.settings.listening, passed)?;
         self.acceptor.add(listener, service, &self.cx.registry)
     }

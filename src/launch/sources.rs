@@ -8,18 +8,29 @@ use walkdir::{DirEntry, WalkDir};
 
 pub const SOURCE_ENDINGS: [&str; 3] = ["rb", "ru", "py"];
 /// These are large or change all the time, and have none of the app's own code.
-pub const SKIPPED_DIRECTORIES: [&str; 9] =
-    ["node_modules", "tmp", "log", "logs", "storage", "target", "__pycache__", "vendor/bundle", "site-packages"];
+pub const SKIPPED_DIRECTORIES: [&str; 9] = [
+    "node_modules",
+    "tmp",
+    "log",
+    "logs",
+    "storage",
+    "target",
+    "__pycache__",
+    "vendor/bundle",
+    "site-packages",
+];
 const MOST_ENTRIES: usize = 200_000;
 
 /// A source file under `directory`, or else `program`, that has been written since then. It can block.
 pub fn changed_since(directory: &Path, program: &Path, since: SystemTime) -> Option<PathBuf> {
     let is_wanted = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        entry.depth() == 0 || !(name.starts_with('.') || SKIPPED_DIRECTORIES.iter().any(|it| entry.path().ends_with(it)))
+        entry.depth() == 0
+            || !(name.starts_with('.') || SKIPPED_DIRECTORIES.iter().any(|it| entry.path().ends_with(it)))
     };
     let entries = WalkDir::new(directory).into_iter().filter_entry(is_wanted).take(MOST_ENTRIES).flatten();
-    let is_source = |path: &PathBuf| path.extension().is_some_and(|end| SOURCE_ENDINGS.iter().any(|it| end == *it));
+    let is_source =
+        |path: &PathBuf| path.extension().is_some_and(|end| SOURCE_ENDINGS.iter().any(|it| end == *it));
     let mut files = entries.map(DirEntry::into_path).filter(is_source).chain([program.to_owned()]);
     // Unlike the modification time, a deploy cannot carry this over from another machine.
     let changed =

@@ -79,7 +79,9 @@ impl Admin {
             Ok(control::Command::Routes) => return Step::Routes,
             Ok(control::Command::Backtrace { worker }) => return Step::Backtrace { worker },
             Ok(control::Command::Reload) => return Step::Reload(self.ticket_for(exchange)),
-            Ok(control::Command::Upgrade { program }) => return Step::Upgrade(self.ticket_for(exchange), program),
+            Ok(control::Command::Upgrade { program }) => {
+                return Step::Upgrade(self.ticket_for(exchange), program);
+            }
             Ok(control::Command::Promote { pool }) => Command::Promote { pool },
             Ok(control::Command::Scale { workers, pool }) => Command::Scale { pool, workers },
             Ok(control::Command::Kill { worker, now }) => Command::Kill { worker, now },

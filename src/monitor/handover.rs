@@ -23,7 +23,15 @@ const CHANNEL_FD: RawFd = 3;
 pub const TAKEN_OVER: &str = "taken over\n";
 /// These take the exit of the process that they started for the end of the service.
 const PID_FOLLOWERS: [&str; 9] = [
-    "catatonit", "docker-init", "dumb-init", "foreman", "honcho", "runsv", "s6-supervise", "supervisord", "tini",
+    "catatonit",
+    "docker-init",
+    "dumb-init",
+    "foreman",
+    "honcho",
+    "runsv",
+    "s6-supervise",
+    "supervisord",
+    "tini",
 ];
 
 #[derive(Deserialize, Serialize)]
@@ -56,7 +64,8 @@ impl Invocation {
     ) -> io::Result<(i32, UnixStream)> {
         let (own, theirs) = UnixStream::pair()?;
         own.set_nonblocking(true)?;
-        let (listeners, sockets): (_, Vec<_>) = listeners.into_iter().map(|it| (it.address, it.socket)).unzip();
+        let (listeners, sockets): (_, Vec<_>) =
+            listeners.into_iter().map(|it| (it.address, it.socket)).unzip();
         let terms = Terms { listeners, first_directory: first_directory.to_owned() };
         let mut command = Command::new(program);
         command.args(&self.arguments).current_dir(&self.directory).env_remove("WATCHDOG_PID");
@@ -82,7 +91,8 @@ impl Legacy {
         let channel = UnixStream::from(sys::inherit(CHANNEL_FD)?);
         channel.set_nonblocking(true)?;
         let inherit = |(address, fd)| Ok(Passed { address, socket: sys::inherit(fd)? });
-        let listeners = listeners.into_iter().zip(CHANNEL_FD + 1..).map(inherit).collect::<io::Result<_>>()?;
+        let listeners =
+            listeners.into_iter().zip(CHANNEL_FD + 1..).map(inherit).collect::<io::Result<_>>()?;
         Ok(Some(Self { channel, listeners, first_directory }))
     }
 }
@@ -94,9 +104,12 @@ pub fn obstacle() -> Option<String> {
     }
     let parent = Process::new(nix::unistd::getppid().as_raw()).and_then(|it| it.stat()).ok()?.comm;
     let is_set = |name| std::env::var_os(name).is_some();
-    let is_main_pid = std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|pid| pid == std::process::id().to_string());
+    let is_main_pid =
+        std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|pid| pid == std::process::id().to_string());
     if is_main_pid && !is_set("NOTIFY_SOCKET") {
         return Some("systemd follows a new monitor only with Type=notify".into());
     }
-    PID_FOLLOWERS.contains(&&*parent).then(|| format!("{parent} would take the monitor's exit for the server's"))
+    PID_FOLLOWERS
+        .contains(&&*parent)
+        .then(|| format!("{parent} would take the monitor's exit for the server's"))
 }

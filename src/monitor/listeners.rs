@@ -8,10 +8,19 @@ use crate::front::{Front, Passed, Service};
 use crate::log;
 
 /// Sockets from systemd take the place of `listen`. Others that are `passed` are used where their addresses fit.
-pub fn open(front: &mut Front, config: &Config, mut passed: Vec<Passed>, admin: &mut Admin) -> io::Result<()> {
+pub fn open(
+    front: &mut Front,
+    config: &Config,
+    mut passed: Vec<Passed>,
+    admin: &mut Admin,
+) -> io::Result<()> {
     let activated: Vec<_> = passed.extract_if(.., |it| it.address.is_none()).collect();
     let listen: Vec<_> = if activated.is_empty() {
-        config.listen.iter().map(|it| front.listen(it, Service::App, &mut passed)).collect::<io::Result<_>>()?
+        config
+            .listen
+            .iter()
+            .map(|it| front.listen(it, Service::App, &mut passed))
+            .collect::<io::Result<_>>()?
     } else {
         activated.into_iter().map(|listener| front.adopt(listener.socket)).collect::<io::Result<_>>()?
     };

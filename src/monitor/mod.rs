@@ -132,7 +132,8 @@ impl Monitor {
     /// Everything that can be wrong with the config or the machine shows here, before the app is booted.
     fn start(source: Source, legacy: Option<Legacy>) -> Result<Self, Error> {
         let activated = sys::inherit_listeners()?.into_iter().map(|socket| Passed { address: None, socket });
-        let earlier = legacy.as_ref().map(|it| Earlier { file: None, first_directory: it.first_directory.clone() });
+        let earlier =
+            legacy.as_ref().map(|it| Earlier { file: None, first_directory: it.first_directory.clone() });
         let mut loaded = releases::load(&source, earlier.as_ref())?;
         let invocation = Invocation::own(source.absolute(""));
         let certificates = mem::take(&mut loaded.certificates);

@@ -176,7 +176,8 @@ pub fn keep_fixed_settings(new: &mut Config, old: &Config) -> Result<Option<Stri
         keep("limits.response_buffer", &mut new.limits.response_buffer, &old.limits.response_buffer),
     ];
     let kept: Vec<_> = kept.into_iter().flatten().collect();
-    Ok((!kept.is_empty()).then(|| format!("changes to {} wait for a restart, or for `refork upgrade`", kept.join(", "))))
+    Ok((!kept.is_empty())
+        .then(|| format!("changes to {} wait for a restart, or for `refork upgrade`", kept.join(", "))))
 }
 
 pub fn boot_order(launch: &Launch, release: &Release, audit: bool) -> Order {

@@ -68,8 +68,12 @@ impl Monitor {
         let program = program.ok_or("only `refork upgrade` knows which refork is installed")?;
         let first_directory = self.releases.launch(self.supervisor.release()).first_directory();
         let start = || {
-            let (pid, channel) =
-                self.invocation.repeat(&program, self.front.listeners()?, first_directory, self.file_limit)?;
+            let (pid, channel) = self.invocation.repeat(
+                &program,
+                self.front.listeners()?,
+                first_directory,
+                self.file_limit,
+            )?;
             register(&channel, self.poll.registry()).map(|()| (pid, channel))
         };
         let (pid, channel) = start().map_err(|error| format!("cannot run {}: {error}", program.display()))?;
@@ -117,7 +121,9 @@ impl Monitor {
     }
 
     fn hand_over(&mut self, ticket: Ticket, pid: i32) {
-        if let Upgrade::Waiting { channel, .. } = std::mem::take(&mut self.upgrade) && self.supervisor.has_jobs() {
+        if let Upgrade::Waiting { channel, .. } = std::mem::take(&mut self.upgrade)
+            && self.supervisor.has_jobs()
+        {
             self.upgrade = Upgrade::Leaving { _channel: channel };
         }
         // A stop may have come just now, and is meant for the server as a whole.
@@ -127,7 +133,8 @@ impl Monitor {
         self.systemd.hand_over(pid);
         self.front.hand_over();
         self.tell(Event::Leave(Leaving::ForSuccessor));
-        let message = format!("upgraded: the monitor is now pid {pid}, and the old one finishes its requests");
+        let message =
+            format!("upgraded: the monitor is now pid {pid}, and the old one finishes its requests");
         log::info("upgrade", message.clone()).data("outcome", "done").data("pid", pid).emit();
         self.answer(ticket, Ok(message));
     }

@@ -49,7 +49,8 @@ pub fn watch(paths: &[PathBuf], waker: Arc<Waker>) -> io::Result<Receiver<Change
             let mut files = Vec::new();
             for directory in tree.concerned([first].into_iter().chain(notices.try_iter()).flatten()) {
                 if let Err(error) = tree.compare(&directory, &mut files) {
-                    log::warn("watch", format!("cannot watch all of {}: {error}", directory.display())).emit();
+                    log::warn("watch", format!("cannot watch all of {}: {error}", directory.display()))
+                        .emit();
                 }
             }
             files.iter().for_each(|file| remove_bytecode(file));
@@ -94,7 +95,8 @@ impl Tree {
             let counts = |path: &&PathBuf| {
                 self.named.contains(path) || is_source(path) || path.is_dir() || self.whole.contains(*path)
             };
-            directories.extend(event.paths.iter().filter(counts).filter_map(|it| it.parent()).map(PathBuf::from));
+            directories
+                .extend(event.paths.iter().filter(counts).filter_map(|it| it.parent()).map(PathBuf::from));
         }
         directories.retain(|directory| self.listings.contains_key(directory));
         directories
@@ -134,7 +136,8 @@ impl Tree {
     }
 
     fn list(&self, directory: &Path) -> Listing {
-        let mut paths: Vec<_> = self.named.iter().filter(|it| it.parent() == Some(directory)).cloned().collect();
+        let mut paths: Vec<_> =
+            self.named.iter().filter(|it| it.parent() == Some(directory)).cloned().collect();
         if self.whole.contains(directory) {
             let walk = WalkBuilder::new(directory).max_depth(Some(1)).require_git(false).build();
             for entry in walk.flatten().filter(|entry| entry.depth() > 0) {

@@ -33,7 +33,12 @@ pub struct Watching {
 
 impl Watching {
     /// With no paths, it watches the app's directory.
-    pub fn begin(paths: &[PathBuf], launch: &Launch, file: Option<PathBuf>, waker: Arc<Waker>) -> io::Result<Self> {
+    pub fn begin(
+        paths: &[PathBuf],
+        launch: &Launch,
+        file: Option<PathBuf>,
+        waker: Arc<Waker>,
+    ) -> io::Result<Self> {
         let mut paths: Vec<_> = paths.iter().map(|path| launch.directory.join(path)).collect();
         if paths.is_empty() {
             let is_program = launch.language == Language::Executable;

@@ -74,7 +74,10 @@ impl Supervisor {
 
     /// Starts afresh, once this one has finished. Late news of its processes is taken for no new one's.
     pub fn successor(&self, release: Rc<Release>, now: Instant) -> Self {
-        Self::boot(release, Context { children: self.cx.children.successor(), ..Context::new(self.cx.audit, now) })
+        Self::boot(
+            release,
+            Context { children: self.cx.children.successor(), ..Context::new(self.cx.audit, now) },
+        )
     }
 
     fn boot(release: Rc<Release>, mut cx: Context) -> Self {

@@ -280,8 +280,8 @@ def test_the_loss_of_client_certificates_is_warned_of(project, name, config):
         ),
         (
             "uvicorn main:app --host 0.0.0.0 --port $PORT --reload",
-            {"app": "main:app", "listen": ["0.0.0.0:${PORT:-5000}"]},
-            "refork reload",
+            {"app": "main:app", "listen": ["0.0.0.0:${PORT:-5000}"], "watch": "on"},
+            "for development",
         ),
         (
             "pip install gunicorn;gunicorn -R shop:app>web.log 2>&1|logger -t gunicorn",
@@ -383,7 +383,7 @@ def test_serve_says_once_what_it_does_not_read_and_names_the_environment(project
         (["-b", "127.0.0.1:1"], "use --listen"),
         (["--max-requests=1000"], "--set limits.worker_requests="),
         (["--preload"], "always loaded before the fork"),
-        (["--reload"], "refork reload"),
+        (["--reload"], "watch"),
         (["-t", "5"], "for Puma's -t, use --threads; for gunicorn's, use --timeout"),
         (["-e", "production"], "--env RAILS_ENV=production"),
         (["-c", "gunicorn.conf.py"], "refork import gunicorn.conf.py"),

@@ -1,4 +1,4 @@
-"""An import serves as the real Puma, Unicorn, gunicorn or uvicorn did."""
+"""An import serves as the real Puma, Unicorn, gunicorn, uvicorn, Granian or uWSGI did."""
 
 import contextlib
 import os
@@ -110,6 +110,47 @@ raw_env = ["SHOP=config"]
         "UVICORN_PORT=$OTHER uvicorn --app-dir site --no-proxy-headers",
         {},
         {"UVICORN_APP": "shop:asgi", "UVICORN_ROOT_PATH": "/v1"},
+    ),
+    "granian": (
+        "granian --interface asginl --port $PORT --working-dir site --factory --no-ws shop:make",
+        {},
+        {"GRANIAN_WORKERS": "1", "GRANIAN_PORT": "1"},
+    ),
+    "uwsgi's ini": (
+        "uwsgi_python3 --master conf/uwsgi.ini",
+        {
+            "conf/uwsgi.ini": """\
+[other]
+threads = 1
+[uwsgi]
+; Placeholders, magic, logic and includes.
+base = %d..
+chdir = %(base)/site
+module = shop
+callable = wsgi
+pp = %(base)/src
+pp = %(base)/lib
+for = $(PORT) $(OTHER)
+http-socket = 127.0.0.1:%(_)
+endfor =
+if-env = KIND
+env = SHOP=%(_)
+endif =
+if-not-env = KIND
+env = SHOP=none
+endif =
+ini = :more
+[more]
+threads = 2 # for slow clients
+""",
+        },
+        {"KIND": "books"},
+    ),
+    "uwsgi's flags": (
+        "uwsgi_python3 -M -s shop.sock --protocol=http --chmod-socket=660 --manage-script-name"
+        " --mount /api=shop:wsgi",
+        {},
+        {"UWSGI_ENV": "SHOP=variable"},
     ),
 }
 

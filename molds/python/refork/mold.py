@@ -76,7 +76,11 @@ def boot(process: Process, order: Order) -> None:
     process.report_holdings(holdings.of_root(process.libraries, thread_ids))
     process.report_connections()
     _report_ready(
-        process, refcounts="1", jobs=",".join(process.jobs), sharing=",".join(levers), **environment.describe(process.app)
+        process,
+        refcounts="1",
+        jobs=",".join(process.jobs),
+        sharing=",".join(levers),
+        **environment.describe(process.app),
     )
 
 

@@ -62,7 +62,8 @@ impl Listener {
             };
             let mut file = None;
             if let Address::Unix(path) = address {
-                file = Some(SocketFile { identity: identity(path)?, path: std::path::absolute(path)?, is_own });
+                file =
+                    Some(SocketFile { identity: identity(path)?, path: std::path::absolute(path)?, is_own });
                 // Nobody can connect before `listen`, so the mode is in time.
                 fs::set_permissions(path, Permissions::from_mode(mode))?;
             }
@@ -70,7 +71,9 @@ impl Listener {
             socket.listen(settings.backlog)?;
             Ok(Self { address: key, ..Self::new(socket, file, |_| matches!(address, Address::Tls(_)))? })
         };
-        open().map_err(|error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}")))
+        open().map_err(|error: io::Error| {
+            io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
+        })
     }
 
     pub fn pass(&self) -> io::Result<Passed> {

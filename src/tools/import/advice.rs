@@ -12,21 +12,26 @@ pub enum Fate {
 }
 
 const FATES: &[(&str, Fate)] = &[
-    ("rackup wsgi_app", Key("app")),
+    ("rackup wsgi_app module wsgi_file callable mount", Key("app")),
+    ("virtualenv", Key("interpreter")),
+    ("static_map static_map2 check_static", Key("static")),
     ("directory working_directory chdir", Key("directory")),
-    ("bind listen port host uds binding ssl_bind set_default_host clear_binds!", Key("listen")),
+    (
+        "bind listen port host uds binding ssl_bind set_default_host clear_binds! socket http https",
+        Key("listen"),
+    ),
     ("backlog", Key("listener.backlog")),
     ("certfile", Key("tls.certificate")),
     ("keyfile", Key("tls.key")),
     ("pidfile pid", Key("pid_file")),
-    ("environment raw_env", Key("env")),
+    ("environment raw_env env", Key("env")),
     ("pythonpath app_dir", Key("env.PYTHONPATH")),
     ("root_path", Key("asgi.root_path")),
     ("workers worker_processes", Key("workers")),
     ("threads", Key("threads")),
     ("limit_concurrency", Key("tasks")),
     ("refork_after", Key("refork.after")),
-    ("timeout", Key("timeouts.request")),
+    ("timeout harakiri", Key("timeouts.request")),
     ("worker_boot_timeout", Key("timeouts.boot")),
     ("spawn_timeout", Key("timeouts.spawn")),
     ("worker_shutdown_timeout graceful_timeout timeout_graceful_shutdown", Key("timeouts.shutdown")),
@@ -44,7 +49,7 @@ const FATES: &[(&str, Fate)] = &[
     ("forwarded_allow_ips", Key("proxy.trusted")),
     ("proxy_protocol", Key("proxy.protocol")),
     ("early_hints", Key("http.early_hints")),
-    ("stdout_redirect stderr_path stdout_path errorlog", Key("log.file")),
+    ("stdout_redirect stderr_path stdout_path errorlog logto", Key("log.file")),
     ("log_requests accesslog access_log", Key("log.access")),
     ("loglevel", Key("log.level")),
     ("before_fork before_worker_fork on_worker_fork before_refork on_refork pre_fork", Hook("before_fork")),
@@ -81,11 +86,36 @@ const FATES: &[(&str, Fate)] = &[
         ),
     ),
     (
-        "reload reload_engine reload_extra_files reload_extra_file",
-        LeftOut("refork watches no files; run `refork reload` after a change"),
+        "reload reload_engine reload_extra_files reload_extra_file reload_dir reload_include reload_paths",
+        Key("watch"),
     ),
     (
-        "daemon daemonize user group initgroups",
+        "touch_reload touch_chain_reload touch_workers_reload",
+        LeftOut("run `refork reload` in place of touching a file"),
+    ),
+    (
+        "lazy lazy_apps",
+        LeftOut("the app is always loaded before the fork; `refork check` says whether that is safe for it"),
+    ),
+    ("gevent async asyncio", LeftOut("refork runs WSGI on `threads`, and patches nothing")),
+    (
+        "cron cron2 unique_cron mule mules spooler attach_daemon2 smart_attach_daemon",
+        LeftOut("the app cannot import `uwsgi`; run this work as a program of its own, in `jobs`"),
+    ),
+    (
+        "cache cache2 locks sharedarea queue",
+        LeftOut("the app cannot import `uwsgi`, so keep shared state in a store such as Redis"),
+    ),
+    ("emperor vassals_include", LeftOut("import each vassal's file, and run one refork for each")),
+    (
+        "fastcgi_socket scgi_socket suwsgi_socket",
+        LeftOut("refork speaks only HTTP; let the proxy use that, and see `listen`"),
+    ),
+    ("xml yaml json include inherit", LeftOut("this file is not read; put its options in an ini file")),
+    ("buffer_size", Key("limits.headers")),
+    ("backpressure", Key("limits.queue_length")),
+    (
+        "daemon daemonize user group initgroups uid gid chown_socket",
         LeftOut(
             "refork stays in the foreground, as the user that starts it; leave this to systemd or the container",
         ),
@@ -103,7 +133,7 @@ const FATES: &[(&str, Fate)] = &[
     ("fd", LeftOut("refork takes a socket only from systemd, by LISTEN_FDS; see `listen`")),
     ("umask", Key("listener.socket_mode")),
     (
-        "activate_control_app state_path state_permission control_socket control_socket_mode control_socket_disable control_url",
+        "activate_control_app state_path state_permission control_socket control_socket_mode control_socket_disable control_url stats stats_http master_fifo",
         LeftOut("`refork status` and the other commands work with no setting"),
     ),
     (
@@ -112,7 +142,7 @@ const FATES: &[(&str, Fate)] = &[
     ),
     (
         "logger custom_logger log_formatter logger_class logconfig logconfig_dict logconfig_json access_log_format syslog syslog_addr \
-         syslog_prefix syslog_facility disable_redirect_access_to_syslog",
+         syslog_prefix syslog_facility disable_redirect_access_to_syslog log_format logformat log_date log_maxsize log_backupname",
         LeftOut(
             "refork's own log has `log.format`, `log.file` and `log.access_fields`; set the app's logging up in the app",
         ),
@@ -154,7 +184,10 @@ const FATES: &[(&str, Fate)] = &[
          raise_exception_on_sigterm drain_on_shutdown extra_runtime_dependencies restart_command worker_check_interval \
          bind_to_activated_sockets tag proc_name default_proc_name enable_stdio_inheritance max_fast_inline \
          max_keep_alive io_selector_backend http_parser limit_max_requests_jitter \
-         use_colors no_use_colors no_redirect_append",
+         use_colors no_use_colors no_redirect_append master vacuum die_on_term enable_threads single_interpreter need_app strict \
+         thunder_lock plugin plugins memory_report harakiri_verbose auto_procname procname procname_prefix \
+         procname_prefix_spaced post_buffering no_orphans offload_threads print ws no_ws log respawn_failed_workers \
+         runtime_threads runtime_blocking_threads runtime_mode",
         LeftOut("not needed"),
     ),
 ];

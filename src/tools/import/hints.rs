@@ -19,7 +19,8 @@ const VARIABLES: [&str; 7] = [
 ];
 
 /// Our own flags for keys.
-const FLAGS: [(&str, &str); 9] = [
+const FLAGS: [(&str, &str); 10] = [
+    ("watch", "--watch"),
     ("listen", "--listen"),
     ("directory", "--directory"),
     ("workers", "--workers"),
@@ -58,7 +59,8 @@ fn on_setting(name: &str) -> Option<String> {
 
 /// For a file that could not be used as refork's config, or as the app's directory.
 pub fn on_file(path: &Path) -> Option<String> {
-    let is_code = path.extension().is_some_and(|extension| extension == "rb" || extension == "py");
+    let is_code =
+        path.extension().is_some_and(|extension| ["rb", "py", "ini"].iter().any(|it| extension == *it));
     let path = path.display();
     is_code.then(|| format!("{path} looks like another server's config, and refork's is YAML: run `refork import {path} > refork.yml`"))
 }

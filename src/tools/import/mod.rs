@@ -10,6 +10,7 @@ mod flags;
 mod follow;
 mod given;
 pub mod hints;
+mod ini;
 mod procfile;
 mod recording;
 mod servers;
@@ -30,7 +31,7 @@ use crate::launch::Language;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A config of Puma, Unicorn, Pitchfork or gunicorn, which is run; or a Procfile [default: detected]
+    /// A config of Puma, Unicorn, Pitchfork or gunicorn, which is run; uWSGI's ini file; or a Procfile [default: detected]
     #[arg(value_hint = ValueHint::FilePath)]
     file: Option<PathBuf>,
     /// The app's directory
@@ -39,6 +40,9 @@ pub struct Args {
     /// The Ruby or Python to run the config with
     #[arg(long, value_name = "PROGRAM", value_hint = ValueHint::CommandName)]
     interpreter: Option<String>,
+    /// The command that starts the old server, in place of a file
+    #[arg(last = true, conflicts_with = "file")]
+    command: Vec<String>,
 }
 
 pub struct Imported {
@@ -54,8 +58,17 @@ pub fn run(args: Args, source: Source) -> Result<Imported, String> {
     let source =
         given.fold(source.without_file(), |source, (flag, key, value)| source.flag(flag, key, value));
     let config = source.load().map_err(|error| error.to_string())?;
-    let file = args.file.map_or_else(|| detect(&config.directory), |file| Ok(source.absolute(file)))?;
-    let subject = subject(&file, &config.directory)?;
+    let subject = match args.file {
+        Some(file) => subject(&source.absolute(file), &config.directory)?,
+        None if args.command.is_empty() => subject(&detect(&config.directory)?, &config.directory)?,
+        None => {
+            let line =
+                shlex::try_join(args.command.iter().map(String::as_str)).map_err(|it| it.to_string())?;
+            let line = procfile::parse(&format!("web: {line}"));
+            let line = line.map_err(|cause| cause.replace("its `web:` line", "the command"))?;
+            Subject::Procfile { name: "the command".into(), line }
+        }
+    };
 
     let (server, mut draft) = Translation::new(&config, Environment::default(), false).run(&subject)?;
     let probe = Probe::new(&Environment::default());
@@ -80,9 +93,10 @@ pub fn run(args: Args, source: Source) -> Result<Imported, String> {
 
 fn subject(file: &Path, directory: &Path) -> Result<Subject, String> {
     let name = file.strip_prefix(directory).unwrap_or(file).to_owned();
-    match file.extension().and_then(|extension| extension.to_str()) {
+    match file.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
         Some("rb") => Ok(Subject::Config { name, language: Language::Ruby }),
         Some("py") => Ok(Subject::Config { name, language: Language::Python }),
+        Some("ini") => Ok(Subject::Ini { name }),
         _ => match procfile::read(file) {
             Ok(line) => Ok(Subject::Procfile { name, line }),
             Err(cause) => Err(format!("cannot import {}: {cause}", name.display())),
@@ -97,7 +111,7 @@ fn detect(directory: &Path) -> Result<PathBuf, String> {
         _ if procfile::read(&procfile).is_ok() => Ok(procfile),
         [] if procfile.exists() => Ok(procfile),
         [] => Err(format!(
-            "found no config of Puma, Unicorn, Pitchfork or gunicorn and no Procfile in {}; name the file",
+            "found no config of Puma, Unicorn, Pitchfork, gunicorn or uWSGI and no Procfile in {}; name the file",
             directory.display()
         )),
         [only] => Ok(directory.join(only)),
@@ -127,6 +141,9 @@ fn make_paths_relative(draft: &mut Draft, start: &Path) {
 fn make_relative(value: &mut Value, directory: &Path) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| make_relative(item, directory)),
+        Value::Object(map) if !map.contains_key("run") => {
+            map.values_mut().for_each(|item| make_relative(item, directory))
+        }
         Value::String(text) => {
             let (scheme, path) = text.split_at(if text.starts_with("unix:") { 5 } else { 0 });
             if let Ok(relative) = Path::new(path).strip_prefix(directory) {

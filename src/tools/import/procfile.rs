@@ -47,8 +47,12 @@ pub fn read(path: &Path) -> Result<WebLine, String> {
     if text.cut {
         return Err("it is larger than 1 MiB".into());
     }
-    let line = text.content.lines().find_map(|line| line.trim_start().strip_prefix("web:"));
-    let line = line.ok_or("it has no `web:` line, and its name ends in neither .rb nor .py")?;
+    parse(&text.content)
+}
+
+pub fn parse(text: &str) -> Result<WebLine, String> {
+    let line = text.lines().find_map(|line| line.trim_start().strip_prefix("web:"));
+    let line = line.ok_or("it has no `web:` line, and its name ends in none of .rb, .py and .ini")?;
     let mut commands = shell::commands(line).ok_or("its `web:` line has an open quote")?;
 
     // A server's name may also be an argument, as in `pip install gunicorn`.
@@ -68,7 +72,7 @@ pub fn read(path: &Path) -> Result<WebLine, String> {
     let command = commands.remove(number);
     let mut others = command.redirections.clone();
     others.extend(commands.iter().map(Command::as_written));
-    let named = text.content.lines().filter_map(|line| line.trim().split_once(':'));
+    let named = text.lines().filter_map(|line| line.trim().split_once(':'));
     let other_lines = named
         .filter(|(name, _)| *name != "web" && !name.starts_with('#'))
         .map(|(name, command)| (name.into(), command.trim().into()));
@@ -79,14 +83,19 @@ pub fn is_job(name: &str, command: &str) -> bool {
     name != "release" && SIGNS_OF_A_JOB.split(' ').any(|sign| name.contains(sign) || command.contains(sign))
 }
 
+/// Its value, or a stand-in.
+pub fn variable(name: &str, environment: &Environment) -> Option<String> {
+    environment.note_read(name);
+    let stand_in = STAND_INS.iter().find(|(known, _)| *known == name);
+    environment.peek(name).or(stand_in.map(|(_, value)| (*value).into()))
+}
+
 impl WebLine {
     pub fn expand(&self, environment: &Environment) -> Result<Start, String> {
         let written = self.command.as_written();
         let variable = |name: &str| {
-            environment.note_read(name);
-            let has_default = written.contains(&format!("${{{name}:-"));
-            let stand_in = STAND_INS.iter().find(|(known, _)| *known == name && !has_default);
-            environment.peek(name).or(stand_in.map(|(_, value)| (*value).into()))
+            let found = variable(name, environment);
+            found.filter(|_| environment.peek(name).is_some() || !written.contains(&format!("${{{name}:-")))
         };
         let words = self.command.words(variable).map_err(|cause| format!("its `web:` line {cause}"))?;
         let parts = split(&words).ok_or("its `web:` line runs no server once its variables are expanded")?;

@@ -8,14 +8,15 @@ use super::environment::Environment;
 use super::given::{Call, Given, Layer, Leftover, Value};
 use super::procfile::{self, WebLine};
 use super::recording::{self, Recording};
-use super::servers::{self, Server};
-use super::{flags, follow};
+use super::servers::{self, Server, UWSGI};
+use super::{flags, follow, ini};
 use crate::config::Config;
 use crate::launch::Language;
 
 /// What is imported. A name is relative to the app's directory.
 pub enum Subject {
     Config { name: PathBuf, language: Language },
+    Ini { name: PathBuf },
     Procfile { name: PathBuf, line: WebLine },
 }
 
@@ -40,7 +41,17 @@ impl<'a> Translation<'a> {
         let server = match subject {
             Subject::Config { name, language } => self.read_config(name, *language)?,
             Subject::Procfile { name, line } => self.read_procfile(name, line)?,
+            Subject::Ini { name } => {
+                let name = name.to_string_lossy().into_owned();
+                self.calls = (UWSGI.variables)(&self.environment)?;
+                self.calls.push(Call::new("ini", vec![Some(name.clone())], Layer::Flag, name));
+                self.note_unknown_flags(&UWSGI)
+            }
         };
+        if server.name == UWSGI.name {
+            let calls = std::mem::take(&mut self.calls);
+            self.calls = ini::expand(calls, &self.environment, &self.config.directory, &mut self.draft)?;
+        }
         let mut given = Given::new(std::mem::take(&mut self.calls));
         (server.translate)(&mut given, &self.environment, &mut self.draft);
         self.list_leftovers(&given);
@@ -59,11 +70,15 @@ impl<'a> Translation<'a> {
         let server = servers::of_config(name, language, &recording.names());
         self.calls = (server.variables)(&self.environment)?;
         self.calls.extend(recording.calls(server));
+        Ok(self.note_unknown_flags(server))
+    }
+
+    fn note_unknown_flags(&mut self, server: &'static Server) -> &'static Server {
         self.draft.notes.push(format!(
-            "the flags that {} is started with are not known; if it has any, import a Procfile with its command on the `web:` line",
-            server.name
+            "the flags that {} is started with are not known; if it has any, import its command, as in `refork import -- {} ...`",
+            server.name, server.programs[0]
         ));
-        Ok(server)
+        server
     }
 
     fn read_procfile(&mut self, name: &Path, line: &WebLine) -> Result<&'static Server, String> {
@@ -100,6 +115,9 @@ impl<'a> Translation<'a> {
         for file in &files {
             let recording = self.record(file, server.language)?;
             self.calls.extend(recording.calls(server));
+        }
+        if server.name == UWSGI.name {
+            return Ok(server);
         }
         for unread in server.usual_files.iter().map(|file| directory.join(file)).filter(|file| file.is_file())
         {

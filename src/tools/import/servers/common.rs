@@ -1,9 +1,10 @@
 //! Steps that the translations of several servers take.
 
 use crate::config::Address;
-use crate::tools::import::draft::Draft;
+use crate::tools::import::draft::{Draft, Setting};
 use crate::tools::import::environment::Environment;
-use crate::tools::import::given::{Given, Value};
+use crate::tools::import::flags::{APP, Flags};
+use crate::tools::import::given::{Call, Given, Value};
 
 /// Many load balancers keep an idle connection for this many seconds.
 const BALANCERS_IDLE: f64 = 60.0;
@@ -211,4 +212,63 @@ pub fn asgi_options(given: &mut Given, draft: &mut Draft) {
             _ => draft.note(&kind.origin, "refork runs asyncio's own loop or uvloop; see `asgi.uvloop`"),
         }
     }
+}
+
+/// For a server whose every flag has a variable of its name.
+pub fn prefixed_variables(environment: &Environment, prefix: &str, flags: &Flags) -> Vec<Call> {
+    let call = |variable: &String| {
+        let flag = format!("--{}", variable[prefix.len()..].to_lowercase().replace('_', "-"));
+        environment.call(&flags.name_of(&flag), &[variable])
+    };
+    environment.names_with_prefix(prefix).iter().filter_map(call).collect()
+}
+
+/// Takes a switch together with its `--no-` form.
+pub fn switch(given: &mut Given, name: &str) -> Option<Value> {
+    let call = given.last(&format!("{name} no_{name}"))?;
+    let value = call.value()?;
+    Some(value.with((value.is_on() == (call.name == name)).to_string()))
+}
+
+pub fn app_or_factory(given: &mut Given, draft: &mut Draft) {
+    if let Some(app) = given.value(APP) {
+        let is_factory = switch(given, "factory").is_some_and(|it| it.is_on());
+        draft.set("app", if is_factory { app.with(format!("{}()", app.text)) } else { app });
+    }
+}
+
+/// Or the Unix socket that takes their place.
+pub fn host_and_port(given: &mut Given, server: &str) -> Value {
+    let (host, port) = (given.value("host"), given.value("port"));
+    let host = host.unwrap_or_else(|| by_default(server, "127.0.0.1"));
+    match given.value("uds") {
+        Some(path) => path.with(format!("unix:{}", path.text)),
+        None => host.with(join(&host.text, port.as_ref().map_or("8000", |it| &it.text))),
+    }
+}
+
+pub fn watch(given: &mut Given, draft: &mut Draft) {
+    if let Some(reload) = switch(given, "reload").filter(Value::is_on) {
+        draft.note(&reload.origin, "`watch` is for development; take it out for production");
+        draft.set("watch", reload.with("on"));
+    }
+}
+
+pub fn resident_limit(draft: &mut Draft, mebibytes: Option<Value>) {
+    if let Some(size) = mebibytes.filter(Value::is_on) {
+        draft.note(&size.origin, "`limits.worker_memory` counts only private memory, so it can be lower");
+        draft.set("limits.worker_memory", size.with(format!("{}MiB", size.text)));
+    }
+}
+
+/// Each is a path prefix and its directory.
+pub fn static_roots(draft: &mut Draft, roots: Vec<(String, Value)>) {
+    let Some((_, first)) = roots.first().cloned() else { return };
+    let mut map = serde_json::Map::new();
+    for (prefix, directory) in roots {
+        if map.entry(prefix).or_insert(directory.text.clone().into()) != &directory.text {
+            draft.note(&directory.origin, "in `static`, a prefix has one directory, which is the first");
+        }
+    }
+    draft.settings.push(Setting { key: "static".into(), value: map.into(), origin: first.origin });
 }

@@ -89,6 +89,7 @@ fn translate(given: &mut Given, environment: &Environment, draft: &mut Draft) {
     }
     common::limit(draft, "limits.worker_requests", given.value("max_requests"));
     common::log_level(given, draft);
+    common::watch(given, draft);
     if let Some(file) = given.value("errorlog").filter(|file| file.text != "-") {
         draft.set("log.file", file);
     }

@@ -1,20 +1,23 @@
 //! The servers that a team may come from. To add one, give it a module with a [`Server`], and put that in [`ALL`].
 
 mod common;
+mod granian;
 mod gunicorn;
 mod puma;
 mod unicorn;
 mod uvicorn;
+mod uwsgi;
 
 use std::path::{Path, PathBuf};
 
+pub use self::uwsgi::UWSGI;
 use super::draft::Draft;
 use super::environment::Environment;
 use super::flags::Flags;
 use super::given::{Call, Given};
 use crate::launch::Language;
 
-pub const ALL: [&Server; 7] = [
+pub const ALL: [&Server; 9] = [
     &puma::PUMA,
     &puma::RAILS_SERVER,
     &unicorn::UNICORN,
@@ -22,6 +25,8 @@ pub const ALL: [&Server; 7] = [
     &unicorn::PITCHFORK,
     &gunicorn::GUNICORN,
     &uvicorn::UVICORN,
+    &granian::GRANIAN,
+    &UWSGI,
 ];
 
 pub struct Server {
