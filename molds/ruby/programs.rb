@@ -70,7 +70,8 @@ module Refork
       def locate(command)
         spec = Gem::Specification.find { |it| it.executables.include?(command) } if defined?(Gem)
         path = spec ? Gem.activate_bin_path(spec.name, command) : command
-        return File.expand_path(path) if path.include?("/") && File.open(path, "rb") { _1.gets(256) }&.match?(/\A#!.*ruby/)
+        first_line = File.open(path, "rb") { _1.gets(256) } if path.include?("/")
+        return File.expand_path(path) if first_line&.match?(/\A#!.*ruby/)
 
         raise Apart, "#{command} is neither a Ruby script nor a program of the app's gems"
       end
@@ -94,7 +95,8 @@ module Refork
       def look_at_command_line(program)
         return if %w[rails rake].include?(program.name)
 
-        place = loaded_line(program, COMMAND_LINE) { |line| line.match?(/["'\/]#{Regexp.escape(program.name)}\b/) }
+        name = %r{["'/]#{Regexp.escape(program.name)}\b}
+        place = loaded_line(program, COMMAND_LINE) { |line| line.match?(name) }
         "#{place} looks at the command line while the app loads" if place
       end
     end

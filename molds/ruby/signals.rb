@@ -23,7 +23,9 @@ module Refork
       # Once, before the app loads, so that its own handlers replace these. An ignored signal would
       # stay ignored in the app's subprocesses, and a handled one does not.
       def disregard_steering
-        @steering = STEERING.to_h { |name| [name, proc { take_default_action(name) if @restored || foreign? }] }
+        @steering = STEERING.to_h do |name|
+          [name, proc { take_default_action(name) if @restored || foreign? }]
+        end
         @steering.each do |name, own|
           previous = trap(name, own)
           trap(name, previous) if previous.respond_to?(:call)

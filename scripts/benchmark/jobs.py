@@ -37,8 +37,8 @@ class DigestJob
   include Sidekiq::Job
 
   def perform
-    posts = Post.includes(:author, :comments).offset(rand(450)).limit(10)
-    ApplicationController.render(inline: "<%= simple_format(text) %>", locals: { text: posts.to_json })
+    text = Post.includes(:author, :comments).offset(rand(450)).limit(10).to_json
+    ApplicationController.render(inline: "<%= simple_format(text) %>", locals: { text: })
     Sidekiq.redis { |redis| redis.hincrby("done", Process.pid, 1) }
     self.class.perform_async
   end
@@ -106,16 +106,15 @@ async def measure(run: Run) -> Figures:
     assert isinstance(server, Server)
     redis = Redis.from_url(site.env["REDIS_URL"])
 
-    def done() -> dict[bytes, bytes]:
-        counts = redis.hgetall("done")
-        assert isinstance(counts, dict)
-        return counts
+    def done() -> list[int]:
+        """By each process that has worked."""
+        return [int(count) for count in redis.hvals("done")]
 
     async def late_throughput() -> float:
         await asyncio.sleep(run.seconds / 2)
-        before = sum(map(int, done().values()))
+        before = sum(done())
         await asyncio.sleep(run.seconds / 2)
-        return (sum(map(int, done().values())) - before) / (run.seconds / 2)
+        return (sum(done()) - before) / (run.seconds / 2)
 
     processes = server.status()["jobs"]
     site.run(*_queue(run.workload).begin)

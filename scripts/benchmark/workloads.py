@@ -200,7 +200,10 @@ APPS: dict[str, tuple[str, Callable[[], Workload]]] = {
         "The FastAPI depot, Python 3.11",
         lambda: _generated("depot", depot, depot.Depot, _DEPOT),
     ),
-    "redmine6-api": ("Redmine 6, Ruby 3.3 with YJIT", lambda: survey.redmine(workload("redmine6"))),
+    "redmine6-api": (
+        "Redmine 6, Ruby 3.3 with YJIT",
+        lambda: survey.redmine(_redmine("redmine6", redmine.RUBY_YJIT)),
+    ),
     **survey.APPS,
     "hello-asgi": ("ASGI", lambda: _small("hello_asgi:app", runtimes.PYTHON, is_asgi=True)),
     "hello-rack": ("Rack", lambda: _small("hello.ru", runtimes.RUBY)),

@@ -67,7 +67,7 @@ fn set(job: &mut Job, key: &str, value: &Node) -> Read<()> {
         "limits.worker_memory" => job.memory_limit = or_off(size(MIB))(value)?,
         "timeouts.shutdown" => job.shutdown = Some(delay(value)?),
         _ => {
-            return Err(match closest(key, KEYS.into_iter()) {
+            return Err(match closest(key, KEYS) {
                 Some(meant) => format!("unknown key; did you mean `{meant}`?").into(),
                 None => format!("unknown key; a job has {}", KEYS.join(", ")).into(),
             });

@@ -1,4 +1,4 @@
-"""What `refork import` says of uWSGI's and Granian's settings that do not carry over as they are."""
+"""What `refork import` says of uWSGI's and Granian's settings."""
 
 import re
 

@@ -15,7 +15,8 @@ raise "broken" if File.exist?("broken")
 File.write("boots", "boot\\n", mode: "a")
 require "sidekiq"
 
-Sidekiq.configure_server { |config| config.on(:startup) { File.write("servers", "#{$$}\\n", mode: "a") } }
+note = -> { File.write("servers", "#{$$}\\n", mode: "a") }
+Sidekiq.configure_server { |config| config.on(:startup, &note) }
 Sidekiq.configure_client { $is_client = true }
 
 class Count
@@ -156,6 +157,6 @@ def test_an_app_that_asks_whether_it_is_sidekiqs_server_gets_the_right_answer(se
         server.get("/?0-1")
         wait_until(lambda: redis.query("hget", "done", "0"), "the job")
         assert (server.directory / "answers").read_text().split() == ["web", "server"]
-        assert "app.rb:18 asks" in server.wait_for_event("job_apart", job="work")["message"]
+        assert "app.rb:19 asks" in server.wait_for_event("job_apart", job="work")["message"]
         assert not running(server)[0]["forked"]
         stop(server)

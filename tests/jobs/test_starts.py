@@ -57,7 +57,8 @@ class Language:
 RUBY = Language(
     "ruby", runtimes.RUBY, "config.ru", "config.ru",
     'BOOTED = true\nrun ->(_) { [200, {}, ["up"]] }\n',
-    "job.rb", RUBY_JOB, "Thread.new { sleep }", 'IS_JOB = $0.end_with?("job.rb")', 'raise "no queue"',
+    "job.rb", RUBY_JOB,
+    "Thread.new { sleep }", 'IS_JOB = $0.end_with?("job.rb")', 'raise "no queue"',
 )  # fmt: skip
 PYTHON = Language(
     "python", runtimes.PYTHON, "app:application", "app.py",

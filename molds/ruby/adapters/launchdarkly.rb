@@ -30,7 +30,9 @@ module Refork
 
     # Closing a client waits for the thread that sends its events.
     def in_new_mold
-      each(CLIENT) { |it| it.instance_variable_set(:@event_processor, ::LaunchDarkly::NullEventProcessor.new) }
+      each(CLIENT) do |it|
+        it.instance_variable_set(:@event_processor, ::LaunchDarkly::NullEventProcessor.new)
+      end
     end
 
     # It has its mold's flags meanwhile.

@@ -2,7 +2,7 @@
 
 module Refork
   # Sidekiq decides while the app loads whether it is the server, and a mold is not. So for a job that runs
-  # Sidekiq, the mold keeps each `configure_server` block, and notes what each `configure_client` block changes.
+  # Sidekiq, the mold keeps each `configure_server` block, and notes what `configure_client` changes.
   class SidekiqAdapter < Adapter
     library "sidekiq", version: "Sidekiq::VERSION", understands: "6"..."9"
 

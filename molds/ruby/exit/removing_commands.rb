@@ -9,7 +9,9 @@ module Refork
 
     class << self
       def watch
-        [Kernel, Kernel.singleton_class].each { |it| Wrapper.around(it, %i[system `], "RemovingCommands.run") }
+        [Kernel, Kernel.singleton_class].each do |it|
+          Wrapper.around(it, %i[system `], "RemovingCommands.run")
+        end
       end
 
       def run(_receiver, arguments, _block)

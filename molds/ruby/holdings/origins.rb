@@ -76,7 +76,9 @@ module Refork
       end
 
       def spawned(receiver, arguments, block, &)
-        RemovingCommands.run(receiver, arguments, block, &).tap { |pid| capture&.then { |origin| note_child(pid, origin) } }
+        RemovingCommands.run(receiver, arguments, block, &).tap do |pid|
+          capture&.then { |origin| note_child(pid, origin) }
+        end
       end
 
       # For a method whose receiver is the thing.

@@ -49,13 +49,15 @@ module Refork
 
         sequence = sequence_size(variable.value)
         shrunk = sequence && shrunk?(variable, size, requests)
-        full = size.nonzero? && !@at_boot[variable.name]&.include?(size)
+        full = filled?(variable, size)
         return if !(full || shrunk) || pool?(variable.value)
 
         words, line, sign = evidence(variable, threads).to_a
         words ||= "requests take entries from it" if shrunk
         fact(variable, words, line, [sign, ("empty" unless full)]) if words || sequence
       end
+
+      def filled?(variable, size) = size.nonzero? && !@at_boot[variable.name]&.include?(size)
 
       def fact(variable, words, line, signs)
         signs << "renewed" if words && Callbacks.renews?(variable)

@@ -14,7 +14,8 @@ module Refork
       rubygems seahorse sentry sentry-ruby sequel sidekiq sqlite3 statsd statsd-ruby tempfile timeout
       tmpdir typhoeus zeitwerk
       bugsnag datadog dogstatsd-ruby flipper good_job honeybadger launchdarkly-server-sdk ld-eventsource
-      ldclient-rb new_relic newrelic_rpm opentelemetry(?:-[a-z]+)* prometheus-client scout_apm statsd-instrument
+      ldclient-rb new_relic newrelic_rpm opentelemetry(?:-[a-z]+)* prometheus-client scout_apm
+      statsd-instrument
     ].join("|")
     VOUCHED = %r{/gems/(?:#{NAMES})-\d|/(?:vendor_ruby|site_ruby|lib)/(?:#{NAMES})(?:/|\.rb\z)}
 

@@ -18,7 +18,9 @@ module Refork
       # The threads that wait on queues for their work, each with those queues.
       def consumers(found, threads)
         queues = found.select { |variable| Buffers.queue?(variable.value) && !variable.word.empty? }
-        own = threads.to_h { |thread| [thread, queues.select { |queue| consumes?(thread, queue) }.map(&:value)] }
+        own = threads.to_h do |thread|
+          [thread, queues.select { |queue| consumes?(thread, queue) }.map(&:value)]
+        end
         own.reject { |_, its| its.empty? }
       end
 

@@ -25,7 +25,7 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub enum Child {
-    Mold(Process),
+    Mold(Box<Process>),
     Worker(Box<Worker>),
     Job(Box<Job>),
 }

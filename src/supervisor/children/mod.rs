@@ -142,7 +142,7 @@ impl Children {
         let (id, release) = (self.take_id(), template.lineage.release.clone());
         let deadline = tick.now + release.config.timeouts.boot;
         let process = Process::new(id, "mold gen 0".into(), template, None, tick.now, deadline);
-        self.table.insert(id, Child::Mold(process));
+        self.table.insert(id, Child::Mold(process.into()));
         tick.act(Action::Boot { child: id, release, audit });
         id
     }
@@ -178,7 +178,7 @@ impl Children {
         let ready_by = tick.now + if role == Role::Mold { settings.timeouts.boot } else { waits.fork };
         let process = Process::new(id, name, &template, self.get(parent).map(|it| &**it), tick.now, ready_by);
         let child = match offspring {
-            Offspring::Mold => Child::Mold(process),
+            Offspring::Mold => Child::Mold(process.into()),
             Offspring::Job(post) => Child::Job(Box::new(Job { process, post })),
             Offspring::Worker { .. } => Child::Worker(Box::new(Worker::new(process, slot, false))),
             Offspring::Extra | Offspring::Canary { .. } => {

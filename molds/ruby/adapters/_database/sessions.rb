@@ -90,7 +90,8 @@ module Refork
 
       def wrap(type, name)
         handlers = @awaited[name]
-        return unless handlers&.all? { |it, _| type.method_defined?(it) || type.private_method_defined?(it, false) }
+        has = ->(method) { type.method_defined?(method) || type.private_method_defined?(method, false) }
+        return unless handlers&.keys&.all?(&has)
 
         handlers.each { |method, handler| Wrapper.around(type, [method], "DatabaseSessions.#{handler}") }
         @awaited.delete(name)
@@ -112,7 +113,8 @@ module Refork
         return if connection.nil? || connection.frozen? || !Refork.main_ractor?
 
         @connections[connection] = true
-        session_of(connection) || connection.instance_variable_set(:@refork_session, DatabaseSession.new(owner))
+        session_of(connection) ||
+          connection.instance_variable_set(:@refork_session, DatabaseSession.new(owner))
       end
 
       def watch_driver(owner, connection)

@@ -8,6 +8,8 @@ module Refork
       def boot_application = super.tap { SidekiqRoles.run_server_blocks }
     end
 
+    HANDLERS = { configure_server: :for_server, configure_client: :for_client, server?: :asked }.freeze
+
     @server_blocks = []
     @undoings = []
 
@@ -17,7 +19,7 @@ module Refork
 
       def watch(sidekiq)
         @sidekiq = sidekiq
-        { configure_server: :for_server, configure_client: :for_client, server?: :asked }.each do |name, handler|
+        HANDLERS.each do |name, handler|
           Wrapper.around(sidekiq.singleton_class, [name], "SidekiqRoles.#{handler}")
         end
       end
@@ -72,11 +74,12 @@ module Refork
       end
 
       def note_changes(before)
-        after = settings.transform_values(&:dup)
-        @undoings << -> { settings[:middleware].replace(settings[:middleware] - (after[:middleware] - before[:middleware])) }
+        added = settings[:middleware] - before[:middleware]
+        @undoings << -> { settings[:middleware].reject! { added.include?(_1) } }
         %i[options redis].each do |name|
-          changed = after[name].keys.reject { |key| after[name][key] == before[name][key] }
-          @undoings << -> { settings[name].delete_if { |key, _| changed.include?(key) }.update(before[name].slice(*changed)) }
+          old = before[name]
+          keys = settings[name].reject { |key, value| value == old[key] }.keys
+          @undoings << -> { settings[name].then { _1.replace(_1.except(*keys).merge(old.slice(*keys))) } }
         end
       end
     end
