@@ -1,1 +1,1 @@
-"""Runs refork and its peers in turns. The method is in docs/benchmarks.md."""
+"""Runs refork and its peers in turns. The method is in docs/internals/benchmarking.md."""

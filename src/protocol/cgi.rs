@@ -1,4 +1,4 @@
-//! A request's head as CGI variables. `docs/protocol.md` lists them.
+//! A request's head as CGI variables. `docs/internals/protocol.md` lists them.
 
 use std::net::IpAddr;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The messages between the monitor and its molds and workers, as docs/protocol.md defines them.
+//! The messages between the monitor and its molds and workers, as docs/internals/protocol.md defines them.
 //!
 //! Nothing here does I/O, and no input can make a decoder panic.
 

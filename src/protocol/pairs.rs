@@ -1,4 +1,4 @@
-//! A request's head as ASGI wants it: a few facts, then every header as it was sent. `docs/protocol.md` lists them.
+//! A request's head as ASGI wants it: a few facts, then every header as it was sent. `docs/internals/protocol.md` lists them.
 
 use std::time::Duration;
 

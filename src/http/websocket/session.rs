@@ -1,6 +1,6 @@
 //! Turns a client's frames into whole messages for the app, and the app's messages into frames.
 //!
-//! On the app's side a message is a letter, its length in four bytes, and its payload. `docs/protocol.md` has the rest.
+//! On the app's side a message is a letter, its length in four bytes, and its payload. `docs/internals/protocol.md` has the rest.
 
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};

@@ -32,7 +32,7 @@ _DATABASE_MODULES = (
 
 
 class Holding(NamedTuple):
-    """The `holding` report of docs/protocol.md. `library` defaults to the adapter's."""
+    """The `holding` report of docs/internals/protocol.md. `library` defaults to the adapter's."""
 
     kind: Literal["thread", "descriptor", "child", "file", "library", "job"]
     id: int | str | None = None
