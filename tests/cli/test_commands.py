@@ -41,7 +41,7 @@ def test_a_command_says_when_no_server_is_running(project, command):
     assert f"no server of this user is running for {project.directory}" in result.stderr
 
 
-@pytest.mark.parametrize("words", ["scale 0", "scale +1", "scale many", "kill all", "serv"])
+@pytest.mark.parametrize("words", ["scale 0", "scale +1", "scale many", "kill id:all", "serv"])
 def test_a_bad_argument_is_a_usage_error(project, words):
     result = project.refork(*words.split(), check=False)
     assert result.returncode == 2

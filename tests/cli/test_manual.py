@@ -37,7 +37,8 @@ def test_other_servers_settings_are_mapped_to_keys_that_exist():
 
 def test_the_metrics_are_those_listed(project):
     hooks = "def after_worker_fork(server, worker):\n    assert worker.generation < 2\n"
-    project.write({"app.py": WSGI_APP, "hooks.py": hooks, "refork.yml": "hooks: hooks.py"})
+    config = "hooks: hooks.py\njobs: {clock: sleep 600}"
+    project.write({"app.py": WSGI_APP, "hooks.py": hooks, "refork.yml": config})
     project.start(binary(), "serve", *SMALL, "--metrics-listen", "127.0.0.1:0")
     for _ in range(10):
         project.get()

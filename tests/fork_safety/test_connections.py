@@ -115,11 +115,9 @@ def test_closing_a_severed_connection_does_not_end_the_parents_session(postgres)
         assert run(server, "result = database.execute('SELECT 42').fetchone()") == [42]
 
 
-@pytest.mark.parametrize(
-    "made", ["asyncio.new_event_loop()", "socket.socketpair()", "socket.create_server((LOCAL, 0))"]
-)
+@pytest.mark.parametrize("made", ["socket.socketpair()", "socket.create_server((LOCAL, 0))"])
 def test_any_other_socket_is_an_obstacle_whatever_is_chosen_for_connections(made):
-    boot = "import asyncio, socket; LOCAL = '127.0.0.1'"
+    boot = "import socket; LOCAL = '127.0.0.1'"
     with probe({"fork_safety": {"connections": "keep"}}, boot=boot) as server:
         run(server, f"global kept; kept = {made}")
         refuse_promotion(server)

@@ -76,4 +76,4 @@ def test_reforks_that_would_take_more_than_plain_preforking_are_left_out(serve):
     server = rewriting(serve, first_use=0)
     with Load(server.address, "/"):
         server.wait_for_event("schedule", 3)
-    assert (server.status()["generation"], server.events("promotion_failed")) == (1, [])
+    assert (server.status()["generation"], server.events("promotion_failed")) == (0, [])

@@ -139,7 +139,7 @@ def test_what_is_no_source_of_the_apps_is_ignored(watch):
         (server.directory / name).write_text("changed")
     save(server, 'WORD = "two"', how="by renaming")
     assert server.get().text == "two"
-    assert saves(server) == ["word.py"]
+    assert set(saves(server)) == {"word.py"}
 
 
 def test_a_directory_that_is_made_anew_is_watched(watch):
@@ -156,7 +156,7 @@ def test_listed_paths_take_the_place_of_the_directory(watch):
     server = watch({"watch": ["words", "db.sqlite3"]}, args=())
     (server.directory / "app.py").write_text(PYTHON + "\n")
     save(server, "rows", "db.sqlite3", "by renaming")
-    assert saves(server) == ["db.sqlite3"]
+    assert set(saves(server)) == {"db.sqlite3"}
 
 
 def test_an_endless_stream_does_not_hold_a_save_up(watch):

@@ -65,7 +65,11 @@ module Refork
         yield.tap { note(database, arguments[1], arguments[0]) if telling?(arguments[0]) }
       end
 
-      def taken(adapter, *) = yield.tap { |connection| watch_driver(adapter, connection) }
+      # One that was taken out of its pool, as Action Cable's is, is never closed by the adapter.
+      def taken(adapter, *)
+        is_pooled = adapter.pool.respond_to?(:connections) && adapter.pool.connections.include?(adapter)
+        yield.tap { |connection| watch_driver(adapter, connection) if is_pooled }
+      end
 
       # The connection is the thread's until the outer call returns, so the app's block gets that one.
       def lent(database, arguments, block)

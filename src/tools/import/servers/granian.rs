@@ -16,7 +16,7 @@ pub const GRANIAN: Server = Server {
             --log-access-enabled=access_log --log-config=logconfig --log-enabled=log --log-level=loglevel --loop=asgi_loop \
             --metrics-enabled=metrics --pid-file=pidfile --process-name=proc_name --ssl-ca=ca_certs \
             --ssl-certificate=certfile --ssl-ciphers=ciphers --ssl-client-verify=cert_reqs --ssl-keyfile=keyfile \
-            --threads=runtime_threads --websockets=ws --working-dir=chdir --workers-kill-timeout=graceful_timeout",
+            --threads=runtime_threads --websockets=ws --working-dir=app_dir --workers-kill-timeout=graceful_timeout",
         switches: "access_log cert_reqs factory http1_keep_alive http1_pipeline_flush http2_adaptive_window log metrics opt \
             reload reload_ignore_worker_failure respawn_failed_workers ws",
     },
@@ -27,9 +27,13 @@ pub const GRANIAN: Server = Server {
     translate,
 };
 
-fn translate(given: &mut Given, _: &Environment, draft: &mut Draft) {
-    draft.carry(given, "workers backlog chdir pidfile graceful_timeout http2_max_concurrent_streams");
+fn translate(given: &mut Given, environment: &Environment, draft: &mut Draft) {
+    draft.carry(given, "workers backlog pidfile graceful_timeout http2_max_concurrent_streams");
     common::app_or_factory(given, draft);
+    // Granian imports from its "working directory", and does not go there.
+    if let Some(directory) = given.value("app_dir") {
+        common::python_path(draft, environment, directory);
+    }
     interface(given, draft);
     common::limit(draft, "limits.worker_age", given.value("workers_lifetime"));
     common::resident_limit(draft, given.value("workers_max_rss"));
