@@ -145,6 +145,9 @@ impl Pool {
     pub fn allowance_of(&self, child: &Child) -> Option<Allowance> {
         if child.is_starting() {
             self.phase.promotion()?.allowance_of(child.id)
+        } else if self.phase.promotion().is_some_and(|it| !it.vacated_slots().is_empty()) {
+            // The promotion waits for this exit, with a worker less.
+            Some(Allowance::NONE)
         } else {
             self.phase.roll().map(Roll::allowance).filter(|_| child.is_leaving())
         }
