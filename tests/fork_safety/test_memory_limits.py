@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from fork_safety.homemade import homemade, mix
-from support import Load, runtimes
+from support import Load, runtimes, wait_until
+from support.processes import stat
 
 MIB = 1 << 20
 MOUNT = 'mount --bind "$0" /sys/fs/cgroup && exec "$@"'
@@ -70,6 +71,30 @@ def test_with_every_worker_warm_the_first_refork_makes_room_before_it_forks_a_wo
         server.wait_for_event("rolled", generation=1)
     first_exit = server.events("worker_exit", generation=0)[0]
     assert first_exit["time"] <= server.events("worker_ready", generation=1)[0]["time"]
+
+
+def test_a_burst_does_not_pause_the_worker_that_makes_room(serve):
+    app = """
+        run(lambda do |_env|
+          $kept ||= "x" * (40 << 20)
+          clock = Process::CLOCK_THREAD_CPUTIME_ID
+          began = Process.clock_gettime(clock)
+          nil until Process.clock_gettime(clock) > began + 0.01
+          [200, {}, ["ok"]]
+        end)
+    """
+    config = {"scheduling": "fifo", "refork": {"after": "auto"}}
+    server = serve("config.ru", config, runtime=runtimes.RUBY, files={"config.ru": app})
+    workers, states = server.worker_pids(), set()
+
+    def one_has_left():
+        states.update(found.state for found in map(stat, workers) if found)
+        return server.events("worker_exit")
+
+    with Load(server.address, "/"):
+        left = wait_until(one_has_left)[0]
+        assert left["time"] <= server.wait_for_event("worker_ready", generation=1)["time"]
+    assert "T" not in states
 
 
 def test_reforks_that_would_take_more_than_plain_preforking_are_left_out(serve):
