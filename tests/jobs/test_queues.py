@@ -93,7 +93,8 @@ def python(name, run, code):
 QUEUES = (
     sidekiq("sidekiq-6", runtimes.RUBY),
     sidekiq("sidekiq-7", Runtime("rails-7.2", CACHE / "rails-7.2/ruby")),
-    python("celery", "celery -A app worker -c 2 --without-mingle", CELERY),
+    # Celery's prefork pool now and then hangs after TERM, with no server around it too.
+    python("celery", "celery -A app worker --pool solo --without-mingle", CELERY),
     python("rq", "rq worker --url $REDIS_URL --worker-class rq.SimpleWorker", RQ),
 )
 
