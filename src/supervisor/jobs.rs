@@ -190,12 +190,12 @@ impl Jobs {
 }
 
 fn must_be_alone(post: &Post, template: &Template) -> bool {
-    post.name().and_then(|name| template.lineage.release.config.jobs.get(name)).is_none_or(|it| it.count == 1)
+    template.lineage.entry(post).is_none_or(|it| it.count == 1)
 }
 
 /// Whether the post has a process, or has to wait for one to go.
 fn is_taken(post: &Post, template: &Template, cx: &Context) -> bool {
-    let entry = post.name().and_then(|name| template.lineage.release.config.jobs.get(name));
+    let entry = template.lineage.entry(post);
     cx.children.jobs().any(|job| {
         // An entry may have been renamed.
         let runs_same = job.entry().zip(entry).is_some_and(|(its, own)| its.run == own.run);

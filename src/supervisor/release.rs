@@ -92,6 +92,11 @@ impl Lineage {
         posts
     }
 
+    /// The service worker has none.
+    pub fn entry(&self, post: &Post) -> Option<&crate::config::Job> {
+        self.release.config.jobs.get(post.name()?)
+    }
+
     /// Whether that one is a fork of its mold.
     pub fn can_fork(&self, post: &Post) -> bool {
         post.name().is_none_or(|name| self.booted.get().is_some_and(|it| it.jobs.iter().any(|it| it == name)))

@@ -15,7 +15,7 @@ pub struct Job {
 impl Job {
     /// In its own release. The service worker has none.
     pub fn entry(&self) -> Option<&config::Job> {
-        self.process.lineage.release.config.jobs.get(self.post.name()?)
+        self.process.lineage.entry(&self.post)
     }
 
     pub fn describe(&self, event: log::Event) -> log::Event {

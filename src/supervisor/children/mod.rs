@@ -193,7 +193,7 @@ impl Children {
     /// Starts a job that no mold can run.
     pub fn execute(&mut self, post: Post, template: &Template, tick: &mut Tick) {
         let release = template.lineage.release.clone();
-        let Some(job) = post.name().and_then(|name| release.config.jobs.get(name)).cloned() else { return };
+        let Some(job) = template.lineage.entry(&post).cloned() else { return };
         let (id, name) = (self.take_id(), name(Role::Service, 0, Some(&post), template));
         let process =
             Process::new(id, name, template, None, tick.now, tick.now + release.config.timeouts.boot);

@@ -1,6 +1,5 @@
 //! Reads uWSGI's ini files, with their includes, conditions and placeholders. Nothing is run or fetched.
 
-use std::fs::File;
 use std::path::Path;
 
 use super::draft::Draft;
@@ -9,9 +8,7 @@ use super::flags::APP;
 use super::given::{Call, Layer};
 use super::servers::UWSGI;
 use super::{advice, procfile};
-use crate::urls::file;
 
-const LARGEST: u64 = 1 << 20;
 const MOST_FILES: usize = 64;
 const MOST_OPTIONS: usize = 10_000;
 const LONGEST_VALUE: usize = 16 * 1024;
@@ -100,13 +97,10 @@ impl Reader<'_> {
         let (name, wanted) = name.split_once(':').unwrap_or((name, "uwsgi"));
         let name = if name.is_empty() { origin.split(':').next().unwrap_or_default() } else { name };
         let path = self.directory.join(name);
-        let text = File::open(&path).and_then(|it| file::read(it, LARGEST)).map_err(|it| it.to_string())?;
-        if text.cut {
-            return Err("it is larger than 1 MiB".into());
-        }
+        let text = procfile::read_text(&path)?;
         // In a block, each line counts once for each of these, which `%(_)` stands for.
         let (mut section, mut has_section, mut block) = ("", false, None::<Vec<String>>);
-        for (number, line) in text.content.lines().map(str::trim).enumerate() {
+        for (number, line) in text.lines().map(str::trim).enumerate() {
             if let Some(header) = line.strip_prefix('[') {
                 section = header.split(']').next().unwrap_or_default();
                 has_section |= section == wanted;

@@ -42,12 +42,17 @@ struct Parts<'a> {
 }
 
 pub fn read(path: &Path) -> Result<WebLine, String> {
+    parse(&read_text(path)?)
+}
+
+/// Of a file that is only read, and not run.
+pub fn read_text(path: &Path) -> Result<String, String> {
     let text =
         File::open(path).and_then(|opened| file::read(opened, LARGEST)).map_err(|it| it.to_string())?;
     if text.cut {
         return Err("it is larger than 1 MiB".into());
     }
-    parse(&text.content)
+    Ok(text.content)
 }
 
 pub fn parse(text: &str) -> Result<WebLine, String> {
