@@ -1,6 +1,7 @@
 """A boot and a reload warm up in one worker before they take over."""
 
 import re
+from collections import Counter
 
 import pytest
 
@@ -203,11 +204,13 @@ def test_a_reload_under_traffic_takes_over_warm_and_runs_no_request_twice(start)
 def test_a_bad_release_gets_only_a_trickle(start):
     server = start({})
     pids = server.worker_pids()
-    with Load(server.address, browse, check=False) as load:
+    with Load(server.address, browse, clients=1, check=False) as load:
         load.wait_for(20)
         assert "undone" in deploy(server, "broken").stderr
     assert server.worker_pids() == pids
-    assert 0 < len(load.failures) <= 12
+    by_route = Counter(failure.number % len(PATHS) for failure in load.failures)
+    # Three failures make a route suspect, and two more confirm it.
+    assert max(by_route.values()) == 5
 
 
 def test_a_reload_does_not_wait_without_traffic_or_with_live_off(start):

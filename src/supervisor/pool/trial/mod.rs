@@ -163,6 +163,15 @@ impl Trial {
         test.control_was_last
     }
 
+    /// Whether one more failure of this route would add nothing to the evidence, and only harm a client.
+    pub fn has_enough_failures(&self, route: &Route) -> bool {
+        let Some(case) = self.cases.get(route) else { return false };
+        match &case.test {
+            Some(test) => test.control_successes == 0 || test.later_failures + case.owed >= LATER_FAILURES,
+            None => case.failures > 0 && case.failures + case.owed >= FAILURES,
+        }
+    }
+
     /// A worker of that epoch has been sent a request.
     pub fn dispatched(&mut self, epoch: u32, route: &Route) {
         if epoch != self.epoch || self.has_proved(route) {

@@ -131,7 +131,7 @@ impl WarmUp {
 
     pub fn offers(&mut self, route: &Route) -> bool {
         let (Stage::Trickling(trickle) | Stage::Concluding(trickle)) = &mut self.stage else { return false };
-        trickle.offers(!self.trial.has_proved(route))
+        !self.trial.has_enough_failures(route) && trickle.offers(!self.trial.has_proved(route))
     }
 
     pub fn dispatched(&mut self, worker: &Worker, route: &Route) {
