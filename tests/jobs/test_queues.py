@@ -1,10 +1,11 @@
 """The real Sidekiq, Celery and RQ, in forks of the mold."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import pytest
 
-from jobs.job_steps import pids, running
+from jobs.job_steps import lines, pids, running
 from support import CACHE, Redis, Runtime, runtimes, wait_until
 from support.steps import promote, stop
 
@@ -25,6 +26,8 @@ class Count
   def perform(number)
     Sidekiq.redis { |redis| redis.hincrby("started", number, 1) }
     sleep 0.02
+    File.write("held", "#{$$}\\n", mode: "a") if File.exist?("hold")
+    sleep 0.01 while File.exist?("hold")
     Sidekiq.redis { |redis| redis.hincrby("done", number, 1) }
   end
 end
@@ -49,6 +52,11 @@ redis = Redis.from_url(os.environ["REDIS_URL"])
 def count(number):
     redis.hincrby("started", number)
     time.sleep(0.005)
+    if os.path.exists("hold"):
+        with open("held", "a") as held:
+            held.write(f"{os.getpid()}\\n")
+    while os.path.exists("hold"):
+        time.sleep(0.01)
     redis.hincrby("done", number)
 
 def application(environ, start_response):
@@ -99,6 +107,10 @@ QUEUES = (
 )
 
 
+def stopping(status):
+    return {job["pid"] for job in status["jobs"] if job["state"] == "stopping"}
+
+
 @pytest.mark.parametrize("queue", QUEUES, ids=str)
 def test_each_job_runs_once_through_reforks_reloads_and_a_stop(serve, queue):
     with Redis() as redis:
@@ -108,31 +120,48 @@ def test_each_job_runs_once_through_reforks_reloads_and_a_stop(serve, queue):
         def start():
             return serve(queue.app, config, runtime=queue.runtime, files=queue.files)
 
-        def begin_a_batch():
+        def add_a_batch():
             first = next(batches)
             assert server.get(f"/?{first}-{first + JOBS // 5}").text == "client"
+            return first
+
+        def be_in_a_batch():
+            first = add_a_batch()
             wait_until(lambda: redis.query("hget", "started", str(first)), "the batch to begin")
+
+        def end_in_mid_job(command):
+            # RQ drops a job that it has just fetched if TERM comes before it has begun it.
+            old, hold = set(pids(server, 2)), server.directory / "hold"
+            hold.touch()
+            add_a_batch()
+            wait_until(lambda: old <= set(map(int, lines(server, "held"))), "each to be in a job")
+            with ThreadPoolExecutor() as background:
+                done = background.submit(server.command, command)
+                try:
+                    server.wait_until(lambda status: old <= stopping(status), "each to get TERM")
+                finally:
+                    hold.unlink()
+                done.result()
 
         server = start()
         first = pids(server, 2)
         assert all(job["forked"] for job in running(server, 2)), server.events("job_apart")
         for _ in range(2):
-            begin_a_batch()
+            be_in_a_batch()
             promote(server)
         assert (server.directory / "boots").read_text() == "boot\n"
 
         (server.directory / "broken").touch()
-        begin_a_batch()
+        be_in_a_batch()
         assert server.command("reload", check=False).returncode != 0
         assert pids(server, 2) == first
 
         (server.directory / "broken").unlink()
-        begin_a_batch()
-        server.command("reload")
+        end_in_mid_job("reload")
         wait_until(lambda: not set(pids(server, 2)) & set(first), "new job processes")
 
-        begin_a_batch()
-        stop(server)
+        end_in_mid_job("stop")
+        assert server.wait_for_exit() == 0
         assert redis.query("hlen", "started") == redis.query("hlen", "done")
         assert [each["reason"] for each in server.events("job_exit")] == (
             ["roll"] * 2 + ["shutdown"] * 2
