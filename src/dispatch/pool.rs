@@ -237,6 +237,10 @@ impl Pool {
         }
         let rank = |listing: Listing| (listing.room, listing.jobs, Reverse(listing.last_used), id);
         if let Some(before) = before {
+            // A roll has begun to replace the cold workers, so the rest of them need not warm up either.
+            if before.room == Room::Cold && after.is_none() && self.cold_answers < COLD_ANSWERS {
+                self.cold_answers = 0;
+            }
             self.ranks.remove(&rank(before));
             self.brisk -= usize::from(before.brisk);
             self.collecting -= usize::from(before.collecting);

@@ -17,8 +17,6 @@ pub struct Ready {
     pub paired_hooks: bool,
     /// The app runs on an event loop, and takes requests as ASGI's pairs.
     pub asgi: bool,
-    /// Reading an object writes to it.
-    pub refcounts: bool,
     pub collects: bool,
     pub separates: bool,
     /// It answers `describe`.
@@ -138,7 +136,6 @@ impl Report {
                 .with_flag("development", ready.development)
                 .with_flag("service", ready.service)
                 .with_flag("asgi", ready.asgi)
-                .with_flag("refcounts", ready.refcounts)
                 .with_flag("collects", ready.collects)
                 .with_flag("paired_hooks", ready.paired_hooks)
                 .with_flag("separates", ready.separates)
@@ -214,7 +211,6 @@ impl Report {
                 development: fields.flag("development"),
                 service: fields.flag("service"),
                 asgi: fields.flag("asgi"),
-                refcounts: fields.flag("refcounts"),
                 collects: fields.flag("collects"),
                 paired_hooks: fields.flag("paired_hooks"),
                 separates: fields.flag("separates"),

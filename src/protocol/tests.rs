@@ -97,7 +97,6 @@ fn every_report_reads_back() {
             development: true,
             service: true,
             asgi: true,
-            refcounts: true,
             jobs: vec!["mail".into()],
             collects: true,
             signal: Some(12),

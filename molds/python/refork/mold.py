@@ -77,7 +77,6 @@ def boot(process: Process, order: Order) -> None:
     process.report_connections()
     _report_ready(
         process,
-        refcounts="1",
         jobs=",".join(process.jobs),
         sharing=",".join(levers),
         **environment.describe(process.app),

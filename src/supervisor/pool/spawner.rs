@@ -23,6 +23,8 @@ const FATAL_FAILURES: u32 = 3;
 const BAD_MOLD_FAILURES: u32 = 5;
 /// A worker that crashes this soon, with no request to blame, has failed to start.
 const INFANCY: Duration = Duration::from_secs(2);
+/// A worker with this much private memory frees more by leaving than several new ones take.
+const LARGE: u64 = 64 << 20;
 
 /// What the pool's other parts ask of it.
 pub struct Wishes<'a> {
@@ -74,17 +76,18 @@ impl Spawner {
 
     /// Takes at most one step: a fork, or the retirement that makes room for one.
     pub fn advance(&self, plan: &Plan, wishes: &Wishes<'_>, cx: &Context, steps: &mut Steps) {
-        retire_strays(plan, wishes, cx, steps);
+        let has_strays = retire_strays(plan, wishes, cx, steps);
         let Some(mold) = cx.children.idle_mold(plan.template().mold) else { return };
         let (slots, now) = (slots(plan, cx), cx.now());
         let has_no_surge = surge(plan, cx) == 0;
         let is_cold = |worker: &Worker| worker.is_unused() && plan.outdated(worker).is_some();
         let is_tight = wishes.is_tight && !slots.values().filter_map(|slot| slot.active).any(is_cold);
         let surge = if is_tight { 0 } else { surge(plan, cx) };
-        let is_vacant = |slot: &Slot| {
-            let is_freed = !(has_no_surge && slot.leaving || is_tight && slot.leaves_promptly);
-            slot.active.is_none() && !slot.starting && is_freed
-        };
+        if is_tight && (has_strays || cx.children.workers(plan.pool()).any(|it| leaves_promptly(it, now))) {
+            return;
+        }
+        let is_vacant =
+            |slot: &Slot| slot.active.is_none() && !slot.starting && !(has_no_surge && slot.leaving);
         let next =
             match slots.iter().find(|(number, slot)| is_vacant(slot) && !wishes.reserved.contains(number)) {
                 Some((&number, _)) => Some((number, None)),
@@ -198,13 +201,17 @@ fn slots<'a>(plan: &Plan, cx: &'a Context) -> BTreeMap<u32, Slot<'a>> {
         // One that has failed keeps its place until it has gone, which is when the back-off begins.
         slot.starting |= !worker.was_ready();
         slot.leaving |= worker.is_leaving() && !worker.lingers();
-        slot.leaves_promptly |= worker.slow_to_leave_from().is_some_and(|from| cx.now() < from);
+        slot.leaves_promptly |= leaves_promptly(worker, cx.now());
     }
     slots
 }
 
-/// Retires workers that have no slot, and those still starting from a template that is past.
-fn retire_strays(plan: &Plan, wishes: &Wishes<'_>, cx: &Context, steps: &mut Steps) {
+fn leaves_promptly(worker: &Worker, now: Instant) -> bool {
+    worker.slow_to_leave_from().is_some_and(|from| now < from)
+}
+
+/// Retires workers that have no slot, and those still starting from a template that is past. Returns whether there are any.
+fn retire_strays(plan: &Plan, wishes: &Wishes<'_>, cx: &Context, steps: &mut Steps) -> bool {
     let mut slots = plan.slots().to_vec();
     slots.sort_unstable();
     let reason_to_go = |worker: &Worker| match (slots.binary_search(&worker.slot), plan.outdated(worker)) {
@@ -215,9 +222,11 @@ fn retire_strays(plan: &Plan, wishes: &Wishes<'_>, cx: &Context, steps: &mut Ste
     };
     let strays =
         cx.children.workers(plan.pool()).filter_map(|worker| Some((worker.id, reason_to_go(worker)?)));
-    for (worker, reason) in strays {
+    let strays: Vec<_> = strays.collect();
+    for &(worker, reason) in &strays {
         retire(worker, reason, plan, cx, steps);
     }
+    !strays.is_empty()
 }
 
 fn next_to_replace<'a>(
@@ -231,10 +240,11 @@ fn next_to_replace<'a>(
     let due = serving
         .filter(|worker| wishes.handover.lets_go(worker, plan))
         .filter_map(|worker| Some((worker, worker.reason().or(plan.outdated(worker))?)));
-    // After a refork the new workers are as warm as any. Unused ones go first, before a request makes them warm up
-    // alone, and then the largest. Otherwise the coldest do, so that the warm ones serve for longest.
+    // After a refork the new workers are as warm as any, so the largest go first. Unused ones go before all but the
+    // large, lest a request make them warm up alone. Otherwise the coldest do, so that the warm ones serve for longest.
     let (next, why) = due.min_by_key(|(worker, _)| {
-        let cost = (worker.is_unused(), cx.surveys.memory(worker.id).private_bytes);
+        let private = cx.surveys.memory(worker.id).private_bytes;
+        let cost = if worker.is_unused() { LARGE } else { private };
         (
             worker.reason().is_none(),
             Reverse(plan.has_reforked_since(worker).then_some(cost)),

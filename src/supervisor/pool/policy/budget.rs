@@ -6,7 +6,7 @@
 /// By one part in this many, or by this much, a pool may pass its budget.
 const TOLERANCE: u64 = 20;
 const TRIFLE: u64 = 6 << 20;
-/// Where reading an object writes to it, a fresh worker copies this many tenths of what a warm one has.
+/// A fresh worker copies at most about this many tenths of what a warm one has.
 const COPIED_AGAIN: u64 = 7;
 
 /// A pool's memory, as just measured.
@@ -21,8 +21,8 @@ pub struct Usage {
     /// Of the candidate.
     pub own_private: u64,
     pub resident: u64,
-    /// What all the workers have copied from their mold, if their runtime writes to each object that it reads.
-    pub read_by_all: Option<u64>,
+    /// What every worker has copied from the mold. A fresh one is likely to do so again, unless a JIT's warm-up did it.
+    pub copied_by_all: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -55,12 +55,12 @@ impl Budget {
         // What the app has gained since, each worker would have gained for itself.
         let each = plain.private / plain.workers.max(1) + now.resident.saturating_sub(plain.resident);
         let budget = plain.pss.saturating_sub(plain.private) + now.workers * each;
-        let budget = budget + (budget / TOLERANCE).max(TRIFLE);
-        let expected = now.read_by_all.map(|copied| copied.min(each * COPIED_AGAIN / 10));
+        let most = budget + (budget / TOLERANCE).max(TRIFLE);
+        let expected = now.copied_by_all.map(|copied| copied.min(each * COPIED_AGAIN / 10));
         let fresh = if is_first { expected.filter(|_| !now.has_spare) } else { self.fresh };
         // The old mold stays for the trial.
         let afterwards = |fresh| now.pss.saturating_sub(now.private) + now.own_private + now.workers * fresh;
-        if fresh.is_some_and(|fresh| afterwards(fresh) > budget.max(now.pss)) {
+        if fresh.is_some_and(|fresh| afterwards(fresh) > most.max(now.pss)) {
             return Room::None;
         }
         // The promoted worker and the first new one both copy pages, before any old worker has left.
@@ -102,7 +102,7 @@ mod tests {
     #[test]
     fn few_workers_that_would_copy_the_same_pages_again_are_left_alone() {
         let first = |workers, copied| {
-            let now = Usage { read_by_all: Some(copied * MIB), ..usage(workers, 130, 60) };
+            let now = Usage { copied_by_all: Some(copied * MIB), ..usage(workers, 130, 60) };
             Budget::default().room(now, true)
         };
         assert_eq!([first(2, 45), first(4, 45), first(2, 20)], [Room::None, Room::Tight, Room::Tight]);

@@ -193,8 +193,8 @@ impl Policy {
             has_spare: workers().any(Worker::is_unused),
             own_private: own.private_bytes,
             resident: own.rss_bytes,
-            read_by_all: (plan.mold(&cx.children))
-                .filter(|mold| mold.lineage.booted.get().is_some_and(|booted| booted.refcounts))
+            copied_by_all: (plan.mold(&cx.children))
+                .filter(|_| !workers().any(Worker::may_compile_early))
                 .map(|mold| cx.surveys.memory(mold.id).private_bytes),
             ..Usage::default()
         };
