@@ -12,7 +12,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use procfs::FromRead;
-use procfs::process::{Process, Schedstat, StatM};
+use procfs::process::{Process, Schedstat};
 
 pub use cgroup::room;
 pub use holdings::{holdings, may_hold_socket};
@@ -128,8 +128,11 @@ fn state(task: &Path) -> Option<u8> {
 
 /// Resident memory that no file backs. Copying a shared page leaves it as it is. It does not block.
 pub fn anonymous_memory(pid: i32) -> Option<u64> {
-    let pages = StatM::from_file(format!("/proc/{pid}/statm")).ok().filter(|pages| pages.resident > 0)?;
-    Some(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
+    // This may follow every request, and procfs's parser takes as many instructions as the rest of one.
+    let statm = std::fs::read_to_string(format!("/proc/{pid}/statm")).ok()?;
+    let mut pages = statm.split(' ').skip(1).map_while(|field| field.parse::<u64>().ok());
+    let (resident, shared) = (pages.next().filter(|&pages| pages > 0)?, pages.next()?);
+    Some(resident.saturating_sub(shared) * procfs::page_size())
 }
 
 /// The text in a file that a process has open, which is then empty. It does not block, whatever the descriptor is.
