@@ -15,6 +15,7 @@ from .workloads import APPS
 
 REDMINES = ("redmine5", "redmine6")
 REFORKS_OFF = "reforks off"
+_REAL = (*REDMINES, "wagtail", "superset", "blog", "shop", "depot")
 _SMALL = ("mixed", "mixed-wsgi")
 _NEVER = 10**9
 _SLOW_POOL = {"paths": ["/slow"], "workers": 2, "threads": 4, "limits": {"queue_length": 8}}
@@ -118,7 +119,9 @@ def _and_fifo(server: Contender) -> list[Contender]:
 
 
 def _and_two_workers(server: Contender) -> list[Contender]:
-    return [server, _shaped(server, 2, 1)] if server.is_refork else _single_request(server)
+    """On 2 CPUs, a peer's tail is shortest with as many workers."""
+    few = _shaped(server, 2, 1)
+    return [server, few] if server.is_refork else [few for _ in _single_request(server)]
 
 
 def _fixed_and_elastic(server: Contender) -> list[Contender]:
@@ -165,8 +168,16 @@ SCENARIOS = {
     ),
     "peak": Scenario(
         "The peak against reforks off",
-        (*REDMINES, "wagtail", "wagtail-3.13", "superset", "blog", "shop", "depot"),
-        _off_and_on_with((2, 1), (4, 1), (8, 1)),
+        _REAL,
+        _off_and_on_with((8, 1)),
+        measures.peak,
+        seconds=25,
+        layout="pairs",
+    ),
+    "peak-few": Scenario(
+        "The peak against reforks off, with few workers",
+        _REAL,
+        _off_and_on_with((2, 1), (4, 1)),
         measures.peak,
         seconds=25,
         layout="pairs",

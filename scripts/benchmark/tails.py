@@ -18,7 +18,7 @@ from .traffic import Page, Sample
 _WARM_UP_CLIENTS = 8
 _WARM_UP_SECONDS = 30
 # By count, so that a slow machine measures a server that is as warm.
-_WARM_UP_REQUESTS = 1000
+_WARM_UP_REQUESTS = 1500
 _WINDOW_SECONDS = 30
 _SETTLE_SECONDS = 10
 _PAGES_A_SECOND = 100

@@ -84,11 +84,6 @@ pub fn peer(name: &str, node: &Node) -> Read<(String, Connections)> {
     }
 }
 
-pub fn library(node: &Node) -> Read<String> {
-    let names = ["grpc", "libvips", "jemalloc"].map(|name| (name, name));
-    choice(&names)(node).map(str::to_owned)
-}
-
 pub fn mold_memory(node: &Node) -> Read<MoldMemory> {
     Ok(match or_auto(or_off(size(bytesize::MIB)))(node)? {
         None => MoldMemory::Auto,
