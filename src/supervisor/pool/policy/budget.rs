@@ -12,17 +12,18 @@ const COPIED_AGAIN: u64 = 7;
 /// A pool's memory, as just measured.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
+    /// But for what spare workers have to themselves.
     pub pss: u64,
     /// The workers that have served: how many, and their private memory together.
     pub workers: u64,
     pub private: u64,
-    /// Some worker has not, and shares all its memory.
-    pub has_spare: bool,
+    /// Those that have not. Load may wake them at any time.
+    pub spare: u64,
     /// Of the candidate.
     pub own_private: u64,
     pub resident: u64,
-    /// What every worker has copied from the mold. A fresh one is likely to do so again, unless a JIT's warm-up did it.
-    pub copied_by_all: Option<u64>,
+    /// What a warm worker has copied from the mold. A fresh one is likely to do so again, unless a JIT's warm-up did it.
+    pub copied: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -53,19 +54,29 @@ impl Budget {
         }
         let Some(plain) = self.plain else { return Room::Ample };
         // What the app has gained since, each worker would have gained for itself.
-        let each = plain.private / plain.workers.max(1) + now.resident.saturating_sub(plain.resident);
+        // And the others would have caught up with the warmest.
+        let warmed = if is_first { plain.private / plain.workers.max(1) } else { plain.own_private };
+        let each = warmed + now.resident.saturating_sub(plain.resident);
         let budget = plain.pss.saturating_sub(plain.private) + now.workers * each;
         let most = budget + (budget / TOLERANCE).max(TRIFLE);
-        let expected = now.copied_by_all.map(|copied| copied.min(each * COPIED_AGAIN / 10));
-        let fresh = if is_first { expected.filter(|_| !now.has_spare) } else { self.fresh };
+        let expected = now.copied.map(|copied| copied.min(each * COPIED_AGAIN / 10));
+        let fresh = if is_first { expected } else { self.fresh.max(expected) };
         // The old mold stays for the trial.
-        let afterwards = |fresh| now.pss.saturating_sub(now.private) + now.own_private + now.workers * fresh;
-        if fresh.is_some_and(|fresh| afterwards(fresh) > most.max(now.pss)) {
+        let shared = now.pss.saturating_sub(now.private) + now.own_private;
+        let afterwards = |fresh| shared + (now.workers + now.spare) * fresh;
+        if fresh.is_some_and(|fresh| afterwards(fresh) > most.max(now.pss) + now.spare * each) {
             return Room::None;
         }
         // The promoted worker and the first new one both copy pages, before any old worker has left.
-        let copied = 2 * fresh.unwrap_or(each / 2);
-        if copied > TRIFLE && now.pss + copied > budget { Room::Tight } else { Room::Ample }
+        let fresh = fresh.unwrap_or(each / 2);
+        let copied = expected.unwrap_or(fresh) + fresh;
+        if copied <= TRIFLE || now.pss + copied <= budget {
+            Room::Ample
+        } else if is_first || now.pss + copied <= budget.max(now.pss) + now.private / now.workers.max(1) {
+            Room::Tight
+        } else {
+            Room::None
+        }
     }
 }
 
@@ -90,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_refork_has_the_room_that_earlier_ones_have_won() {
-        let rooms = [second_refork(8, 30, 30), second_refork(2, 55, 55), second_refork(2, 80, 80)];
+        let rooms = [second_refork(8, 30, 30), second_refork(2, 50, 55), second_refork(2, 80, 80)];
         assert_eq!(rooms, [Room::Ample, Room::Tight, Room::None]);
     }
 
@@ -102,10 +113,24 @@ mod tests {
     #[test]
     fn few_workers_that_would_copy_the_same_pages_again_are_left_alone() {
         let first = |workers, copied| {
-            let now = Usage { copied_by_all: Some(copied * MIB), ..usage(workers, 130, 60) };
+            let now = Usage { copied: Some(copied * MIB), ..usage(workers, 130, 60) };
             Budget::default().room(now, true)
         };
         assert_eq!([first(2, 45), first(4, 45), first(2, 20)], [Room::None, Room::Tight, Room::Tight]);
+    }
+
+    #[test]
+    fn spare_workers_count_as_if_load_had_woken_them() {
+        let first = |spare| {
+            let now = Usage { spare, copied: Some(45 * MIB), ..usage(1, 130, 60) };
+            Budget::default().room(now, true)
+        };
+        assert_eq!([first(1), first(3)], [Room::None, Room::Tight]);
+    }
+
+    #[test]
+    fn a_later_refork_is_left_out_if_one_worker_less_would_not_make_room_for_it() {
+        assert_eq!([second_refork(4, 75, 90), second_refork(4, 40, 90)], [Room::None, Room::Tight]);
     }
 
     #[test]

@@ -188,19 +188,27 @@ impl Policy {
         steps: &mut Steps,
     ) -> Room {
         let (own, workers) = (cx.surveys.memory(id), || cx.children.workers_from(plan.template()));
+        let spares = || workers().filter(|worker| worker.is_unused());
+        // The mold is left with what all have copied, and a spare worker still shares the rest of it.
+        let intact = spares().map(|spare| cx.surveys.memory(spare.id).shared_bytes).max().unwrap_or(0);
+        let copied = plan.mold(&cx.children).map_or(0, |mold| cx.surveys.memory(mold.id).private_bytes)
+            + intact.saturating_sub(own.shared_bytes);
         let mut usage = Usage {
             pss: cx.surveys.pool_pss(plan.template(), older_mold, &cx.children).unwrap_or(0),
-            has_spare: workers().any(Worker::is_unused),
+            spare: spares().count() as u64,
             own_private: own.private_bytes,
             resident: own.rss_bytes,
-            copied_by_all: (plan.mold(&cx.children))
-                .filter(|_| !workers().any(Worker::may_compile_early))
-                .map(|mold| cx.surveys.memory(mold.id).private_bytes),
+            copied: (!workers().any(Worker::may_compile_early)).then_some(copied),
             ..Usage::default()
         };
-        for worker in workers().filter(|worker| !worker.is_unused()) {
-            usage.workers += 1;
-            usage.private += cx.surveys.memory(worker.id).private_bytes;
+        for worker in workers() {
+            let private = cx.surveys.memory(worker.id).private_bytes;
+            if worker.is_unused() {
+                usage.pss = usage.pss.saturating_sub(private);
+            } else {
+                usage.workers += 1;
+                usage.private += private;
+            }
         }
         let is_first = plan.template().generation == 0;
         let bears_gap = self.last_start <= PROMPT_START
