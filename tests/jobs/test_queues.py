@@ -187,6 +187,7 @@ def test_an_app_that_asks_whether_it_is_sidekiqs_server_gets_the_right_answer(se
         server.get("/?0-1")
         wait_until(lambda: redis.query("hget", "done", "0"), "the job")
         assert (server.directory / "answers").read_text().split() == ["web", "server"]
-        assert "app.rb:19 asks" in server.wait_for_event("job_apart", job="work")["message"]
+        line = SIDEKIQ_APP.count("\n") + 1
+        assert f"app.rb:{line} asks" in server.wait_for_event("job_apart", job="work")["message"]
         assert not running(server)[0]["forked"]
         stop(server)
