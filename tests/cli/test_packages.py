@@ -210,7 +210,8 @@ def follow_the_readme(project, framework, package):
     readme = (ROOT / "README.md").read_text()
     [steps] = re.findall(rf"```sh\n# {framework}\n(.*?)```", readme, re.S)
     *before, serve = (line.partition("  #")[0].strip() for line in steps.splitlines())
-    project.env["DIST"] = package.parent
+    # A refork of two workers may take more than it wins, and is then left out.
+    project.env |= {"DIST": package.parent, "WEB_CONCURRENCY": "4"}
     project.run("sh", "-ec", "\n".join(before))
     server = project.start("sh", "-c", f"exec {serve} --listen 127.0.0.1:0")
     with Load(project.status()["listen"][0], "/", clients=2) as load:
@@ -257,7 +258,7 @@ def test_a_new_rails_app_moves_in_by_the_readme(project, package):
 def test_a_new_django_project_moves_in_by_the_readme(project, package):
     project.env["PATH"] = f"{new_virtualenv(project)}:/usr/bin:/bin"
     project.run("python", "-m", "django", "startproject", "shop", ".")
-    project.write({"gunicorn.conf.py": 'wsgi_app = "shop.wsgi"\nworkers = 2\nthreads = 2\n'})
+    project.write({"gunicorn.conf.py": 'wsgi_app = "shop.wsgi"\nworkers = 4\nthreads = 2\n'})
     server = follow_the_readme(project, "Django", package(WHEEL))
     assert "shop.settings with DEBUG on" in server.output()
 

@@ -5,7 +5,7 @@
 
 /// By one part in this many, or by this much, a pool may pass its budget.
 const TOLERANCE: u64 = 20;
-const TRIFLE: u64 = 6 << 20;
+const TRIFLE: u64 = 10 << 20;
 /// A fresh worker copies at most about this many tenths of what a warm one has.
 const COPIED_AGAIN: u64 = 7;
 
@@ -17,7 +17,7 @@ pub struct Usage {
     /// The workers that have served: how many, and their private memory together.
     pub workers: u64,
     pub private: u64,
-    /// Those that have not. Load may wake them at any time.
+    /// Those that have not.
     pub spare: u64,
     /// Of the candidate.
     pub own_private: u64,

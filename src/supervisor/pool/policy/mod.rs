@@ -193,12 +193,15 @@ impl Policy {
         let intact = spares().map(|spare| cx.surveys.memory(spare.id).shared_bytes).max().unwrap_or(0);
         let copied = plan.mold(&cx.children).map_or(0, |mold| cx.surveys.memory(mold.id).private_bytes)
             + intact.saturating_sub(own.shared_bytes);
+        // Any two requests at once wake a spare event loop. Other spare workers may sleep for good.
+        let is_guide = !workers().any(Worker::may_compile_early)
+            && (plan.template().lineage.is_asgi() || spares().next().is_none());
         let mut usage = Usage {
             pss: cx.surveys.pool_pss(plan.template(), older_mold, &cx.children).unwrap_or(0),
             spare: spares().count() as u64,
             own_private: own.private_bytes,
             resident: own.rss_bytes,
-            copied: (!workers().any(Worker::may_compile_early)).then_some(copied),
+            copied: is_guide.then_some(copied),
             ..Usage::default()
         };
         for worker in workers() {
