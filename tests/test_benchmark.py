@@ -7,7 +7,7 @@ import itertools
 import time
 from xml.etree import ElementTree
 
-from benchmark import chart, contenders, page, runner, tables, traffic
+from benchmark import chart, contenders, headlines, page, runner, tables, traffic
 from benchmark.results import Result, Results
 from benchmark.scenarios import SCENARIOS
 from benchmark.traffic import Page, Sample
@@ -60,6 +60,26 @@ def test_new_results_replace_only_their_own_tables_in_the_manual():
     assert (lines[0], lines[-1]) == ("Before", "After")
     assert "Measured on one machine; another." in lines
     assert [line for line in lines if "refork" in line] == ["| refork | 333 |", "| refork | 111 |"]
+
+
+def test_the_readme_gets_ratios_with_the_losses_apart_and_only_from_three_rounds():
+    def measured(rounds):
+        runs = {
+            (each.scenario, each.app, name, name == "refork", n): {each.figure: value}
+            for each in headlines.HEADLINES
+            for name, value in (("refork", 50), (each.peer, 100))
+            for n in range(rounds)
+        }
+        return Results("a machine", [Result(*who, 9, figures) for who, figures in runs.items()])
+
+    assert "workers redmine6 unicorn" in headlines.missing(measured(2))
+    assert not headlines.missing(measured(3))
+    text = headlines.updated("A\n<!-- figures -->\nold\n<!-- end of figures -->\nZ\n", measured(3))
+    wins, losses = text.split("Where it loses")
+    assert "| Redmine 6's peak memory | Unicorn | 0.50 |" in wins
+    assert "Hello world" not in wins
+    assert "Rack | Puma | 0.50 |" in losses
+    assert (text[0], text[-2], "old" in text) == ("A", "Z", False)
 
 
 def test_each_server_goes_first_in_turn():

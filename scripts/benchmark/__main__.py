@@ -9,13 +9,14 @@ from pathlib import Path
 
 from support.paths import ROOT, TARGET
 
-from . import chart, page, runner, tables
+from . import chart, headlines, page, runner, tables
 from .contenders import PEERS, Contender, variant
 from .results import Results
 from .scenarios import SCENARIOS, Scenario
 from .workloads import APPS
 
 _PAGE = ROOT / "docs/benchmarks.md"
+_README = ROOT / "README.md"
 # Long enough to hold one roll.
 _SMOKE_SECONDS = {"roll": 7}
 _SMOKE_RATE = 5.0
@@ -151,6 +152,10 @@ def report(arguments: list[str]) -> int:
     _PAGE.write_text(page.updated(_PAGE.read_text(), results))
     if chart.SCENARIOS.issubset(run.scenario for run in results.runs):
         _PAGE.with_suffix(".svg").write_text(chart.svg(results))
+    if missing := headlines.missing(results):
+        print(f"{_README.name} is left as it is, for lack of: {missing}", file=sys.stderr)
+    else:
+        _README.write_text(headlines.updated(_README.read_text(), results))
     return 0
 
 

@@ -13,11 +13,11 @@ _SECTIONS = (
         "throughput_late",
         "Warm throughput in those runs: requests a second, higher is better",
     ),
-    ("latency", "p99", "p99 latency at half load, from boot: milliseconds, lower is better"),
+    ("warm", "p99", "Warm p99 latency at 70% load: milliseconds, lower is better"),
     ("hello", "throughput", "Hello world: requests a second, higher is better"),
 )
 SCENARIOS = frozenset(scenario for scenario, _, _ in _SECTIONS)
-_MARGIN, _PANEL, _LABEL, _BAR, _ROW = 20, 310, 105, 140, 22
+_MARGIN, _PANEL, _LABEL, _BAR, _ROW = 20, 310, 135, 120, 22
 _OURS, _PEER = "#c2410c", "#94a3b8"
 
 
