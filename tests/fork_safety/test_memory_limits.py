@@ -75,8 +75,10 @@ def test_with_every_worker_warm_the_first_refork_makes_room_before_it_forks_a_wo
 
 def test_a_burst_does_not_pause_the_worker_that_makes_room(serve):
     app = """
+        TABLE = "x" * (16 << 20)
         run(lambda do |_env|
           $kept ||= "x" * (40 << 20)
+          (0...TABLE.size).step(4096) { |page| TABLE.setbyte(page, 0) }
           clock = Process::CLOCK_THREAD_CPUTIME_ID
           began = Process.clock_gettime(clock)
           nil until Process.clock_gettime(clock) > began + 0.01
