@@ -53,7 +53,7 @@ def _against_reforks_off(results: Results) -> list[Headline]:
     """The apps that gain the most and the least."""
     ours = "refork, 8 workers"
     peaks = [
-        Headline(f"Peak memory of {title}", REFORKS_OFF, "peak", app, off, "pss_peak", ours)
+        Headline(f"{title}: peak memory", REFORKS_OFF, "peak", app, off, "pss_peak", ours)
         for app, (title, _) in APPS.items()
         if (off := f"{ours}, {REFORKS_OFF}") in results.by_server("peak", app)
     ]

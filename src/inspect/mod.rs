@@ -128,7 +128,7 @@ fn state(task: &Path) -> Option<u8> {
 
 /// Resident memory that no file backs. Copying a shared page leaves it as it is. It does not block.
 pub fn anonymous_memory(pid: i32) -> Option<u64> {
-    // This may follow every request, and procfs's parser takes as many instructions as the rest of one.
+    // This may follow every request, so it parses only the two fields that it needs.
     let statm = std::fs::read_to_string(format!("/proc/{pid}/statm")).ok()?;
     let mut pages = statm.split(' ').skip(1).map_while(|field| field.parse::<u64>().ok());
     let (resident, shared) = (pages.next().filter(|&pages| pages > 0)?, pages.next()?);
