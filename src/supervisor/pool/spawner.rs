@@ -220,13 +220,14 @@ fn retire_strays(plan: &Plan, wishes: &Wishes<'_>, cx: &Context, steps: &mut Ste
         (Err(_), outdated) => outdated.or(Some(Reason::Scale)),
         (Ok(_), outdated) => outdated.filter(|_| worker.is_starting()),
     };
-    let strays =
-        cx.children.workers(plan.pool()).filter_map(|worker| Some((worker.id, reason_to_go(worker)?)));
-    let strays: Vec<_> = strays.collect();
-    for &(worker, reason) in &strays {
-        retire(worker, reason, plan, cx, steps);
+    let mut has_strays = false;
+    for worker in cx.children.workers(plan.pool()) {
+        if let Some(reason) = reason_to_go(worker) {
+            retire(worker.id, reason, plan, cx, steps);
+            has_strays = true;
+        }
     }
-    !strays.is_empty()
+    has_strays
 }
 
 fn next_to_replace<'a>(
