@@ -3,6 +3,8 @@
 //! Collecting often keeps a worker allocating from the same few pages, so the rest of its heap stays
 //! shared, and it keeps most collections out of requests. It is done only while it is cheap next to them.
 //!
+//! While requests wait for a moment, a few collections are put off: those requests are the slowest of all.
+//!
 //! A worker that is growing is also *probed*: it collects more often for a while, since only a collection
 //! shows which requests keep memory.
 
@@ -18,6 +20,8 @@ const WORK_PER_COLLECTION: u32 = 8;
 const SAVED_COLLECTIONS: u32 = 4;
 /// What is given back has to be faulted in again, and most of it is what a rare large request left.
 const COLLECTIONS_PER_TRIM: u32 = 4;
+/// For this many requests in a row. Each takes fresh pages, which stay private until the next refork.
+const MOST_PUT_OFF: u32 = 2;
 const PROBED_REQUESTS: u32 = 100;
 
 #[derive(Debug, Default)]
@@ -30,6 +34,7 @@ pub struct Garbage {
     /// For how many more requests.
     probed: u32,
     collections: u32,
+    put_off: u32,
 }
 
 impl Garbage {
@@ -49,7 +54,14 @@ impl Garbage {
         (typical_cpu >= LIGHTEST_REQUEST || self.is_probed()) && self.work >= self.price()
     }
 
+    /// Returns whether a collection that is due may wait for one more request.
+    pub fn put_off(&mut self) -> bool {
+        self.put_off += 1;
+        self.put_off <= MOST_PUT_OFF
+    }
+
     pub fn begin(&mut self, now: Instant) {
+        self.put_off = 0;
         self.work = self.work.saturating_sub(self.price()).min(self.price() * SAVED_COLLECTIONS);
         (self.since, self.collections) = (Some(now), self.collections.wrapping_add(1));
     }

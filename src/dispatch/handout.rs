@@ -36,10 +36,13 @@ impl Dispatcher {
         } else if self.pools[pool].lag.is_at_least(SHORTAGE, now) {
             self.follow_verdict(pool, now);
         }
-        if self.pools[pool].queue.is_empty() {
-            self.pools[pool].specialists.nobody_waits();
-        }
         let (index, pool) = (pool, &mut self.pools[pool]);
+        if pool.queue.is_empty() {
+            pool.specialists.nobody_waits();
+            pool.crowded_since = None;
+        } else {
+            pool.crowded_since.get_or_insert(now);
+        }
         while pool.queue.len() > pool.rules.queue_length {
             self.actions.extend(pool.queue.pop_surplus().map(|it| Action::Reject(it, Rejection::QueueFull)));
         }

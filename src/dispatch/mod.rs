@@ -236,7 +236,8 @@ impl Dispatcher {
             worker.unseen = worker.duty.watched;
             actions.extend(worker.unseen.then_some(Action::Glance(id)));
             worker.garbage.accrue(cost);
-            if worker.may_collect() && pool.wants_collection(&worker.garbage) {
+            let is_due = worker.may_collect() && pool.wants_collection(&worker.garbage);
+            if is_due && !(pool.is_in_rush(now) && worker.garbage.put_off()) {
                 worker.garbage.begin(now);
                 pool.last_collection = Some(now);
                 actions.push_back(Action::Collect { worker: id, trim: worker.garbage.trims() });

@@ -35,6 +35,9 @@ const PROMOTION: Duration = Duration::from_millis(500);
 /// Those that run may be waiting for the one that is held, as when the app calls itself.
 const STALL: Duration = Duration::from_secs(3);
 
+/// If requests have been waiting for longer, no lull is in sight that a collection could use.
+const LONGEST_RUSH: Duration = Duration::from_secs(1);
+
 type Rank = (Room, usize, Reverse<u64>, ChildId);
 
 /// What a pool has last told the monitor.
@@ -61,6 +64,8 @@ pub struct Pool {
     pub look_again: Option<Instant>,
     pub told: Told,
     pub last_collection: Option<Instant>,
+    /// Since when every hand-out has left a request waiting.
+    pub crowded_since: Option<Instant>,
     /// Workers that run a request or collect, open or not.
     pub awake: usize,
     costs: Costs,
@@ -99,6 +104,7 @@ impl Pool {
             lag: Lag::default(),
             paused: None,
             last_collection: None,
+            crowded_since: None,
             awake: 0,
             cpus,
             ranks: BTreeSet::new(),
@@ -155,7 +161,8 @@ impl Pool {
         let classes = [Class::Computing, Class::SlowComputing];
         let waiting: usize = classes.iter().map(|&class| self.queue.line(class).len()).sum();
         let requests = census.ordinary.seen + census.slow.seen + waiting.min(census.room);
-        let crowd = turns::Crowd { requests, heaviest: census.heaviest };
+        let fills_workers = self.free_workers().next().is_some_and(|(_, jobs)| jobs > 0);
+        let crowd = turns::Crowd { requests, heaviest: census.heaviest, fills_workers };
         let is_over = |it: &Arrival, since| now >= turns::end_of_hold(it, since, &crowd, self.cpus);
         let mut has_ended = false;
         for class in classes {
@@ -362,6 +369,10 @@ impl Pool {
     pub fn worth_recalling(&self) -> Option<ChildId> {
         let holder = self.holding_ahead.first().copied().filter(|_| !self.has_enough_awake())?;
         self.ranks.first().is_some_and(|rank| rank.0 <= Room::Cold).then_some(holder)
+    }
+
+    pub fn is_in_rush(&self, now: Instant) -> bool {
+        self.crowded_since.is_some_and(|since| now < since + LONGEST_RUSH)
     }
 
     /// Never more than half of the workers at once. The only one collects just when it is probed, and nobody waits.

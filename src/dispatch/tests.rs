@@ -358,6 +358,20 @@ fn a_blocked_event_loop_gets_no_requests_until_it_answers() {
 }
 
 #[test]
+fn a_few_collections_wait_for_the_end_of_a_rush_and_none_under_lasting_load() {
+    let collections = |millis| {
+        let mut bench = Bench::new(2, Model { collects: Collects::WhenItPays, ..SINGLE });
+        (0..8).for_each(|_| _ = bench.submit());
+        bench.after(millis);
+        [1, 3, 4].map(|request| {
+            bench.done(2, request, HEAVY).iter().any(|action| matches!(action, Action::Collect { .. }))
+        })
+    };
+    assert_eq!(collections(100), [false, false, true]);
+    assert!(collections(2000)[0]);
+}
+
+#[test]
 fn garbage_is_collected_after_heavy_requests_and_never_by_every_worker_at_once() {
     let mut bench = Bench::new(2, Model { collects: Collects::WhenItPays, ..SINGLE });
     bench.submit();

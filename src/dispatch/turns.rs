@@ -17,6 +17,8 @@ pub struct Crowd {
     pub requests: usize,
     /// The typical CPU time of the heaviest that runs.
     pub heaviest: Duration,
+    /// No worker is idle, so the next would share an interpreter, and stay there when another became free.
+    pub fills_workers: bool,
 }
 
 /// `since` is when it could first have had a worker.
@@ -26,6 +28,9 @@ pub fn end_of_hold(arrival: &Arrival, since: Instant, crowd: &Crowd, cpus: usize
     // Behind its like, a request's turn comes just when sharing would have ended. Chance must not end that hold.
     if arrival.route.is_well_known() && cpu * 2 >= crowd.heaviest {
         sharing *= 2;
+    }
+    if crowd.fills_workers {
+        sharing += cpu * 2;
     }
     since + LEAST + sharing + since.saturating_duration_since(arrival.arrived) / QUEUE_SHARE
 }

@@ -195,6 +195,16 @@ fn name_sockets(process: &Process, descriptors: &mut [Descriptor]) {
     for descriptor in descriptors.iter_mut().filter(is_socket) {
         sockets.entry(descriptor.inode).or_default().push(&mut descriptor.target);
     }
+    for entry in process.unix().into_iter().flatten() {
+        let targets = sockets.remove(&entry.inode).into_iter().flatten();
+        if i32::from(entry.socket_type) == libc::SOCK_DGRAM {
+            targets.for_each(|target| *target = Target::Datagram { is_named: entry.path.is_some() });
+        }
+    }
+    // The kernel takes milliseconds to list even a few connections.
+    if sockets.is_empty() {
+        return;
+    }
     let tcp = [process.tcp(), process.tcp6()].into_iter().flatten().flatten();
     let connections = tcp
         .filter(|entry| entry.remote_address.port() != 0)
@@ -203,13 +213,9 @@ fn name_sockets(process: &Process, descriptors: &mut [Descriptor]) {
     let ends: Vec<u16> = range.split_whitespace().filter_map(|port| port.parse().ok()).collect();
     let is_ephemeral = |port| port == 0 || matches!(ends[..], [low, high] if (low..=high).contains(&port));
     let udp = [process.udp(), process.udp6()].into_iter().flatten().flatten();
-    let udp = udp.map(|entry| (entry.inode, !is_ephemeral(entry.local_address.port())));
-    let unix =
-        process.unix().into_iter().flatten().filter(|entry| i32::from(entry.socket_type) == libc::SOCK_DGRAM);
-    let datagrams = udp.chain(unix.map(|entry| (entry.inode, entry.path.is_some())));
-    for (inode, known) in
-        connections.chain(datagrams.map(|(inode, is_named)| (inode, Target::Datagram { is_named })))
-    {
+    let datagrams = udp
+        .map(|entry| (entry.inode, Target::Datagram { is_named: !is_ephemeral(entry.local_address.port()) }));
+    for (inode, known) in connections.chain(datagrams) {
         sockets.remove(&inode).into_iter().flatten().for_each(|target| *target = known.clone());
     }
 }

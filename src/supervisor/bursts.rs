@@ -1,7 +1,7 @@
-//! Has a refork give way to bursts of requests.
+//! Has a refork, and the boot of a reload, give way to bursts of requests.
 //!
 //! The slowest requests are those that come in a burst, and a refork's own work would slow just these
-//! further. So it waits for the gaps: forks are put off, and a process is paused while it tidies its
+//! further. So it waits for the gaps: forks are put off, and a process is paused while it boots or tidies its
 //! heap. A lower priority would not do, because an unprivileged process cannot take it back, and it
 //! counts for nothing under a CPU quota. The dispatcher says what a burst is.
 
@@ -18,21 +18,27 @@ use crate::child_id::ChildId;
 
 /// CPUs that are taken for longer are saturated, and no gap is worth waiting for.
 const LONGEST_BURST: Duration = Duration::from_secs(3);
+/// A booting app may hold a database's lock or a timed connection, so each of its pauses is short.
+const BOOT_PAUSE: Duration = Duration::from_millis(250);
+/// The most by which its pauses lengthen a reload.
+const BOOT_PAUSES: Duration = Duration::from_secs(30);
 
 /// How long some work may be put off in all, by a clock that runs only during bursts.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Allowance {
     until: Duration,
+    /// In one burst.
+    longest: Duration,
 }
 
 impl Allowance {
-    pub const NONE: Self = Self { until: Duration::ZERO };
+    pub const NONE: Self = Self { until: Duration::ZERO, longest: Duration::ZERO };
 }
 
-/// A process that has said that it only works on its heap.
-struct Tidying {
+/// A process that no request waits for.
+struct Pausable {
     allowance: Allowance,
-    paused: bool,
+    paused_since: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -40,7 +46,7 @@ pub struct Bursts {
     since: Option<Instant>,
     /// The length of all earlier ones.
     past: Duration,
-    tidying: BTreeMap<ChildId, Tidying>,
+    pausable: BTreeMap<ChildId, Pausable>,
 }
 
 impl Bursts {
@@ -71,7 +77,7 @@ impl Bursts {
     }
 
     fn allow(&self, time: Duration, now: Instant) -> Allowance {
-        Allowance { until: self.clock(now) + time }
+        Allowance { until: self.clock(now) + time, longest: LONGEST_BURST }
     }
 
     /// Whether work with this allowance should wait now.
@@ -81,7 +87,7 @@ impl Bursts {
 
     /// When it is used up, if the present burst lasts.
     pub fn end_of(&self, allowance: Allowance) -> Option<Instant> {
-        Some(self.since? + allowance.until.saturating_sub(self.past).min(LONGEST_BURST))
+        Some(self.since? + allowance.until.saturating_sub(self.past).min(allowance.longest))
     }
 
     /// The child only works on its heap from now on. `refork` is the allowance of its promotion or its roll.
@@ -93,44 +99,53 @@ impl Bursts {
             _ => None,
         };
         if let Some(allowance) = own.into_iter().chain(refork).min() {
-            self.tidying.entry(child.id).or_insert(Tidying { allowance, paused: false });
+            self.pausable.entry(child.id).or_insert(Pausable { allowance, paused_since: None });
         }
     }
 
-    #[cfg(test)]
-    pub fn is_tidying(&self, child: ChildId) -> bool {
-        self.tidying.contains_key(&child)
+    /// The old release serves meanwhile.
+    pub fn began_reload(&mut self, mold: ChildId, now: Instant) {
+        let allowance = Allowance { longest: BOOT_PAUSE, ..self.allow(BOOT_PAUSES, now) };
+        self.pausable.insert(mold, Pausable { allowance, paused_since: None });
     }
 
-    pub fn has_tidying(&self) -> bool {
-        !self.tidying.is_empty()
+    #[cfg(test)]
+    pub fn may_pause(&self, child: ChildId) -> bool {
+        self.pausable.contains_key(&child)
+    }
+
+    pub fn has_pausable(&self) -> bool {
+        !self.pausable.is_empty()
     }
 
     pub fn has_paused(&self, child: ChildId) -> bool {
-        self.tidying.get(&child).is_some_and(|tidying| tidying.paused)
+        self.pausable.get(&child).is_some_and(|it| it.paused_since.is_some())
     }
 
-    /// Pauses and continues the processes that are tidying.
-    pub fn advance(&mut self, children: &Children, is_shutting_down: bool, tick: &mut Tick) {
-        let mut all = std::mem::take(&mut self.tidying);
-        all.retain(|&id, tidying| {
-            let Some(child) = children.get(id) else { return false };
+    /// Pauses and continues them.
+    pub fn advance(&mut self, children: &mut Children, is_shutting_down: bool, tick: &mut Tick) {
+        let mut all = std::mem::take(&mut self.pausable);
+        all.retain(|&id, Pausable { allowance, paused_since }| {
+            let Some(child) = children.get_mut(id) else { return false };
             let is_rolled_away = matches!(child.life(), Life::Exiting { .. })
                 && child.reason() == Some(Reason::Roll)
                 && !is_shutting_down;
             // One that somebody else has stopped is not ours to continue.
             let pause = (child.is_loading() || is_rolled_away)
                 && !child.is_halted()
-                && self.holds_up(tidying.allowance, tick.now);
-            if std::mem::replace(&mut tidying.paused, pause) != pause {
+                && self.holds_up(*allowance, tick.now);
+            if pause != paused_since.is_some() {
                 tick.act(Action::Pause(id, pause));
+                if let Some(since) = std::mem::replace(paused_since, pause.then_some(tick.now)) {
+                    child.was_paused_for(tick.now - since);
+                }
             }
             !child.is_active()
         });
-        self.tidying = all;
+        self.pausable = all;
     }
 
     pub fn set_timers(&self, timers: &mut Timers) {
-        timers.set(self.tidying.values().filter_map(|it| self.end_of(it.allowance)));
+        timers.set(self.pausable.values().filter_map(|it| self.end_of(it.allowance)));
     }
 }

@@ -141,7 +141,7 @@ impl Supervisor {
         if cx.lifecycle.phase() == Phase::Starting && pools.iter().all(|pool| pool.serves(cx)) {
             cx.lifecycle.every_pool_serves(&mut cx.tick);
         }
-        cx.bursts.advance(&cx.children, cx.lifecycle.is_shutting_down(), &mut cx.tick);
+        cx.bursts.advance(&mut cx.children, cx.lifecycle.is_shutting_down(), &mut cx.tick);
         let is_running = cx.lifecycle.is_running();
         if is_running {
             cx.boots.advance(pools.iter().any(Pool::is_reloading), &mut cx.children, &mut cx.tick);
@@ -237,7 +237,12 @@ impl Supervisor {
         let (pool, lineage) = (&mut self.pools[child.pool], child.lineage.clone());
         match child.role() {
             Role::Service if child.is_active() => self.cx.tick.log(child.ready_event()),
-            _ if !child.is_starting() || child.is_booted_mold() => {}
+            _ if !child.is_starting() => {}
+            _ if child.is_booted_mold() => {
+                if self.cx.boots.under_way() == Some(Purpose::Reload) {
+                    self.cx.bursts.began_reload(id, self.cx.tick.now);
+                }
+            }
             Role::Mold => pool.on_promoted_mold_spawned(id, &mut self.cx),
             Role::Worker | Role::Service => {
                 let mut sever = child.fitness.strays(&lineage.release.config.fork_safety);
@@ -500,7 +505,7 @@ impl Supervisor {
     pub fn set_burst(&mut self, in_burst: bool, now: Instant) {
         if self.cx.bursts.set(in_burst, now) {
             let is_reforking = self.pools.iter().any(|pool| pool.allowance_in_use().is_some());
-            self.cx.tick.look_again(is_reforking || self.cx.bursts.has_tidying());
+            self.cx.tick.look_again(is_reforking || self.cx.bursts.has_pausable());
         }
     }
 }

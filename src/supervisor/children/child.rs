@@ -91,6 +91,15 @@ impl Child {
         }
     }
 
+    /// That time does not count against `timeouts.boot`.
+    pub fn was_paused_for(&mut self, time: Duration) {
+        if self.is_booted_mold()
+            && let Life::Starting { deadline } = &mut self.life
+        {
+            *deadline += time;
+        }
+    }
+
     /// A worker has run its hooks. What it gains from here on is the app's, whose start-up may take as long as a boot.
     pub fn said_settled(&mut self, tick: &mut Tick) {
         let deadline = tick.now + self.settings().timeouts.boot;

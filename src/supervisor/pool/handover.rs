@@ -6,18 +6,22 @@
 //!           └← ─ ─ ─ ─ ─ ─ ─ ─ ─ ─ ─┘ it gets its place back
 //! ```
 //!
-//! A worker is checked while it serves, and a pinned one is checked again now and then. A free one is replaced,
+//! A worker is checked while it serves, and a pinned one is checked again now and then. A check walks its heap, so the
+//! first ones go at the roll's pace. A free one is replaced,
 //! but its last requests may yet pin it. So it is looked at once more when it has drained. If it is pinned then,
 //! it gets its place back. One that has no place to go back to lingers until it is free.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::plan::Plan;
+use super::spawner;
 use crate::child_id::ChildId;
 use crate::fitness::Pin;
 use crate::log;
 use crate::supervisor::backoff::Backoff;
+use crate::supervisor::bursts::Allowance;
 use crate::supervisor::children::{Sight, Worker};
 use crate::supervisor::context::Context;
 use crate::supervisor::reason::Reason;
@@ -30,8 +34,8 @@ const LOOKS: u32 = 4;
 const BETWEEN_LOOKS: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
 /// After a worker got its place back, so that a busy one costs few forks.
 const BETWEEN_TRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
-/// The longest that a fresh heir waits for the worker that it displaces to give its memory back.
-const MAKING_ROOM: Duration = Duration::from_secs(1);
+/// The longest that a new worker waits for its predecessor.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const MOST_NAMES: usize = 128;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -87,6 +91,10 @@ impl Case {
         None
     }
 
+    fn awaits_first_sight(&self) -> bool {
+        self.stage == Stage::Checking && self.looks == 0
+    }
+
     fn found(&mut self, pins: Vec<Pin>, now: Instant) {
         self.looks = if pins.is_empty() { 0 } else { self.looks + 1 };
         self.pins = pins;
@@ -101,8 +109,8 @@ pub struct Handover {
     ended_by_hooks: BTreeSet<String>,
     /// What it has been seen to leave.
     left_by_hooks: BTreeSet<String>,
-    /// A fresh heir that takes no requests until the worker that it displaces has gone, or until then.
-    waiting_heir: Option<(ChildId, ChildId, Instant)>,
+    /// New workers that take no requests yet, each with its predecessor and the end of its wait.
+    waiting: Vec<(ChildId, ChildId, Instant)>,
 }
 
 impl Handover {
@@ -130,30 +138,48 @@ impl Handover {
         self.left_by_hooks.clear();
     }
 
-    pub fn hold_heir(&mut self, heir: ChildId, displaced: ChildId, cx: &Context, steps: &mut Steps) {
-        if self.waiting_heir.is_none() {
-            steps.change(heir, Change::Hold);
-            self.waiting_heir = Some((heir, displaced, cx.now() + MAKING_ROOM));
+    /// A fresh heir waits for the worker that it displaces to give its memory back. And where requests pin workers,
+    /// a new one waits until its predecessor is found free: if both were pinned, one would linger.
+    pub fn replaced(&mut self, old: ChildId, new: ChildId, cx: &Context, steps: &mut Steps) {
+        let has_pins = self.cases.values().any(|case| !case.pins.is_empty() && !case.has_streams);
+        if cx.children.worker(old).is_some_and(|old| is_displaced(old) || has_pins && old.awaits_handover()) {
+            steps.change(new, Change::Hold);
+            self.waiting.push((new, old, cx.now() + LONGEST_WAIT));
         }
     }
 
-    pub fn advance(&mut self, plan: &Plan, cx: &Context, steps: &mut Steps) {
-        let is_over =
-            |&mut (_, displaced, until): &mut _| cx.children.get(displaced).is_none() || cx.now() >= until;
-        if let Some((heir, ..)) = self.waiting_heir.take_if(is_over) {
-            steps.change(heir, Change::LetGo);
+    /// `allowance` is that of the roll under way.
+    pub fn advance(&mut self, allowance: Option<Allowance>, plan: &Plan, cx: &Context, steps: &mut Steps) {
+        let is_awaited = |old: &Worker| is_displaced(old) || old.awaits_handover();
+        let is_over = |&mut (_, old, until): &mut _| {
+            !cx.children.worker(old).is_some_and(is_awaited) || cx.now() >= until
+        };
+        for (new, ..) in self.waiting.extract_if(.., is_over) {
+            steps.change(new, Change::LetGo);
         }
         let has_case = |worker: &&Worker| {
             worker.awaits_handover()
                 || worker.is_active() && (is_wanted(worker, plan) || worker.pin().is_some())
         };
-        let workers: Vec<_> = cx.children.workers(plan.pool()).filter(has_case).map(|it| it.id).collect();
-        self.cases.retain(|id, _| workers.contains(id));
-        for id in workers {
-            let new = || Case::new(Stage::Checking, cx.surveys.has_streams(id));
-            let mut case = self.cases.remove(&id).unwrap_or_else(new);
-            if cx.children.worker(id).is_some_and(|worker| worker.is_active()) {
-                self.check(id, &mut case, cx, steps);
+        let mut workers: Vec<_> = cx.children.workers(plan.pool()).filter(has_case).collect();
+        self.cases.retain(|id, _| workers.iter().any(|worker| worker.id == *id));
+        if workers.is_empty() {
+            return;
+        }
+        workers.sort_by_key(|worker| Reverse(spawner::cost_of_keeping(worker, cx)));
+        let is_first_look = |case: &Case| case.awaits_first_sight() && case.is_looking;
+        let gives_way = allowance.is_some_and(|it| cx.bursts.holds_up(it, cx.now()));
+        let most_looks = if gives_way { 0 } else { spawner::surge(plan, cx).max(1) };
+        let mut looks = self.cases.values().filter(|case| is_first_look(case)).count();
+        for worker in workers {
+            let (id, has_streams) = (worker.id, cx.surveys.has_streams(worker.id));
+            let mut case = self.cases.remove(&id).unwrap_or_else(|| Case::new(Stage::Checking, has_streams));
+            if worker.is_active() {
+                let was_first_look = is_first_look(&case);
+                if looks < most_looks || was_first_look || !case.awaits_first_sight() {
+                    self.check(id, &mut case, cx, steps);
+                }
+                looks = looks + usize::from(is_first_look(&case)) - usize::from(was_first_look);
             } else {
                 self.see_off(id, &mut case, plan, cx, steps);
             }
@@ -189,6 +215,8 @@ impl Handover {
             steps.push(Step::LookAgain);
         } else if case.looks >= LOOKS {
             self.keep(id, case, cx, steps);
+        } else if case.looks == 1 {
+            steps.push(Step::LookAgain);
         }
     }
 
@@ -236,7 +264,7 @@ impl Handover {
 
     pub fn deadlines(&self) -> impl Iterator<Item = Instant> {
         let looks = self.cases.values().flat_map(|case| [case.next_look.end(), case.next_try.end()]);
-        looks.flatten().chain(self.waiting_heir.map(|(.., until)| until))
+        looks.flatten().chain(self.waiting.iter().map(|&(.., until)| until))
     }
 }
 
@@ -247,6 +275,10 @@ pub fn is_wanted(worker: &Worker, plan: &Plan) -> bool {
         None | Some(Reason::Roll | Reason::Undo) => plan.has_reforked_since(worker),
         Some(_) => false,
     }
+}
+
+fn is_displaced(worker: &Worker) -> bool {
+    worker.reason() == Some(Reason::Heir)
 }
 
 fn has_place(worker: &Worker, plan: &Plan) -> bool {

@@ -296,10 +296,8 @@ impl Pool {
         cx.tick.log(worker.describe(log::info("worker_ready", format!("{worker} is ready"))));
         cx.tick.act(Action::Enlist { worker: id, pool, model });
         let predecessor = cx.ask(|cx, steps| self.spawner.worker_is_ready(id, &self.plan, cx, steps));
-        let is_displaced =
-            |&old: &ChildId| cx.children.get(old).is_some_and(|it| it.reason() == Some(Reason::Heir));
-        if let Some(displaced) = predecessor.filter(is_displaced) {
-            cx.ask(|cx, steps| self.handover.hold_heir(id, displaced, cx, steps));
+        if let Some(old) = predecessor {
+            cx.ask(|cx, steps| self.handover.replaced(old, id, cx, steps));
         }
     }
 
@@ -360,7 +358,8 @@ impl Pool {
                 None => {}
             }
         }
-        cx.ask(|cx, steps| self.handover.advance(&self.plan, cx, steps));
+        let allowance = self.phase.roll().map(Roll::allowance);
+        cx.ask(|cx, steps| self.handover.advance(allowance, &self.plan, cx, steps));
         let heir = self.succession.heir().appointment().filter(|heir| heir.extra).map(|heir| heir.worker);
         let (control, canary) = (self.control.worker(), self.warm_up().and_then(WarmUp::canary));
         let wishes = Wishes {
@@ -372,7 +371,7 @@ impl Pool {
                 _ => self.phase.promotion().map_or(&[], Promotion::vacated_slots),
             },
             kept: [heir, control, canary],
-            allowance: self.phase.roll().map(Roll::allowance),
+            allowance,
             is_tight: self.phase.roll().is_some_and(Roll::is_tight),
             handover: &self.handover,
         };

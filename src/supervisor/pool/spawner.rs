@@ -230,6 +230,11 @@ fn retire_strays(plan: &Plan, wishes: &Wishes<'_>, cx: &Context, steps: &mut Ste
     has_strays
 }
 
+/// Of an old worker, in memory. An unused one counts as large, since a request would make it warm up alone.
+pub fn cost_of_keeping(worker: &Worker, cx: &Context) -> u64 {
+    if worker.is_unused() { LARGE } else { cx.surveys.memory(worker.id).private_bytes }
+}
+
 fn next_to_replace<'a>(
     plan: &Plan,
     slots: &BTreeMap<u32, Slot<'a>>,
@@ -241,16 +246,10 @@ fn next_to_replace<'a>(
     let due = serving
         .filter(|worker| wishes.handover.lets_go(worker, plan))
         .filter_map(|worker| Some((worker, worker.reason().or(plan.outdated(worker))?)));
-    // After a refork the new workers are as warm as any, so the largest go first. Unused ones go before all but the
-    // large, lest a request make them warm up alone. Otherwise the coldest do, so that the warm ones serve for longest.
+    // After a refork the new workers are as warm as any. Otherwise the coldest go first, so that the warm ones serve for longest.
     let (next, why) = due.min_by_key(|(worker, _)| {
-        let private = cx.surveys.memory(worker.id).private_bytes;
-        let cost = if worker.is_unused() { LARGE } else { private };
-        (
-            worker.reason().is_none(),
-            Reverse(plan.has_reforked_since(worker).then_some(cost)),
-            worker.requests(),
-        )
+        let cost = plan.has_reforked_since(worker).then(|| cost_of_keeping(worker, cx));
+        (worker.reason().is_none(), Reverse(cost), worker.requests())
     })?;
     // A limit does not wait for another worker's long request, though a roll does.
     let in_transit = |slot: &&Slot| {

@@ -43,7 +43,7 @@ fn each_step_of_a_refork_waits_for_the_end_of_a_burst() {
                 .cx
                 .children
                 .iter()
-                .any(|child| child.role() == role && world.supervisor.cx.bursts.is_tidying(child.id))
+                .any(|child| child.role() == role && world.supervisor.cx.bursts.may_pause(child.id))
         }
     };
     let promote = world.command(Command::Promote { pool: None });
@@ -75,6 +75,43 @@ fn no_load_holds_a_refork_up_for_long() {
             }
         }
     }
+}
+
+#[test]
+fn a_reloads_boot_pauses_briefly_in_each_burst_and_is_given_that_time() {
+    let mut config = config(2, After::Off);
+    config.timeouts.boot = seconds(2);
+    let mut world = started(1, config.clone(), Habits::default());
+    world.traffic = false;
+    let reload = world.command(Command::Reload(Release::new(1, config)));
+    let is_paused = |world: &World| world.processes.values().any(|process| process.paused);
+    run_until(&mut world, |world| world.supervisor.cx.bursts.has_pausable());
+    for _ in 0..20 {
+        world.set_burst(true);
+        world.run_for(millis(200));
+        assert!(is_paused(&world));
+        world.set_burst(false);
+    }
+    world.set_burst(true);
+    world.run_for(millis(300));
+    assert!(!is_paused(&world));
+    run_until(&mut world, |world| has_succeeded(world, reload));
+}
+
+#[test]
+fn a_roll_checks_its_workers_one_at_a_time_and_not_in_a_burst() {
+    let mut world = quiet();
+    let checked = |world: &World| {
+        let workers = world.supervisor.cx.children.workers(0);
+        workers.filter(|worker| worker.generation == 0 && worker.sight().is_some()).count()
+    };
+    let promote = world.command(Command::Promote { pool: None });
+    run_until(&mut world, |world| generation(world) == 1);
+    world.set_burst(true);
+    world.run_for(millis(1000));
+    assert!(checked(&world) <= 2, "only the candidate and the first are");
+    world.set_burst(false);
+    run_until(&mut world, |world| has_succeeded(world, promote));
 }
 
 #[test]

@@ -6,6 +6,8 @@
 /// By one part in this many, or by this much, a pool may pass its budget.
 const TOLERANCE: u64 = 20;
 const TRIFLE: u64 = 10 << 20;
+/// No worker leaves early to make room for less.
+const NEGLIGIBLE: u64 = 6 << 20;
 /// A fresh worker copies at most about this many tenths of what a warm one has.
 const COPIED_AGAIN: u64 = 7;
 
@@ -70,9 +72,12 @@ impl Budget {
         // The promoted worker and the first new one both copy pages, before any old worker has left.
         let fresh = fresh.unwrap_or(each / 2);
         let copied = expected.unwrap_or(fresh) + fresh;
-        if copied <= TRIFLE || now.pss + copied <= budget {
+        if copied <= NEGLIGIBLE || now.pss + copied <= budget {
             Room::Ample
-        } else if is_first || now.pss + copied <= budget.max(now.pss) + now.private / now.workers.max(1) {
+        } else if is_first
+            || copied <= TRIFLE
+            || now.pss + copied <= budget.max(now.pss) + now.private / now.workers.max(1)
+        {
             Room::Tight
         } else {
             Room::None

@@ -225,7 +225,8 @@ impl Policy {
         if room == Room::None {
             steps.log(self.schedule.decline(workers().map(Worker::requests).max().unwrap_or(requests), plan));
         } else {
-            self.schedule.promoting(requests);
+            let sizes = workers().map(|worker| cx.surveys.memory(worker.id).private_bytes);
+            self.schedule.promoting(requests, sizes.collect());
         }
         room
     }

@@ -1,7 +1,7 @@
 //! When the next refork is due: by a fixed list, or by `auto`.
 //!
 //! Fresh workers share everything, so any refork seems to win at first. `auto` therefore waits until
-//! they have settled, compares memory with what it was before, and spaces reforks by that.
+//! one has settled, reckons that each worker in use will come to take as much, and spaces reforks by what is then won.
 
 use std::time::{Duration, Instant};
 
@@ -46,6 +46,8 @@ pub struct Schedule {
     /// Of the refork under way: the requests of its worker, and its cost.
     promoted_at: u64,
     spent: Duration,
+    /// The private memory of each worker before it.
+    sizes_before: Vec<u64>,
     unmeasured: Option<Unmeasured>,
     /// The end of the first refork's wait for a JIT.
     ripe_at: Option<Instant>,
@@ -58,6 +60,7 @@ impl Default for Schedule {
             last: None,
             promoted_at: 0,
             spent: Duration::ZERO,
+            sizes_before: Vec::new(),
             unmeasured: None,
             ripe_at: None,
         }
@@ -95,7 +98,8 @@ impl Schedule {
 
     /// `auto` promotes a worker that has served this many. On a busy server the bounds make that more
     /// than the threshold, and it is what the next one is reckoned from.
-    pub fn promoting(&mut self, requests: u64) {
+    pub fn promoting(&mut self, requests: u64, sizes: Vec<u64>) {
+        self.sizes_before = sizes;
         self.promoted_at = requests.min(LARGEST);
         self.spent = Duration::ZERO;
     }
@@ -147,7 +151,9 @@ impl Schedule {
             }
             Some(survey) if cx.surveys.is_over(survey, cx.now()) => {
                 let pss = cx.surveys.pool_pss(plan.template(), old_mold, &cx.children).unwrap_or(*pss_before);
-                let gain = 1.0 - pss as f64 / *pss_before as f64;
+                let sizes = cx.children.workers_from(plan.template());
+                let sizes: Vec<_> = sizes.map(|worker| cx.surveys.memory(worker.id).private_bytes).collect();
+                let gain = 1.0 - (pss + regrowth(&self.sizes_before, &sizes)) as f64 / *pss_before as f64;
                 self.learn(gain);
                 steps.log(self.event(gain, plan, cx.now()));
                 return true;
@@ -170,15 +176,26 @@ impl Schedule {
     }
 }
 
+/// What the workers have yet to copy, until each is as large as the largest, or as its predecessor was.
+fn regrowth(before: &[u64], now: &[u64]) -> u64 {
+    let settled = now.iter().copied().max().unwrap_or(0);
+    before.iter().map(|&size| size.min(settled)).sum::<u64>().saturating_sub(now.iter().sum())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
+    fn workers_that_have_yet_to_serve_are_no_gain() {
+        assert_eq!(regrowth(&[30, 25, 15, 2], &[20, 2, 2, 2]), 18 + 13);
+    }
+
+    #[test]
     fn reforks_come_sooner_the_more_they_win() {
         let thresholds = [0.5, 0.2, 0.1, 0.0, -0.3].map(|gain| {
             let mut schedule = Schedule::default();
-            schedule.promoting(400);
+            schedule.promoting(400, Vec::new());
             schedule.rolled(None, Instant::now());
             schedule.learn(gain);
             schedule.threshold
