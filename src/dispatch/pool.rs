@@ -371,8 +371,11 @@ impl Pool {
         self.ranks.first().is_some_and(|rank| rank.0 <= Room::Cold).then_some(holder)
     }
 
+    /// Not with many workers awake, since the garbage of each would take memory.
     pub fn is_in_rush(&self, now: Instant) -> bool {
-        self.crowded_since.is_some_and(|since| now < since + LONGEST_RUSH)
+        self.rules.schedules
+            && self.awake <= self.cpus + 1
+            && self.crowded_since.is_some_and(|since| now < since + LONGEST_RUSH)
     }
 
     /// Never more than half of the workers at once. The only one collects just when it is probed, and nobody waits.

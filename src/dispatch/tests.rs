@@ -361,6 +361,7 @@ fn a_blocked_event_loop_gets_no_requests_until_it_answers() {
 fn a_few_collections_wait_for_the_end_of_a_rush_and_none_under_lasting_load() {
     let collections = |millis| {
         let mut bench = Bench::new(2, Model { collects: Collects::WhenItPays, ..SINGLE });
+        bench.dispatcher.set_rules(0, Rules { schedules: true, ..rules(&[]) });
         (0..8).for_each(|_| _ = bench.submit());
         bench.after(millis);
         [1, 3, 4].map(|request| {

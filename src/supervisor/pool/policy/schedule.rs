@@ -3,6 +3,7 @@
 //! Fresh workers share everything, so any refork seems to win at first. `auto` therefore waits until
 //! one has settled, reckons that each worker in use will come to take as much, and spaces reforks by what is then won.
 
+use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use crate::child_id::ChildId;
@@ -176,10 +177,16 @@ impl Schedule {
     }
 }
 
-/// What the workers have yet to copy, until each is as large as the largest, or as its predecessor was.
+/// What the workers that have hardly served will yet copy: as much as the busiest, or as their predecessors had.
 fn regrowth(before: &[u64], now: &[u64]) -> u64 {
-    let settled = now.iter().copied().max().unwrap_or(0);
-    before.iter().map(|&size| size.min(settled)).sum::<u64>().saturating_sub(now.iter().sum())
+    let [before, now] = [before, now].map(|sizes| {
+        let mut sizes = sizes.to_vec();
+        sizes.sort_unstable_by_key(|&size| Reverse(size));
+        sizes
+    });
+    let settled = now.first().copied().unwrap_or(0);
+    let unsettled = before.into_iter().zip(now).filter(|&(_, now)| now < settled / 2);
+    unsettled.map(|(before, now)| before.min(settled).saturating_sub(now)).sum()
 }
 
 #[cfg(test)]
@@ -188,7 +195,7 @@ mod tests {
 
     #[test]
     fn workers_that_have_yet_to_serve_are_no_gain() {
-        assert_eq!(regrowth(&[30, 25, 15, 2], &[20, 2, 2, 2]), 18 + 13);
+        assert_eq!(regrowth(&[2, 30, 25, 25, 15], &[2, 20, 17, 2, 2]), 18 + 13);
     }
 
     #[test]
