@@ -1,5 +1,7 @@
 """Real PostgreSQL and Redis connections across generations."""
 
+from pathlib import Path
+
 import pytest
 
 from ruby.helpers import RUBY_APPS, begin, obstacles, wait_for_note
@@ -157,3 +159,44 @@ def test_an_in_memory_database_of_active_record_stays_with_its_worker(serve):
     assert server.get().text == "42"
     assert "in-memory" in obstacles(server)
     assert server.get().text == "42"
+
+
+WAL = """
+    require "sqlite3"
+    def connect
+      SQLite3::Database.new("shop.db").tap do |database|
+        database.busy_timeout = 20_000
+        database.execute("PRAGMA journal_mode = WAL")
+      end
+    end
+    connect.tap { _1.execute("CREATE TABLE hits (id INTEGER PRIMARY KEY)") }.close
+    DATABASES = Hash.new { |all, key| all[key] = connect }
+    run lambda { |_|
+      database = DATABASES[%s]
+      id = database.get_first_value("INSERT INTO hits DEFAULT VALUES RETURNING id")
+      [200, {}, ["#{id} #{Process.pid}"]]
+    }
+"""
+
+
+def test_a_wal_database_that_each_process_opens_for_itself_is_no_obstacle(serve):
+    files = {"config.ru": WAL % "Process.pid"}
+    server = serve("config.ru", {"workers": 2}, runtime=OLD, files=files)
+    ids = []
+    for generation in (1, 2):
+        ids += [int(server.get().text.split()[0]) for _ in range(5)]
+        server.command("promote")
+        server.wait_for_full_strength(generation=generation)
+    last, pid = server.get().text.split()
+    assert [*ids, int(last)] == list(range(1, 12))
+    # With its parent's connection still open, SQLite would take no lock of its own.
+    inode = (server.directory / "shop.db-shm").stat().st_ino
+    locks = Path("/proc/locks").read_text().splitlines()
+    assert any(f" {pid} " in lock and f":{inode} " in lock for lock in locks)
+
+
+def test_a_wal_database_that_a_fork_would_go_on_using_is_an_obstacle(serve):
+    server = serve("config.ru", {"workers": 2}, runtime=OLD, files={"config.ru": WAL % ":shop"})
+    for _ in range(5):
+        server.get()
+    assert "shop.db" in obstacles(server)
