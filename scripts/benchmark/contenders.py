@@ -89,6 +89,15 @@ PEERS = (
 )
 
 
+def deployable(peer: Contender) -> list[Contender]:
+    """As it is set up for deploys with no downtime, which USR1 then begins."""
+    if peer.name == "unicorn":
+        return [replace(peer, command="{configs}/unicorn_usr2.sh " + peer.command, setup="USR2")]
+    if peer.name == "puma":
+        return [replace(peer, command="BENCH_PHASED=1 " + peer.command, setup="phased restart")]
+    return []
+
+
 def variant(name: str, settings: Sequence[str]) -> Contender:
     """Each setting is `config.key=value`, `ENVIRONMENT_VARIABLE=value` or `binary=PATH`."""
     contender = Contender(name)

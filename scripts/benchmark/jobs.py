@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from redis import Redis
 
 from support import Server, wait_until
+from support.real_apps.blog import RAILS
 
 from . import traffic
 from .contenders import Contender
@@ -61,7 +62,7 @@ def digest():
 """
 _SIDEKIQ = _Queue(
     "bundle exec sidekiq",
-    "env {interpreter} -rbundler/setup {bin}/sidekiq",
+    "env {interpreter} -rbundler/setup " + str(RAILS.interpreter.with_name("usr") / "bin/sidekiq"),
     {"Gemfile": 'gem "sidekiq"\n', "app/jobs/digest_job.rb": _SIDEKIQ_JOB},
     ("bin/rails", "runner", "40.times { DigestJob.perform_async }"),
 )
@@ -73,7 +74,7 @@ _CELERY = _Queue(
     {"catalog/tasks.py": _CELERY_TASK},
     ("manage.py", "shell", "-c", "from catalog.tasks import *\nfor _ in range(40): digest.delay()"),
 )
-QUEUES = {"blog-sidekiq": _SIDEKIQ, "shop-celery": _CELERY}
+QUEUES = {"blog-sidekiq": _SIDEKIQ, "blog-sidekiq-3.4": _SIDEKIQ, "shop-celery": _CELERY}
 
 
 def _queue(load: Workload) -> _Queue:
@@ -95,8 +96,8 @@ def lineup(server: Contender) -> list[Contender]:
 def prepare(server: Contender, load: Workload) -> Contender:
     if server.setup == _NONE:
         return server
-    queue, interpreter = _queue(load), load.site.runtime.interpreter
-    booted = queue.booted.format(interpreter=interpreter, bin=interpreter.with_name("usr") / "bin")
+    queue = _queue(load)
+    booted = queue.booted.format(interpreter=load.site.runtime.interpreter)
     run = booted if server.setup == _BOOTED else queue.command
     return server.configured({"jobs": {"digests": {"run": run, "count": _PROCESSES}}})
 

@@ -1,6 +1,8 @@
 """Plans the runs, and makes them one at a time."""
 
 import asyncio
+import contextlib
+import itertools
 import re
 import sys
 import traceback
@@ -13,6 +15,7 @@ from .contenders import PEERS, Contender
 from .measures import Run
 from .results import Figures, Result, Results, number, typical
 from .scenarios import SCENARIOS, Scenario
+from .tails import InTurns
 from .workloads import workload
 
 # Long enough for eight workers to be warm in the second half, on a slow machine too.
@@ -47,6 +50,15 @@ def plan(
                     yield Case(name, app, server, turn + 1, scenario.seconds)
 
 
+def _at_once(cases: Sequence[Case]) -> Iterator[list[Case]]:
+    """The cases whose servers are up together."""
+    for (name, *_), same in itertools.groupby(cases, lambda it: (it.scenario, it.app, it.round)):
+        if isinstance(SCENARIOS[name].measure, InTurns):
+            yield list(same)
+        else:
+            yield from ([case] for case in same)
+
+
 @dataclass
 class Runner:
     directory: Path
@@ -57,24 +69,36 @@ class Runner:
 
     def run_all(self, cases: Sequence[Case]) -> bool:
         """True if every run and request succeeded. One that fails does not stop the others."""
-        sound = True
-        for count, case in enumerate(cases, 1):
+        sound, count = True, 0
+        for group in _at_once(cases):
+            count += len(group)
+            progress = f"[{count}/{len(cases)}]"
             try:
-                figures = self._run(case)
+                measured = self._run(group)
             except Exception:
-                print(f"[{count}/{len(cases)}] {case}: {traceback.format_exc()}", file=sys.stderr)
+                print(f"{progress} {group[0]}: {traceback.format_exc()}", file=sys.stderr)
                 sound = False
                 continue
-            sound &= not figures["failed"]
-            who = (case.scenario, case.app, case.server.label, case.server.is_refork)
-            result = Result(*who, case.round, case.seconds, figures)
-            shown = ", ".join(f"{key} {number(result.value(key))}" for key in figures)
-            print(f"[{count}/{len(cases)}] {case}: {shown}", file=sys.stderr)
-            self.results.runs.append(result)
+            for case, figures in zip(group, measured, strict=True):
+                sound &= not figures["failed"]
+                who = (case.scenario, case.app, case.server.label, case.server.is_refork)
+                result = Result(*who, case.round, case.seconds, figures)
+                shown = ", ".join(f"{key} {number(result.value(key))}" for key in figures)
+                print(f"{progress} {case}: {shown}", file=sys.stderr)
+                self.results.runs.append(result)
             self.results.save(self.directory / "results.json")
         return sound
 
-    def _run(self, case: Case) -> Figures:
+    def _run(self, cases: Sequence[Case]) -> list[Figures]:
+        measure = SCENARIOS[cases[0].scenario].measure
+        with contextlib.ExitStack() as servers:
+            runs = [servers.enter_context(self._started(case)) for case in cases]
+            if isinstance(measure, InTurns):
+                return asyncio.run(measure.measure(runs))
+            return [asyncio.run(measure(run)) for run in runs]
+
+    @contextlib.contextmanager
+    def _started(self, case: Case) -> Iterator[Run]:
         scenario = SCENARIOS[case.scenario]
         rate = round(self._half_load(case) * 2 * scenario.load, 1) if scenario.load else 0
         records = self.directory / re.sub(r"[^\w.]+", "-", str(case))
@@ -88,9 +112,8 @@ class Runner:
         ):
             timing = (case.seconds, case.round, rate, self.sample_seconds)
             run = Run(server, port, load, *timing, case.server.workers)
-            figures = asyncio.run(scenario.measure(run))
+            yield run
             run.save(records)
-        return figures
 
     def _half_load(self, case: Case) -> float:
         """Half of what the first peer, Unicorn or gunicorn, serves when busy and warm."""
@@ -100,7 +123,8 @@ class Runner:
                 capacity = typical(runs, "throughput_late")
             else:
                 calibration = Case("busy", case.app, peer, 0, _CALIBRATION_SECONDS)
-                run = Result("busy", case.app, peer.name, False, 0, 0, self._run(calibration))
+                [figures] = self._run([calibration])
+                run = Result("busy", case.app, peer.name, False, 0, 0, figures)
                 capacity = run.value("throughput_late")
             self.rates[case.app] = rate = round(capacity / 2, 1)
             print(f"half load is --rate {case.app}={rate}", file=sys.stderr)

@@ -8,7 +8,7 @@ from typing import Literal
 from support.server import merge
 
 from . import culprits, front, jobs, measures, survey, tails
-from .contenders import Contender
+from .contenders import Contender, deployable
 from .results import Figures
 from .workload import Workload
 from .workloads import APPS
@@ -27,7 +27,7 @@ class Scenario:
     apps: tuple[str, ...]
     # The set-ups in which a server takes part, if any.
     lineup: Callable[[Contender], list[Contender]]
-    measure: Callable[[measures.Run], Coroutine[None, None, Figures]]
+    measure: Callable[[measures.Run], Coroutine[None, None, Figures]] | tails.InTurns
     # In the quick preset.
     seconds: float
     rounds: int = 1
@@ -93,10 +93,6 @@ def _sharing_or_not(server: Contender) -> list[Contender]:
     return [_shaped(server, 2, 4)] if server.threads > 1 else []
 
 
-def _threaded(server: Contender) -> list[Contender]:
-    return [replace(server, workers=2, threads=4)] if server.is_refork or server.threads > 1 else []
-
-
 def _one_fiber_worker(server: Contender) -> list[Contender]:
     return [replace(server, workers=1).configured({"fibers": 1000})] if server.is_refork else []
 
@@ -118,10 +114,15 @@ def _and_fifo(server: Contender) -> list[Contender]:
     return [server, _fifo(server)] if server.is_refork else _single_request(server)
 
 
-def _and_two_workers(server: Contender) -> list[Contender]:
+def _tuned(server: Contender) -> list[Contender]:
     """On 2 CPUs, a peer's tail is shortest with as many workers."""
-    few = _shaped(server, 2, 1)
-    return [server, few] if server.is_refork else [few for _ in _single_request(server)]
+    if server.is_refork:
+        return [server, _shaped(server, 2, 1), _shaped(server, 2, 4)]
+    return [_shaped(server, 2, server.threads)]
+
+
+def _deploying(server: Contender) -> list[Contender]:
+    return [server] if server.is_refork else deployable(replace(server, workers=2))
 
 
 def _fixed_and_elastic(server: Contender) -> list[Contender]:
@@ -275,14 +276,6 @@ SCENARIOS = {
         measures.contention,
         seconds=6,
     ),
-    "threads": Scenario(
-        "2 workers of 4 threads, warm, at half load",
-        ("redmine6",),
-        _threaded,
-        tails.warm,
-        seconds=30,
-        load=0.5,
-    ),
     "fibers": Scenario(
         "1,000 one-second waits in one fiber worker",
         ("mixed", "mixed-ruby4"),
@@ -299,7 +292,12 @@ SCENARIOS = {
         seconds=16,
     ),
     "reload": Scenario(
-        "The 30 s from a reload, at half load", ("redmine6",), _ours, tails.reload, 30, load=0.5
+        "From a reload until 30 s after its end, at half load",
+        ("redmine6",),
+        _deploying,
+        tails.reload,
+        seconds=30,
+        load=0.5,
     ),
     "boot": Scenario(
         "The 30 s from readiness with `warmup.urls`, at half load",
@@ -311,7 +309,7 @@ SCENARIOS = {
         prepare=_with_warm_up_urls,
     ),
     "warm": Scenario(
-        "Warm, at 70% load", ("redmine6",), _and_two_workers, tails.warm, 20, load=0.7
+        "Warm, at 70% load", ("redmine6", "redmine6-delayed"), _tuned, tails.InTurns(0.7), 24
     ),
     "flood": Scenario(
         "Quick requests beside a flood of a 2 s route", _SMALL, _and_fifo, tails.flood, seconds=7

@@ -5,10 +5,14 @@ A figure that is a list holds latencies, and stands for their p99 over all round
 
 import asyncio
 import itertools
+import math
+import signal
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 
-from support import Server
+from support import Server, wait_until
+from support.processes import is_alive
 
 from . import measures, traffic, usage
 from .measures import Run
@@ -16,11 +20,13 @@ from .results import Figures
 from .traffic import Page, Sample
 
 _WARM_UP_CLIENTS = 8
-_WARM_UP_SECONDS = 30
 # By count, so that a slow machine measures a server that is as warm.
 _WARM_UP_REQUESTS = 1500
 _WINDOW_SECONDS = 30
 _SETTLE_SECONDS = 10
+_DEPLOY_SECONDS = 180
+_SPELL_SECONDS = 3
+_GAUGE_SECONDS = 2
 _PAGES_A_SECOND = 100
 _SLOW_A_SECOND = 6
 _PATIENCE_SECONDS = 2
@@ -38,8 +44,8 @@ async def _warm_up(run: Run, seconds: float) -> None:
 
 async def _warm_up_fully(run: Run) -> None:
     pages, answered = run.workload.pages(-run.seed), 0
-    while answered < min(_WARM_UP_REQUESTS, 50 * run.seconds):
-        answered += len(await traffic.closed_loop(run.port, pages, _WARM_UP_CLIENTS, 5))
+    while answered < min(_WARM_UP_REQUESTS, 100 * run.seconds):
+        answered += len(await traffic.closed_loop(run.port, pages, _WARM_UP_CLIENTS, 2))
 
 
 async def _window(run: Run, seed: int, seconds: float) -> list[Sample]:
@@ -51,6 +57,10 @@ async def _window(run: Run, seed: int, seconds: float) -> list[Sample]:
 async def _settle(run: Run, server: Server) -> None:
     """Until no reload or refork is under way, and the workers have had time to warm."""
     await _warm_up(run, _SETTLE_SECONDS)
+    await _wait_for_calm(server)
+
+
+async def _wait_for_calm(server: Server) -> None:
     await asyncio.to_thread(
         server.wait_until,
         lambda status: status["state"] == "running" and not status["other_workers"],
@@ -58,28 +68,37 @@ async def _settle(run: Run, server: Server) -> None:
     )
 
 
+async def _deploy(run: Run) -> float:
+    """Returns how long it took until no process of the old release was left."""
+    server, began = run.server, time.monotonic()
+    if isinstance(server, Server):
+        await asyncio.to_thread(server.command, "reload", timeout=_DEPLOY_SECONDS)
+    else:
+        old = set(server.pids()) - {server.pid}
+        server.signal(signal.SIGUSR1)
+        while any(map(is_alive, old)):
+            assert time.monotonic() < began + _DEPLOY_SECONDS, "the deploy has not ended"
+            await asyncio.sleep(0.1)
+    return time.monotonic() - began
+
+
 async def reload(run: Run) -> Figures:
     """The same requests at the same intervals, first to the warm server and then from a reload."""
-    server, seconds = run.server, min(run.seconds, _WINDOW_SECONDS)
-    assert isinstance(server, Server)
-    await _warm_up(run, _WARM_UP_SECONDS - _SETTLE_SECONDS)
-    warm: list[Sample] = []
-    deploying: list[Sample] = []
-    lengths: list[float] = []
+    await _warm_up_fully(run)
+    if isinstance(run.server, Server):
+        await _wait_for_calm(run.server)
+    seconds = min(run.seconds, _WINDOW_SECONDS)
+    warm = await _window(run, run.seed, seconds)
+    deploy = asyncio.create_task(_deploy(run))
 
-    async def deploy() -> None:
-        began = time.monotonic()
-        await asyncio.to_thread(server.command, "reload", timeout=180)
-        lengths.append(time.monotonic() - began)
+    def is_early(due: float) -> bool:
+        return not deploy.done() or due < deploy.result() + seconds
 
-    for number in range(round(run.seconds / seconds)):
-        seed = run.seed * 1000 + number
-        await _settle(run, server)
-        warm += await _window(run, seed, seconds)
-        sent, _ = await asyncio.gather(_window(run, seed, seconds), deploy())
-        deploying += sent
-    tails: Figures = {"p99_warm": _times(warm), "p99_deploy": _times(deploying)}
-    return tails | {"reload_seconds": max(lengths)} | run.failures()
+    times = itertools.takewhile(is_early, traffic.arrivals(run.rate, run.seed))
+    sent = await traffic.on_schedule(run.port, run.workload.pages(run.seed), times)
+    run.requests += sent
+    tails: Figures = {"p99_warm": _times(warm), "p99_reload": _times(sent)}
+    return tails | {"reload_seconds": await deploy} | run.failures()
 
 
 async def boot(run: Run) -> Figures:
@@ -93,17 +112,50 @@ async def boot(run: Run) -> Figures:
     return tails | {"ready_seconds": ready} | run.failures()
 
 
-async def warm(run: Run) -> Figures:
-    await _warm_up_fully(run)
-    with run.sampling_memory():
-        sent = await _window(run, run.seed, run.seconds)
-    tail: Figures = {"p50": traffic.percentile(sent, 50), "p99": _times(sent)}
-    memory = run.memory()
-    return (
-        tail
-        | {"pss_peak": memory["pss_peak"], "pss": memory["pss"], "rate": run.rate}
-        | run.failures()
-    )
+@dataclass(frozen=True)
+class InTurns:
+    """Warm servers take turns at the same short spells of requests.
+
+    Near saturation a tail doubles when the machine slows by a tenth, which it does within a minute.
+    """
+
+    # As a share of what the first peer has just served, in a closed loop.
+    load: float
+
+    async def measure(self, runs: list[Run]) -> list[Figures]:
+        for run in runs:
+            await _warm_up_fully(run)
+            await _wait_for_idleness(run)
+        gauge = next((run for run in runs if not isinstance(run.server, Server)), runs[0])
+        spells = math.ceil(gauge.seconds / _SPELL_SECONDS)
+        for spell in range(spells):
+            seed = gauge.seed * 1000 + spell
+            rate = self.load * await _capacity(gauge, -seed)
+            first = spell % len(runs)
+            for run in runs[first:] + runs[:first]:
+                run.rate = rate
+                await _window(run, seed, gauge.seconds / spells)
+                await _wait_for_idleness(run)
+        return [
+            {
+                "p50": traffic.percentile(run.requests, 50),
+                "p99": _times(run.requests),
+                "rate": len(run.requests) / run.seconds,
+                **run.failures(),
+            }
+            for run in runs
+        ]
+
+
+async def _capacity(run: Run, seed: int) -> float:
+    began, pages = time.monotonic(), run.workload.pages(seed)
+    answers = await traffic.closed_loop(run.port, pages, _WARM_UP_CLIENTS, _GAUGE_SECONDS)
+    return len(answers) / (time.monotonic() - began)
+
+
+async def _wait_for_idleness(run: Run) -> None:
+    """What is left of a refork must not slow the next server's requests."""
+    await asyncio.to_thread(wait_until, lambda: usage.is_idle(run.server), "an idle server", 120)
 
 
 async def flood(run: Run) -> Figures:

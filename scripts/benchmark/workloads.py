@@ -167,6 +167,15 @@ def _generated(name: str, app: ModuleType, stack: type[Stack], mix: Mapping[str,
     return Workload(site, mix, stack=stack)
 
 
+def _blog_with_sidekiq_on_3_4() -> Workload:
+    load = jobs.added(_generated("blog-sidekiq-3.4", blog, blog.Blog, _BLOG))
+    # It needs a native ffi, and no request of the benchmark uses it.
+    gemfile = load.site.directory / "Gemfile"
+    gemfile.write_text(gemfile.read_text().replace('\ngem "image_processing"', ""))
+    ruby = Runtime("rails-7.2-on-3.4", CACHE / "rails-ruby-3.4/ruby")
+    return replace(load, site=replace(load.site, runtime=ruby))
+
+
 def _small(app: str, runtime: Runtime, *, is_asgi: bool = False) -> Workload:
     return Workload(Site(_SMALL_APPS, app, runtime, {"RACK_ENV": "production"}, is_asgi))
 
@@ -189,9 +198,10 @@ APPS: dict[str, tuple[str, Callable[[], Workload]]] = {
     "blog": ("The Rails 7.2 blog", lambda: _generated("blog", blog, blog.Blog, _BLOG)),
     "shop": ("The Django shop", lambda: _generated("shop", shop, shop.Shop, _SHOP)),
     "blog-sidekiq": (
-        "The blog with Sidekiq",
+        "The blog with Sidekiq, Ruby 3.3",
         lambda: jobs.added(_generated("blog-sidekiq", blog, blog.Blog, _BLOG)),
     ),
+    "blog-sidekiq-3.4": ("The blog with Sidekiq, Ruby 3.4", _blog_with_sidekiq_on_3_4),
     "shop-celery": (
         "The shop with Celery",
         lambda: jobs.added(_generated("shop-celery", shop, shop.Shop, _SHOP)),

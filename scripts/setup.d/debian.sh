@@ -100,9 +100,12 @@ redmine_6() {
 
 # rebuild_gem RUBY GEM_HOME NAME: compiles Debian 13's source of a native gem for another Ruby.
 rebuild_gem() {
-  local ruby=$1 home=$2 name=$3 work=$CACHE/unpacked spec built tool
-  spec=$(basename "$home/specifications/$name"-[0-9]*.gemspec .gemspec)
+  local ruby=$1 home=$2 name=$3 work=$CACHE/unpacked package=ruby-$3 spec built tool
+  [[ $name != puma ]] || package=puma
+  spec=$(find "$home/specifications" -name "$name-[0-9]*.gemspec" -exec basename {} .gemspec \;)
   built=$home/extensions/$("$ruby" -e 'print Gem::Platform.local, "/", Gem.extension_api_version')/$spec
+  # Debian installs some as plain libraries.
+  [[ -n $spec ]] || built=$home/lib
   rm -rf "$work"
   mkdir -p "$work/bin" "$built"
   # conda-forge's Ruby asks for the tools that built it.
@@ -111,8 +114,8 @@ rebuild_gem() {
   done
   (
     cd "$work"
-    release_apt trixie source "ruby-$name"
-    cd "ruby-$name"-*/ext/"$name"
+    release_apt trixie source "$package"
+    cd "$(dirname "$(find "$package"-*/ext -maxdepth 2 -name extconf.rb)")"
     export PATH=$work/bin:$PATH
     "$ruby" extconf.rb --enable-system-libraries --gumbo-dev # the second spares Nokogiri a build tool
     make --silent --jobs "$(nproc)" install sitearchdir="$built" sitelibdir="$built"
@@ -121,18 +124,22 @@ rebuild_gem() {
   rm -r "$work"
 }
 
-# A `ruby` that runs Debian 13's Redmine 6 on Ruby 3.4, for which Debian builds no gems.
-redmine_6_on_ruby_3_4() {
-  local root=$CACHE/redmine-ruby-3.4 debian=$CACHE/debian-13 ruby=$CACHE/ruby-3.4/bin/ruby name
+# on_ruby_3_4 DIRECTORY DEBIAN GEM...: a `ruby` that runs the gems in DEBIAN on Ruby 3.4, for which Debian
+# builds none. Of the native ones, it has those named.
+on_ruby_3_4() {
+  local root=$CACHE/$1 debian=$CACHE/$2 ruby=$CACHE/ruby-3.4/bin/ruby name
   rm -rf "$root"
   mkdir -p "$root"
   cp -a "$debian"/usr/lib/*/rubygems-integration/3.3.0/{gems,specifications} "$root"
-  rm "$root"/specifications/{raindrops,redcarpet,rmagick}-*
+  rm -f "$root"/specifications/{byebug,raindrops,redcarpet,rmagick}-*
   update_release trixie deb-src
-  for name in commonmarker nokogiri sqlite3; do rebuild_gem "$ruby" "$root" "$name"; done
-  # These are in the bundle, and Redmine can do without their native code.
-  sed -i '/^# stub: .*extconf.rb/d; /s.extensions = /d' "$root"/specifications/{ffi,nio4r,puma}-*.gemspec
-  # Action Cable requires this, and Redmine has no websockets.
+  for name in "${@:3}"; do rebuild_gem "$ruby" "$root" "$name"; done
+  # These may be in the bundle, and the apps can do without their native code.
+  for name in ffi nio4r puma; do
+    [[ " ${*:3} " == *" $name "* ]] ||
+      sed -i '/^# stub: .*extconf.rb/d; /s.extensions = /d' "$root/specifications/$name"-*.gemspec
+  done
+  # Action Cable requires this, and no websocket is opened.
   install -D <(echo "module WebSocket; module Mask; end; end") "$root/lib/websocket_mask.rb"
   cat >"$root/ruby" <<EOF
 #!/bin/sh

@@ -2,7 +2,7 @@
 
 workers Integer(ENV.fetch("BENCH_WORKERS"))
 threads Integer(ENV.fetch("BENCH_THREADS")), Integer(ENV.fetch("BENCH_THREADS"))
-preload_app!
+preload_app!(!ENV.key?("BENCH_PHASED"))
 silence_single_worker_warning
 
 # The first is Puma 5's collection and compaction before a fork. Puma 6 has the second by default.
