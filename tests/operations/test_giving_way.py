@@ -1,4 +1,4 @@
-"""A refork keeps out of the way of requests. The benchmark shows how much that wins."""
+"""A refork and a reload keep out of the way of requests. The benchmark shows how much that wins."""
 
 import contextlib
 import itertools
@@ -21,6 +21,7 @@ end
 Refork::Heap.singleton_class.prepend(Module.new do
   def tidy(**) = super.tap { Object.wait_at("tidy") if File.exist?("slow") }
 end)
+Object.wait_at("boot") if File.exist?("slow")
 
 run(lambda do |env|
   cpu = -> { Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) }
@@ -46,6 +47,8 @@ def tidy(tidy=heap.tidy, **how):
         wait_at("tidy")
 
 heap.tidy = tidy
+if os.path.exists("slow"):
+    wait_at("boot")
 
 def application(environ, start_response):
     done = time.thread_time() + 0.02
@@ -66,7 +69,7 @@ APPS = {
 def server(request):
     """On one CPU, which a single request therefore takes."""
     app, runtime, files = APPS[request.param]
-    config = {"timeouts": {"stopped": "100ms", "spawn": "60s"}}
+    config = {"timeouts": {"stopped": "100ms", "spawn": "60s"}, "warmup": {"live": "off"}}
     one_cpu = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
     with Server(app, config, runtime=runtime, files=files, prefix=one_cpu) as server:
         yield server
@@ -89,11 +92,14 @@ def running_request(server, gate):
         assert connection.response().status == 200
 
 
-def test_a_new_mold_is_paused_for_a_burst_and_not_for_good(server):
+@pytest.mark.parametrize(
+    ("command", "gate"), [(signal.SIGUSR2, "tidy"), (signal.SIGHUP, "boot")]
+)
+def test_a_new_mold_is_paused_for_a_burst_and_not_for_good(server, command, gate):
     server.get()
     (server.directory / "slow").touch()
-    server.signal(signal.SIGUSR2)
-    mold = arrival(server, "tidy")
+    server.signal(command)
+    mold = arrival(server, gate)
     bursts = itertools.count()
 
     # A pause lasts only for the start of a burst, which a stalled test could miss.
@@ -101,8 +107,10 @@ def test_a_new_mold_is_paused_for_a_burst_and_not_for_good(server):
         with running_request(server, f"burst{next(bursts)}"):
             if stat(mold).state != "T":
                 return False
-            (server.directory / "gate.tidy").touch()
-            return server.wait_for_event("refork", generation=1)
+            for each in ("boot", "tidy"):
+                (server.directory / f"gate.{each}").touch()
+            return server.wait_for_event("mold_ready", pid=mold)
 
     wait_until(is_paused_and_goes_on, "the mold to be paused")
-    assert server.wait_for_full_strength(generation=1)["mold"]["pid"] == mold
+    server.wait_for_event("rolled")
+    assert server.status()["mold"]["pid"] == mold
