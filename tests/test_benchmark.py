@@ -69,14 +69,6 @@ def test_the_readme_gets_ratios_with_the_losses_apart_and_only_from_three_rounds
             for each in headlines.HEADLINES
             for name, value in ((each.ours, 50), (each.peer, 100))
             for n in range(rounds)
-        } | {
-            ("survey", app, name, True, n): {"pss_peak": value, "pss_late": value}
-            for app, ours in (("isso", 40), ("kinto", 90), ("mcp", 70))
-            for name, value in (
-                ("refork, 8 workers", ours),
-                ("refork, 8 workers, reforks off", 100),
-            )
-            for n in range(rounds)
         }
         return Results("a machine", [Result(*who, 9, figures) for who, figures in runs.items()])
 
@@ -87,7 +79,6 @@ def test_the_readme_gets_ratios_with_the_losses_apart_and_only_from_three_rounds
     assert "| Redmine 6's peak memory | Unicorn | 0.50 |" in wins
     assert "Hello world" not in wins
     assert "Rack | Puma | 0.50 |" in losses
-    assert "0.70 at the peak (0.40 to 0.90)" in losses
     assert (text[0], text[-2], "old" in text) == ("A", "Z", False)
 
 

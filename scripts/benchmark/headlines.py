@@ -1,7 +1,6 @@
 """The README's figures: ratios against a peer, with those that refork loses set apart."""
 
 from dataclasses import dataclass
-from statistics import median
 
 from .results import Results, typical
 from .scenarios import REFORKS_OFF
@@ -36,26 +35,14 @@ class Headline:
 
 _REDMINE, _WAGTAIL = "Redmine 6's peak memory", "Wagtail's peak memory"
 _TAIL, _HELLO = "Redmine 6's warm p99", "Hello world's requests a second"
-_DEPLOY, _THREADS = "Redmine 6's p99 through a reload", "2 workers of 4 threads"
+_PUMA, _THREADED = (f"{name}, 2 workers of 4 threads" for name in ("puma-threads", "refork"))
 HEADLINES = (
     Headline(_REDMINE, "Unicorn", "workers", "redmine6", "unicorn", "pss_peak"),
     Headline(_REDMINE, "Pitchfork", "workers", "redmine6", "pitchfork", "pss_peak"),
     Headline(_WAGTAIL, "a tuned gunicorn", "workers", "wagtail-3.13", "gunicorn-tuned", "pss_peak"),
     Headline(_TAIL, "Unicorn with 2 workers", "warm", "redmine6", "unicorn, 2 workers", "p99"),
     Headline(_TAIL, "Pitchfork with 2 workers", "warm", "redmine6", "pitchfork, 2 workers", "p99"),
-    Headline(
-        f"{_TAIL}, with threads",
-        "Puma",
-        "warm",
-        "redmine6",
-        f"puma-threads, {_THREADS}",
-        "p99",
-        f"refork, {_THREADS}",
-    ),
-    Headline(_DEPLOY, "Unicorn's USR2", "reload", "redmine6", "unicorn, USR2", "p99_reload"),
-    Headline(
-        _DEPLOY, "Puma's phased restart", "reload", "redmine6", "puma, phased restart", "p99_reload"
-    ),
+    Headline(f"{_TAIL}, with threads", "Puma", "warm", "redmine6", _PUMA, "p99", _THREADED),
     Headline(f"{_HELLO}, Rack", "Puma", "hello", "hello-rack", "puma", "throughput"),
     Headline(f"{_HELLO}, WSGI", "Granian", "hello", "hello-wsgi", "granian", "throughput"),
     Headline(
@@ -64,46 +51,37 @@ HEADLINES = (
 )
 
 
-def _against_reforks_off(results: Results, scenario: str, figure: str) -> list[Headline]:
-    """One for each app, the best first."""
+def _against_reforks_off(results: Results) -> list[Headline]:
+    """The apps that gain the most and the least."""
     ours = "refork, 8 workers"
-    found = [
-        Headline(title, REFORKS_OFF, scenario, app, off, figure, ours)
+    peaks = [
+        Headline(f"{title}: peak memory", REFORKS_OFF, "peak", app, off, "pss_peak", ours)
         for app, (title, _) in APPS.items()
-        if (off := f"{ours}, {REFORKS_OFF}") in results.by_server(scenario, app)
+        if (off := f"{ours}, {REFORKS_OFF}") in results.by_server("peak", app)
     ]
-    return sorted(found, key=lambda each: each.ratio(results))
-
-
-def _survey(results: Results) -> str:
-    parts = []
-    for figure, words in (("pss_peak", "at the peak"), ("pss_late", "once warm")):
-        ratios = [each.ratio(results) for each in _against_reforks_off(results, "survey", figure)]
-        parts.append(f"{median(ratios):.2f} {words} ({ratios[0]:.2f} to {ratios[-1]:.2f})")
-    return (
-        f"In a survey of {len(ratios)} unmodified apps, most of them small, the median memory"
-        f" against reforks off is {' and '.join(parts)}.\n"
-    )
+    peaks.sort(key=lambda each: each.ratio(results))
+    return peaks[:1] + peaks[1:][-1:]
 
 
 def missing(results: Results) -> str:
     """The runs of which there are too few rounds."""
-    if not (survey := _against_reforks_off(results, "survey", "pss_peak")):
-        return "survey"
-    wanted = [*HEADLINES, *survey]
+    wanted = [*HEADLINES, *_against_reforks_off(results)]
     few = (each for each in wanted if each.rounds(results) < _LEAST_ROUNDS)
     return ", ".join(f"{each.scenario} {each.app} {each.peer}" for each in few)
 
 
 def updated(readme: str, results: Results) -> str:
+    lines = sorted(
+        [*HEADLINES, *_against_reforks_off(results)], key=lambda each: each.figure != "pss_peak"
+    )
     tables = []
     for title, is_lost in (("Where refork wins", False), ("Where it loses", True)):
         rows = [
             f"| {each.what} | {each.against} | {each.ratio(results):.2f} |\n"
-            for each in HEADLINES
+            for each in lines
             if each.is_lost(results) == is_lost
         ]
         if rows:
             tables.append("".join([f"| {title} | Against | Ratio |\n", "|---|---|--:|\n", *rows]))
     start, end = readme.index(_START) + len(_START), readme.index(_END)
-    return "\n".join([readme[:start], *tables, _survey(results), readme[end:]])
+    return "\n".join([readme[:start], *tables, readme[end:]])

@@ -16,12 +16,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::plan::Plan;
-use super::spawner;
 use crate::child_id::ChildId;
 use crate::fitness::Pin;
 use crate::log;
 use crate::supervisor::backoff::Backoff;
-use crate::supervisor::bursts::Allowance;
 use crate::supervisor::children::{Sight, Worker};
 use crate::supervisor::context::Context;
 use crate::supervisor::reason::Reason;
@@ -36,6 +34,8 @@ const BETWEEN_LOOKS: Backoff = Backoff::new(Duration::from_millis(100), Duration
 const BETWEEN_TRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
 /// The longest that a new worker waits for its predecessor.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
+/// A worker with this much private memory frees more by leaving than several new ones take.
+const LARGE: u64 = 64 << 20;
 const MOST_NAMES: usize = 128;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -148,8 +148,8 @@ impl Handover {
         }
     }
 
-    /// `allowance` is that of the roll under way.
-    pub fn advance(&mut self, allowance: Option<Allowance>, plan: &Plan, cx: &Context, steps: &mut Steps) {
+    /// `most_looks` is how many workers may be checked for the first time at once.
+    pub fn advance(&mut self, most_looks: usize, plan: &Plan, cx: &Context, steps: &mut Steps) {
         let is_awaited = |old: &Worker| is_displaced(old) || old.awaits_handover();
         let is_over = |&mut (_, old, until): &mut _| {
             !cx.children.worker(old).is_some_and(is_awaited) || cx.now() >= until
@@ -166,10 +166,8 @@ impl Handover {
         if workers.is_empty() {
             return;
         }
-        workers.sort_by_key(|worker| Reverse(spawner::cost_of_keeping(worker, cx)));
+        workers.sort_by_key(|worker| Reverse(cost_of_keeping(worker, cx)));
         let is_first_look = |case: &Case| case.awaits_first_sight() && case.is_looking;
-        let gives_way = allowance.is_some_and(|it| cx.bursts.holds_up(it, cx.now()));
-        let most_looks = if gives_way { 0 } else { spawner::surge(plan, cx).max(1) };
         let mut looks = self.cases.values().filter(|case| is_first_look(case)).count();
         for worker in workers {
             let (id, has_streams) = (worker.id, cx.surveys.has_streams(worker.id));
@@ -275,6 +273,11 @@ pub fn is_wanted(worker: &Worker, plan: &Plan) -> bool {
         None | Some(Reason::Roll | Reason::Undo) => plan.has_reforked_since(worker),
         Some(_) => false,
     }
+}
+
+/// Of an old worker, in memory. An unused one counts as large, since a request would make it warm up alone.
+pub fn cost_of_keeping(worker: &Worker, cx: &Context) -> u64 {
+    if worker.is_unused() { LARGE } else { cx.surveys.memory(worker.id).private_bytes }
 }
 
 fn is_displaced(worker: &Worker) -> bool {

@@ -359,7 +359,9 @@ impl Pool {
             }
         }
         let allowance = self.phase.roll().map(Roll::allowance);
-        cx.ask(|cx, steps| self.handover.advance(allowance, &self.plan, cx, steps));
+        let gives_way = allowance.is_some_and(|it| cx.bursts.holds_up(it, cx.now()));
+        let most_looks = if gives_way { 0 } else { spawner::surge(&self.plan, cx).max(1) };
+        cx.ask(|cx, steps| self.handover.advance(most_looks, &self.plan, cx, steps));
         let heir = self.succession.heir().appointment().filter(|heir| heir.extra).map(|heir| heir.worker);
         let (control, canary) = (self.control.worker(), self.warm_up().and_then(WarmUp::canary));
         let wishes = Wishes {

@@ -23,8 +23,6 @@ const FATAL_FAILURES: u32 = 3;
 const BAD_MOLD_FAILURES: u32 = 5;
 /// A worker that crashes this soon, with no request to blame, has failed to start.
 const INFANCY: Duration = Duration::from_secs(2);
-/// A worker with this much private memory frees more by leaving than several new ones take.
-const LARGE: u64 = 64 << 20;
 
 /// What the pool's other parts ask of it.
 pub struct Wishes<'a> {
@@ -230,11 +228,6 @@ fn retire_strays(plan: &Plan, wishes: &Wishes<'_>, cx: &Context, steps: &mut Ste
     has_strays
 }
 
-/// Of an old worker, in memory. An unused one counts as large, since a request would make it warm up alone.
-pub fn cost_of_keeping(worker: &Worker, cx: &Context) -> u64 {
-    if worker.is_unused() { LARGE } else { cx.surveys.memory(worker.id).private_bytes }
-}
-
 fn next_to_replace<'a>(
     plan: &Plan,
     slots: &BTreeMap<u32, Slot<'a>>,
@@ -248,7 +241,7 @@ fn next_to_replace<'a>(
         .filter_map(|worker| Some((worker, worker.reason().or(plan.outdated(worker))?)));
     // After a refork the new workers are as warm as any. Otherwise the coldest go first, so that the warm ones serve for longest.
     let (next, why) = due.min_by_key(|(worker, _)| {
-        let cost = plan.has_reforked_since(worker).then(|| cost_of_keeping(worker, cx));
+        let cost = plan.has_reforked_since(worker).then(|| handover::cost_of_keeping(worker, cx));
         (worker.reason().is_none(), Reverse(cost), worker.requests())
     })?;
     // A limit does not wait for another worker's long request, though a roll does.
