@@ -92,9 +92,7 @@ def running_request(server, gate):
         assert connection.response().status == 200
 
 
-@pytest.mark.parametrize(
-    ("command", "gate"), [(signal.SIGUSR2, "tidy"), (signal.SIGHUP, "boot")]
-)
+@pytest.mark.parametrize(("command", "gate"), [(signal.SIGUSR2, "tidy"), (signal.SIGHUP, "boot")])
 def test_a_new_mold_is_paused_for_a_burst_and_not_for_good(server, command, gate):
     server.get()
     (server.directory / "slow").touch()
