@@ -10,6 +10,7 @@ module Refork
 
     def start
       EarlyJit.stop if Heap.levers.include?("early_jit")
+      Asks.stop
       Adapters.run(:in_new_worker, identity)
       Adapters.run(:in_job, @program)
       # It would compact the heap, and so copy all that the fork shares.

@@ -23,12 +23,10 @@ module Refork
     @draws = 0
 
     class << self
-      def watch
-        Wrapper.around(Process.singleton_class, %i[pid], "Asks.pid")
-        Wrapper.around(Random.singleton_class, %i[urandom new_seed bytes], "Asks.entropy")
-        Wrapper.around(Thread, %i[alive?], "Asks.life")
-        drawers.each { |owner| Wrapper.around(owner, %i[rand], "Asks.draw") }
-      end
+      def watch = wrapped.each { |owner, names, handler| Wrapper.around(owner, names, "Asks.#{handler}") }
+
+      # In a process that is never promoted, where counting would only cost time.
+      def stop = wrapped.each { |owner, names| names.each { |name| Wrapper.remove(owner, name) } }
 
       def forget_parents
         @places.each_value do |place|
@@ -87,6 +85,15 @@ module Refork
       end
 
       private
+
+      def wrapped
+        [
+          [Process.singleton_class, %i[pid], :pid],
+          [Random.singleton_class, %i[urandom new_seed bytes], :entropy],
+          [Thread, %i[alive?], :life],
+          *drawers.map { |owner| [owner, %i[rand], :draw] }
+        ]
+      end
 
       def drawers = [Kernel, Kernel.singleton_class, Random.singleton_class]
 
