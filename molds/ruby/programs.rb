@@ -31,6 +31,7 @@ module Refork
       end
 
       def fetch(name) = @chosen.fetch(name)
+      def any_chosen? = @chosen&.any?
 
       # Once the app has loaded. Returns their names.
       def choose(hooks)

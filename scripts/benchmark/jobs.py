@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import time
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from redis import Redis
@@ -93,45 +94,83 @@ def lineup(server: Contender) -> list[Contender]:
     return [replace(server, workers=2, setup=setup) for setup in setups]
 
 
+def _entry(load: Workload, setup: str, count: int) -> dict[str, str | int]:
+    queue = _queue(load)
+    booted = queue.booted.format(interpreter=load.site.runtime.interpreter)
+    return {"run": booted if setup == _BOOTED else queue.command, "count": count}
+
+
 def prepare(server: Contender, load: Workload) -> Contender:
     if server.setup == _NONE:
         return server
-    queue = _queue(load)
-    booted = queue.booted.format(interpreter=load.site.runtime.interpreter)
-    run = booted if server.setup == _BOOTED else queue.command
-    return server.configured({"jobs": {"digests": {"run": run, "count": _PROCESSES}}})
+    return server.configured({"jobs": {"digests": _entry(load, server.setup, _PROCESSES)}})
+
+
+def prepare_both(server: Contender, load: Workload) -> Contender:
+    kinds = {"forked": _FORKED, "booted": _BOOTED}
+    entries = {name: _entry(load, setup, _PROCESSES // 2) for name, setup in kinds.items()}
+    return replace(server, workers=2).configured({"jobs": entries})
+
+
+class _Tally:
+    """Enqueues the first jobs, and counts those that are done."""
+
+    def __init__(self, run: Run) -> None:
+        assert isinstance(run.server, Server)
+        self._run = run
+        self._redis = Redis.from_url(run.workload.site.env["REDIS_URL"])
+        self.processes = run.server.status()["jobs"]
+        run.workload.site.run(*_queue(run.workload).begin)
+        wait_until(lambda: len(self.by_pid()) == len(self.processes), "every job process to work")
+
+    def by_pid(self) -> Counter[int]:
+        return Counter({int(pid): int(n) for pid, n in self._redis.hgetall("done").items()})
+
+    async def in_second_half(self) -> Counter[int]:
+        """Beside the web requests of the whole run."""
+        run = self._run
+        pages = run.workload.pages(run.seed)
+        load = traffic.open_loop(run.port, pages, _REQUESTS_A_SECOND, run.seconds, run.seed)
+        requests = asyncio.create_task(load)
+        await asyncio.sleep(run.seconds / 2)
+        before = self.by_pid()
+        await asyncio.sleep(run.seconds / 2)
+        done = self.by_pid() - before
+        run.requests = await requests
+        return done
 
 
 async def measure(run: Run) -> Figures:
-    server, site = run.server, run.workload.site
-    assert isinstance(server, Server)
-    redis = Redis.from_url(site.env["REDIS_URL"])
-
-    def done() -> list[int]:
-        """By each process that has worked."""
-        return [int(count) for count in redis.hvals("done")]
-
-    async def late_throughput() -> float:
-        await asyncio.sleep(run.seconds / 2)
-        before = sum(done())
-        await asyncio.sleep(run.seconds / 2)
-        return (sum(done()) - before) / (run.seconds / 2)
-
-    processes = server.status()["jobs"]
-    site.run(*_queue(run.workload).begin)
-    wait_until(lambda: len(done()) == len(processes), "every job process to work")
+    tally = _Tally(run)
+    processes = tally.processes
     with run.sampling_memory():
-        pages = run.workload.pages(run.seed)
-        load = traffic.open_loop(run.port, pages, _REQUESTS_A_SECOND, run.seconds, run.seed)
-        run.requests, throughput = await asyncio.gather(load, late_throughput())
+        done = await tally.in_second_half()
     killed = time.monotonic()
     if processes:
         os.kill(processes[0]["pid"], signal.SIGKILL)
-        while len(done()) == len(processes) and time.monotonic() < killed + run.seconds + 30:
+        while len(tally.by_pid()) == len(processes) and time.monotonic() < killed + run.seconds + 30:
             await asyncio.sleep(0.01)
     return {
         "pss_late": run.memory()["pss_late"],
-        "jobs_a_second": throughput,
+        "jobs_a_second": done.total() / (run.seconds / 2),
         "back_at_work": round(time.monotonic() - killed, 2),
         "forked": sum(process["forked"] for process in processes),
     } | run.failures()
+
+
+async def side_by_side(run: Run) -> Figures:
+    """Both kinds take from one queue at once, so the machine's drift is the same for both."""
+    tally = _Tally(run)
+    # Otherwise one of them has a CPU to itself, for seconds on end.
+    cpu = min(os.sched_getaffinity(0))
+    for process in tally.processes:
+        for thread in os.listdir(f"/proc/{process['pid']}/task"):
+            os.sched_setaffinity(int(thread), {cpu})
+    done = await tally.in_second_half()
+    forked = sum(done[process["pid"]] for process in tally.processes if process["forked"])
+    booted = done.total() - forked
+    rates: Figures = {
+        "jobs_forked": forked / (run.seconds / 2),
+        "jobs_booted": booted / (run.seconds / 2),
+    }
+    return rates | {"ratio": forked / booted} | run.failures()

@@ -230,6 +230,15 @@ SCENARIOS = {
         seconds=20,
         prepare=jobs.prepare,
     ),
+    "jobs-speed": Scenario(
+        "2 forked and 2 booted job processes on one queue",
+        tuple(jobs.QUEUES),
+        _ours,
+        jobs.side_by_side,
+        seconds=20,
+        prepare=jobs.prepare_both,
+        layout="rows",
+    ),
     "latency": Scenario(
         "Latency at half load, from boot",
         REDMINES,

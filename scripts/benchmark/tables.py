@@ -58,6 +58,8 @@ HEADINGS = COMPARED | {
     "mold_4": "In the last",
     "journeys": "Journeys",
     "jobs_a_second": "Jobs/s",
+    "jobs_forked": "Jobs/s of the forks",
+    "jobs_booted": "Of the others",
     "back_at_work": "A killed one works again after, s",
     "forked": "Forks of the mold",
     "shed": "Flood refused with 503",

@@ -6,6 +6,8 @@ module Refork
   # not count. So one object stays on each spare page. Workers share the spare pages that they do not need.
   module Headroom
     FREE_SHARE = 0.3
+    # A job process does not collect between its jobs, so more of its garbage grows old. Ruby grows a heap to this.
+    FREE_SHARE_WITH_JOBS = 0.4
     # Adding room writes to all that there is, so a later mold leaves this much alone.
     ENOUGH_SHARE = 0.26
     # Ruby takes each size to have at least this many.
@@ -37,8 +39,9 @@ module Refork
       private
 
       def add_to(pool)
-        slots = [(pool.slots - pool.free) / (1 - FREE_SHARE), LEAST_SLOTS].max
-        spare = Array.new((slots * FREE_SHARE).ceil) { pool.filler.call }
+        share = Programs.any_chosen? ? FREE_SHARE_WITH_JOBS : FREE_SHARE
+        slots = [(pool.slots - pool.free) / (1 - share), LEAST_SLOTS].max
+        spare = Array.new((slots * share).ceil) { pool.filler.call }
         # Pages lose a few slots to their header, and none may be missed.
         per_page = (Slots.page_size / pool.slot_size) - 4
         (0...spare.size).step(per_page) { |index| @keepers << spare[index] }
