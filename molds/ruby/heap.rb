@@ -20,6 +20,7 @@ module Refork
       end
 
       def after_load
+        EarlyJit.booted if levers.include?("early_jit")
         use("fill_holes") { allocator }
         use("trim") { allocator }
         use("defer_major_gc") { true }

@@ -58,6 +58,23 @@ def test_yjit_compiles_early_and_is_turned_on_by_the_app_alone(probe, runtime):
     assert run(server, THRESHOLD) == 3
 
 
+@pytest.mark.parametrize("runtime", [runtimes.RUBY_3_3, runtimes.RUBY_3_4, runtimes.RUBY_4], ids=str)
+def test_yjit_compiles_what_requests_run_and_not_what_the_boot_ran(probe, runtime):
+    boot = """
+def compiled = RubyVM::YJIT.runtime_stats[:compiled_iseq_count]
+200.times { |n| eval("def at_boot_#{n} = #{n}") }
+def call_all(times) = 200.times { |n| times.times { send(:"at_boot_#{n}") } }
+before = compiled
+call_all(40)
+AT_BOOT = compiled - before
+"""
+    config = {**REFORKING, "env": {"RUBYOPT": "--yjit"}}
+    server = probe(config, runtime, {"config.ru": boot + APP})
+    server.command("promote")
+    assert run(server, "AT_BOOT") < 20
+    assert run(server, "before = compiled; call_all(3); compiled - before") >= 200
+
+
 @pytest.mark.parametrize(
     ("config", "threshold"),
     [

@@ -33,6 +33,7 @@ class Runtime:
 # The distribution's Ruby and gems: Rack 2, Active Record, Sinatra, async 1, pg, redis, Sequel.
 RUBY = Runtime("ruby-rack2", Path("/usr/bin/ruby"))
 RUBY_RACK3 = Runtime("ruby-rack3", RUBY.interpreter, ("rack3",))
+RUBY_3_3 = Runtime("ruby-3.3", CACHE / "ruby-3.3/bin/ruby", ("rack3",))
 RUBY_3_4 = Runtime("ruby-3.4", CACHE / "ruby-3.4/bin/ruby", ("rack3",))
 RUBY_4 = Runtime("ruby-4.0", CACHE / "ruby-4.0/bin/ruby", ("rack3", "async2"))
 RUBIES = (RUBY, RUBY_RACK3, RUBY_4)

@@ -5,6 +5,8 @@ module Refork
   # would otherwise each compile. Whether YJIT is on at all stays the app's choice.
   module EarlyJit
     CALLS = 3
+    # Most of what a boot runs, no request does.
+    BOOT_CALLS = 5000
     # What YJIT starts with, and what it moves on to in a large app.
     DEFAULT_CALLS = 30
     LARGE_APP_CALLS = 120
@@ -14,12 +16,17 @@ module Refork
     USERS_CHOICE = /--yjit-(call-threshold|cold-threshold|exec-mem-size|mem-size)/
 
     class << self
-      # Before the app loads: YJIT compiles a method only at the very call that equals the threshold.
+      # Before the app loads. An app that turns YJIT on by itself does so late in its boot.
       def start
         return false unless defined?(RubyVM::YJIT) && !tuned_by_user? && !other_jit?
 
         @variable = Native.variable("rb_yjit_call_threshold")
-        !@variable.nil? && change(DEFAULT_CALLS, CALLS)
+        !@variable.nil? && change(DEFAULT_CALLS, RubyVM::YJIT.enabled? ? BOOT_CALLS : CALLS)
+      end
+
+      # YJIT compiles a method only at the very call that equals the threshold, and this starts every count anew.
+      def booted
+        RubyVM::YJIT.code_gc if change(BOOT_CALLS, CALLS)
       end
 
       # In a worker that is unlikely to be promoted, and would compile only for itself. It cannot be undone.
