@@ -20,7 +20,7 @@ from .workload import Workload
 
 _PROCESSES = 4
 _REQUESTS_A_SECOND = 10
-_NONE, _FORKED, _BOOTED = "no jobs", "jobs forked", "jobs booted"
+SETUPS = _FORKED, _BOOTED, _NONE = "jobs forked", "jobs booted", "no jobs"
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def added(load: Workload) -> Workload:
 
 
 def lineup(server: Contender) -> list[Contender]:
-    setups = (_FORKED, _BOOTED, _NONE) if server.is_refork else ()
+    setups = SETUPS if server.is_refork else ()
     return [replace(server, workers=2, setup=setup) for setup in setups]
 
 

@@ -36,7 +36,8 @@ class Scenario:
     # For settings that depend on the app.
     prepare: Callable[[Contender, Workload], Contender] = lambda server, _: server
     # A table for each app, a row for each app, or a row for each pair with reforks on and off.
-    layout: Literal["tables", "rows", "pairs"] = "tables"
+    # Jobs have tables that end with what their processes add.
+    layout: Literal["tables", "rows", "pairs", "jobs"] = "tables"
 
 
 def _shaped(server: Contender, workers: int, threads: int) -> Contender:
@@ -229,6 +230,7 @@ SCENARIOS = {
         jobs.measure,
         seconds=20,
         prepare=jobs.prepare,
+        layout="jobs",
     ),
     "jobs-speed": Scenario(
         "2 forked and 2 booted job processes on one queue",

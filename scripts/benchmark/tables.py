@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from . import jobs
 from .results import Result, Results, number, pooled, typical
 from .scenarios import REFORKS_OFF, SCENARIOS
 from .workloads import APPS
@@ -142,7 +143,23 @@ def _against_reforks_off(by_app: ByApp) -> str:
     return "\n".join(lines)
 
 
-_LAYOUTS = {"tables": _table_for_each_app, "rows": _row_for_each_app, "pairs": _against_reforks_off}
+def _with_what_jobs_add(by_app: ByApp) -> str:
+    def table(app: str, servers: dict[str, list[Result]]) -> Iterator[str]:
+        yield "\n".join([f"{app}; {_extent(servers)}:", "", *_figures(servers)])
+        pss = [servers.get(f"refork, {setup}") for setup in jobs.SETUPS]
+        if all(pss):
+            forked, booted, none = (typical(runs, "pss_late") for runs in pss if runs)
+            yield f"The forks add *{(forked - none) / (booted - none):.2f}* of what the others add."
+
+    return "\n\n".join(part for each in by_app.items() for part in table(*each))
+
+
+_LAYOUTS = {
+    "tables": _table_for_each_app,
+    "rows": _row_for_each_app,
+    "pairs": _against_reforks_off,
+    "jobs": _with_what_jobs_add,
+}
 
 
 def joined(machine: str, by_title: dict[str, str]) -> str:
