@@ -44,14 +44,16 @@ module Refork
       # In a worker, between requests.
       def collect_young(trim:)
         GC.start(full_mark: false)
-        # Otherwise the next collection would be a major one, and might fall into a request.
-        GC.start if levers.include?("defer_major_gc") && major_due?
+        keep_majors_out_of_requests if levers.include?("defer_major_gc")
         allocator.trim if trim && levers.include?("trim")
       end
 
       private
 
-      def major_due? = GC.latest_gc_info[:need_major_by] || Headroom.used_up?
+      def keep_majors_out_of_requests
+        GC.start if GC.latest_gc_info[:need_major_by] || Headroom.used_up?
+        GC.start(full_mark: false) if without_gc { Headroom.widen }
+      end
 
       def use(lever)
         levers << lever if @wanted.include?(lever) && yield

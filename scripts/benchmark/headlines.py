@@ -41,6 +41,7 @@ HEADLINES = (
     Headline(_REDMINE, "Pitchfork", "workers", "redmine6", "pitchfork", "pss_peak"),
     Headline(_WAGTAIL, "a tuned gunicorn", "workers", "wagtail-3.13", "gunicorn-tuned", "pss_peak"),
     Headline(_TAIL, "Unicorn with 2 workers", "warm", "redmine6", "unicorn, 2 workers", "p99"),
+    Headline(_TAIL, "Puma with 2 workers", "warm", "redmine6", "puma, 2 workers", "p99"),
     Headline(_TAIL, "Pitchfork with 2 workers", "warm", "redmine6", "pitchfork, 2 workers", "p99"),
     Headline(f"{_TAIL}, with threads", "Puma", "warm", "redmine6", _PUMA, "p99", _THREADED),
     Headline(f"{_HELLO}, Rack", "Puma", "hello", "hello-rack", "puma", "throughput"),

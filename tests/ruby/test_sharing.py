@@ -4,13 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import runtimes
+from support import runtimes, wait_until
 from support.generations import assert_old_garbage_is_bounded, copied_by_a_refork, mold_sizes
 
 LEVERS = ["defer_major_gc", "early_jit", "fill_holes", "trim"]
 # So that the pool may refork, and does so only on command.
 REFORKING = {"refork": {"after": [10**9], "probation": "100ms"}}
 NEW_RUBIES = pytest.mark.parametrize("runtime", [runtimes.RUBY_3_4, runtimes.RUBY_4], ids=str)
+JIT_RUBIES = pytest.mark.parametrize(
+    "runtime", [runtimes.RUBY_3_3, runtimes.RUBY_3_4, runtimes.RUBY_4], ids=str
+)
 APP = """
 require "json"
 TOP = binding
@@ -58,7 +61,7 @@ def test_yjit_compiles_early_and_is_turned_on_by_the_app_alone(probe, runtime):
     assert run(server, THRESHOLD) == 3
 
 
-@pytest.mark.parametrize("runtime", [runtimes.RUBY_3_3, runtimes.RUBY_3_4, runtimes.RUBY_4], ids=str)
+@JIT_RUBIES
 def test_yjit_compiles_what_requests_run_and_not_what_the_boot_ran(probe, runtime):
     boot = """
 def compiled = RubyVM::YJIT.runtime_stats[:compiled_iseq_count]
@@ -114,6 +117,24 @@ def test_a_gemfile_needs_no_fiddle_and_the_app_gains_none(probe):
     assert "fiddle" not in server.output()
     assert run(server, "defined?(Fiddle)") is None
     assert run(server, "begin; require 'fiddle'; rescue LoadError; 'refused'; end") == "refused"
+
+
+@JIT_RUBIES
+def test_a_size_of_slot_that_keeps_forcing_major_collections_gets_room(probe, runtime):
+    # Each request's objects grow old, and die with the next.
+    request = """
+        $kept = Array.new(3_500) { "x" * 100 }
+        3.times { GC.start(full_mark: false) }
+        finish = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) + 0.03
+        nil while Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) < finish
+        GC.stat_heap.values.find { _1[:slot_size] == 160 }[:heap_eden_slots]
+    """
+    heap_of_an_app = (
+        "$loaded = Array.new(400_000) { Object.new } + Array.new(40_000) { 'x' * 100 }"
+    )
+    server = probe(runtime=runtime, files={"config.ru": heap_of_an_app + APP})
+    # Ruby by itself stays at 70,000 or fewer.
+    wait_until(lambda: run(server, request) > 80_000, "half of the slots to be free")
 
 
 @NEW_RUBIES

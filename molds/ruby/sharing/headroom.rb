@@ -14,9 +14,14 @@ module Refork
     LEAST_SLOTS = 10_000
     SCARCE_SHARE = 0.05
     AMPLE_SHARE = 0.15
+    # A size is cramped if it forces major collections with fewer minor ones between them.
+    CRAMPED_MINORS = 40
+    WIDE_SHARE = 0.5
 
     @keepers = []
     @had_room = false
+    # By size of slot: its forced major collections, and the minor ones so far, when it was last judged.
+    @judged = {}
 
     class << self
       def reopen = @keepers.clear
@@ -24,7 +29,22 @@ module Refork
       # With the collector off.
       def add
         is_first = @keepers.empty?
-        Slots.pools.each { |pool| add_to(pool) if is_first || pool.free < pool.slots * ENOUGH_SHARE }
+        share = Programs.any_chosen? ? FREE_SHARE_WITH_JOBS : FREE_SHARE
+        @judged.clear if is_first
+        Slots.pools.each do |pool|
+          next add_to(pool, WIDE_SHARE) if cramped?(pool)
+
+          add_to(pool, share) if is_first || pool.free < pool.slots * ENOUGH_SHARE
+        end
+      end
+
+      # In a worker, with the collector off. Ruby grows a size only if a major collection leaves under a fifth
+      # free. Just short of that, requests that overlap can force one after another for good. Returns whether it grew.
+      def widen
+        return false if @majors == (majors = GC.stat(:major_gc_count))
+
+        @majors = majors
+        Slots.pools.select { |pool| cramped?(pool) }.each { |pool| add_to(pool, WIDE_SHARE) }.any?
       end
 
       # After a minor collection. From 3.4 on, Ruby announces no major one while the heap may grow by a page.
@@ -38,8 +58,16 @@ module Refork
 
       private
 
-      def add_to(pool)
-        share = Programs.any_chosen? ? FREE_SHARE_WITH_JOBS : FREE_SHARE
+      def cramped?(pool)
+        now = [pool.majors, GC.stat(:minor_gc_count)]
+        majors, minors = now.zip(@judged[pool.slot_size] ||= now).map { |count, before| count - before }
+        return false if majors < 3
+
+        @judged[pool.slot_size] = now
+        minors < majors * CRAMPED_MINORS && pool.free < pool.slots * WIDE_SHARE
+      end
+
+      def add_to(pool, share)
         slots = [(pool.slots - pool.free) / (1 - share), LEAST_SLOTS].max
         spare = Array.new((slots * share).ceil) { pool.filler.call }
         # Pages lose a few slots to their header, and none may be missed.

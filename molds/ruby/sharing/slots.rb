@@ -3,8 +3,8 @@
 module Refork
   # The sizes of slot that this Ruby keeps objects in, as it tells them. They differ from version to version.
   module Slots
-    # `filler` makes an object that takes one such slot and nothing else.
-    Pool = Struct.new(:slot_size, :slots, :free, :filler)
+    # `filler` makes an object that takes one such slot and nothing else. `majors` are those that it has forced.
+    Pool = Struct.new(:slot_size, :slots, :free, :filler, :majors)
 
     class << self
       def page_size = GC::INTERNAL_CONSTANTS[:HEAP_PAGE_SIZE]
@@ -25,7 +25,7 @@ module Refork
         size, slots = heap.values_at(:slot_size, :heap_eden_slots)
         return unless page_size && size && slots && (filler = filler_for(size))
 
-        Pool.new(size, slots, free_in(heap), filler)
+        Pool.new(size, slots, free_in(heap), filler, heap.fetch(:force_major_gc_count, 0))
       end
 
       # Before 3.3 Ruby counts only for all sizes together.
