@@ -148,7 +148,9 @@ async def measure(run: Run) -> Figures:
     killed = time.monotonic()
     if processes:
         os.kill(processes[0]["pid"], signal.SIGKILL)
-        while len(tally.by_pid()) == len(processes) and time.monotonic() < killed + run.seconds + 30:
+        while (
+            len(tally.by_pid()) == len(processes) and time.monotonic() < killed + run.seconds + 30
+        ):
             await asyncio.sleep(0.01)
     return {
         "pss_late": run.memory()["pss_late"],

@@ -129,9 +129,7 @@ def test_a_size_of_slot_that_keeps_forcing_major_collections_gets_room(probe, ru
         nil while Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) < finish
         GC.stat_heap.values.find { _1[:slot_size] == 160 }[:heap_eden_slots]
     """
-    heap_of_an_app = (
-        "$loaded = Array.new(400_000) { Object.new } + Array.new(40_000) { 'x' * 100 }"
-    )
+    heap_of_an_app = "$loaded = Array.new(400_000) { Object.new } + Array.new(40_000) { 'x' * 100 }"
     server = probe(runtime=runtime, files={"config.ru": heap_of_an_app + APP})
     # Ruby by itself stays at 70,000 or fewer.
     wait_until(lambda: run(server, request) > 80_000, "half of the slots to be free")
