@@ -4,8 +4,9 @@ from jobs.job_steps import lines
 from support import runtimes, wait_until
 
 JOB = """
-methods = [Process.method(:pid), Random.method(:urandom), Thread.main.method(:alive?), method(:rand)]
-File.write("seen", "#{BOOTED} #{methods.count { _1.source_location&.first&.include?("refork") }}\\n")
+methods = [Process.method(:pid), Random.method(:urandom), Thread.main.method(:alive?)]
+wrapped = [*methods, method(:rand)].count { _1.source_location&.first&.include?("refork") }
+File.write("seen", "#{BOOTED} #{wrapped}\\n")
 sleep
 """
 

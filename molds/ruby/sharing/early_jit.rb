@@ -24,7 +24,7 @@ module Refork
         !@variable.nil? && change(DEFAULT_CALLS, RubyVM::YJIT.enabled? ? BOOT_CALLS : CALLS)
       end
 
-      # YJIT compiles a method only at the very call that equals the threshold, and this starts every count anew.
+      # YJIT compiles a method only at the very call that equals the threshold. This resets all counts.
       def booted
         RubyVM::YJIT.code_gc if change(BOOT_CALLS, CALLS)
       end

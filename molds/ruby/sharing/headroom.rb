@@ -6,7 +6,7 @@ module Refork
   # not count. So one object stays on each spare page. Workers share the spare pages that they do not need.
   module Headroom
     FREE_SHARE = 0.3
-    # A job process does not collect between its jobs, so more of its garbage grows old. Ruby grows a heap to this.
+    # Ruby's own goal. A job process does not collect between its jobs, so more of its garbage grows old.
     FREE_SHARE_WITH_JOBS = 0.4
     # Adding room writes to all that there is, so a later mold leaves this much alone.
     ENOUGH_SHARE = 0.26
@@ -39,7 +39,8 @@ module Refork
       end
 
       # In a worker, with the collector off. Ruby grows a size only if a major collection leaves under a fifth
-      # free. Just short of that, requests that overlap can force one after another for good. Returns whether it grew.
+      # free. Just short of that, requests that overlap can force one after another for good.
+      # Returns whether it has added room.
       def widen
         return false if @majors == (majors = GC.stat(:major_gc_count))
 

@@ -3,7 +3,7 @@
 module Refork
   # The sizes of slot that this Ruby keeps objects in, as it tells them. They differ from version to version.
   module Slots
-    # `filler` makes an object that takes one such slot and nothing else. `majors` are those that it has forced.
+    # `filler` makes an object that takes one such slot and nothing else. `majors` counts those forced.
     Pool = Struct.new(:slot_size, :slots, :free, :filler, :majors)
 
     class << self
