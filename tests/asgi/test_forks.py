@@ -240,7 +240,12 @@ def test_hooks_may_be_coroutines(probe):
     server = probe(hooks=hooks)
     run(server, "pass")
     roll(server)
-    assert lines(server, "journal") == ["fork 0", "/", "before_fork", "fork 1", "exit"]
+    # A worker that has run `before_fork` leaves while its replacement starts.
+    journal = lines(server, "journal")
+    assert (journal[:3], sorted(journal[3:])) == (
+        ["fork 0", "/", "before_fork"],
+        ["exit", "fork 1"],
+    )
 
 
 def test_a_pool_has_its_own_workers_and_its_own_bound(probe):

@@ -37,6 +37,8 @@ def test_an_executor_is_an_obstacle_only_while_it_is_busy(serve, runtime, hook):
 @runtime
 def test_a_timer_that_a_request_started_is_an_obstacle_and_a_hooks_is_not(serve, runtime):
     server = start(serve, runtime, f"after_worker_fork {{ {TICK} }}")
+    # The first tick starts a thread, and one that is born during a look puts the promotion off.
+    wait_for_note(server, f"tick {server.status()['workers'][0]['pid']}")
     assert server.get("/timer").json()["on"]
     said = obstacles(server)
     assert "concurrent-ruby" in said
