@@ -93,11 +93,12 @@ def sections(results: Results) -> dict[str, str]:
     return found
 
 
+def _titled(app: str, servers: dict[str, list[Result]], table: Iterator[str]) -> str:
+    return "\n".join([f"{app}; {_extent(servers)}:", "", *table])
+
+
 def _table_for_each_app(by_app: ByApp) -> str:
-    return "\n\n".join(
-        "\n".join([f"{app}; {_extent(servers)}:", "", *_table(servers)])
-        for app, servers in by_app.items()
-    )
+    return "\n\n".join(_titled(app, servers, _table(servers)) for app, servers in by_app.items())
 
 
 def _row_for_each_app(by_app: ByApp) -> str:
@@ -144,14 +145,15 @@ def _against_reforks_off(by_app: ByApp) -> str:
 
 
 def _with_what_jobs_add(by_app: ByApp) -> str:
-    def table(app: str, servers: dict[str, list[Result]]) -> Iterator[str]:
-        yield "\n".join([f"{app}; {_extent(servers)}:", "", *_figures(servers)])
-        pss = [servers.get(f"refork, {setup}") for setup in jobs.SETUPS]
-        if all(pss):
-            forked, booted, none = (typical(runs, "pss_late") for runs in pss if runs)
-            yield f"The forks add *{(forked - none) / (booted - none):.2f}* of what the others add."
-
-    return "\n\n".join(part for each in by_app.items() for part in table(*each))
+    parts = []
+    for app, servers in by_app.items():
+        parts.append(_titled(app, servers, _figures(servers)))
+        setups = [f"refork, {setup}" for setup in jobs.SETUPS]
+        if all(setup in servers for setup in setups):
+            forked, booted, none = (typical(servers[setup], "pss_late") for setup in setups)
+            ratio = (forked - none) / (booted - none)
+            parts.append(f"The forks add *{ratio:.2f}* of what the others add.")
+    return "\n\n".join(parts)
 
 
 _LAYOUTS = {

@@ -24,13 +24,15 @@ module Refork
     @judged = {}
 
     class << self
-      def reopen = @keepers.clear
+      def reopen
+        @keepers.clear
+        @judged.clear
+      end
 
       # With the collector off.
       def add
         is_first = @keepers.empty?
         share = Programs.any_chosen? ? FREE_SHARE_WITH_JOBS : FREE_SHARE
-        @judged.clear if is_first
         Slots.pools.each do |pool|
           next add_to(pool, WIDE_SHARE) if cramped?(pool)
 
