@@ -3,6 +3,7 @@ import re
 import pytest
 
 languages = pytest.mark.parametrize("language", ["ruby", "python"])
+CACHE_BYTES = 32 << 20
 
 
 def of_kind(report, kind):
@@ -17,6 +18,19 @@ def test_a_clean_app_is_safe(project, language):
     report = project(language).check("/", "/other")
     assert (report["verdict"], report["exit"], report["findings"]) == ("safe", 0, [])
     assert (report["reforks"], report["urls"], report["pages"]) == (2, 2, 2)
+
+
+@languages
+def test_ends_with_the_memory_that_the_reforks_saved(project, language):
+    app = project(language)
+    saving = app.check("/cache")["saving"]
+    assert saving["private_bytes_before"] > CACHE_BYTES > saving["private_bytes_after"]
+    text = " ".join(app.run("check", "--url=/cache").stdout.split())
+    assert re.search(r"so each saves [\d.]+ MiB, or \d+%\.$", text), text
+
+
+def test_claims_no_saving_if_a_refork_breaks_a_url(project):
+    assert project().check("/cache", "/fails")["saving"] is None
 
 
 @languages

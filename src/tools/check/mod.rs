@@ -7,6 +7,7 @@ mod probe;
 mod report;
 mod requests;
 mod sample;
+mod saving;
 mod twins;
 
 use std::io::{self, Write};

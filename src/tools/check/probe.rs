@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use indicatif::ProgressBar;
 
 use super::report::{EXAMPLES, Regression, Report};
+use super::saving::{self, Saving};
 use super::twins::{self, Words};
 use crate::config::{After, MAIN_POOL};
 use crate::routes;
@@ -193,6 +194,7 @@ impl<'a> Probe<'a> {
     ) -> Result<(), Error> {
         let mut pools = app.config.pools();
         pools.retain(|pool| pool.name == MAIN_POOL || pool.refork.after != After::Off);
+        let unshared = saving::private_bytes(&self.server.status()?);
         while report.reforks < REFORKS && report.regressions.is_empty() {
             self.progress.set_message(format!("refork {} of {REFORKS}", report.reforks + 1));
             for pool in &pools {
@@ -206,6 +208,9 @@ impl<'a> Probe<'a> {
             report.reforks += 1;
             self.server.settle()?;
             self.compare(baseline, report)?;
+        }
+        if report.reforks == REFORKS && report.regressions.is_empty() {
+            report.saving = Saving::between(unshared, saving::private_bytes(&self.server.status()?));
         }
         Ok(())
     }

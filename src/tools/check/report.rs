@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::saving::Saving;
 use crate::log::printable;
 use crate::status::Finding;
 use crate::tools::replay::terminal::{count, paragraph};
@@ -49,6 +50,8 @@ pub struct Report {
     /// How many of those gave a page, and no error or redirect.
     pub pages: usize,
     pub reforks: usize,
+    /// Only if every refork succeeded, and broke no URL.
+    pub saving: Option<Saving>,
     /// Those that the server's heir will be kept from.
     pub kept_routes: Vec<String>,
     pub findings: Vec<Finding>,
@@ -182,7 +185,8 @@ impl Report {
             Verdict::Unchecked => String::new(),
         };
         let error = self.error.as_ref().map(|error| paragraph(&format!("Could not check: {error}"), ""));
-        error.unwrap_or_default() + &verdict
+        let saving = self.saving.map(|saving| paragraph(&saving.text(), ""));
+        error.unwrap_or_default() + &verdict + &saving.unwrap_or_default()
     }
 }
 

@@ -44,6 +44,11 @@ def mutex():
 
 
 @functools.cache
+def cache():
+    return b"x" * (32 << 20)
+
+
+@functools.cache
 def owner():
     return os.getpid()
 
@@ -81,7 +86,7 @@ def stuck():
 
 ACTIONS = {
     f"/{action.__name__}": action
-    for action in (connection, thread, lock, mutex, fails, hangs, raises, caught, stuck)
+    for action in (connection, thread, lock, mutex, cache, fails, hangs, raises, caught, stuck)
 }
 STATUSES = {"/private": "302 Found", "/missing": "404 Not Found", "/broken": "500 Broken"}
 STATUSES["/caught"] = STATUSES["/broken"]

@@ -34,6 +34,7 @@ run(lambda do |env|
   when "/thread" then kept[:thread] ||= Thread.new { sleep }.tap { |thread| thread.name = "flusher" }
   when "/lock" then kept[:lock] ||= File.open("app.lock", "w").tap { |file| file.flock(File::LOCK_EX) }
   when "/mutex" then kept[:mutex] ||= holder.call(Mutex.new)
+  when "/cache" then kept[:cache] ||= "x" * (32 << 20)
   when "/fails" then raise "made in another process" if (kept[:owner] ||= Process.pid) != Process.pid
   when "/raises" then raise KeyError, "no such price"
   when "/caught" then next warn("ERROR the framework caught: no such page") || [500, {}, []]
