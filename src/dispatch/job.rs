@@ -21,7 +21,7 @@ pub struct Arrival {
     pub lane: Lane,
     pub route: Route,
     pub class: Class,
-    /// Its route has opened a websocket or an event stream before.
+    /// Its route opens websockets, or event streams that last.
     pub opens_stream: bool,
     pub turn: Turn,
 }
@@ -99,6 +99,8 @@ pub struct Job {
     pub expendable: bool,
     /// It is a stream that takes none of its worker's room.
     pub is_aside: bool,
+    /// Such a stream, which is likely to last, and so to wait most of the time.
+    pub is_quiet: bool,
     /// It has timed out and been cancelled. If it ends by then, its worker stays.
     pub may_give_way_until: Option<Instant>,
     /// Its worker is still warming up, so that its time says little about its route.
@@ -113,6 +115,8 @@ pub struct Job {
     /// The app has asked for time, and nothing shortens that.
     extended_until: Option<Instant>,
     has_written: bool,
+    /// It is or was an event stream, or a detached one.
+    has_streamed: bool,
     undrained: u64,
     abandoned: bool,
 }
@@ -130,6 +134,8 @@ impl Job {
             held_open: false,
             expendable: false,
             is_aside: false,
+            is_quiet: false,
+            has_streamed: false,
             may_give_way_until: None,
             busy_until: None,
             idle_until: None,
@@ -200,6 +206,23 @@ impl Job {
             Stage::Running => false,
             Stage::Streaming(Flow::Events) | Stage::Hijacked | Stage::TimedOut => true,
             Stage::Streaming(_) => self.has_run_for(ENDLESS, now),
+        }
+    }
+
+    pub fn opened_stream(&mut self) {
+        self.has_streamed |= self.stage != Stage::Hijacked;
+        self.arrival.route.learn(|known| known.opens_streams = true);
+    }
+
+    pub fn is_likely_to_last(&self, now: Instant) -> bool {
+        !self.arrival.route.known().ends_streams || self.has_run_for(ENDLESS, now)
+    }
+
+    /// A stream that its client has left early says nothing of its route.
+    pub fn ended(&self, now: Instant) {
+        let has_lasted = self.has_run_for(ENDLESS, now);
+        if self.has_streamed && (has_lasted || self.is_wanted()) {
+            self.arrival.route.learn(|known| known.ends_streams = !has_lasted);
         }
     }
 

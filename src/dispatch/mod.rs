@@ -209,8 +209,8 @@ impl Dispatcher {
         self.uses += 1;
         let uses = self.uses;
         self.change(id, |worker, pool, actions| {
-            let Some(job) = worker.take(request, &pool.rules, now) else {
-                worker.detached.remove(&request);
+            let Some(mut job) = worker.take(request, &pool.rules, now) else {
+                worker.detached.remove(&request).inspect(|job| job.ended(now));
                 return;
             };
             worker.last_used = uses;
@@ -229,8 +229,10 @@ impl Dispatcher {
                 }
             }
             if stays_open {
-                job.arrival.route.learn(|known| known.opens_streams = true);
+                job.opened_stream();
                 worker.detached.insert(request, job);
+            } else {
+                job.ended(now);
             }
             worker.warmed_by(cost);
             worker.unseen = worker.duty.watched;

@@ -38,7 +38,7 @@ pub fn pick(
         }
         // A stream is soon opened. Any other request would be slowed by those that the worker runs.
         let suits = |it: &Arrival| {
-            if it.opens_stream { streams < MOST_STREAMS } else { it.lane.pins && jobs == fewest_jobs }
+            if it.opens_stream { streams + jobs < MOST_STREAMS } else { it.lane.pins && jobs == fewest_jobs }
         };
         let place = pool
             .queue

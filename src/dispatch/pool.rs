@@ -122,7 +122,8 @@ impl Pool {
     }
 
     pub fn arrival(&self, request: RequestId, route: &Route, lane: Lane, now: Instant) -> Arrival {
-        let opens_stream = self.rules.reforks && route.known().opens_streams;
+        let known = route.known();
+        let opens_stream = self.rules.reforks && known.opens_streams && !known.ends_streams;
         let class = self.class(route);
         Arrival { request, arrived: now, lane, route: route.clone(), class, opens_stream, turn: Turn::Unheld }
     }

@@ -586,6 +586,33 @@ fn websockets_gather_in_a_worker_that_has_one() {
 const TASKS: Model = Model { event_loop: true, has_tasks: true, ..THREADS };
 
 #[test]
+fn event_streams_gather_unless_the_app_soon_ends_them() {
+    for (client_leaves, workers) in [(true, 1), (false, 3)] {
+        let mut bench = Bench::new(3, TASKS);
+        let open = |bench: &mut Bench| {
+            let worker = bench.submit().unwrap();
+            bench.dispatcher.progress(ChildId(worker), bench.last, Progress::Began(Flow::Events), bench.now);
+            worker
+        };
+        let first = open(&mut bench);
+        if client_leaves {
+            bench.dispatcher.progress(ChildId(first), 1, Progress::Abandoned, bench.now);
+        }
+        bench.done(first, 1, HEAVY);
+        assert_eq!((0..3).map(|_| open(&mut bench)).collect::<BTreeSet<_>>().len(), workers);
+    }
+}
+
+#[test]
+fn a_burst_of_websockets_does_not_all_go_to_one_worker() {
+    let mut bench = Bench::new(2, Model { capacity: 1000, ..TASKS });
+    bench.submit();
+    bench.dispatcher.progress(ChildId(2), 1, Progress::Hijacked, bench.now);
+    let to_the_other = (0..200).filter(|_| bench.submit() == Some(1)).count();
+    assert!(to_the_other >= 99, "{to_the_other}");
+}
+
+#[test]
 fn plain_preforking_wakes_a_worker_for_each_request() {
     let mut bench = Bench::new(8, Model { cold: true, ..SINGLE });
     bench.dispatcher.set_rules(0, Rules { reforks: false, ..rules(&[]) });

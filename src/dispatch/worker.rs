@@ -19,7 +19,7 @@ const AHEAD: usize = 16;
 pub const AHEAD_PATIENCE: Duration = Duration::from_millis(4);
 /// A cold worker's first heavy requests take many times as long as later ones.
 const COLD_REQUESTS: u32 = 16;
-/// This many streams that take no room weigh as much as one request in choosing a worker.
+/// This many quiet streams weigh as much as one request in choosing a worker.
 const STREAMS_PER_REQUEST: usize = 64;
 /// For a task that has timed out to end, once it has been cancelled.
 const GIVING_WAY: Duration = Duration::from_secs(1);
@@ -113,6 +113,8 @@ pub struct Worker {
     pub is_pinned: bool,
     /// How many of its jobs take no room.
     aside: usize,
+    /// And how many of those are quiet.
+    quiet: usize,
     cold_requests_left: u32,
     model: Model,
     pulse: Pulse,
@@ -137,6 +139,7 @@ impl Worker {
             is_running: false,
             is_pinned: false,
             aside: 0,
+            quiet: 0,
             cold_requests_left: if model.cold { COLD_REQUESTS } else { 0 },
             model,
             pulse: Pulse::Unwatched,
@@ -176,6 +179,7 @@ impl Worker {
         let at = self.jobs.iter().rposition(|job| job.arrival.request == request)?;
         let job = self.jobs.remove(at)?;
         self.aside -= usize::from(job.is_aside);
+        self.quiet -= usize::from(job.is_quiet);
         if let Some(next) = self.jobs.front_mut().filter(|next| next.started.is_none()) {
             next.start(rules, now);
         }
@@ -188,7 +192,7 @@ impl Worker {
 
     /// How busy it is, next to other workers.
     fn weight(&self) -> usize {
-        self.occupied() + self.aside / STREAMS_PER_REQUEST
+        self.jobs.len() - self.quiet + self.quiet / STREAMS_PER_REQUEST
     }
 
     pub fn progress(&mut self, request: RequestId, progress: Progress, rules: &Rules, now: Instant) {
@@ -197,7 +201,7 @@ impl Worker {
         let Some(job) = running.or_else(|| self.detached.get_mut(&request)) else { return };
         job.progress(progress, rules, now);
         if matches!(progress, Progress::Hijacked | Progress::Began(Flow::Events)) {
-            job.arrival.route.learn(|known| known.opens_streams = true);
+            job.opened_stream();
             self.set_streams_aside(now);
         }
     }
@@ -211,6 +215,10 @@ impl Worker {
             if !job.is_aside && matches!(job.stage, Stage::Streaming(_)) && job.may_never_end(now) {
                 job.is_aside = true;
                 self.aside += 1;
+            }
+            if job.is_aside && !job.is_quiet && job.is_likely_to_last(now) {
+                job.is_quiet = true;
+                self.quiet += 1;
             }
         }
     }

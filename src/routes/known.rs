@@ -10,6 +10,8 @@ pub struct Known {
     pub last_quick: Option<Instant>,
     /// The dispatcher's: it has opened a websocket or an event stream.
     pub opens_streams: bool,
+    /// The dispatcher's: the app soon ends those, as it does a chat's answer or a tool's result.
+    pub ends_streams: bool,
     /// The handover's: it has left a worker with something to lose.
     pub pins: bool,
     /// The blockage's: a worker has served it, and was fit afterwards.
