@@ -18,6 +18,8 @@ pub struct Known {
     pub is_harmless: bool,
     /// The pool's: how many of its requests were answered with a page or a redirect.
     pub answers: u32,
+    /// Where the last of those came among all of the pool's answers.
+    pub last_answer: u64,
     pub has_given_page: bool,
     pub first_redirect: Option<Instant>,
     /// The trial's: the newest epoch in which it has succeeded.

@@ -70,6 +70,7 @@ pub struct Pool {
     memory: MemoryLimits,
     sizing: Sizing,
     traffic: Traffic,
+    answers: u64,
 }
 
 impl Pool {
@@ -86,6 +87,7 @@ impl Pool {
             memory: MemoryLimits::default(),
             sizing: Sizing::default(),
             traffic: Traffic::default(),
+            answers: 0,
         }
     }
 
@@ -236,8 +238,9 @@ impl Pool {
         let is_news = self.trial.as_mut().is_some_and(|it| it.responded(worker.epoch, route, outcome, now))
             | self.phase.warm_up_mut().is_some_and(|it| it.responded(worker, route, outcome, now));
         if outcome.is_answer() {
+            self.answers += 1;
             route.learn(|known| {
-                known.answers = known.answers.saturating_add(1);
+                (known.answers, known.last_answer) = (known.answers.saturating_add(1), self.answers);
                 if outcome == Outcome::Redirected {
                     known.first_redirect.get_or_insert(now);
                 } else {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::child_id::ChildId;
+use crate::routes::Route;
 use crate::supervisor::children::{Harm, Worker};
 use crate::supervisor::context::Context;
 use crate::supervisor::pool::memory::Bloat;
@@ -10,6 +11,8 @@ use crate::supervisor::pool::plan::Plan;
 
 /// Workers that only warm up differ by less than this in what they load.
 const LIKE_LOADS: u64 = 128 << 20;
+/// A route that has had none of this many answers may not come again for long.
+const LATELY: u64 = 50;
 
 /// Healthy workers of the present generation, best first.
 pub fn ranked<'a>(plan: &Plan, warm_heir: Option<ChildId>, cx: &'a Context) -> Vec<&'a Worker> {
@@ -22,13 +25,26 @@ pub fn ranked<'a>(plan: &Plan, warm_heir: Option<ChildId>, cx: &'a Context) -> V
         let (is_streaming, is_heir) = (cx.surveys.is_streaming(worker.id), warm_heir == Some(worker.id));
         // What one worker has loaded would otherwise be lost, and loaded again.
         let loads = worker.loads.own_bytes() / LIKE_LOADS;
-        // An older mold has to stay until each of these routes has come again.
-        let is_soon_proved =
-            worker.warmth() * 2 > warmest && worker.routes().all(|route| route.known().answers != 1);
+        let is_soon_proved = worker.warmth() * 2 > warmest && has_only_usual_routes(worker);
         let merit = (loads, is_soon_proved, worker.warmth(), !worker.is_plain);
         (is_streaming, !is_heir, worker.harm(), worker.failed_promotions(), Reverse(merit))
     });
     candidates
+}
+
+/// An older mold has to stay until each route that went into the new one has come again.
+fn has_only_usual_routes(worker: &Worker) -> bool {
+    let answered = || worker.routes().map(Route::known).filter(|known| known.answers > 0);
+    let newest = answered().map(|known| known.last_answer).max().unwrap_or(0);
+    answered().all(|known| known.answers > 1 && known.last_answer + LATELY > newest)
+}
+
+/// Whether the workers that are warm would keep the older mold, and one that would not is soon as warm.
+pub fn is_better_one_near(threshold: u64, plan: &Plan, cx: &Context) -> bool {
+    let workers = || cx.children.workers_from(plan.template());
+    let warmest = workers().map(Worker::warmth).max().unwrap_or(0);
+    let best = workers().filter(|worker| has_only_usual_routes(worker)).map(Worker::warmth).max();
+    warmest < threshold * 2 && best.is_some_and(|best| (threshold / 5..threshold).contains(&best))
 }
 
 pub struct Choice {

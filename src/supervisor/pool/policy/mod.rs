@@ -27,6 +27,9 @@ use crate::supervisor::steps::Steps;
 
 /// Requests after which a worker is warm, however high the threshold.
 const WARM: u64 = 100;
+/// What a JIT has not compiled by the first refork, each fork compiles again. So that refork waits for the pool to
+/// have served this many requests, which is fewer than wake its cold workers.
+const COMPILED: u64 = 300;
 /// The first wait of a blocked pool. Each look runs `before_fork`, and closes a worker's connections.
 const WHILE_BLOCKED: Duration = Duration::from_secs(30);
 /// If workers take longer to start, none leaves before its replacement is ready.
@@ -171,10 +174,13 @@ impl Policy {
             let sizes = workers().map(|worker| cx.surveys.memory(worker.id).private_bytes);
             self.budget.settled(sizes.max().unwrap_or(0));
         }
-        if self.ripest(plan, cx).is_some_and(Worker::may_compile_early) {
+        if let Some((ripest, threshold)) = self.ripest(plan, cx).zip(self.threshold(plan)) {
             // With no worker left cold, each goes on growing while the refork waits.
-            let requests = workers().any(Worker::is_unused).then(|| workers().map(Worker::requests).sum());
-            self.schedule.ripen(requests.unwrap_or(u64::MAX), cx.now());
+            let awaits_jit = ripest.may_compile_early()
+                && workers().any(Worker::is_unused)
+                && workers().map(Worker::requests).sum::<u64>() < COMPILED;
+            let would_gain = || awaits_jit || candidates::is_better_one_near(threshold, plan, cx);
+            self.schedule.ripen(would_gain, cx.now());
         }
     }
 

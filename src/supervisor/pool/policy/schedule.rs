@@ -26,10 +26,8 @@ const SPACING: [(f64, f64); 4] = [(0.35, 0.5), (0.15, 1.0), (0.05, 2.0), (f64::N
 /// The first refork follows a warm-up in few workers, so its gain says little, and the app is still warming.
 const SPACING_AFTER_FIRST: f64 = 1.0;
 
-/// What a JIT has not compiled by the first refork, each fork compiles again. So that refork waits this long
-/// for the pool to have served this many requests, which is fewer than wake its cold workers.
+/// The longest that the first refork waits for a better mold.
 const RIPENING: Duration = Duration::from_secs(5);
-const RIPE: u64 = 300;
 const RIPENESS_STEP: u64 = 10;
 
 /// A refork whose gain is not yet known.
@@ -50,7 +48,7 @@ pub struct Schedule {
     /// The private memory of each worker before it.
     sizes_before: Vec<u64>,
     unmeasured: Option<Unmeasured>,
-    /// The end of the first refork's wait for a JIT.
+    /// The end of the first refork's wait for a better mold.
     ripe_at: Option<Instant>,
 }
 
@@ -85,9 +83,9 @@ impl Schedule {
             || self.ripe_at.is_some() && requests.is_multiple_of(RIPENESS_STEP)
     }
 
-    /// A worker with a JIT has reached the threshold, and the pool has served `requests`.
-    pub fn ripen(&mut self, requests: u64, now: Instant) {
-        let waits = self.last.is_none() && requests < RIPE;
+    /// A worker has reached the threshold.
+    pub fn ripen(&mut self, would_gain: impl FnOnce() -> bool, now: Instant) {
+        let waits = self.last.is_none() && would_gain();
         self.ripe_at = waits.then(|| self.ripe_at.unwrap_or(now + RIPENING));
     }
 
@@ -222,14 +220,14 @@ mod tests {
     }
 
     #[test]
-    fn the_first_refork_waits_a_little_for_a_jit_to_see_more_requests() {
+    fn the_first_refork_waits_a_little_for_a_better_mold() {
         let (mut schedule, now) = (Schedule::default(), Instant::now());
-        let mut wait = |requests, seconds| {
-            schedule.ripen(requests, now + Duration::from_secs(seconds));
+        let mut wait = |would_gain, seconds| {
+            schedule.ripen(|| would_gain, now + Duration::from_secs(seconds));
             schedule.not_before(&Refork::default())
         };
         assert_eq!(
-            [wait(50, 0), wait(299, 2), wait(300, 3)],
+            [wait(true, 0), wait(true, 2), wait(false, 3)],
             [Some(now + RIPENING), Some(now + RIPENING), None]
         );
     }
