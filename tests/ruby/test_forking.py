@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ruby.helpers import OLDEST_AND_NEWEST, RUBY_APPS
+from ruby.helpers import HELLO, OLDEST_AND_NEWEST, RUBY_APPS, journal
 from support import binary, runtimes
 from support.steps import open_gate
 
@@ -30,6 +30,19 @@ def test_only_threads_that_stay_lost_stop_a_promotion(serve, runtime):
     findings = {finding["subject"]: finding for finding in server.status()["findings"]}
     assert set(findings) == {"poller", "cruncher"}
     assert "process.ru:" in findings["poller"]["detail"]
+
+
+@pytest.mark.parametrize("runtime", OLDEST_AND_NEWEST, ids=str)
+def test_a_librarys_fork_callback_runs_only_in_the_processes_that_stay(serve, runtime):
+    library = """
+        Process.singleton_class.prepend(Module.new do
+          def _fork = super.tap { |pid| File.write("journal", "#{$$}\\n", mode: "a") if pid.zero? }
+        end)
+    """
+    files = {"config.ru": library + HELLO}
+    server = serve("config.ru", {"workers": 2}, runtime=runtime, files=files)
+    server.wait_for_full_strength()
+    assert sorted(map(int, journal(server))) == sorted(server.worker_pids())
 
 
 def test_check_names_held_locks(tmp_path):

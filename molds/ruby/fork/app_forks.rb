@@ -15,9 +15,11 @@ module Refork
 
     def _fork
       pid = NativeThreads.across_fork { super() }
-      return pid if Forker.forking?
-
-      pid.zero? ? AppForks.disown : Origins.capture&.then { |origin| Origins.note_child(pid, origin) }
+      if Forker.forking?
+        Forker.fork_again { NativeThreads.across_fork { super() } } if pid.zero?
+      else
+        pid.zero? ? AppForks.disown : Origins.capture&.then { |origin| Origins.note_child(pid, origin) }
+      end
       pid
     end
   end

@@ -15,7 +15,9 @@ module Refork
         Paths.share
         Cleanup.note_fork
         @forking = Thread.current
-        middle = Process.fork or return fork_again(server, order)
+        @order = order
+        @middle = nil
+        middle = Process.fork or return child(server, order)
         await(middle)
         answer(order) { Orders.report("forked") }
       rescue Exception => e
@@ -27,23 +29,30 @@ module Refork
         Signals.release if Process.pid == parent
       end
 
+      # Between the two forks, of which the block makes the second. Libraries' callbacks surround both, since
+      # one that ran here could start a thread, and leave the child half of its work.
+      def fork_again
+        return if @middle
+
+        @middle = Process.pid
+        Separation.apply(@order.text("separate")) do |error|
+          # The app can do without a new mold, but not without workers.
+          raise error if @order.text("role") == "mold"
+
+          Orders.report("log", level: "warn", message: error.message)
+        end
+        exit!(0) unless yield.zero?
+      end
+
       def refuse(order, error)
         answer(order) { Failure.report("refused", error) }
       end
 
       private
 
-      def fork_again(server, order)
-        middle = Process.pid
-        Separation.apply(order.text("separate")) do |error|
-          # The app can do without a new mold, but not without workers.
-          raise error if order.text("role") == "mold"
-
-          Orders.report("log", level: "warn", message: error.message)
-        end
-        exit!(0) if Process.fork
+      def child(server, order)
         Guard.reset
-        Child.new(server, order, middle)
+        Child.new(server, order, @middle)
       end
 
       def await(middle)
