@@ -61,6 +61,7 @@ module Refork
           # A hijacked socket, which the child closes.
           next verdicts.add(io, verdict: :safe) if origin.own?
 
+          verdicts.add(io, verdict: :passing) if io.is_a?(BasicSocket) && in_background?(origin, verdicts)
           verdicts.add(io, **origin.to_h)
           verdicts.add(io.path, **origin.to_h) if io.is_a?(File)
         rescue IOError
@@ -68,6 +69,9 @@ module Refork
           next
         end
       end
+
+      # A thread that is no obstacle itself connects to send or to poll, and soon hangs up.
+      def in_background?(origin, verdicts) = origin.thread&.alive? && verdicts.safe?(origin.thread)
 
       def add_children(verdicts)
         Origins.children.to_a.each do |pid, origin|

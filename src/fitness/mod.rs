@@ -101,6 +101,8 @@ pub struct Fitness {
     connections: Vec<(Connection, bool)>,
     /// Inodes of connections that an adapter can do without.
     severable: FxHashSet<u64>,
+    /// Inodes of the descriptors that it had when it was last judged.
+    judged: FxHashSet<u64>,
     blame: Blame,
     /// The route after which a sample first showed each buffer or timer.
     filled_by: FxHashMap<String, Route>,
@@ -257,6 +259,7 @@ impl Fitness {
         let mut concerns = self.judge_state(occasion, safety);
         self.lessons.borrow_mut().wants_blame |= concerns.iter().any(|concern| concern.route.is_none());
         concerns.extend(rules::judge_worker(self, holdings, occasion, safety));
+        self.judged = holdings.descriptors.iter().map(|each| each.inode).collect();
         if concerns.iter().all(|concern| concern.weight == Weight::Warning) {
             self.await_threads(holdings, safety);
         }
@@ -272,6 +275,15 @@ impl Fitness {
 
     fn verdict_on(&self, kind: &str, id: impl ToString) -> Option<Verdict> {
         self.note_on(kind, id)?.holding.verdict
+    }
+
+    /// Threads that are no obstacle run on after the mold has had its say, and may connect just then.
+    fn may_be_sending(&self, connection: &Descriptor) -> bool {
+        let is_safe_thread =
+            |it: &Note| it.holding.kind == "thread" && it.holding.verdict == Some(Verdict::Safe);
+        self.note_on("descriptor", connection.number).is_none()
+            && self.notes.iter().any(is_safe_thread)
+            && !self.judged.contains(&connection.inode)
     }
 
     fn has_gained(&self, key: Key) -> bool {

@@ -154,7 +154,11 @@ impl Judge<'_> {
                     return None;
                 }
                 let choice = self.safety.connections_for(peer);
-                let weight = if choice == Connections::Refuse { Weight::Obstacle } else { Weight::Warning };
+                let weight = match choice {
+                    Connections::Refuse if fitness.may_be_sending(descriptor) => Weight::Passing,
+                    Connections::Refuse => Weight::Obstacle,
+                    _ => Weight::Warning,
+                };
                 (Subject::Connection { peer: peer.clone(), choice }, weight)
             }
             _ if fitness.verdict_on("descriptor", descriptor.number) == Some(Verdict::Unsafe) => {

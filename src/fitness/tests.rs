@@ -139,6 +139,14 @@ fn a_thread_of_a_hook_is_expected_back_only_in_the_slots_that_had_it() {
 }
 
 #[test]
+fn an_unexplained_connection_beside_a_harmless_thread_is_an_obstacle_only_if_it_stays() {
+    let (mut worker, holdings) = (worker(), open(Target::Connection("127.0.0.1:8126".into())));
+    worker.tell(note("thread", 5, Some(Verdict::Safe)));
+    let weights = [(); 2].map(|()| by_default(&mut worker, &holdings));
+    assert_eq!(weights, [Some(Weight::Passing), Some(Weight::Obstacle)]);
+}
+
+#[test]
 fn what_one_worker_shows_of_a_place_or_a_variable_holds_for_the_others() {
     let mold = Fitness::default();
     let [mut one, mut other] = [(); 2].map(|()| worker_of(&mold, &Holdings::default()));

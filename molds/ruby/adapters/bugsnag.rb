@@ -14,9 +14,6 @@ module Refork
     # Its own exit handler waits for the reports, and leaves the last sessions unsent.
     def before_exit = each(TRACKER) { |tracker| tracker.send_sessions if tracker.session_counts.any? }
 
-    def judge
-      mark(own = threads("/bugsnag/delivery/thread_queue.rb:"), :safe)
-      mark(opened_by(own), :passing)
-    end
+    def judge = mark(threads("/bugsnag/delivery/thread_queue.rb:"), :safe)
   end
 end

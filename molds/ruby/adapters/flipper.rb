@@ -10,10 +10,6 @@ module Refork
 
     def after_load = ConcurrentTimer.excuses << ->(timer) { timer.source&.include?("/flipper/cloud/") }
     def in_new_mold = each(TELEMETRY) { |telemetry| telemetry.metric_storage.drain }
-
-    def judge
-      mark(pollers = threads("/flipper/poller.rb:"), :safe)
-      mark(opened_by(pollers), :passing)
-    end
+    def judge = mark(threads("/flipper/poller.rb:"), :safe)
   end
 end

@@ -15,9 +15,6 @@ module Refork
       each(REGISTRY, &:flush)
     end
 
-    def judge
-      mark(senders = threads(%r{/honeybadger/(?:events_)?worker\.rb:}), :safe)
-      mark(opened_by(senders), :passing)
-    end
+    def judge = mark(threads(%r{/honeybadger/(?:events_)?worker\.rb:}), :safe)
   end
 end

@@ -32,11 +32,7 @@ module Refork
     def in_new_mold = after_fork_in_parent
     def before_exit = flush
     def work = ("an export of OpenTelemetry" if exporting.any?)
-
-    def judge
-      mark(threads(THREADS), :safe)
-      mark(opened_by(exporting), :passing)
-    end
+    def judge = mark(threads(THREADS), :safe)
 
     private
 

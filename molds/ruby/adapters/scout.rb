@@ -14,10 +14,7 @@ module Refork
     # Its own exit handler saves the metrics, and leaves the last errors unsent.
     def before_exit = (::ScoutApm::ErrorService::PeriodicWork.new(context).run if context.error_buffer.any?)
 
-    def judge
-      mark(own = threads(%r{/scout_apm/(?:agent|app_server_load)\.rb:}), :safe)
-      mark(opened_by(own), :passing)
-    end
+    def judge = mark(threads(%r{/scout_apm/(?:agent|app_server_load)\.rb:}), :safe)
 
     private
 

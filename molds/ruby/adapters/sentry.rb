@@ -19,8 +19,8 @@ module Refork
 
     def judge
       # Each is started again when there is something for it to send.
-      mark(periodic = threads(PERIODIC_THREAD), :safe)
-      mark(opened_by(periodic + senders&.threads.to_a), :passing)
+      mark(threads(PERIODIC_THREAD), :safe)
+      mark(opened_by(senders&.threads.to_a), :passing)
       mark_state("events on their way", :passing) if sending?
     end
 
