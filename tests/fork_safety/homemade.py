@@ -1,5 +1,8 @@
 """Serves tests/apps/fork_safety/homemade.py, and sends it a mix of routes."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 from support import APPS, Load, Server, runtimes
 from support.server import merge
 
@@ -17,11 +20,29 @@ def mix(server, *paths, **options):
     """Each of `paths` is a tenth of the requests. An answer that is another request's fails."""
     turns = [*paths, *["/"] * (10 - len(paths))]
 
-    def ask(client, number):
+    def ask_in_turn(client, number):
         response = client.get(f"{turns[number % 10]}?{number}")
         assert (response.status, response.body) == (200, str(number).encode()), response
 
-    return Load(server.address, ask, **options)
+    return Load(server.address, ask_in_turn, **options)
+
+
+def ask(server, *paths, busy=0):
+    """One worker serves these, while `busy` others run a request."""
+    for path in paths:
+        server.wait_until(lambda it: sum(each["running"] for each in it["workers"]) == busy)
+        assert server.get(path).status == 200
+
+
+def ask_the_other_worker(server, times):
+    """The worker that was used last gets one request, and the next one the rest."""
+    os.mkfifo(gate := server.directory / "gate")
+    with ThreadPoolExecutor() as pool:
+        held = pool.submit(ask, server, "/gate")
+        with gate.open("wb"):
+            ask(server, *["/"] * times, busy=1)
+        held.result()
+    gate.unlink()
 
 
 def kept_routes(status):

@@ -1,9 +1,13 @@
 """A route that a refork breaks with no trace is found afterwards, and repaired with no boot."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-
-from fork_safety.homemade import homemade, kept_routes, mix, wait_for_clean_run
+from fork_safety.homemade import (
+    ask,
+    ask_the_other_worker,
+    homemade,
+    kept_routes,
+    mix,
+    wait_for_clean_run,
+)
 
 KEEPS_ROOT = "\nthreading.Thread(target=threading.Event().wait, daemon=True).start()\n"
 BRIEF = {"refork": {"probation": "1ms"}}
@@ -98,24 +102,10 @@ def test_reforks_stop_after_a_second_healing_until_a_reload():
 
 
 def test_the_first_refork_waits_for_a_worker_that_would_not_keep_the_mold_that_booted():
-    gate = "ROUTES['/gate'] = lambda text: open('gate', 'rb').read()"
-    with homemade({**BRIEF, "workers": 2}, boot=gate) as server, ThreadPoolExecutor() as pool:
-        os.mkfifo(server.directory / "gate")
-
-        def ask(*paths, busy=0):
-            for path in paths:
-                server.wait_until(lambda it: sum(each["running"] for each in it["workers"]) == busy)
-                assert server.get(path).status == 200
-
-        def ask_the_other_worker(times):
-            held = pool.submit(ask, "/gate")
-            with (server.directory / "gate").open("wb"):
-                ask(*["/"] * times, busy=1)
-            held.result()
-
-        ask("/rare", *["/"] * 48)
-        ask_the_other_worker(45)
-        ask_the_other_worker(5)
+    with homemade({**BRIEF, "workers": 2}) as server:
+        ask(server, "/rare", *["/"] * 48)
+        ask_the_other_worker(server, 45)
+        ask_the_other_worker(server, 5)
         server.wait_for_full_strength(generation=1)
-        ask("/")
+        ask(server, "/")
         server.wait_until(lambda it: [mold["generation"] for mold in it["molds"]] == [1])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fork_safety.homemade import SOURCE, homemade, kept_routes, mix
+from fork_safety.homemade import SOURCE, ask, ask_the_other_worker, homemade, kept_routes, mix
 from support import Client
 
 OFTEN = {"refork": {"after": [50], "probation": "0s"}}
@@ -53,6 +53,16 @@ def test_several_routes_are_learned_and_generations_go_on(config):
     with homemade(config | {"refork": refork}) as server, mix(server, *paths):
         status = server.wait_for_full_strength(generation=4)
     assert sorted(kept_routes(status)) == ["GET /mark", "GET /native", "GET /thread/:id"]
+
+
+def test_a_worker_that_has_not_had_the_route_is_promoted_and_no_heir_is_forked():
+    with homemade({"workers": 2, "refork": {"after": [50, "stop"]}}) as server:
+        server.wait_for_full_strength()
+        ask(server, "/pipe", *["/"] * 48)
+        ask_the_other_worker(server, 30)
+        server.wait_for_event("rolled", generation=1)
+        assert [event["requests"] for event in server.events("promotion")] == [50, 30]
+        assert server.events("heir") == []
 
 
 @pytest.mark.parametrize("uses", [1, 30])

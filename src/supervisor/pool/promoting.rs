@@ -27,7 +27,8 @@ impl Pool {
         cx.ask(|cx, steps| self.policy.advance(&self.plan, older_mold, cx, steps));
         let is_due = self.phase.is_serving() && self.policy.is_due(&self.plan, cx);
         let reforks = self.policy.threshold(&self.plan).is_some();
-        cx.ask(|cx, steps| self.succession.advance(reforks, is_due, &self.plan, cx, steps));
+        let lacks_heir = is_due && self.policy.stand_in(self.succession.heir(), &self.plan, cx).is_none();
+        cx.ask(|cx, steps| self.succession.advance(reforks, lacks_heir, &self.plan, cx, steps));
         if is_due && let Some(cause) = self.policy.cause_to_promote(self.succession.heir(), &self.plan, cx) {
             self.begin_promotion(cause, cx);
         }

@@ -114,6 +114,7 @@ ROUTES = {
     "/innocent": lambda text: text if held("other")[1] == whose() else 1 / 0,
     "/culprit": lambda text: held("other") and text,
     "/broken": broken,
+    "/gate": lambda _: Path("gate").read_bytes(),
     "/leak": lambda text: os.open("/dev/null", os.O_RDONLY) and text,
 }
 

@@ -6,6 +6,7 @@ use crate::child_id::ChildId;
 use crate::routes::Route;
 use crate::supervisor::children::{Harm, Worker};
 use crate::supervisor::context::Context;
+use crate::supervisor::pool::heir::Heir;
 use crate::supervisor::pool::memory::Bloat;
 use crate::supervisor::pool::plan::Plan;
 
@@ -13,6 +14,8 @@ use crate::supervisor::pool::plan::Plan;
 const LIKE_LOADS: u64 = 128 << 20;
 /// A route that has had none of this many answers may not come again for long.
 const LATELY: u64 = 50;
+/// If more are unfit, only an heir that is watched will show why.
+const MOST_STAND_INS: u32 = 2;
 
 /// Healthy workers of the present generation, best first.
 pub fn ranked<'a>(plan: &Plan, warm_heir: Option<ChildId>, cx: &'a Context) -> Vec<&'a Worker> {
@@ -45,6 +48,22 @@ pub fn is_better_one_near(threshold: u64, plan: &Plan, cx: &Context) -> bool {
     let warmest = workers().map(Worker::warmth).max().unwrap_or(0);
     let best = workers().filter(|worker| has_only_usual_routes(worker)).map(Worker::warmth).max();
     warmest < threshold * 2 && best.is_some_and(|best| (threshold / 5..threshold).contains(&best))
+}
+
+/// A worker that has had none of the kept routes by chance, and so spares the pool a fresh heir's time and memory.
+pub fn stand_in(heir: &Heir, least_requests: u64, plan: &Plan, cx: &Context) -> Option<ChildId> {
+    let workers = || cx.children.workers_from(plan.template());
+    let failures: u32 = workers().map(Worker::failed_promotions).sum();
+    if heir.kept_routes().next().is_none() || !(1..=MOST_STAND_INS).contains(&failures) {
+        return None;
+    }
+    let is_spared = |worker: &&Worker| {
+        worker.requests() >= least_requests.max(1)
+            && worker.failed_promotions() == 0
+            && !(heir.is(worker.id) || cx.surveys.has_streams(worker.id))
+            && worker.routes().all(|route| heir.harm(route) == Harm::None)
+    };
+    ranked(plan, None, cx).into_iter().find(is_spared).map(|worker| worker.id)
 }
 
 pub struct Choice {

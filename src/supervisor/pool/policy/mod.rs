@@ -101,6 +101,7 @@ impl Policy {
         let may_retry = self.retries.is_over(cx.now());
         let has_candidate = match self.warm_heir(heir, plan, cx) {
             Some(_) => may_retry || heir.is_awaited(),
+            None if self.stand_in(heir, plan, cx).is_some() => may_retry,
             None => may_retry && heir.warming_until().is_none_or(|time| cx.now() >= time),
         };
         let cause = if plan.settings().refork.after == After::Auto { Cause::Auto } else { Cause::Threshold };
@@ -116,8 +117,18 @@ impl Policy {
     }
 
     pub fn choose(&self, cause: Cause, heir: &Heir, plan: &Plan, cx: &Context) -> Choice {
+        let warm_heir = self.warm_heir(heir, plan, cx);
+        if warm_heir.is_none()
+            && let Some(stand_in) = self.stand_in(heir, plan, cx)
+        {
+            return candidates::choose(plan, Some(stand_in), self.warmth(plan) / 2, cx);
+        }
         let least_requests = if cause.is_automatic() { self.warmth(plan) } else { 0 };
-        candidates::choose(plan, self.warm_heir(heir, plan, cx), least_requests, cx)
+        candidates::choose(plan, warm_heir, least_requests, cx)
+    }
+
+    pub fn stand_in(&self, heir: &Heir, plan: &Plan, cx: &Context) -> Option<ChildId> {
+        candidates::stand_in(heir, self.warmth(plan) / 2, plan, cx)
     }
 
     /// For a pool that is serving.
