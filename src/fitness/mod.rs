@@ -258,8 +258,13 @@ impl Fitness {
         self.separations = separation::of(holdings, is_left);
         let mut concerns = self.judge_state(occasion, safety);
         self.lessons.borrow_mut().wants_blame |= concerns.iter().any(|concern| concern.route.is_none());
-        concerns.extend(rules::judge_worker(self, holdings, occasion, safety));
+        let mut by_rules = rules::judge_worker(self, holdings, occasion, safety);
         self.judged = holdings.descriptors.iter().map(|each| each.inode).collect();
+        // There will be no second look, so its new connections count now.
+        if by_rules.iter().any(|concern| concern.weight > Weight::Passing) {
+            by_rules = rules::judge_worker(self, holdings, occasion, safety);
+        }
+        concerns.extend(by_rules);
         if concerns.iter().all(|concern| concern.weight == Weight::Warning) {
             self.await_threads(holdings, safety);
         }

@@ -64,6 +64,20 @@ def test_a_changed_session_is_kept_until_the_change_is_undone(
         refused_findings(server)
         query(server, undo)
     query(server, PASSING)
+    query(server, "SELECT 1 WHERE false AND pg_try_advisory_lock(7)")
+    promote(server)
+    assert query(server, "SELECT 7") == "7"
+
+
+def test_a_session_that_the_boot_has_changed_and_set_aside_is_no_workers(serve, postgres):
+    listener = f"""{ACTIVE_RECORD}
+        query("SELECT 1")
+        LISTENER = ActiveRecord::Base.connection_pool.checkout
+        ActiveRecord::Base.connection_pool.remove(LISTENER)
+        LISTENER.execute("LISTEN jobs")
+    """
+    server = start(serve, RAILS_7, listener, {"workers": 1}, URL=postgres.url)
+    query(server, "SELECT 1")
     promote(server)
     assert query(server, "SELECT 7") == "7"
 

@@ -31,11 +31,18 @@ module Refork
       mark(threads("/active_record/connection_adapters/"), :safe)
       mark_state("an in-memory database", :unsafe, advice: ADVICE) if @in_memory && Origins.worker
       judge_sessions
+      each(POOL) { |pool| mark(sockets_of(pool), :passing) unless pool.discarded? }
     end
 
     private
 
     def watched = "ActiveRecord::ConnectionAdapters::AbstractAdapter"
+
+    # Those that are still open were in use, as by a job, when the others were closed.
+    def sockets_of(pool)
+      drivers = pool.connections.map { |adapter| DatabaseSessions.driver_of(adapter) }
+      drivers.select { |driver| driver.respond_to?(:socket_io) && !driver.finished? }.map(&:socket_io)
+    end
 
     # Such a database is lost with its connection, which Active Record discards in a fork.
     def in_memory?(pool)

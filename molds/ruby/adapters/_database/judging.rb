@@ -4,6 +4,7 @@ module Refork
   # For the adapter of a database library, whose `watched` names its class in DatabaseSessions::WATCHED.
   module DatabaseJudging
     def before_load = DatabaseSessions.watch
+    def in_new_worker(_identity) = DatabaseSessions.forget_inherited
 
     # Other processes count on this one to go on holding it.
     def jobs = ("a lock in a database" if sessions.values.any? { |session| session.locks.any? })

@@ -54,20 +54,23 @@ module Refork
     def locks = changes.select { |change| change.kind == LOCK }
 
     # The block returns the statement's origin, or nil if it runs again at each connect.
-    def note(sql, &)
-      statements(sql).each do |statement|
+    def note(sql, refused:, &origin)
+      parts = statements(sql).reject(&:empty?)
+      parts.each do |statement|
         CHANGES.each do |kind, pattern|
           name = statement[pattern, 1]
-          add(kind, name, &) if name && !statement.include?("on commit drop")
+          add(kind, name, &origin) if name && !statement.include?("on commit drop")
         end
-        statement.scan(LOCKING) { |(function)| add(LOCK, "from #{function}", &) }
+        functions = statement.scan(LOCKING).flatten
+        functions = functions.grep_v(/try/) if refused && parts.one?
+        functions.each { |function| add(LOCK, "from #{function}", &origin) }
         undo(statement)
       end
     end
 
     private
 
-    # Locks are counted, but a try that fails is never undone, so it counts once.
+    # Locks are counted, but a try may have failed unseen and is then never undone, so it counts once.
     def add(kind, name)
       counted = kind == LOCK && !name.include?("try")
       return if !counted && changes.any? { |change| change.kind == kind && change.name == name }

@@ -36,6 +36,9 @@ module Refork
         @watch.enable
       end
 
+      # Those stay their mold's, unless the worker changes them further.
+      def forget_inherited = @connections = ObjectSpace::WeakMap.new
+
       # The sessions that a worker has changed through objects of that class, by their open connections.
       def changed(class_name)
         return {} unless Origins.worker && (type = Adapters.loaded(class_name))
@@ -58,11 +61,11 @@ module Refork
       # The rest are handlers for Wrapper.
 
       def active_record(adapter, arguments, _block)
-        yield.tap { note(adapter, driver_of(adapter), arguments[0]) if telling?(arguments[0]) }
+        yield.tap { |rows| note(adapter, driver_of(adapter), arguments[0], rows) if telling?(arguments[0]) }
       end
 
       def sequel(database, arguments, _block)
-        yield.tap { note(database, arguments[1], arguments[0]) if telling?(arguments[0]) }
+        yield.tap { |result| note(database, arguments[1], arguments[0], result) if telling?(arguments[0]) }
       end
 
       # One that was taken out of its pool, as Action Cable's is, is never closed by the adapter.
@@ -82,7 +85,9 @@ module Refork
       end
 
       def driver(connection, (sql), _block)
-        yield.tap { note(session_of(connection).owner, connection, sql) if telling?(sql) && !of_library? }
+        yield.tap do |result|
+          note(session_of(connection).owner, connection, sql, result) if telling?(sql) && !of_library?
+        end
       end
 
       # Before version 5, it selects the same database again when it connects.
@@ -106,11 +111,18 @@ module Refork
         !sql.is_a?(String) || !sql.valid_encoding? || !PLAIN.match?(sql) || SIGNS.match?(sql)
       end
 
-      def note(owner, connection, sql)
+      def note(owner, connection, sql, result = nil)
         return unless (session = session_for(owner, connection))
 
         text = sql.is_a?(String) ? sql : "set unknown"
-        session.note(text) { Origins.capture unless connecting? }
+        session.note(text, refused: refusal?(result)) { Origins.capture unless connecting? }
+      end
+
+      # PostgreSQL's answer to a try for a lock that it has not given: no row, or only `false`.
+      def refusal?(result)
+        return false unless result.respond_to?(:ntuples) && !result.cleared?
+
+        result.ntuples <= 1 && (result.values.flatten - [false, "f"]).empty?
       end
 
       def session_for(owner, connection)

@@ -31,6 +31,7 @@ module Refork
     end
 
     def arguments = @task.instance_variable_get(:@args)
+    def delay = @task.schedule_time - Concurrent.monotonic_time
     def origin = Origins.of(@periodic || @task)
 
     # The file of a TimerTask's block.
