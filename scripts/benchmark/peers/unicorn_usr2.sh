@@ -5,4 +5,6 @@ export BENCH_PID_FILE BENCH_COMMAND="$*"
 trap 'kill -USR2 "$(<"$BENCH_PID_FILE")"' USR1
 trap 'kill "$(<"$BENCH_PID_FILE")"; exit' TERM
 "$@" &
-while :; do sleep 0.2; done
+# A `sleep` would count among the processes of the server.
+exec {silence}<> <(:)
+while :; do read -r -t 1 -u "$silence"; done
