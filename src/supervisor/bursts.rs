@@ -20,6 +20,8 @@ use crate::child_id::ChildId;
 const LONGEST_BURST: Duration = Duration::from_secs(3);
 /// A booting app may hold a database's lock or a timed connection, so each of its pauses is short.
 const BOOT_PAUSE: Duration = Duration::from_millis(250);
+/// For how long it then runs, if the burst goes on.
+const BOOT_STRETCH: Duration = Duration::from_millis(25);
 /// The most by which its pauses lengthen a reload.
 const BOOT_PAUSES: Duration = Duration::from_secs(30);
 
@@ -27,18 +29,36 @@ const BOOT_PAUSES: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Allowance {
     until: Duration,
-    /// In one burst.
-    longest: Duration,
 }
 
 impl Allowance {
-    pub const NONE: Self = Self { until: Duration::ZERO, longest: Duration::ZERO };
+    pub const NONE: Self = Self { until: Duration::ZERO };
 }
 
 /// A process that no request waits for.
 struct Pausable {
     allowance: Allowance,
+    is_boot: bool,
     paused_since: Option<Instant>,
+    /// The end of a boot's stretch between two pauses.
+    runs_until: Option<Instant>,
+}
+
+impl Pausable {
+    fn new(allowance: Allowance, is_boot: bool) -> Self {
+        Self { allowance, is_boot, paused_since: None, runs_until: None }
+    }
+
+    fn end_of_pause(&self) -> Option<Instant> {
+        self.paused_since.filter(|_| self.is_boot).map(|since| since + BOOT_PAUSE)
+    }
+
+    fn must_run(&mut self, now: Instant) -> bool {
+        if self.end_of_pause().is_some_and(|end| now >= end) {
+            self.runs_until = Some(now + BOOT_STRETCH);
+        }
+        self.runs_until.is_some_and(|until| now < until)
+    }
 }
 
 #[derive(Default)]
@@ -77,7 +97,7 @@ impl Bursts {
     }
 
     fn allow(&self, time: Duration, now: Instant) -> Allowance {
-        Allowance { until: self.clock(now) + time, longest: LONGEST_BURST }
+        Allowance { until: self.clock(now) + time }
     }
 
     /// Whether work with this allowance should wait now.
@@ -87,7 +107,7 @@ impl Bursts {
 
     /// When it is used up, if the present burst lasts.
     pub fn end_of(&self, allowance: Allowance) -> Option<Instant> {
-        Some(self.since? + allowance.until.saturating_sub(self.past).min(allowance.longest))
+        Some(self.since? + allowance.until.saturating_sub(self.past).min(LONGEST_BURST))
     }
 
     /// The child only works on its heap from now on. `refork` is the allowance of its promotion or its roll.
@@ -99,14 +119,13 @@ impl Bursts {
             _ => None,
         };
         if let Some(allowance) = own.into_iter().chain(refork).min() {
-            self.pausable.entry(child.id).or_insert(Pausable { allowance, paused_since: None });
+            self.pausable.entry(child.id).or_insert(Pausable::new(allowance, false));
         }
     }
 
     /// The old release serves meanwhile.
     pub fn began_reload(&mut self, mold: ChildId, now: Instant) {
-        let allowance = Allowance { longest: BOOT_PAUSE, ..self.allow(BOOT_PAUSES, now) };
-        self.pausable.insert(mold, Pausable { allowance, paused_since: None });
+        self.pausable.insert(mold, Pausable::new(self.allow(BOOT_PAUSES, now), true));
     }
 
     #[cfg(test)]
@@ -125,7 +144,7 @@ impl Bursts {
     /// Pauses and continues them.
     pub fn advance(&mut self, children: &mut Children, is_shutting_down: bool, tick: &mut Tick) {
         let mut all = std::mem::take(&mut self.pausable);
-        all.retain(|&id, Pausable { allowance, paused_since }| {
+        all.retain(|&id, it| {
             let Some(child) = children.get_mut(id) else { return false };
             let is_rolled_away = matches!(child.life(), Life::Exiting { .. })
                 && child.reason() == Some(Reason::Roll)
@@ -133,10 +152,11 @@ impl Bursts {
             // One that somebody else has stopped is not ours to continue.
             let pause = (child.is_loading() || is_rolled_away)
                 && !child.is_halted()
-                && self.holds_up(*allowance, tick.now);
-            if pause != paused_since.is_some() {
+                && !it.must_run(tick.now)
+                && self.holds_up(it.allowance, tick.now);
+            if pause != it.paused_since.is_some() {
                 tick.act(Action::Pause(id, pause));
-                if let Some(since) = std::mem::replace(paused_since, pause.then_some(tick.now)) {
+                if let Some(since) = std::mem::replace(&mut it.paused_since, pause.then_some(tick.now)) {
                     child.was_paused_for(tick.now - since);
                 }
             }
@@ -146,6 +166,7 @@ impl Bursts {
     }
 
     pub fn set_timers(&self, timers: &mut Timers) {
-        timers.set(self.pausable.values().filter_map(|it| self.end_of(it.allowance)));
+        let ends = |it: &Pausable| [self.end_of(it.allowance), it.end_of_pause(), it.runs_until];
+        timers.set(self.pausable.values().flat_map(ends).flatten());
     }
 }

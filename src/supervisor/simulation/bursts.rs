@@ -82,7 +82,7 @@ fn a_reloads_boot_pauses_briefly_in_each_burst_and_is_given_that_time() {
     let mut config = config(2, After::Off);
     config.timeouts.boot = seconds(2);
     let mut world = started(1, config.clone(), Habits::default());
-    world.traffic = false;
+    (world.traffic, world.habits.tidying) = (false, millis(7400));
     let reload = world.command(Command::Reload(Release::new(1, config)));
     let is_paused = |world: &World| world.processes.values().any(|process| process.paused);
     run_until(&mut world, |world| world.supervisor.cx.bursts.has_pausable());
@@ -93,8 +93,10 @@ fn a_reloads_boot_pauses_briefly_in_each_burst_and_is_given_that_time() {
         world.set_burst(false);
     }
     world.set_burst(true);
-    world.run_for(millis(300));
-    assert!(!is_paused(&world));
+    for (time, pauses) in [(240, true), (20, false), (30, true), (3000, false)] {
+        world.run_for(millis(time));
+        assert_eq!(is_paused(&world), pauses, "after {time} ms more");
+    }
     run_until(&mut world, |world| has_succeeded(world, reload));
 }
 
