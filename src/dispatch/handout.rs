@@ -86,9 +86,9 @@ impl Dispatcher {
     }
 
     fn census(&self, pool: usize, now: Instant) -> Census {
-        let mut census = Census::default();
+        let (mut census, strict) = (Census::default(), self.pools[pool].awaits_first_refork());
         for worker in self.workers.values().filter(|it| it.pool == pool) {
-            worker.count_in(&mut census, now);
+            worker.count_in(&mut census, strict, now);
         }
         census
     }
@@ -195,7 +195,7 @@ impl Dispatcher {
     pub fn sense(&mut self, pool: usize, is_running: impl Fn(ChildId, bool) -> bool, now: Instant) {
         let mut count = 0;
         for (&id, worker) in self.workers.iter_mut().filter(|(_, it)| it.pool == pool && it.is_awake()) {
-            worker.is_running = is_running(id, worker.has_threads());
+            worker.is_running = is_running(id, worker.may_have_threads());
             count += 1;
         }
         self.pools[pool].reading.taken(count, now);

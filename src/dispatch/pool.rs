@@ -30,6 +30,8 @@ const BRIEF: Duration = Duration::from_millis(20);
 const COLD_ANSWERS: u32 = 400;
 /// A worker that is being promoted takes a CPU, and is back sooner than a cold one would have answered.
 const PROMOTION: Duration = Duration::from_millis(500);
+/// So is one that collects its garbage.
+const COLLECTION: Duration = Duration::from_millis(100);
 
 /// A flood's hold ends if no slow request has ended for twice its route's time, or for this long if that is unknown.
 /// Those that run may be waiting for the one that is held, as when the app calls itself.
@@ -38,7 +40,24 @@ const STALL: Duration = Duration::from_secs(3);
 /// If requests have been waiting for longer, no lull is in sight that a collection could use.
 const LONGEST_RUSH: Duration = Duration::from_secs(1);
 
-type Rank = (Room, usize, Reverse<u64>, ChildId);
+/// A worker's place among the others, best first.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+struct Rank {
+    room: Room,
+    jobs: usize,
+    cold: bool,
+    last_used: Reverse<u64>,
+    id: ChildId,
+}
+
+impl Rank {
+    fn of(id: ChildId, Listing { room, jobs, cold, last_used, .. }: Listing) -> Self {
+        Self { room, jobs, cold, last_used: Reverse(last_used), id }
+    }
+
+    const FIRST_AHEAD: Self =
+        Self { room: Room::Ahead, jobs: 0, cold: false, last_used: Reverse(u64::MAX), id: ChildId(0) };
+}
 
 /// What a pool has last told the monitor.
 #[derive(Debug, Default)]
@@ -78,6 +97,7 @@ pub struct Pool {
     holding_ahead: BTreeSet<ChildId>,
     brisk: usize,
     collecting: usize,
+    cold: usize,
     /// Since a cold worker last joined.
     cold_answers: u32,
     /// Since when requests have been let go to a cold worker, although as many others as CPUs are awake.
@@ -111,6 +131,7 @@ impl Pool {
             holding_ahead: BTreeSet::new(),
             brisk: 0,
             collecting: 0,
+            cold: 0,
             cold_answers: 0,
             cold_wanted_since: None,
         }
@@ -146,12 +167,9 @@ impl Pool {
 
     /// Requests then take turns at the CPUs strictly, even under `scheduling: fifo`: the first refork spares all
     /// workers but one their warm-up, which is when they take the most memory and time.
-    fn awaits_first_refork(&self) -> bool {
+    pub fn awaits_first_refork(&self) -> bool {
         let is_heavy = self.rules.schedules || self.cold_answers == 0 || self.usage.is_heavy();
-        self.rules.reforks
-            && self.cold_answers < COLD_ANSWERS
-            && is_heavy
-            && self.ranks.iter().any(|it| it.0 == Room::Cold)
+        self.rules.reforks && self.cold > 0 && self.cold_answers < COLD_ANSWERS && is_heavy
     }
 
     /// Lets the requests go that have waited for a CPU for as long as pays. Returns whether there were any.
@@ -243,24 +261,25 @@ impl Pool {
         if before == after {
             return;
         }
-        let rank = |listing: Listing| (listing.room, listing.jobs, Reverse(listing.last_used), id);
         if let Some(before) = before {
             // A roll has begun to replace the cold workers, so the rest of them need not warm up either.
-            if before.room == Room::Cold && after.is_none() && self.cold_answers < COLD_ANSWERS {
+            if before.cold && after.is_none() && self.cold_answers < COLD_ANSWERS {
                 self.cold_answers = 0;
             }
-            self.ranks.remove(&rank(before));
+            self.ranks.remove(&Rank::of(id, before));
+            self.cold -= usize::from(before.cold);
             self.brisk -= usize::from(before.brisk);
             self.collecting -= usize::from(before.collecting);
         }
         if let Some(after) = after {
-            if before.is_none() && after.room == Room::Cold {
+            if before.is_none() && after.cold {
                 self.cold_answers = 0;
             }
             if before.is_none() {
                 self.lag = Lag::default();
             }
-            self.ranks.insert(rank(after));
+            self.ranks.insert(Rank::of(id, after));
+            self.cold += usize::from(after.cold);
             self.brisk += usize::from(after.brisk);
             self.collecting += usize::from(after.collecting);
         }
@@ -274,22 +293,17 @@ impl Pool {
     /// The worker for the next request, if any should get it now.
     pub fn choose(&self, arrived: Instant, now: Instant) -> Option<ChildId> {
         if self.has_enough_awake() && now < arrived + BRIEF && self.can_hold(arrived, now) {
-            let first_ahead = (Room::Ahead, 0, Reverse(u64::MAX), ChildId(0));
-            return self
-                .ranks
-                .range(first_ahead..)
-                .next()
-                .filter(|rank| rank.0 == Room::Ahead)
-                .map(|rank| rank.3);
+            let best = self.ranks.range(Rank::FIRST_AHEAD..).next()?;
+            return (best.room == Room::Ahead).then_some(best.id);
         }
-        let &(room, jobs, _, best) = self.ranks.first()?;
+        let &Rank { room, jobs, id: best, .. } = self.ranks.first()?;
         // A worker that collects will soon be idle, which beats sharing another.
         let soon_idle = self.collecting > 0 && self.last_collection.is_some_and(|began| now < began + BRIEF);
         if room == Room::Free && jobs > 0 && soon_idle && self.can_hold(arrived, now) {
             return None;
         }
         match room {
-            Room::Free | Room::Cold => Some(best),
+            Room::Free => Some(best),
             Room::Ahead => self.has_very_short_requests().then_some(best),
             Room::None => None,
         }
@@ -304,7 +318,7 @@ impl Pool {
         now: Instant,
     ) -> Option<Instant> {
         let &Arrival { class, arrived, .. } = self.queue.get(next);
-        let is_cold = self.ranks.first().is_some_and(|rank| rank.0 == Room::Cold);
+        let is_cold = self.ranks.first().is_some_and(|rank| rank.cold);
         if !(is_cold && class.computes() && self.may_hold_for_cpus()) {
             return None;
         }
@@ -313,6 +327,8 @@ impl Pool {
             *self.cold_wanted_since.get_or_insert(now) + BRIEF
         } else if is_short_with(self.awake + 1) && is_promoting() {
             arrived + PROMOTION
+        } else if self.collecting > 0 {
+            self.last_collection? + COLLECTION
         } else {
             return None;
         };
@@ -337,7 +353,7 @@ impl Pool {
 
     /// The workers that could start a request at once, best first, each with how many it runs.
     pub fn free_workers(&self) -> impl Iterator<Item = (ChildId, usize)> {
-        self.ranks.iter().take_while(|rank| rank.0 == Room::Free).map(|rank| (rank.3, rank.1))
+        self.ranks.iter().take_while(|rank| rank.room == Room::Free).map(|rank| (rank.id, rank.jobs))
     }
 
     pub fn has_brisk_worker(&self) -> bool {
@@ -369,7 +385,7 @@ impl Pool {
     /// A worker with requests waiting behind it, while another could run them.
     pub fn worth_recalling(&self) -> Option<ChildId> {
         let holder = self.holding_ahead.first().copied().filter(|_| !self.has_enough_awake())?;
-        self.ranks.first().is_some_and(|rank| rank.0 <= Room::Cold).then_some(holder)
+        self.ranks.first().is_some_and(|rank| rank.room == Room::Free).then_some(holder)
     }
 
     /// Not with many workers awake, since the garbage of each would take memory.

@@ -622,6 +622,45 @@ fn plain_preforking_wakes_a_worker_for_each_request() {
 }
 
 #[test]
+fn workers_of_every_kind_take_turns_until_the_first_refork() {
+    for model in [SINGLE, THREADS, TASKS] {
+        let mut bench = Bench::new(8, Model { cold: true, ..model });
+        assert_eq!([(); 3].map(|()| bench.submit()), [Some(8), Some(7), None]);
+        bench.dispatcher.sense(0, |_, _| true, bench.now);
+        assert_eq!(sent(&bench.after(0)), []);
+        assert_eq!(sent(&bench.done(8, 1, HEAVY)), [(8, 3)]);
+    }
+}
+
+#[test]
+fn cold_workers_of_every_kind_are_woken_if_the_others_only_wait() {
+    for model in [SINGLE, THREADS, TASKS] {
+        let mut bench = Bench::new(8, Model { cold: true, ..model });
+        assert_eq!([(); 3].map(|()| bench.submit()), [Some(8), Some(7), None]);
+        let sent_after = [0, 20].map(|millis| {
+            bench.after(millis);
+            bench.dispatcher.sense(0, |_, _| false, bench.now);
+            sent(&bench.after(0))
+        });
+        assert_eq!(sent_after, [vec![], vec![(6, 3)]]);
+    }
+}
+
+#[test]
+fn a_request_waits_briefly_for_a_collection_rather_than_wake_a_cold_worker() {
+    for (is_brief, worker) in [(true, 8), (false, 7)] {
+        let mut bench = Bench::new(8, Model { cold: true, collects: Collects::WhenItPays, ..SINGLE });
+        bench.submit();
+        bench.done(8, 1, HEAVY);
+        assert_eq!(bench.submit(), None);
+        if is_brief {
+            bench.dispatcher.collected(ChildId(8), None, bench.now);
+        }
+        assert_eq!(sent(&bench.after(100)), [(worker, 2)]);
+    }
+}
+
+#[test]
 fn an_event_stream_takes_a_thread_but_no_task() {
     for (model, expected) in [(THREADS, None), (TASKS, Some(1))] {
         let mut bench = Bench::new(1, model);

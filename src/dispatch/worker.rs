@@ -67,6 +67,8 @@ pub struct Activity {
 pub struct Listing {
     pub room: Room,
     pub jobs: usize,
+    /// It is a fork of a fresh boot, and has never had a request.
+    pub cold: bool,
     pub last_used: u64,
     pub holds_ahead: bool,
     /// It takes one request at a time, and is getting through them quickly.
@@ -77,8 +79,6 @@ pub struct Listing {
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Room {
     Free,
-    /// Idle, but cold and never used.
-    Cold,
     Ahead,
     None,
 }
@@ -250,12 +250,14 @@ impl Worker {
         self.model.capacity > 1
     }
 
-    pub fn has_threads(&self) -> bool {
-        self.model.capacity > 1 && !self.model.event_loop
+    /// An ASGI app may run whole requests on threads.
+    pub fn may_have_threads(&self) -> bool {
+        self.model.has_tasks || self.model.capacity > 1 && !self.model.event_loop
     }
 
     /// A worker that is there for a test or a warm-up takes nothing from the others, and adds nothing.
-    pub fn count_in(&self, census: &mut Census, now: Instant) {
+    /// Event loops take turns at the CPUs only if those are `strict`.
+    pub fn count_in(&self, census: &mut Census, strict: bool, now: Instant) {
         if matches!(self.duty.takes, Takes::Control | Takes::Trickle) {
             return;
         }
@@ -277,15 +279,16 @@ impl Worker {
         }
         if self.open {
             census.capacity += self.model.capacity.saturating_sub(endless);
-            if self.room() <= Room::Cold {
+            if self.room() == Room::Free {
                 census.room += self.model.capacity - self.occupied();
             }
         }
         let collects = self.garbage.since().is_some_and(|since| now < since + SLOW_REQUEST);
         // An interpreter runs one thread at a time, so a worker takes one CPU at most.
-        if !self.model.event_loop && (ordinary || collects) {
+        let takes_turns = strict || !self.model.event_loop;
+        if takes_turns && (ordinary || collects) {
             census.ordinary.count(self.is_running);
-        } else if !self.model.event_loop && slow {
+        } else if takes_turns && slow {
             census.slow.count(self.is_running);
         }
         if self.is_awake() {
@@ -400,7 +403,7 @@ impl Worker {
 
     /// How many requests it runs, if it could start another at once.
     pub fn running_with_room(&self) -> Option<usize> {
-        (self.open && self.room() <= Room::Cold).then_some(self.jobs.len())
+        (self.open && self.room() == Room::Free).then_some(self.jobs.len())
     }
 
     /// The same for a paused worker, if that request would not keep it from forking.
@@ -415,8 +418,6 @@ impl Worker {
         let (jobs, capacity) = (self.occupied(), self.model.capacity);
         if self.unseen || self.duty.watched && !self.jobs.is_empty() || self.unresponsive_since().is_some() {
             Room::None
-        } else if self.model.cold && capacity == 1 {
-            Room::Cold
         } else if jobs < capacity {
             Room::Free
         } else if capacity == 1 && jobs <= AHEAD && !self.slow {
@@ -431,6 +432,7 @@ impl Worker {
         (self.open && self.duty.takes == Takes::All).then_some(Listing {
             room: self.room(),
             jobs: self.weight(),
+            cold: self.model.cold,
             last_used: self.last_used,
             holds_ahead: jobs > capacity && !self.slow,
             brisk: capacity == 1 && jobs > 0 && !self.slow,

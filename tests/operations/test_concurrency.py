@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from support import Load, wait_until
+from support.processes import ONE_CPU
 from support.conformance import PYTHON_THREADS, RUBY_FIBERS, RUBY_THREADS
 
 every_mode = pytest.mark.parametrize(
@@ -154,8 +155,7 @@ def test_waiting_for_the_interpreters_lock_is_not_counted_as_io(start):
 
 
 def test_waiting_for_a_cpu_is_not_counted_as_io(start):
-    one_cpu = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
-    server = start({"workers": 4, "scheduling": "fifo"}, prefix=one_cpu)
+    server = start({"workers": 4, "scheduling": "fifo"}, prefix=ONE_CPU)
     for call in [server.send("/spin?seconds=0.03") for _ in range(16)]:
         call.finish()
     main = pool(server.wait_for_rest(), "main")

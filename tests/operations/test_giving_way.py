@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from support import Server, runtimes, wait_until
+from support.processes import ONE_CPU
 from support.processes import stat
 
 # Each request computes for 20 ms, and waits if it names a gate.
@@ -70,8 +71,7 @@ def server(request):
     """On one CPU, which a single request therefore takes."""
     app, runtime, files = APPS[request.param]
     config = {"timeouts": {"stopped": "100ms", "spawn": "60s"}, "warmup": {"live": "off"}}
-    one_cpu = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
-    with Server(app, config, runtime=runtime, files=files, prefix=one_cpu) as server:
+    with Server(app, config, runtime=runtime, files=files, prefix=ONE_CPU) as server:
         yield server
 
 

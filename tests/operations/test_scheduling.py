@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import Load, runtimes, wait_until
+from support.processes import ONE_CPU
 
 # A request leaves a file when it starts, and then computes or sleeps until its gate opens.
 APP = """
@@ -26,7 +27,6 @@ def application(environ, start_response):
     start_response("200 OK", [])
     return [environ["PATH_INFO"].encode()]
 """
-ONE_CPU = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
 
 
 @pytest.fixture

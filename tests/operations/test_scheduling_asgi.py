@@ -1,10 +1,12 @@
 """Scheduling of ASGI workers, in which requests wait inside a worker and not in the queue."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support import Load, runtimes, wait_until
+from support.processes import ONE_CPU
 
 APP = """
 import asyncio, os, time
@@ -24,6 +26,10 @@ async def application(scope, receive, send):
         await asyncio.to_thread(time.sleep, 600)
     if path == "/block":
         time.sleep(0.02)
+    if path == "/compute":
+        open(f"arrived.{time.monotonic_ns()}", "w").close()
+        while not os.path.exists("gate"):
+            pass
     is_stream = path == "/events"
     headers = [(b"content-type", b"text/event-stream")] * is_stream
     await send({"type": "http.response.start", "status": 200, "headers": headers})
@@ -35,8 +41,8 @@ async def application(scope, receive, send):
 
 @pytest.fixture
 def start(serve):
-    return lambda config: serve(
-        "app:application", config, runtime=runtimes.PYTHON, files={"app.py": APP}
+    return lambda config, **options: serve(
+        "app:application", config, runtime=runtimes.PYTHON, files={"app.py": APP}, **options
     )
 
 
@@ -70,3 +76,25 @@ def test_a_range_grows_when_requests_wait_for_the_event_loop(start):
     server = start({"workers": "1..2"})
     with Load(server.address, "/block", clients=8):
         assert server.wait_for_event("scale")["cause"] == "shortage"
+
+
+def test_on_a_cold_boot_requests_that_compute_take_turns(start):
+    server = start({"workers": 4, "refork": {"after": "auto"}}, prefix=ONE_CPU)
+    with ThreadPoolExecutor() as clients:
+        answers = [clients.submit(server.get, "/compute") for _ in range(2)]
+        try:
+            wait_until(lambda: len(list(server.directory.glob("arrived.*"))) == 2)
+        finally:
+            (server.directory / "gate").touch()
+    assert [answer.result().status for answer in answers] == [200, 200]
+    first, second = sorted(int(it.suffix[1:]) for it in server.directory.glob("arrived.*"))
+    # Held for the 3 s that a cold request may take. A slow machine only lengthens that.
+    assert second - first > 1e9
+
+
+def test_on_a_cold_boot_requests_that_wait_are_not_held(start):
+    server = start({"workers": 2, "refork": {"after": "auto"}}, prefix=ONE_CPU)
+    with contextlib.ExitStack() as exits:
+        for _ in range(50):
+            exits.enter_context(server.raw()).send(b"GET /upstream HTTP/1.1\r\nHost: a\r\n\r\n")
+        server.wait_until(lambda status: sum(it["running"] for it in status["workers"]) == 50)

@@ -13,6 +13,8 @@ from .waiting import PATIENCE, wait_until
 
 D = TypeVar("D", bound="Daemon")
 
+ONE_CPU = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+
 
 class Stat(NamedTuple):
     state: str
