@@ -48,11 +48,11 @@ def test_with_room_for_a_mold_but_not_for_more_workers_the_heir_is_one_of_the_po
         assert {event["id"] for event in server.events("worker_ready")} == {0, 1}
 
 
-def rewriting(serve, first_use):
-    """Two workers on the defaults, whose every request writes to 32 MiB that they inherit."""
+def rewriting(serve, first_use, table=32):
+    """Two workers on the defaults, whose every request writes to a table that they inherit."""
     app = f"""
 import time
-table, kept = bytearray(b"x" * (32 << 20)), []
+table, kept = bytearray(b"x" * ({table} << 20)), []
 
 def application(environ, start_response):
     table[::4096] = b"y" * (len(table) // 4096)
@@ -104,3 +104,11 @@ def test_reforks_that_would_take_more_than_plain_preforking_are_left_out(serve):
     with Load(server.address, "/"):
         server.wait_for_event("schedule", 3)
     assert (server.status()["generation"], server.events("promotion_failed")) == (0, [])
+
+
+def test_no_second_refork_comes_while_the_workers_have_not_grown(serve):
+    server = rewriting(serve, first_use=80, table=8)
+    with Load(server.address, "/"):
+        server.wait_for_event("rolled", generation=1)
+        server.wait_for_event("schedule", len(server.events("schedule")) + 3)
+    assert (server.status()["generation"], server.events("promotion_failed")) == (1, [])

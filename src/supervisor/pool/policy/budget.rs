@@ -42,6 +42,8 @@ pub struct Budget {
     plain: Option<Usage>,
     /// The private memory of a fresh worker that has settled.
     fresh: Option<u64>,
+    /// The resident size of the worker that was last promoted.
+    resident: u64,
 }
 
 impl Budget {
@@ -54,6 +56,23 @@ impl Budget {
         if is_first {
             self.plain = Some(now);
         }
+        let room = if is_first || self.pays(now) { self.beside_plain(now, is_first) } else { Room::None };
+        if room != Room::None {
+            self.resident = now.resident;
+        }
+        room
+    }
+
+    /// A new mold and the first new worker come before any old one leaves. To win less than that only raises the peak.
+    fn pays(&self, now: Usage) -> bool {
+        let Some(fresh) = self.fresh else { return true };
+        let grown = now.private.saturating_sub(now.workers * fresh);
+        // A fresh worker may have loaded that before it settled.
+        let loaded = now.resident.saturating_sub(self.resident) * (now.workers + now.spare);
+        2 * fresh <= grown.max(loaded).max(NEGLIGIBLE)
+    }
+
+    fn beside_plain(&self, now: Usage, is_first: bool) -> Room {
         let Some(plain) = self.plain else { return Room::Ample };
         // What the app has gained since, each worker would have gained for itself.
         // And the others would have caught up with the warmest.
@@ -97,11 +116,24 @@ mod tests {
     }
 
     /// After a first refork of workers that took 100 MiB each.
-    fn second_refork(workers: u64, fresh: u64, each: u64) -> Room {
+    fn after_first_refork(workers: u64, fresh: u64) -> Budget {
         let mut budget = Budget::default();
         assert_eq!(budget.room(usage(workers, 200, 100), true), Room::Tight);
         budget.settled(fresh * MIB);
-        budget.room(usage(workers, 240, each), false)
+        budget
+    }
+
+    fn second_refork(workers: u64, fresh: u64, each: u64) -> Room {
+        after_first_refork(workers, fresh).beside_plain(usage(workers, 240, each), false)
+    }
+
+    #[test]
+    fn a_later_refork_must_win_what_it_takes_for_a_moment() {
+        let room = |each, loaded| {
+            let now = Usage { resident: loaded * MIB, ..usage(8, 240, each) };
+            after_first_refork(8, 20).room(now, false)
+        };
+        assert_eq!([room(24, 4), room(25, 0), room(20, 5)], [Room::None, Room::Ample, Room::Ample]);
     }
 
     #[test]
