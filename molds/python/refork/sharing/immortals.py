@@ -116,7 +116,8 @@ def _is_installed(module: object) -> bool:
     file = vars(module).get("__file__")
     if type(file) is str:
         return bool(_INSTALLED.search(file))
-    return vars(module).get("__name__") in sys.builtin_module_names
+    name = vars(module).get("__name__")
+    return type(name) is str and name.partition(".")[0] in ("refork", *sys.builtin_module_names)
 
 
 def _is_of_library(cls: type) -> bool:
