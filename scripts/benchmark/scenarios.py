@@ -122,6 +122,13 @@ def _tuned(server: Contender) -> list[Contender]:
     return [_shaped(server, 2, server.threads)]
 
 
+def _tuned_to_wait(server: Contender) -> list[Contender]:
+    """Requests that wait for half of their time need more workers than CPUs."""
+    if server.is_refork:
+        return [server, _shaped(server, 2, 4)]
+    return [_shaped(server, 2, server.threads) if server.threads > 1 else _shaped(server, 6, 1)]
+
+
 def _deploying(server: Contender) -> list[Contender]:
     return [server] if server.is_refork else deployable(replace(server, workers=2))
 
@@ -319,8 +326,13 @@ SCENARIOS = {
         load=0.5,
         prepare=_with_warm_up_urls,
     ),
-    "warm": Scenario(
-        "Warm, at 70% load", ("redmine6", "redmine6-delayed"), _tuned, tails.InTurns(0.7), 24
+    "warm": Scenario("Warm, at 70% load", ("redmine6",), _tuned, tails.InTurns(0.7), seconds=24),
+    "warm-delayed": Scenario(
+        "Warm, at 70% load, with a database that is further away",
+        ("redmine6-delayed",),
+        _tuned_to_wait,
+        tails.InTurns(0.7),
+        seconds=24,
     ),
     "flood": Scenario(
         "Quick requests beside a flood of a 2 s route", _SMALL, _and_fifo, tails.flood, seconds=7

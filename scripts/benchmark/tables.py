@@ -33,6 +33,7 @@ COMPARED = {
     "p99_warm": "Warm p99, ms",
     "p99_deploy": "p99 in the first 30 s",
     "p99_reload": "p99 from the reload on",
+    "cpu": "CPU a request, ms",
     "pss_before": "PSS before, MiB",
     "monitor_pss": "PSS, MiB",
     "cpu_8": "CPU a request with 8 clients, µs",

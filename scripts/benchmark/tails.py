@@ -22,6 +22,8 @@ from .traffic import Page, Sample
 _WARM_UP_CLIENTS = 8
 # By count, so that a slow machine measures a server that is as warm.
 _WARM_UP_REQUESTS = 1500
+# Each worker of a peer has a JIT of its own to warm.
+_WARM_UP_REQUESTS_EACH = 400
 _WINDOW_SECONDS = 30
 _SETTLE_SECONDS = 10
 _DEPLOY_SECONDS = 180
@@ -44,7 +46,9 @@ async def _warm_up(run: Run, seconds: float) -> None:
 
 async def _warm_up_fully(run: Run) -> None:
     pages, answered = run.workload.pages(-run.seed), 0
-    while answered < min(_WARM_UP_REQUESTS, 100 * run.seconds):
+    jits = 1 if isinstance(run.server, Server) else run.workers
+    wanted = max(_WARM_UP_REQUESTS, _WARM_UP_REQUESTS_EACH * jits)
+    while answered < min(wanted, 100 * run.seconds):
         answered += len(await traffic.closed_loop(run.port, pages, _WARM_UP_CLIENTS, 2))
 
 
@@ -128,18 +132,21 @@ class InTurns:
             await _wait_for_idleness(run)
         gauge = next((run for run in runs if not isinstance(run.server, Server)), runs[0])
         spells = math.ceil(gauge.seconds / _SPELL_SECONDS)
+        cpu_seconds = dict.fromkeys(map(id, runs), 0.0)
         for spell in range(spells):
             seed = gauge.seed * 1000 + spell
             rate = self.load * await _capacity(gauge, -seed)
             first = spell % len(runs)
             for run in runs[first:] + runs[:first]:
-                run.rate = rate
+                run.rate, before = rate, usage.tree_cpu_seconds(run.server)
                 await _window(run, seed, gauge.seconds / spells)
                 await _wait_for_idleness(run)
+                cpu_seconds[id(run)] += usage.tree_cpu_seconds(run.server) - before
         return [
             {
                 "p50": traffic.percentile(run.requests, 50),
                 "p99": _times(run.requests),
+                "cpu": 1000 * cpu_seconds[id(run)] / len(run.requests),
                 "rate": len(run.requests) / run.seconds,
                 **run.failures(),
             }

@@ -49,10 +49,15 @@ def anonymous_mib(pid: int) -> float:
     return _mib(_read(pid, "smaps_rollup"), "Anonymous")
 
 
-def cpu_seconds(pid: int) -> float:
+def cpu_seconds(pid: int, *, with_reaped: bool = False) -> float:
     """User and system time, of all its threads."""
     fields = _read(pid, "stat").rpartition(")")[2].split()
-    return sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
+    return sum(map(int, fields[11 : 15 if with_reaped else 13])) / os.sysconf("SC_CLK_TCK")
+
+
+def tree_cpu_seconds(server: Daemon) -> float:
+    """With that of its processes that have exited."""
+    return sum(cpu_seconds(pid, with_reaped=True) for pid in server.pids())
 
 
 def workers_in_use(timeline: Sequence[Sequence[Memory]], master: int) -> list[list[Memory]]:
