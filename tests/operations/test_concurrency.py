@@ -1,14 +1,13 @@
 """How the monitor treats workers that run several requests, and pools of them."""
 
-import os
 import signal
 from collections import Counter
 
 import pytest
 
 from support import Load, wait_until
-from support.processes import ONE_CPU
 from support.conformance import PYTHON_THREADS, RUBY_FIBERS, RUBY_THREADS
+from support.processes import ONE_CPU
 
 every_mode = pytest.mark.parametrize(
     "subject", [RUBY_THREADS, RUBY_FIBERS, PYTHON_THREADS], ids=str

@@ -2,14 +2,12 @@
 
 import contextlib
 import itertools
-import os
 import signal
 
 import pytest
 
 from support import Server, runtimes, wait_until
-from support.processes import ONE_CPU
-from support.processes import stat
+from support.processes import ONE_CPU, stat
 
 # Each request computes for 20 ms, and waits if it names a gate.
 RACK = """

@@ -1,7 +1,6 @@
 """The scheduler's policies, seen from outside. The benchmark shows how much they win."""
 
 import contextlib
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
