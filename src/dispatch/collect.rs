@@ -33,7 +33,8 @@ pub struct Garbage {
     since: Option<Instant>,
     /// For how many more requests.
     probed: u32,
-    collections: u32,
+    /// Collections since memory was last given back.
+    untrimmed: u32,
     put_off: u32,
 }
 
@@ -60,15 +61,14 @@ impl Garbage {
         self.put_off <= MOST_PUT_OFF
     }
 
-    pub fn begin(&mut self, now: Instant) {
+    /// Returns whether it should also give free memory back to the kernel.
+    pub fn begin(&mut self, may_trim: bool, now: Instant) -> bool {
         self.put_off = 0;
         self.work = self.work.saturating_sub(self.price()).min(self.price() * SAVED_COLLECTIONS);
-        (self.since, self.collections) = (Some(now), self.collections.wrapping_add(1));
-    }
-
-    /// Whether the collection under way should give free memory back to the kernel.
-    pub fn trims(&self) -> bool {
-        self.collections.is_multiple_of(COLLECTIONS_PER_TRIM)
+        self.since = Some(now);
+        let trims = may_trim && self.untrimmed + 1 >= COLLECTIONS_PER_TRIM;
+        self.untrimmed = if trims { 0 } else { self.untrimmed.saturating_add(1) };
+        trims
     }
 
     /// Without the worker's own figure for its CPU time, the wait for a CPU counts too.
@@ -103,7 +103,7 @@ mod tests {
             garbage.accrue(Cost { cpu, wall: cpu });
             let due = garbage.is_due(cpu);
             if due {
-                garbage.begin(now);
+                garbage.begin(true, now);
                 garbage.end(Some(Duration::from_millis(5)), now + Duration::from_millis(55));
             }
             due
@@ -114,6 +114,13 @@ mod tests {
     #[test]
     fn heavy_requests_pay_for_the_collections_after_light_ones() {
         assert_eq!(collections(&[200, 10, 10]), 100);
+    }
+
+    #[test]
+    fn a_trim_that_is_left_out_comes_at_the_next_chance() {
+        let (mut garbage, now) = (Garbage::default(), Instant::now());
+        let trims = [true, true, true, false, false, true, true].map(|may_trim| garbage.begin(may_trim, now));
+        assert_eq!(trims, [false, false, false, false, false, true, false]);
     }
 
     #[test]

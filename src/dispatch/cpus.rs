@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 const FRESH: Duration = Duration::from_millis(2);
 /// A reading of more workers holds for longer in proportion, which bounds the monitor's share of a CPU.
 const WORKERS_PER_READING: usize = 8;
+/// Each reading takes a CPU from a request. So they grow rarer while they find no worker that waits, up to this factor.
+const MOST_STRETCH: u32 = 5;
+const READINGS_PER_STRETCH: u32 = 4;
 
 fn is_short(workers: usize, cpus: usize) -> bool {
     workers >= cpus
@@ -51,11 +54,16 @@ impl Computing {
 #[derive(Debug, Default)]
 pub struct Reading {
     holds_until: Option<Instant>,
+    /// How many in a row have found every worker running.
+    alike: u32,
 }
 
 impl Reading {
-    pub fn taken(&mut self, workers: usize, now: Instant) {
-        self.holds_until = Some(now + FRESH * workers.div_ceil(WORKERS_PER_READING).max(1) as u32);
+    pub fn taken(&mut self, workers: Computing, now: Instant) {
+        self.alike = if workers.seen == workers.at_most { self.alike.saturating_add(1) } else { 0 };
+        let stretch = (1 + self.alike / READINGS_PER_STRETCH).min(MOST_STRETCH);
+        self.holds_until =
+            Some(now + FRESH * stretch.max(workers.at_most.div_ceil(WORKERS_PER_READING) as u32));
     }
 
     pub fn is_fresh(&self, now: Instant) -> bool {
@@ -64,5 +72,20 @@ impl Reading {
 
     pub fn end(&self) -> Option<Instant> {
         self.holds_until
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn readings_grow_rarer_until_one_finds_a_worker_that_waits() {
+        let (mut reading, now) = (Reading::default(), Instant::now());
+        let mut millis_after = |count, seen| {
+            (0..count).for_each(|_| reading.taken(Computing { at_most: 2, seen }, now));
+            reading.end().map(|end| (end - now).as_millis())
+        };
+        assert_eq!([millis_after(3, 2), millis_after(99, 2), millis_after(1, 1)], [2, 10, 2].map(Some));
     }
 }

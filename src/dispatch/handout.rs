@@ -193,12 +193,12 @@ impl Dispatcher {
 
     /// The answer to [`Action::Sense`]. `is_running` is told whether the worker runs requests on threads.
     pub fn sense(&mut self, pool: usize, is_running: impl Fn(ChildId, bool) -> bool, now: Instant) {
-        let mut count = 0;
+        let mut workers = Computing::default();
         for (&id, worker) in self.workers.iter_mut().filter(|(_, it)| it.pool == pool && it.is_awake()) {
             worker.is_running = is_running(id, worker.may_have_threads());
-            count += 1;
+            workers.count(worker.is_running);
         }
-        self.pools[pool].reading.taken(count, now);
+        self.pools[pool].reading.taken(workers, now);
     }
 }
 

@@ -240,9 +240,9 @@ impl Dispatcher {
             worker.garbage.accrue(cost);
             let is_due = worker.may_collect() && pool.wants_collection(&worker.garbage);
             if is_due && !(pool.is_in_rush(now) && worker.garbage.put_off()) {
-                worker.garbage.begin(now);
+                let trim = worker.garbage.begin(!pool.is_in_rush(now), now);
                 pool.last_collection = Some(now);
-                actions.push_back(Action::Collect { worker: id, trim: worker.garbage.trims() });
+                actions.push_back(Action::Collect { worker: id, trim });
             }
         });
     }
