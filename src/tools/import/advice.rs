@@ -114,6 +114,7 @@ const FATES: &[(&str, Fate)] = &[
     ("xml yaml json include inherit", LeftOut("this file is not read; put its options in an ini file")),
     ("buffer_size", Key("limits.headers")),
     ("backpressure", Key("limits.queue_length")),
+    ("backpressure_timeout", Key("limits.queue_age")),
     (
         "daemon daemonize user group initgroups uid gid chown_socket",
         LeftOut(
