@@ -38,7 +38,7 @@ const COLLECTION: Duration = Duration::from_millis(100);
 const STALL: Duration = Duration::from_secs(3);
 
 /// If requests have been waiting for longer, no lull is in sight that a collection could use.
-const LONGEST_RUSH: Duration = Duration::from_secs(1);
+const LONGEST_RUSH: Duration = Duration::from_secs(3);
 
 /// A worker's place among the others, best first.
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
@@ -391,7 +391,7 @@ impl Pool {
     /// Not with many workers awake, since the garbage of each would take memory.
     pub fn is_in_rush(&self, now: Instant) -> bool {
         self.rules.schedules
-            && self.awake <= self.cpus + 1
+            && self.awake <= 2 * self.cpus
             && self.crowded_since.is_some_and(|since| now < since + LONGEST_RUSH)
     }
 

@@ -368,8 +368,8 @@ fn a_few_collections_wait_for_the_end_of_a_rush_and_none_under_lasting_load() {
             bench.done(2, request, HEAVY).iter().any(|action| matches!(action, Action::Collect { .. }))
         })
     };
-    assert_eq!(collections(100), [false, false, true]);
-    assert!(collections(2000)[0]);
+    assert_eq!(collections(2000), [false, false, true]);
+    assert!(collections(4000)[0]);
 }
 
 #[test]
