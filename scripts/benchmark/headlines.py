@@ -44,7 +44,7 @@ HEADLINES = (
     Headline(_TAIL, "Puma with 2 workers", "warm", "redmine6", "puma, 2 workers", "p99"),
     Headline(_TAIL, "Pitchfork with 2 workers", "warm", "redmine6", "pitchfork, 2 workers", "p99"),
     Headline(f"{_TAIL}, with threads", "Puma", "warm", "redmine6", _PUMA, "p99", _THREADED),
-    Headline(f"{_HELLO}, Rack", "Puma", "hello", "hello-rack", "puma", "throughput"),
+    Headline(f"{_HELLO}, Rack", "Puma", "hello", "hello-rack", "puma-threads", "throughput"),
     Headline(f"{_HELLO}, WSGI", "Granian", "hello", "hello-wsgi", "granian", "throughput"),
     Headline(
         f"{_HELLO}, ASGI", "Granian", "hello-asgi", "hello-asgi", "granian-asgi", "throughput"
