@@ -106,7 +106,8 @@ def test_what_is_shed_is_counted_with_its_wait_and_logged_at_a_bounded_rate(star
 
 def test_each_kind_of_refusal_is_counted_and_logged(start):
     timeouts = {"request": "2s", "header": "1s", "send": "1s"}
-    config = {"timeouts": timeouts, "limits": {"body": "1MiB"}, "spool": {"total": "100KiB"}}
+    # The spool has room for all that the unread response may buffer, or that would be cut off.
+    config = {"timeouts": timeouts, "limits": {"body": "1MiB"}, "spool": {"total": "512KiB"}}
     config["limits"]["response_buffer"] = "64KiB"
     server = start({**config, "workers": 3, "metrics": {"listen": "127.0.0.1:0"}})
     post = b"POST / HTTP/1.1\r\nHost: h\r\nContent-Length: %d\r\n\r\n"
@@ -114,7 +115,7 @@ def test_each_kind_of_refusal_is_counted_and_logged(start):
         "malformed": b"nonsense\r\n",
         "unsupported": b"GET / HTTP/2.0\r\n\r\n",
         "too_large": post % 2_000_000,
-        "spool": post % 200_000,
+        "spool": post % 600_000,
         "receive_timeout": b"GET",
         "send_timeout": b"GET /flood?chunks=100000&tag=f HTTP/1.1\r\nHost: h\r\n\r\n",
         "timeout": b"GET /sleep?seconds=60 HTTP/1.1\r\nHost: h\r\n\r\n",
