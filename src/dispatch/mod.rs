@@ -239,8 +239,9 @@ impl Dispatcher {
             actions.extend(worker.unseen.then_some(Action::Glance(id)));
             worker.garbage.accrue(cost);
             let is_due = worker.may_collect() && pool.wants_collection(&worker.garbage);
-            if is_due && !(pool.is_in_rush(now) && worker.garbage.put_off()) {
-                let trim = worker.garbage.begin(!pool.is_in_rush(now), now);
+            let is_rush = is_due && pool.is_in_rush(now);
+            if is_due && !(is_rush && worker.garbage.put_off()) {
+                let trim = worker.garbage.begin(!is_rush, now);
                 pool.last_collection = Some(now);
                 actions.push_back(Action::Collect { worker: id, trim });
             }

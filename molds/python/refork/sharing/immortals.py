@@ -31,6 +31,7 @@ _MAX_DEPTH = 10
 _HEAP_TYPE = 1 << 9
 _STANDARD_LIBRARY = os.path.dirname(types.__file__) + os.sep
 _INSTALLED = re.compile(rf"^{re.escape(_STANDARD_LIBRARY)}|/(site|dist)-packages/")
+_FILELESS = frozenset(("refork", *sys.builtin_module_names))
 _CODE_PARTS = attrgetter("co_consts", "co_names", "co_name", "co_qualname")
 
 
@@ -117,7 +118,7 @@ def _is_installed(module: object) -> bool:
     if type(file) is str:
         return bool(_INSTALLED.search(file))
     name = vars(module).get("__name__")
-    return type(name) is str and name.partition(".")[0] in ("refork", *sys.builtin_module_names)
+    return type(name) is str and name.partition(".")[0] in _FILELESS
 
 
 def _is_of_library(cls: type) -> bool:
