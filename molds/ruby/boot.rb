@@ -13,6 +13,7 @@ module Refork
       Process.setproctitle(@order.text("title").to_s)
       check_protocol
       Programs.note(@order.text("jobs"))
+      Headroom.requests_overlap = fibers? || @order.number("threads") > 1
       Adapters.before_load
       set_up_bundler
       load_libraries

@@ -135,6 +135,27 @@ def test_a_size_of_slot_that_keeps_forcing_major_collections_gets_room(probe, ru
     wait_until(lambda: run(server, request) > 80_000, "half of the slots to be free")
 
 
+@pytest.mark.parametrize(
+    "runtime", [runtimes.RUBY, runtimes.RUBY_3_3, runtimes.RUBY_3_4, runtimes.RUBY_4], ids=str
+)
+def test_an_idle_thread_keeps_nothing_of_its_last_request(serve, runtime):
+    app = """
+        require "rack/body_proxy"
+        RubyVM::YJIT.enable if defined?(RubyVM::YJIT.enable)
+        Controller = Class.new
+        run lambda { |env|
+          env["controller"] = Controller.new
+          GC.start if env["PATH_INFO"] == "/count"
+          [200, {}, Rack::BodyProxy.new([ObjectSpace.each_object(Controller).count.to_s]) { env }]
+        }
+    """
+    config = {"workers": 1, "threads": 4}
+    server = serve("config.ru", config, runtime=runtime, files={"config.ru": app})
+    counts = [server.get("/count" if number % 10 == 9 else "/").text for number in range(400)]
+    # One before it may not be through yet.
+    assert counts[9::10].count("1") >= 30
+
+
 @NEW_RUBIES
 def test_major_collections_fall_between_requests(probe, runtime):
     # Each request keeps objects for long enough that they grow old.

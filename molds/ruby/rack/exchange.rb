@@ -25,6 +25,8 @@ module Refork
       fail_with(e)
     ensure
       finish unless @response.done?
+      # A stream or an idle thread's stack may keep this object, and all of the request would grow old with it.
+      @env = @headers = @body = @finished = @after_reply = @error = nil
     end
 
     # Takes over the connection.
@@ -158,7 +160,6 @@ module Refork
     # As after a hijack, the request is over for the app, and only its stream lives on.
     def detach
       @worker.streams[id] = self
-      @env = @headers = @finished = @after_reply = nil
       @response.detach
     end
 

@@ -6,10 +6,10 @@ module Refork
   # not count. So one object stays on each spare page. Workers share the spare pages that they do not need.
   module Headroom
     FREE_SHARE = 0.3
-    # Ruby's own goal. A job process does not collect between its jobs, so more of its garbage grows old.
-    FREE_SHARE_WITH_JOBS = 0.4
-    # Adding room writes to all that there is, so a later mold leaves this much alone.
-    ENOUGH_SHARE = 0.26
+    # Ruby's own goal. Collections fall in the middle of jobs and of requests that overlap, and leave more.
+    FREE_SHARE_IF_BUSY = 0.4
+    # Adding room writes to all that there is, so a later mold waits until this much is lacking.
+    SLACK = 0.04
     # Ruby takes each size to have at least this many.
     LEAST_SLOTS = 10_000
     SCARCE_SHARE = 0.05
@@ -24,6 +24,8 @@ module Refork
     @judged = {}
 
     class << self
+      attr_writer :requests_overlap
+
       def reopen
         @keepers.clear
         @judged.clear
@@ -32,11 +34,11 @@ module Refork
       # With the collector off.
       def add
         is_first = @keepers.empty?
-        share = Programs.any_chosen? ? FREE_SHARE_WITH_JOBS : FREE_SHARE
+        share = @requests_overlap || Programs.any_chosen? ? FREE_SHARE_IF_BUSY : FREE_SHARE
         Slots.pools.each do |pool|
           next add_to(pool, WIDE_SHARE) if cramped?(pool)
 
-          add_to(pool, share) if is_first || pool.free < pool.slots * ENOUGH_SHARE
+          add_to(pool, share) if is_first || pool.free < pool.slots * (share - SLACK)
         end
       end
 

@@ -4,6 +4,8 @@ module Refork
   # Runs requests on a pool of threads, while the main thread follows orders. Free threads take turns
   # at waiting on the request channel, so a request is read only by the thread that will run it.
   class ThreadWorker < Worker
+    STACK_PADDING = 4
+
     def disown = [@stop, @stopper].each { |io| io&.close }
 
     private
@@ -44,8 +46,15 @@ module Refork
       reader = Requests::Reader.new
       clock = CpuClock.new
       while (message = reader.read || @turn.synchronize { wait_for_request(reader) })
-        handle(message, clock)
+        deeper_than_the_wait { handle(message, clock) }
+        message.clear
       end
+    end
+
+    # The collector takes stale words in an idle thread's stack for pointers. The last request's objects would
+    # grow old by those, and bring on major collections. Each `catch` takes some hundred bytes of the stack.
+    def deeper_than_the_wait(levels = STACK_PADDING, &request)
+      levels.zero? ? yield : catch(self) { deeper_than_the_wait(levels - 1, &request) }
     end
 
     def wait_for_request(reader)
