@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 /// For how long a reading holds, and so how soon a waiting request's CPU is given to another.
-const FRESH: Duration = Duration::from_millis(2);
+pub const FRESH: Duration = Duration::from_millis(2);
 /// A reading of more workers holds for longer in proportion, which bounds the monitor's share of a CPU.
 const WORKERS_PER_READING: usize = 8;
 /// Each reading takes a CPU from a request. So they grow rarer while they find no worker that waits, up to this factor.

@@ -97,11 +97,14 @@ impl Dispatcher {
         loop {
             let pool = &mut self.pools[index];
             let Some(place) = pool.queue.next(pool.verdict.admitted, now) else { return };
-            let is_promoting =
-                || self.workers.values().any(|it| it.pool == index && !it.open && !it.is_awake());
+            let own = || self.workers.values().filter(|it| it.pool == index);
+            let is_promoting = || own().any(|it| !it.open && !it.is_awake());
+            let finishing_since = || own().filter_map(Worker::finishing_since).max();
             let is_down_to_last = pool.paused.is_some() && has_only_untouched_worker(index, &self.workers);
             let spares_last = pool.spares_last_worker(place, now).filter(|_| is_down_to_last);
-            if let Some(until) = spares_last.or_else(|| pool.spares_cold_worker(place, is_promoting, now)) {
+            if let Some(until) =
+                spares_last.or_else(|| pool.spares_cold_worker(place, is_promoting, finishing_since, now))
+            {
                 pool.look_again = Some(until);
                 return;
             }

@@ -12,6 +12,8 @@ use crate::routes::{Class, Route, SLOW_REQUEST};
 const LONGEST_TURN: Duration = Duration::from_secs(3);
 /// A stream that has gone on for this long may never end.
 const ENDLESS: Duration = Duration::from_secs(30);
+/// A younger one may be no more than an answer in several parts.
+const MOMENT: Duration = Duration::from_millis(500);
 
 /// A request as it waits in a queue.
 #[derive(Clone, Debug)]
@@ -91,6 +93,8 @@ pub struct Job {
     pub stage: Stage,
     /// `None` while it waits behind another.
     pub started: Option<Instant>,
+    /// Since when its client may have had the whole response.
+    pub responded: Option<Instant>,
     /// It has shared its worker with no other request.
     pub alone: bool,
     /// It was hijacked, so its wall time says nothing about the app.
@@ -130,6 +134,7 @@ impl Job {
             logged: false,
             stage: Stage::Running,
             started: None,
+            responded: None,
             alone: true,
             held_open: false,
             expendable: false,
@@ -218,6 +223,13 @@ impl Job {
         !self.arrival.route.known().ends_streams || self.has_run_for(ENDLESS, now)
     }
 
+    /// A busy worker is never without one of these, and has none once it has drained.
+    pub fn is_brief_stream(&self, now: Instant) -> bool {
+        matches!(self.stage, Stage::Streaming(_))
+            && !self.has_run_for(MOMENT, now)
+            && !(self.may_never_end(now) && self.is_likely_to_last(now))
+    }
+
     /// A stream that its client has left early says nothing of its route.
     pub fn ended(&self, now: Instant) {
         let has_lasted = self.has_run_for(ENDLESS, now);
@@ -263,6 +275,9 @@ impl Job {
     pub fn progress(&mut self, progress: Progress, rules: &Rules, now: Instant) {
         if self.stage == Stage::TimedOut {
             return;
+        }
+        if matches!(progress, Progress::Responded | Progress::Began(Flow::Sized)) {
+            self.responded = Some(now);
         }
         let was_open = self.stage != Stage::Running;
         match progress {

@@ -332,8 +332,8 @@ impl Dispatcher {
         cpus::is_burst(heavy.map(|pool| pool.awake).sum(), self.cpus)
     }
 
-    pub fn activities(&self) -> Vec<(ChildId, Activity)> {
-        self.workers.iter().map(|(&id, worker)| (id, worker.activity())).collect()
+    pub fn activities(&self, now: Instant) -> Vec<(ChildId, Activity)> {
+        self.workers.iter().map(|(&id, worker)| (id, worker.activity(now))).collect()
     }
 
     pub fn usage(&self, pool: usize) -> &Usage {
@@ -346,8 +346,8 @@ impl Dispatcher {
         jobs.filter_map(|job| Some((job.arrival.request, job.started?)))
     }
 
-    pub fn activity(&self, id: ChildId) -> Option<Activity> {
-        self.workers.get(&id).map(Worker::activity)
+    pub fn activity(&self, id: ChildId, now: Instant) -> Option<Activity> {
+        self.workers.get(&id).map(|worker| worker.activity(now))
     }
 
     fn tick(&mut self, now: Instant) {

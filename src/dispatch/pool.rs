@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::actions::RequestId;
 use super::admission::{Census, Demand, Verdict};
 use super::collect::Garbage;
-use super::cpus::{Computing, Reading};
+use super::cpus::{Computing, FRESH, Reading};
 use super::duty::Lane;
 use super::flood::{self, Flood};
 use super::job::{Arrival, Job, Turn};
@@ -168,7 +168,8 @@ impl Pool {
     /// Requests then take turns at the CPUs strictly, even under `scheduling: fifo`: the first refork spares all
     /// workers but one their warm-up, which is when they take the most memory and time.
     pub fn awaits_first_refork(&self) -> bool {
-        let is_heavy = self.rules.schedules || self.cold_answers == 0 || self.usage.is_heavy();
+        // Shorter requests are over before a reading of the CPUs is.
+        let is_heavy = self.rules.schedules || self.cold_answers == 0 || self.usage.typical_cpu() >= FRESH;
         self.rules.reforks && self.cold > 0 && self.cold_answers < COLD_ANSWERS && is_heavy
     }
 
@@ -315,6 +316,7 @@ impl Pool {
         &mut self,
         next: Place,
         is_promoting: impl FnOnce() -> bool,
+        finishing_since: impl FnOnce() -> Option<Instant>,
         now: Instant,
     ) -> Option<Instant> {
         let &Arrival { class, arrived, .. } = self.queue.get(next);
@@ -330,7 +332,8 @@ impl Pool {
         } else if self.collecting > 0 {
             self.last_collection? + COLLECTION
         } else {
-            return None;
+            // A client's next request can come before the worker has said that it is through with the last.
+            finishing_since()? + BRIEF
         };
         (now < until && self.can_hold(arrived, now)).then_some(until)
     }

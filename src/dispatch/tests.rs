@@ -647,6 +647,20 @@ fn cold_workers_of_every_kind_are_woken_if_the_others_only_wait() {
 }
 
 #[test]
+fn one_clients_next_request_waits_briefly_for_the_worker_that_has_just_answered() {
+    for model in [SINGLE, THREADS, TASKS] {
+        for (is_brief, worker) in [(true, 8), (false, 7)] {
+            let mut bench = Bench::new(8, Model { cold: true, ..model });
+            bench.submit();
+            bench.dispatcher.progress(ChildId(8), 1, Progress::Responded, bench.now);
+            assert_eq!(bench.submit(), None);
+            let actions = if is_brief { bench.done(8, 1, HEAVY) } else { bench.after(20) };
+            assert_eq!(sent(&actions), [(worker, 2)]);
+        }
+    }
+}
+
+#[test]
 fn a_request_waits_briefly_for_a_collection_rather_than_wake_a_cold_worker() {
     for (is_brief, worker) in [(true, 8), (false, 7)] {
         let mut bench = Bench::new(8, Model { cold: true, collects: Collects::WhenItPays, ..SINGLE });

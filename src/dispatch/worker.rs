@@ -55,11 +55,19 @@ pub struct Activity {
     pub running: usize,
     /// With the hijacked connections.
     pub streams: usize,
-    /// One of those takes up a request, which has to end before the worker can fork.
+    /// Those of them that should be over in a moment.
+    pub brief_streams: usize,
+    /// One of the others takes up a request, which has to end before the worker can fork.
     pub is_streaming: bool,
     /// When the oldest request began that is no stream.
     pub busy_since: Option<Instant>,
     pub oldest: Option<(RequestId, Instant)>,
+}
+
+impl Activity {
+    pub fn has_lasting_streams(&self) -> bool {
+        self.is_streaming || self.streams > self.brief_streams
+    }
 }
 
 /// An open worker's place in its pool's lists.
@@ -244,6 +252,11 @@ impl Worker {
     /// It is a fork of a fresh boot, and has never had a request.
     pub fn is_untouched(&self) -> bool {
         self.model.cold
+    }
+
+    /// Since when the client of its only request may have been sending the next.
+    pub fn finishing_since(&self) -> Option<Instant> {
+        self.jobs.front().filter(|_| self.open && self.jobs.len() == 1)?.responded
     }
 
     pub fn runs_many(&self) -> bool {
@@ -456,7 +469,8 @@ impl Worker {
         load
     }
 
-    pub fn activity(&self) -> Activity {
+    pub fn activity(&self, now: Instant) -> Activity {
+        let brief_streams = self.jobs.iter().filter(|job| job.is_brief_stream(now)).count();
         let streaming = self.jobs.iter().filter(|job| matches!(job.stage, Stage::Streaming(_))).count();
         Activity {
             state: match self.pulse {
@@ -467,7 +481,8 @@ impl Worker {
             },
             running: self.jobs.len().min(self.model.capacity),
             streams: streaming + self.detached.len() + self.tunnels,
-            is_streaming: self.load().streams > 0,
+            brief_streams,
+            is_streaming: self.load().streams > brief_streams,
             busy_since: self
                 .jobs
                 .iter()

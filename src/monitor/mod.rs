@@ -337,7 +337,8 @@ impl Monitor {
     }
 
     fn on_surveyed(&mut self, survey: Survey) {
-        self.tell(Event::Surveyed(Survey { activities: self.dispatcher.activities(), ..survey }));
+        let activities = self.dispatcher.activities(self.clock.now);
+        self.tell(Event::Surveyed(Survey { activities, ..survey }));
     }
 
     fn running(&self) -> &Release {
@@ -572,7 +573,8 @@ impl Monitor {
             "looking at a worker",
             move || inspect::holdings(pid?, Depth::Full, lag),
             move |monitor, holdings| {
-                let (holdings, activity) = (holdings.ok().flatten(), monitor.dispatcher.activity(worker));
+                let (holdings, activity) =
+                    (holdings.ok().flatten(), monitor.dispatcher.activity(worker, monitor.clock.now));
                 monitor.tell(Event::Looked { worker, number, holdings, activity });
             },
         );

@@ -22,7 +22,7 @@ pub fn gather(
 ) -> Status {
     let age = |since: Instant| now.saturating_duration_since(since).as_secs_f64();
     let mut status = supervisor.status(now, |id, worker| {
-        let Some(activity) = dispatcher.activity(id) else { return };
+        let Some(activity) = dispatcher.activity(id, now) else { return };
         worker.state = activity.state.into();
         worker.running = activity.running;
         worker.streams = activity.streams;

@@ -103,7 +103,7 @@ impl Surveys {
 
     /// That, or it has a hijacked connection.
     pub fn has_streams(&self, worker: ChildId) -> bool {
-        self.activities.get(&worker).is_some_and(|activity| activity.is_streaming || activity.streams > 0)
+        self.activities.get(&worker).is_some_and(Activity::has_lasting_streams)
     }
 
     pub fn has_been_in_one_request_since(&self, worker: ChildId, time: Instant) -> bool {

@@ -86,7 +86,7 @@ impl Look {
     pub fn was_read(
         &mut self,
         number: u32,
-        has_streams: bool,
+        stream: Option<Pin>,
         has_requests: bool,
         other_pins: impl FnOnce() -> Vec<Pin>,
     ) {
@@ -95,7 +95,7 @@ impl Look {
             return;
         }
         let mut pins = if is_whole { other_pins() } else { Vec::new() };
-        pins.extend(has_streams.then(Pin::stream));
+        pins.extend(stream);
         (self.state, self.sight) = (State::Over, Some(Sight { pins, is_whole, has_requests }));
     }
 

@@ -11,7 +11,7 @@ use super::look::{Look, Sight};
 use super::process::{Life, Process};
 use crate::config::After;
 use crate::dispatch::{Activity, Duty, Load, Takes};
-use crate::fitness::{Concern, Holdings, Subject, Weight};
+use crate::fitness::{Concern, Holdings, Pin, Subject, Weight};
 use crate::log;
 use crate::protocol::{Order, UNKNOWN_ROUTE};
 use crate::routes::Route;
@@ -355,11 +355,12 @@ impl Worker {
     }
 
     pub fn looked(&mut self, number: u32, holdings: Option<Holdings>, activity: Option<Activity>) {
-        let has_streams = activity.is_some_and(|it| it.streams > 0 || it.is_streaming);
+        let stream = activity.filter(|it| it.streams > 0 || it.is_streaming);
+        let stream = stream.map(|it| Pin { is_passing: !it.has_lasting_streams(), ..Pin::stream() });
         let has_requests = activity.is_some_and(|it| it.running > 0);
         let Process { fitness, lineage, .. } = &self.process;
         let other_pins = || fitness.pins(&holdings.unwrap_or_default(), &lineage.release.config.fork_safety);
-        self.look.was_read(number, has_streams, has_requests, other_pins);
+        self.look.was_read(number, stream, has_requests, other_pins);
     }
 
     pub fn sight(&self) -> Option<Sight> {

@@ -441,14 +441,15 @@ impl World {
                     number: Some(number),
                     samples: children.iter().filter_map(sample).collect(),
                     room: self.habits.room,
-                    activities: self.dispatcher.activities(),
+                    activities: self.dispatcher.activities(self.now),
                     ..Survey::default()
                 };
                 self.plan(MONITOR, 20, Step::Tell(Event::Surveyed(survey)));
             }
             Action::Inspect(id, depth) => self.inspect(id, depth),
             Action::Look { worker, number, .. } => {
-                let (holdings, activity) = (self.holdings(worker), self.dispatcher.activity(worker));
+                let (holdings, activity) =
+                    (self.holdings(worker), self.dispatcher.activity(worker, self.now));
                 self.plan(MONITOR, 5, Step::Tell(Event::Looked { worker, number, holdings, activity }));
             }
             Action::Assign(id, duty) => self.dispatcher.assign(id, duty),

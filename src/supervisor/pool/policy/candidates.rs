@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::schedule::FIRST;
 use crate::child_id::ChildId;
 use crate::routes::Route;
 use crate::supervisor::children::{Harm, Worker};
@@ -12,7 +13,7 @@ use crate::supervisor::pool::plan::Plan;
 
 /// Workers that only warm up differ by less than this in what they load.
 const LIKE_LOADS: u64 = 128 << 20;
-/// A route that has had none of this many answers may not come again for long.
+/// A route that has had none of this many answers, or of the later half of all, may not come again for long.
 const LATELY: u64 = 50;
 /// If more are unfit, only an heir that is watched will show why.
 const MOST_STAND_INS: u32 = 2;
@@ -28,26 +29,36 @@ pub fn ranked<'a>(plan: &Plan, warm_heir: Option<ChildId>, cx: &'a Context) -> V
         let (is_streaming, is_heir) = (cx.surveys.is_streaming(worker.id), warm_heir == Some(worker.id));
         // What one worker has loaded would otherwise be lost, and loaded again.
         let loads = worker.loads.own_bytes() / LIKE_LOADS;
-        let is_soon_proved = worker.warmth() * 2 > warmest && has_only_usual_routes(worker);
+        let is_soon_proved = is_warm_enough(worker, warmest) && has_only_usual_routes(worker);
         let merit = (loads, is_soon_proved, worker.warmth(), !worker.is_plain);
         (is_streaming, !is_heir, worker.harm(), worker.failed_promotions(), Reverse(merit))
     });
     candidates
 }
 
+/// The mold that booted is dear to keep. Only a JIT gains enough from more requests to pay for that.
+fn is_warm_enough(worker: &Worker, warmest: u64) -> bool {
+    worker.warmth() * 2 > warmest
+        || worker.generation == 0 && worker.warmth() >= FIRST && !worker.may_compile_early()
+}
+
 /// An older mold has to stay until each route that went into the new one has come again.
 fn has_only_usual_routes(worker: &Worker) -> bool {
     let answered = || worker.routes().map(Route::known).filter(|known| known.answers > 0);
     let newest = answered().map(|known| known.last_answer).max().unwrap_or(0);
-    answered().all(|known| known.answers > 1 && known.last_answer + LATELY > newest)
+    answered().all(|known| known.answers > 1 && known.last_answer + LATELY.min(newest / 2) >= newest)
 }
 
 /// Whether the workers that are warm would keep the older mold, and one that would not is soon as warm.
 pub fn is_better_one_near(threshold: u64, plan: &Plan, cx: &Context) -> bool {
     let workers = || cx.children.workers_from(plan.template());
     let warmest = workers().map(Worker::warmth).max().unwrap_or(0);
+    let in_use = workers().filter(|worker| !worker.is_unused()).count();
     let best = workers().filter(|worker| has_only_usual_routes(worker)).map(Worker::warmth).max();
-    warmest < threshold * 2 && best.is_some_and(|best| (threshold / 5..threshold).contains(&best))
+    best.filter(|&best| best < threshold).is_some_and(|best| {
+        // Until a third worker is in use, a refork has next to nothing to win.
+        in_use == 1 || in_use == 2 && best > 0 || warmest < threshold * 2 && best >= threshold / 5
+    })
 }
 
 /// A worker that has had none of the kept routes by chance, and so spares the pool a fresh heir's time and memory.

@@ -27,9 +27,9 @@ use crate::supervisor::steps::Steps;
 
 /// Requests after which a worker is warm, however high the threshold.
 const WARM: u64 = 100;
-/// What a JIT has not compiled by the first refork, each fork compiles again. So that refork waits for the pool to
-/// have served this many requests, which is fewer than wake its cold workers.
-const COMPILED: u64 = 300;
+/// What a JIT has not compiled by the first refork, each fork compiles again. So that refork may wait for a better
+/// mold until the pool has served this many requests, which is fewer than wake its cold workers.
+const RIPE: u64 = 300;
 /// The first wait of a blocked pool. Each look runs `before_fork`, and closes a worker's connections.
 const WHILE_BLOCKED: Duration = Duration::from_secs(30);
 /// If workers take longer to start, none leaves before its replacement is ready.
@@ -187,10 +187,11 @@ impl Policy {
         }
         if let Some((ripest, threshold)) = self.ripest(plan, cx).zip(self.threshold(plan)) {
             // With no worker left cold, each goes on growing while the refork waits.
-            let awaits_jit = ripest.may_compile_early()
-                && workers().any(Worker::is_unused)
-                && workers().map(Worker::requests).sum::<u64>() < COMPILED;
-            let would_gain = || awaits_jit || candidates::is_better_one_near(threshold, plan, cx);
+            let awaits_jit = ripest.may_compile_early() && workers().any(Worker::is_unused);
+            let would_gain = || {
+                workers().map(Worker::requests).sum::<u64>() < RIPE
+                    && (awaits_jit || candidates::is_better_one_near(threshold, plan, cx))
+            };
             self.schedule.ripen(would_gain, cx.now());
         }
     }

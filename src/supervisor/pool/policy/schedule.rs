@@ -14,7 +14,7 @@ use crate::supervisor::pool::plan::Plan;
 use crate::supervisor::steps::Steps;
 
 /// `auto`'s first and lowest threshold: enough to load most of what an app loads lazily.
-const FIRST: u64 = 50;
+pub const FIRST: u64 = 50;
 const LARGEST: u64 = 1_000_000;
 /// Requests after which a worker has copied the pages that every request writes to.
 const SETTLED: u64 = 25;

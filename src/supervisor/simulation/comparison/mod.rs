@@ -117,6 +117,24 @@ fn turns_at_the_cpus_shorten_the_wait_in_a_burst() {
 }
 
 #[test]
+fn workers_beyond_the_cpus_do_not_lengthen_the_tail() {
+    let page = |weight, cpu| Kind { spread: 0.2, ..kind("page", weight, cpu, 0.0) };
+    let kinds = [
+        page(9.0, 22.0),
+        Kind { label: "wiki", ..page(4.0, 15.0) },
+        Kind { label: "home", ..page(1.0, 7.0) },
+    ];
+    let mut ratios = Vec::new();
+    for load in [0.7, 0.8, 0.89] {
+        let [few, many, threads] = [SHAPES[0], SHAPES[1], Shape { workers: 2, ..SHAPES[3] }].map(|shape| {
+            p99(&Machine::run(Generator::mix(1, shape, &kinds, load, 10_000.0), Scheduling::Auto), "page")
+        });
+        ratios.extend([many, threads].map(|it| it.div_duration_f64(few)));
+    }
+    assert!(ratios.iter().all(|&ratio| ratio <= 1.1), "{ratios:.2?}");
+}
+
+#[test]
 fn at_full_load_turns_keep_most_workers_asleep_and_cost_no_throughput() {
     let [auto, fifo] = both(|| {
         let mut generator = Generator::new(1);
