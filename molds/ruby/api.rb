@@ -10,7 +10,8 @@ module Refork
   # Marks this worker as never to be promoted. Called in a mold, it marks all of the mold's workers.
   def self.no_longer_fork_safe!(reason = nil)
     reason ||= "Refork.no_longer_fork_safe! was called at #{caller(1, 1).first}"
-    Orders.report("unforkable", reason:)
+    method, path = Origins.worker&.current_request
+    Orders.report("unforkable", reason:, method:, path: path&.b&.[](/[^?]*/))
     nil
   end
 end

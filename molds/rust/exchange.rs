@@ -39,7 +39,13 @@ impl<'a> Exchange<'a> {
     }
 
     /// Everything up to, but without, [`finish`](Self::finish).
-    pub fn run(&mut self, app: &mut impl App, worker: &Worker, frame: &Frame<'_>, spool: Option<OwnedFd>) {
+    pub fn run(
+        &mut self,
+        app: &mut impl App,
+        worker: &Worker,
+        frame: &Frame<'_>,
+        spool: Option<OwnedFd>,
+    ) -> Option<Context> {
         let mut context = None;
         let outcome = catch(|| {
             let request = request::build(frame, spool, worker)?;
@@ -53,13 +59,14 @@ impl<'a> Exchange<'a> {
         if !self.ended {
             self.send(Header { flags: END, ..self.header(Kind::ABORT) }, &[], &[], &[]);
         }
-        let Some(context) = context else { return };
+        let context = context?;
         if let Err(fault) =
             catch_hook("after_request_complete", || app.after_request_complete(worker, &context))
         {
             self.link.log(fault, Some(self.id));
         }
         context.close();
+        Some(context)
     }
 
     pub fn report(&self, report: Report) {

@@ -17,7 +17,7 @@ use super::fault::{app_frames, catch, catch_hook, record_panics};
 use super::fork::{Side, fork_twice, reseed};
 use super::guard::{Claim, never_promote_reason};
 use super::link::{Link, abandoned};
-use super::{App, Result, Worker, separate, survey};
+use super::{App, Context, Result, Worker, separate, survey};
 use crate::protocol::{self, Boot, Fault, Fork, Frame, Kind, Order, Ready, Report, Role};
 use crate::sys::{self, Channel};
 
@@ -178,8 +178,8 @@ impl<A: App> Process<A> {
         let Some(frame) = frame.ok().filter(|frame| frame.header.kind == Kind::REQUEST) else { return };
         RUNNING.store(frame.header.request, Ordering::Relaxed);
         let mut exchange = Exchange::new(&mut self.link, requests, frame.header.request, self.window);
-        exchange.run(&mut *self.app, &self.worker, &frame, received.descriptors.pop());
-        if let Some(report) = unforkable(&mut self.told_unforkable) {
+        let context = exchange.run(&mut *self.app, &self.worker, &frame, received.descriptors.pop());
+        if let Some(report) = unforkable(&mut self.told_unforkable, context.as_ref()) {
             exchange.report(report);
         }
         exchange.finish();
@@ -192,7 +192,7 @@ impl<A: App> Process<A> {
             self.link.report(Report::Guarded);
         }
         hook!(self.before_fork)?;
-        if let Some(report) = unforkable(&mut self.told_unforkable) {
+        if let Some(report) = unforkable(&mut self.told_unforkable, None) {
             self.link.report(report);
         }
         let _ = std::io::stdout().flush();
@@ -273,7 +273,7 @@ impl<A: App> Process<A> {
             }
             Role::Service => hook!(self.before_service_worker_ready)?,
         }
-        if let Some(report) = unforkable(&mut self.told_unforkable) {
+        if let Some(report) = unforkable(&mut self.told_unforkable, None) {
             self.link.report(report);
         }
         self.first_threads = survey::threads();
@@ -282,10 +282,11 @@ impl<A: App> Process<A> {
 }
 
 /// The app's mark, the first time that it is seen.
-fn unforkable(told: &mut bool) -> Option<Report> {
+fn unforkable(told: &mut bool, request: Option<&Context>) -> Option<Report> {
     let reason = never_promote_reason().filter(|_| !*told)?;
     *told = true;
-    Some(Report::Unforkable { reason: reason.into() })
+    let (method, path) = request.map(|it| (it.method().to_string(), it.uri().path().to_owned())).unzip();
+    Some(Report::Unforkable { reason: reason.into(), method, path })
 }
 
 /// `signal` is the place of the one that came, among the two that `ready` has named.

@@ -2,6 +2,7 @@
 
 import argparse
 import resource
+import signal
 import sys
 import time
 from dataclasses import replace
@@ -131,6 +132,9 @@ def measure(arguments: list[str]) -> int:
     print(f"{len(cases)} runs, {minutes:.1f} minutes of load, into {directory}", file=sys.stderr)
     if options.preset == "smoke":
         rates = dict.fromkeys(APPS, _SMOKE_RATE) | rates
+    # So that the servers are stopped, as at Ctrl-C.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     bench = runner.Runner(directory, options.sample, rates)
     sound = bench.run_all(cases)
     print(tables.markdown(bench.results))

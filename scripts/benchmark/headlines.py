@@ -66,9 +66,10 @@ def _against_reforks_off(results: Results) -> list[Headline]:
 
 def missing(results: Results) -> str:
     """The runs of which there are too few rounds."""
-    wanted = [*HEADLINES, *_against_reforks_off(results)]
-    few = (each for each in wanted if each.rounds(results) < _LEAST_ROUNDS)
-    return ", ".join(f"{each.scenario} {each.app} {each.peer}" for each in few)
+    peaks = _against_reforks_off(results)
+    few = (each for each in (*HEADLINES, *peaks) if each.rounds(results) < _LEAST_ROUNDS)
+    names = [f"{each.scenario} {each.app} {each.peer}" for each in few]
+    return ", ".join(names if peaks else [*names, "peak"])
 
 
 def updated(readme: str, results: Results) -> str:

@@ -607,6 +607,11 @@ impl Monitor {
                 let route = line.map(|(method, target)| self.requests.find_route(method, target));
                 self.tell(Event::Holding(child, *holding, route));
             }
+            Report::Unforkable { reason, method, path } => {
+                let route =
+                    method.zip(path).map(|(method, target)| self.requests.find_route(&method, &target));
+                self.tell(Event::Marked(child, reason, route));
+            }
             Report::Connection(connection) => {
                 let inherited = self.links.has_inherited(child, &connection);
                 self.tell(Event::Connection { child, connection, inherited });

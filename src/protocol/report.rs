@@ -112,7 +112,7 @@ pub enum Report {
     Holding(Box<Holding>),
     Finishing { work: String },
     Leftover(Leftover),
-    Unforkable { reason: String },
+    Unforkable { reason: String, method: Option<String>, path: Option<String> },
     Apart { job: String, why: String },
     Leave,
     Broken,
@@ -174,7 +174,10 @@ impl Report {
             Self::Leftover(Leftover::Remove { path, inode, tree }) => {
                 Writer::new("remove").with("path", path).with("inode", inode).with_flag("tree", *tree)
             }
-            Self::Unforkable { reason } => Writer::new("unforkable").with("reason", reason),
+            Self::Unforkable { reason, method, path } => Writer::new("unforkable")
+                .with("reason", reason)
+                .with_some("method", method.as_ref())
+                .with_some("path", path.as_ref()),
             Self::Apart { job, why } => Writer::new("apart").with("job", job).with("why", why),
             Self::Leave => Writer::new("leave"),
             Self::Broken => Writer::new("broken"),
@@ -257,7 +260,11 @@ impl Report {
                 inode: fields.parse("inode")?,
                 tree: fields.flag("tree"),
             }),
-            b"unforkable" => Self::Unforkable { reason: fields.text("reason") },
+            b"unforkable" => Self::Unforkable {
+                reason: fields.text("reason"),
+                method: fields.some("method"),
+                path: fields.some("path"),
+            },
             b"apart" => Self::Apart { job: fields.text("job"), why: fields.text("why") },
             b"leave" => Self::Leave,
             b"broken" => Self::Broken,

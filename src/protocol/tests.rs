@@ -111,7 +111,7 @@ fn every_report_reads_back() {
         Report::Refused(fault),
         Report::Connection(Connection { fd: 9, inode: 1 << 40, peer: "[::1]:6379".into() }),
         Report::Finding { kind: "thread".into(), name: "poller".into(), place: None },
-        Report::Unforkable { reason: "gRPC".into() },
+        Report::Unforkable { reason: "gRPC".into(), method: Some("GET".into()), path: Some("/a".into()) },
         Report::Leave,
         Report::Broken,
         Report::Log { level: "warn".into(), message: "é".into(), backtrace: None, request: Some(3) },

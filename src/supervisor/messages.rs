@@ -185,6 +185,8 @@ pub enum Event {
     Surveyed(Survey),
     /// With the route of the request that led to it.
     Holding(ChildId, Holding, Option<Route>),
+    /// By the app, as never to be promoted: why, and in a request of which route.
+    Marked(ChildId, String, Option<Route>),
     Connection {
         child: ChildId,
         connection: Connection,

@@ -199,6 +199,7 @@ impl Supervisor {
             }
             Event::Surveyed(survey) => self.on_surveyed(survey),
             Event::Holding(child, holding, route) => self.on_holding(child, holding, route),
+            Event::Marked(child, reason, route) => self.on_marked(child, reason, route),
             Event::Connection { child, connection, inherited } => {
                 children.change(child, |child| child.fitness.connected(connection, inherited));
             }
@@ -228,6 +229,14 @@ impl Supervisor {
         if let Some(why) = child.fitness.note(holding, route, cx.tick.now) {
             cx.tick.log(child.describe(log::warn("thread_missing", format!("in {child}, {why}"))));
             cx.children.retire(id, Reason::Crash, &mut cx.tick);
+        }
+    }
+
+    fn on_marked(&mut self, id: ChildId, reason: String, route: Option<Route>) {
+        let Some(child) = self.cx.children.get_mut(id) else { return };
+        let is_by_request = child.mark_unforkable(reason, route);
+        if is_by_request && let Some(worker) = child.as_worker() {
+            self.pools[worker.pool].on_marked(worker, self.cx.tick.now);
         }
     }
 
@@ -287,12 +296,6 @@ impl Supervisor {
             Report::Finding { kind, name, place } => {
                 if let Some(subject) = Subject::lost_in_fork(&kind, name, place) {
                     cx.report(id, &Concern::new(subject, Weight::Warning));
-                }
-            }
-            Report::Unforkable { reason } => {
-                let is_by_request = child.mark_unforkable(reason);
-                if is_by_request && let Some(worker) = child.as_worker() {
-                    pool.on_marked(worker, now);
                 }
             }
             Report::Finishing { work } => child.began_finishing(&work, &mut cx.tick),

@@ -157,3 +157,13 @@ def test_many_generations_lose_nothing_and_gain_nothing(mode):
     ]
     assert all(later >= earlier + 3 for earlier, later in itertools.pairwise(least_served))
     assert len({facts["depth"] for facts in answers}) == 1
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+def test_a_mark_is_blamed_on_its_own_request_among_many(mode):
+    with AppServer(mode, {"workers": 1}) as server:
+        with Load(server.address, "/", clients=8) as load:
+            load.wait_for(200)
+            server.facts("/mark")
+            load.wait_for(20)
+        assert "(on POST /mark)" in refusal(server)

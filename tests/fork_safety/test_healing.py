@@ -109,3 +109,12 @@ def test_the_first_refork_waits_for_a_worker_that_would_not_keep_the_mold_that_b
         server.wait_for_full_strength(generation=1)
         ask(server, "/")
         server.wait_until(lambda it: [mold["generation"] for mold in it["molds"]] == [1])
+
+
+def test_the_first_refork_waits_while_the_only_worker_in_use_would_keep_the_mold_that_booted():
+    with homemade({**BRIEF, "workers": 2}) as server:
+        ask(server, "/rare", *["/"] * 54)
+        ask_the_other_worker(server, 50)
+        server.wait_for_full_strength(generation=1)
+        ask(server, "/")
+        server.wait_until(lambda it: [mold["generation"] for mold in it["molds"]] == [1])

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import Load, runtimes, wait_until
+from support.gates import gated, starts
 from support.processes import ONE_CPU
 
 # A request leaves a file when it starts, and then computes or sleeps until its gate opens.
@@ -33,35 +34,6 @@ def start(serve):
     return lambda config, **options: serve(
         "app:application", config, runtime=runtimes.PYTHON, files={"app.py": APP}, **options
     )
-
-
-def send(server, path):
-    connection = server.raw()
-    connection.send(f"GET {path} HTTP/1.1\r\nHost: test\r\n\r\n".encode())
-    return connection
-
-
-@contextlib.contextmanager
-def gated(server, path, count, gate):
-    """These requests run until the block ends, and are all answered then."""
-    with contextlib.ExitStack() as exits:
-        connections = [exits.enter_context(send(server, f"{path}?{gate}")) for _ in range(count)]
-        try:
-            yield
-        finally:
-            (server.directory / f"gate.{gate}").touch()
-        assert [each.response().status for each in connections] == [200] * count
-
-
-def starts(server, gate, count):
-    """In seconds, once that many have started."""
-
-    def found():
-        files = server.directory.glob(f"arrived.{gate}.*")
-        times = sorted(int(each.suffix[1:]) / 1e9 for each in files)
-        return times if len(times) >= count else None
-
-    return wait_until(found, f"{count} requests to start")
 
 
 def pool(server):

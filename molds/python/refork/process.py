@@ -70,7 +70,7 @@ class Process:
         self.private.callback(self.waiter.close)
         self._forking_thread: int | None = None
         self._exit_guard: ExitGuard | None = None
-        GUARD.on_unsafe = lambda reason: orders.report("unforkable", reason=reason)
+        GUARD.on_unsafe = self._report_mark
         os.register_at_fork(
             before=self._before_any_fork,
             after_in_parent=self._after_any_fork,
@@ -232,6 +232,11 @@ class Process:
         sockets.sever(int(number) for number in start.text("sever").split(",") if number)
         self.renew_loop()
         self.libraries.in_child(role)
+
+    def _report_mark(self, reason: str) -> None:
+        _, method, target = origins.request() or (None, None, "")
+        path = target.partition("?")[0] or None
+        self.orders.report("unforkable", reason=reason, method=method, path=path)
 
     # These three run at every fork, and act only on the app's own.
 

@@ -12,6 +12,7 @@ use crate::child_id::ChildId;
 use crate::fitness::{Depth, Holdings};
 use crate::log;
 use crate::protocol::{self, Fault, Order, Ready, Role};
+use crate::routes::Route;
 use crate::supervisor::messages::{Action, Exit};
 use crate::supervisor::reason::Reason;
 use crate::supervisor::tick::Tick;
@@ -171,9 +172,9 @@ impl Child {
     }
 
     /// Returns whether it is a worker, and a request of a route that was not yet suspect led to that.
-    pub fn mark_unforkable(&mut self, reason: String) -> bool {
+    pub fn mark_unforkable(&mut self, reason: String, route: Option<Route>) -> bool {
         let is_new = self.unforkable.replace(reason).is_none();
-        if let Self::Worker(worker) = self { is_new && worker.blame_mark() } else { false }
+        if let Self::Worker(worker) = self { is_new && worker.blame_mark(route) } else { false }
     }
 
     pub fn failed(&mut self, fault: Fault, tick: &mut Tick) {

@@ -208,12 +208,12 @@ impl Worker {
     }
 
     /// The app has just marked it. Returns whether a request of a route that was not yet suspect led to that.
-    pub(super) fn blame_mark(&mut self) -> bool {
+    pub(super) fn blame_mark(&mut self, route: Option<Route>) -> bool {
         if !self.is_active() || self.last_route.is_none() {
             return false;
         }
-        let runs_one = self.settings().capacity(self.lineage.is_asgi()) == 1 && self.owed <= 1;
-        self.marked_on = self.last_route.clone().filter(|_| runs_one || self.duty.watched);
+        // Any other worker may have been sent further requests before its report is read.
+        self.marked_on = route.or(self.last_route.clone().filter(|_| self.duty.watched));
         self.harm == Harm::None
     }
 

@@ -51,14 +51,14 @@ fn has_only_usual_routes(worker: &Worker) -> bool {
 
 /// Whether the workers that are warm would keep the older mold, and one that would not is soon as warm.
 pub fn is_better_one_near(threshold: u64, plan: &Plan, cx: &Context) -> bool {
-    let workers = || cx.children.workers_from(plan.template());
-    let warmest = workers().map(Worker::warmth).max().unwrap_or(0);
-    let in_use = workers().filter(|worker| !worker.is_unused()).count();
-    let best = workers().filter(|worker| has_only_usual_routes(worker)).map(Worker::warmth).max();
-    best.filter(|&best| best < threshold).is_some_and(|best| {
-        // Until a third worker is in use, a refork has next to nothing to win.
-        in_use == 1 || in_use == 2 && best > 0 || warmest < threshold * 2 && best >= threshold / 5
-    })
+    let in_use = || cx.children.workers_from(plan.template()).filter(|worker| !worker.is_unused());
+    let warmest = in_use().map(Worker::warmth).max().unwrap_or(0);
+    // Until a third worker is in use, a refork has next to nothing to win.
+    match in_use().filter(|worker| has_only_usual_routes(worker)).map(Worker::warmth).max() {
+        None => in_use().count() == 1 && plan.size() > 1,
+        Some(best) if best >= threshold => false,
+        Some(best) => in_use().count() <= 2 || warmest < threshold * 2 && best >= threshold / 5,
+    }
 }
 
 /// A worker that has had none of the kept routes by chance, and so spares the pool a fresh heir's time and memory.
