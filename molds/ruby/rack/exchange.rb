@@ -25,7 +25,7 @@ module Refork
       fail_with(e)
     ensure
       finish unless @response.done?
-      # A stream or an idle thread's stack may keep this object, and all of the request would grow old with it.
+      # A stream or a stale pointer may keep this object, and all of the request would grow old with it.
       @env = @headers = @body = @finished = @after_reply = @error = nil
     end
 

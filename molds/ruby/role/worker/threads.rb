@@ -46,15 +46,17 @@ module Refork
       reader = Requests::Reader.new
       clock = CpuClock.new
       while (message = reader.read || @turn.synchronize { wait_for_request(reader) })
-        deeper_than_the_wait { handle(message, clock) }
+        handle_deeper_than_the_wait(message, clock, STACK_PADDING)
         message.clear
       end
     end
 
     # The collector takes stale words in an idle thread's stack for pointers. The last request's objects would
     # grow old by those, and bring on major collections. Each `catch` takes some hundred bytes of the stack.
-    def deeper_than_the_wait(levels = STACK_PADDING, &request)
-      levels.zero? ? yield : catch(self) { deeper_than_the_wait(levels - 1, &request) }
+    def handle_deeper_than_the_wait(message, clock, levels)
+      return handle(message, clock) if levels.zero?
+
+      catch(self) { handle_deeper_than_the_wait(message, clock, levels - 1) }
     end
 
     def wait_for_request(reader)
