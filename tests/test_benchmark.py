@@ -63,16 +63,20 @@ def test_new_results_replace_only_their_own_tables_in_the_manual():
 
 
 def test_the_readme_gets_ratios_with_the_losses_apart_and_only_from_three_rounds():
-    def measured(rounds):
+    ours = "refork, 8 workers"
+    peak = headlines.Headline("", "", "peak", "blog", f"{ours}, reforks off", "pss_peak", ours)
+
+    def measured(rounds, lines=(*headlines.HEADLINES, peak)):
         runs = {
             (each.scenario, each.app, name, name == each.ours, n): {each.figure: value}
-            for each in headlines.HEADLINES
+            for each in lines
             for name, value in ((each.ours, 50), (each.peer, 100))
             for n in range(rounds)
         }
         return Results("a machine", [Result(*who, 9, figures) for who, figures in runs.items()])
 
     assert "workers redmine6 unicorn" in headlines.missing(measured(2))
+    assert headlines.missing(measured(3, headlines.HEADLINES)) == "peak"
     assert not headlines.missing(measured(3))
     text = headlines.updated("A\n<!-- figures -->\nold\n<!-- end of figures -->\nZ\n", measured(3))
     wins, losses = text.split("Where it loses")

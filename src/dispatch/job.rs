@@ -12,7 +12,7 @@ use crate::routes::{Class, Route, SLOW_REQUEST};
 const LONGEST_TURN: Duration = Duration::from_secs(3);
 /// A stream that has gone on for this long may never end.
 const ENDLESS: Duration = Duration::from_secs(30);
-/// A younger one may be no more than an answer in several parts.
+/// A younger one, of a route that ends its streams, may be no more than an answer in several parts.
 const MOMENT: Duration = Duration::from_millis(500);
 
 /// A request as it waits in a queue.
@@ -226,8 +226,8 @@ impl Job {
     /// A busy worker is never without one of these, and has none once it has drained.
     pub fn is_brief_stream(&self, now: Instant) -> bool {
         matches!(self.stage, Stage::Streaming(_))
+            && self.arrival.route.known().ends_streams
             && !self.has_run_for(MOMENT, now)
-            && !(self.may_never_end(now) && self.is_likely_to_last(now))
     }
 
     /// A stream that its client has left early says nothing of its route.
