@@ -11,7 +11,7 @@ module Refork
   def self.no_longer_fork_safe!(reason = nil)
     reason ||= "Refork.no_longer_fork_safe! was called at #{caller(1, 1).first}"
     method, path = Origins.worker&.current_request
-    Orders.report("unforkable", reason:, method:, path: path&.b&.[](/[^?]*/))
+    Orders.report("unforkable", reason:, method:, path:)
     nil
   end
 end

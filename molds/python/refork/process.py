@@ -234,8 +234,7 @@ class Process:
         self.libraries.in_child(role)
 
     def _report_mark(self, reason: str) -> None:
-        _, method, target = origins.request() or (None, None, "")
-        path = target.partition("?")[0] or None
+        _, method, path = origins.request() or (None, None, None)
         self.orders.report("unforkable", reason=reason, method=method, path=path)
 
     # These three run at every fork, and act only on the app's own.

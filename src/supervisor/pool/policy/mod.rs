@@ -187,10 +187,10 @@ impl Policy {
         }
         if let Some((ripest, threshold)) = self.ripest(plan, cx).zip(self.threshold(plan)) {
             // With no worker left cold, each goes on growing while the refork waits.
-            let awaits_jit = ripest.may_compile_early() && workers().any(Worker::is_unused);
+            let awaits_jit = || ripest.may_compile_early() && workers().any(Worker::is_unused);
             let would_gain = || {
                 workers().map(Worker::requests).sum::<u64>() < RIPE
-                    && (awaits_jit || candidates::is_better_one_near(threshold, plan, cx))
+                    && (awaits_jit() || candidates::is_better_one_near(threshold, plan, cx))
             };
             self.schedule.ripen(would_gain, cx.now());
         }
