@@ -34,8 +34,9 @@ Sentry.init do |config|
   config.traces_sample_rate = 1.0
   config.enable_logs = true if config.respond_to?(:enable_logs=)
   config.send_modules = false
+  config.transport.open_timeout = config.transport.timeout = 60
 end
-# A full queue drops events, with or without reforks.
+# A full queue drops events, as a timeout does, with or without reforks.
 Sentry.background_worker.instance_eval { @executor.instance_variable_set(:@max_queue, 10_000) }
 use Sentry::Rack::CaptureExceptions
 

@@ -46,6 +46,12 @@ class Sentry(Mock):
             "sessions": sum(each.get(end, 0) for each in aggregates for end in _SESSION_ENDS),
         }
 
+    def dropped(self) -> list[Json]:
+        """What the SDK says that it gave up on, and why."""
+        reports = self.items("client_report")
+        entries = (each for report in reports for each in report["discarded_events"])
+        return [each for each in entries if each["reason"] != "sample_rate"]
+
 
 class SlowSentry(Sentry):
     """Answers nothing until `released` is set."""

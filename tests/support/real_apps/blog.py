@@ -120,6 +120,7 @@ class Blog(Stack):
         return names[f"{prefix}disconnect"] >= names[f"{prefix}connect"]
 
     def telemetry(self) -> Counts:
+        require(not self._sentry.dropped(), f"Sentry's SDK dropped {self._sentry.dropped()}")
         return {f"Sentry {kind}": count for kind, count in self._sentry.counts().items()}
 
 

@@ -23,7 +23,10 @@ RUNNING = prometheus_client.Gauge("shop_running", "Requests in Django", multipro
 
 
 def start():
-    sentry_sdk.init(release="shop@1", server_name="shop", traces_sample_rate=1.0)
+    # The SDK drops what meets a full queue, under any server.
+    sentry_sdk.init(
+        release="shop@1", server_name="shop", traces_sample_rate=1.0, transport_queue_size=10_000
+    )
     tracers = TracerProvider()
     tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     trace.set_tracer_provider(tracers)
