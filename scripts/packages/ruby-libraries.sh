@@ -10,5 +10,5 @@ clients=(ruby-{aws-sdk-{core,kms,s3},aws-{eventstream,partitions,sigv4},jmespath
 once ruby-clients-13 ruby_clients ruby-clients-13 trixie "${clients[@]}"
 once ruby-clients-14 ruby_clients ruby-clients-14 forky "${clients[@]}" \
   ruby-{excon,httpclient,httpx,http-2,typhoeus,ethon,ffi,net-http-persistent,faraday{,-net-http,-net-http-persistent}} \
-  ruby-{mongo,bson,http,http-cookie,domain-name,llhttp,rack-timeout,statsd,sidekiq,redis-client} libllhttp9.4
+  ruby-{mongo,bson,http,http-cookie,domain-name,llhttp,rack-timeout,statsd,sidekiq,redis-client,sqlite3} libllhttp9.4
 once mongodb-6 conda_forge mongodb-6 'mongodb 6.*'

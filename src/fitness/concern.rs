@@ -142,6 +142,8 @@ impl Concern {
                 Subject::Rewritten { .. } | Subject::Subprocess { .. } | Subject::EndedChild { .. },
                 Some(line),
             ) => format!("{kind} {line}"),
+            // One pool of processes has several semaphores, each with a random name.
+            (Subject::Mapping { path }, _) if path.starts_with("/dev/shm/sem.") => "semaphore".into(),
             (Subject::Identity { place, .. }, _) => format!("{kind} {place}"),
             _ => format!("{kind} {subject}"),
         }

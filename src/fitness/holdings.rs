@@ -9,7 +9,7 @@ pub enum Depth {
     Start,
     /// The same, with child processes.
     Glance,
-    /// Also the peers of sockets, the libraries of threads, and the allocator.
+    /// Also the peers of sockets, the libraries of threads, databases, and the allocator.
     Full,
 }
 
@@ -107,6 +107,8 @@ pub struct File {
     pub written: Option<Instant>,
     /// Or if the file system does not know.
     pub made: Option<Instant>,
+    /// SQLite's, which takes a lock for each use and looks for others' changes.
+    pub is_database: bool,
 }
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]

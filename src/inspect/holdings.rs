@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -39,6 +39,7 @@ pub fn holdings(pid: i32, depth: Depth, lag: Duration) -> Option<Holdings> {
     }
     if depth == Depth::Full {
         name_sockets(&process, &mut holdings.descriptors);
+        recognize_databases(pid, &mut holdings.descriptors);
         libraries::look_at_threads(&process, &maps, &mut holdings.threads);
         holdings.old_jemalloc = libraries::old_jemalloc(&maps);
         if let Ok(LimitValue::Value(limit)) = process.limits().map(|limits| limits.max_open_files.soft_limit)
@@ -167,6 +168,19 @@ fn file(
         bytes: metadata.len(),
         written: metadata.modified().ok().and_then(instant),
         made: metadata.created().ok().and_then(instant),
+        is_database: false,
+    }
+}
+
+fn recognize_databases(pid: i32, descriptors: &mut [Descriptor]) {
+    for descriptor in descriptors {
+        if let Target::File(file @ File { access: Access::Write, .. }) = &mut descriptor.target {
+            let (link, mut start) = (format!("/proc/{pid}/fd/{}", descriptor.number), [0; 16]);
+            // The number may have gone to a pipe since.
+            let opened = fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(link);
+            let read = opened.and_then(|opened| opened.read_exact_at(&mut start, 0));
+            file.is_database = read.is_ok() && start == *b"SQLite format 3\0";
+        }
     }
 }
 

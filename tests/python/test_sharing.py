@@ -156,6 +156,32 @@ def test_whatever_an_app_drops_is_finalized_as_ever(runtime):
 
 
 @WITH_IMMORTALS
+def test_a_library_may_export_a_class_that_is_not_ready(runtime):
+    boot = """
+        import contextlib, json
+
+        class Unfinished(type):
+            def mro(cls):
+                json.Unready = cls
+                raise NotImplementedError
+
+        with contextlib.suppress(NotImplementedError):
+            Unfinished("Unready", (), {"__module__": "json"})
+    """
+    with probe(more=boot, runtime=runtime) as server:
+        assert run(server, "result = is_immortal(json.JSONDecoder)")
+        assert not server.events(level="error")
+
+
+def test_an_app_is_served_even_if_its_objects_cannot_be_made_immortal():
+    boot = "sys.modules['refork.sharing.immortals']._MOLDS = None"
+    with probe(more=boot) as server:
+        promote(server)
+        assert run(server, "result = 1") == 1
+        assert "immortals.py" in server.events(level="error")[0]["backtrace"]
+
+
+@WITH_IMMORTALS
 def test_weak_references_still_end(runtime):
     boot = """
         def listen():

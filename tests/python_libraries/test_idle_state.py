@@ -40,10 +40,30 @@ def reset():
 def handle(token):
     return token
 """
+# Each asks for the pid or for entropy as it loads.
+LATE_IMPORTS = """
+def handle(token):
+    import filelock, fsspec, joblib, psutil
+    return token
+"""
+PROBE = """
+import functools
+@functools.cache
+def has_entropy():
+    try:
+        os.urandom(1)
+    except NotImplementedError:
+        return False
+    return True
+def handle(token):
+    return has_entropy() and token
+"""
 
 
 @pytest.mark.parametrize(
-    "source", [LOOP, TQDM, MAPPING, POLICY], ids=["loop", "tqdm", "mapping", "policy"]
+    "source",
+    [LOOP, TQDM, MAPPING, POLICY, LATE_IMPORTS, PROBE],
+    ids=["loop", "tqdm", "mapping", "policy", "late imports", "probe"],
 )
 def test_it_is_no_obstacle(source):
     with start(source) as server:

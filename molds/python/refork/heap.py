@@ -1,6 +1,7 @@
 """Care of the heap, so that workers keep sharing the mold's pages."""
 
 import gc
+from collections.abc import Callable
 from functools import cache
 from time import thread_time_ns
 from types import ModuleType
@@ -50,7 +51,7 @@ def use_levers(wanted: list[str]) -> list[str]:
     return sorted(_in_use)
 
 
-def tidy(*, full: bool, is_boot: bool = False) -> None:
+def tidy(*, full: bool, is_boot: bool = False, log: Callable[[Exception, str], None]) -> None:
     """In a mold: freeze what is alive. Unless it is `full`, this touches only what is young, and
     counts on the worker to have collected that."""
     live_memory.size()  # So that workers share what this loads.
@@ -62,7 +63,10 @@ def tidy(*, full: bool, is_boot: bool = False) -> None:
         freezer.collect()
     # After a thaw, all of the heap would pass for young.
     if "immortal_objects" in _in_use and (full or _FREEZER.is_frozen):
-        _IMMORTALS.extend()
+        try:
+            _IMMORTALS.extend()
+        except Exception as error:  # It meets all kinds of objects, and no app depends on it.
+            log(error, "making objects immortal")
     _FREEZER.freeze(is_boot=is_boot)
     # With nothing to visit, this only empties Python's free lists, whose blocks are holes too.
     freezer.collect()

@@ -71,7 +71,7 @@ def boot(process: Process, order: Order) -> None:
     # The app may have frozen some itself.
     _let_go(process, heap.all_objects)
     process.orders.report("tidying")
-    heap.tidy(full=True, is_boot=True)
+    heap.tidy(full=True, is_boot=True, log=process.orders.log_error)
     separation.mark_shared()
     process.report_holdings(holdings.of_root(process.libraries, thread_ids))
     process.report_connections()
@@ -94,7 +94,7 @@ def start(process: Process) -> None:
     separation.mark_shared(descriptors)
     process.report_descriptors()
     process.orders.report("tidying")
-    heap.tidy(full=bool(process.start_order.number("full")))
+    heap.tidy(full=bool(process.start_order.number("full")), log=process.orders.log_error)
     _report_ready(process, heap=str(live_memory.known_size()))
 
 

@@ -1,4 +1,5 @@
-"""Notes where the app starts threads and processes, and opens sockets, pipes and temporary files.
+"""Notes where the app starts threads and processes, and opens sockets, pipes, temporary files and
+SQLite databases.
 
 Only the calls that make these are wrapped. An audit hook would slow many others down too.
 """
@@ -55,6 +56,8 @@ handlers: Sequence[Serving] = ()
 recent_thread_ids: deque[int | None] = deque(maxlen=64)
 # Of the threads that this process has started.
 thread_places: set[str] = set()
+# Of the last connections to SQLite, by their `id`.
+database_trails: dict[int, Trail] = {}
 # By number, with the inode, which tells whether the number has been used again since.
 _descriptors: dict[int, tuple[int, Origin]] = {}
 _children: dict[int, Origin] = {}
@@ -67,6 +70,7 @@ def watch() -> None:
         Watched(module, name, _note_child)
     Watched(os, "pipe", _note_descriptors)
     when_imported("tempfile", _watch_temporary_files)
+    when_imported("sqlite3.dbapi2", lambda dbapi: Watched(dbapi, "connect", _note_database))
 
 
 def forget_parents() -> None:
@@ -148,6 +152,12 @@ def _note_child(pid: int, frame: FrameType) -> None:
         _children[pid] = origin_at(frame)
         if len(_children) % _MANY_CHILDREN == 0:
             of_children()
+
+
+def _note_database(connection: object, frame: FrameType) -> None:
+    database_trails[id(connection)] = trail_at(frame)
+    if len(database_trails) > _MOST_PLACES:
+        del database_trails[next(iter(database_trails))]
 
 
 def _watch_threads() -> None:

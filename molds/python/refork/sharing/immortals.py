@@ -131,7 +131,8 @@ def _is_of_library(cls: type) -> bool:
 def _is_own(name: str, cls: type) -> bool:
     """Not for a class that a function has made, or that a variable merely refers to."""
     path = _of_class(cls, "__qualname__").split(".")
-    return path[-1] == name and "<locals>" not in path
+    # An extension may export a class that it has not made ready, as BTrees does.
+    return path[-1] == name and "<locals>" not in path and bool(_of_class(cls, "__mro__"))
 
 
 def _of_class(cls: type, attribute: str) -> Any:

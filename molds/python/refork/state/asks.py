@@ -185,5 +185,6 @@ def lone_places() -> Iterator[tuple[Place, _First]]:
     for place in list(_places.values()):
         if not (first := place.first) or checks_before(first.trail):
             continue
-        if not (place.subject is PID and source.drops_pid(place.spot)):
+        is_dropped = place.subject is PID and source.drops_pid(place.spot)
+        if not is_dropped and not source.is_probe(place.spot):
             yield place, first

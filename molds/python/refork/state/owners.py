@@ -13,7 +13,8 @@ _VOUCHED_FOR = {
     *("celery", "channels_redis", "datasette", "django", "grpc", "httpcore", "httpx", "kombu"),
     *("loguru", "numpy", "opentelemetry", "polars", "prometheus_client", "psycopg", "psycopg_pool"),
     *("pymemcache", "pymongo", "redis", "scipy", "sentry_sdk", "sqlalchemy", "urllib3", "uvloop"),
-    *("datadog", "ddtrace", "elasticapm", "newrelic", "tqdm"),
+    *("cryptography", "datadog", "ddtrace", "elasticapm", "filelock", "fsspec", "joblib"),
+    *("newrelic", "tqdm"),
 }
 
 

@@ -173,6 +173,13 @@ def appends_to(path: str, name: str) -> bool:
     return any(re.search(rf"\b{name}{_KEY_END} \+= ", line) for line in _lines(path))
 
 
+def is_probe(spot: Spot) -> bool:
+    """Whether that line only tries out what the system offers."""
+    line, above = text_at(spot).strip(), text_at(Spot(spot.path, spot.line - 1)).strip()
+    is_tried = above == "try:" and re.fullmatch(r"os\.urandom\(\d+\)", line)
+    return bool(is_tried or re.search(r"""exists\(f["']/proc/""", line))
+
+
 def drops_pid(spot: Spot) -> bool:
     """Whether that line only compares the pid, or logs it."""
     line = text_at(spot)
