@@ -43,8 +43,28 @@ def handle(token):
 # Each asks for the pid or for entropy as it loads.
 LATE_IMPORTS = """
 def handle(token):
-    import filelock, fsspec, joblib, psutil
+    import fsspec, joblib, psutil
     return token
+"""
+# Its constructor reads the name, and sets it to an empty list.
+MODEL = """
+import functools
+class Model:
+    def __init__(self, layers):
+        self.layers = list(layers)
+        if not layers:
+            self.layers = []
+model = functools.cache(lambda: Model(["in", "out"]))
+def handle(token):
+    return model() and token
+"""
+# It refuses to work in a fork.
+FILE_LOCK = """
+import filelock, functools
+lock = functools.cache(lambda: filelock.FileLock("lock"))
+def handle(token):
+    with lock():
+        return token
 """
 PROBE = """
 import functools
@@ -62,8 +82,8 @@ def handle(token):
 
 @pytest.mark.parametrize(
     "source",
-    [LOOP, TQDM, MAPPING, POLICY, LATE_IMPORTS, PROBE],
-    ids=["loop", "tqdm", "mapping", "policy", "late imports", "probe"],
+    [LOOP, TQDM, MAPPING, POLICY, LATE_IMPORTS, MODEL, PROBE],
+    ids=["loop", "tqdm", "mapping", "policy", "late imports", "model", "probe"],
 )
 def test_it_is_no_obstacle(source):
     with start(source) as server:
@@ -72,8 +92,8 @@ def test_it_is_no_obstacle(source):
 
 @pytest.mark.parametrize(
     ("source", "token", "kind"),
-    [(LOOP, "later", "descriptor"), (MAPPING, "own", "mapping")],
-    ids=["timer", "mapping"],
+    [(LOOP, "later", "descriptor"), (MAPPING, "own", "mapping"), (FILE_LOCK, "a", "identity")],
+    ids=["timer", "mapping", "file lock"],
 )
 def test_it_is_one_if_it_is_the_workers_own(source, token, kind):
     with start(source, {"workers": 1}) as server:

@@ -13,8 +13,7 @@ _VOUCHED_FOR = {
     *("celery", "channels_redis", "datasette", "django", "grpc", "httpcore", "httpx", "kombu"),
     *("loguru", "numpy", "opentelemetry", "polars", "prometheus_client", "psycopg", "psycopg_pool"),
     *("pymemcache", "pymongo", "redis", "scipy", "sentry_sdk", "sqlalchemy", "urllib3", "uvloop"),
-    *("cryptography", "datadog", "ddtrace", "elasticapm", "filelock", "fsspec", "joblib"),
-    *("newrelic", "tqdm"),
+    *("cryptography", "datadog", "ddtrace", "elasticapm", "fsspec", "joblib", "newrelic", "tqdm"),
 }
 
 

@@ -85,6 +85,12 @@ def reach(start: Spot, other_path: str, depth: int) -> list[list[str]]:
     return bodies
 
 
+def _only_sets_up(spot: Spot) -> bool:
+    """Whether it is in a constructor, or above every function."""
+    functions = [word for word, start in _definitions(spot.path) if start < spot.line]
+    return functions[-1:] in ([], ["__init__"])
+
+
 def _above(spot: Spot) -> Iterator[str]:
     """The lines of its function that come before it, nearest first."""
     lines = _lines(spot.path)[: spot.line]
@@ -134,7 +140,7 @@ def drain(path: str, name: str) -> Spot | None:
     for number, line in enumerate(_lines(path), 1):
         if name in line and _indent(line) and re.search(_emptying(name), line):
             spot = Spot(path, number)
-            for each in (line, *_above(spot)):
+            for each in () if _only_sets_up(spot) else (line, *_above(spot)):
                 if re.search(_reading(name), each) and not re.match(r"\s*(global|nonlocal) ", each):
                     return spot
     return None
@@ -161,11 +167,10 @@ def assignments(path: str, name: str) -> Iterator[tuple[Spot, str]]:
     for number, line in enumerate(_lines(path), 1):
         if name in line and (match := re.match(target, line)):
             spot = Spot(path, number)
-            functions = [word for word, start in _definitions(path) if start < number]
             is_shared = match[1] or any(
                 re.match(rf"\s*(global|nonlocal) .*\b{name}\b", each) for each in _above(spot)
             )
-            if is_shared and functions[-1:] not in ([], ["__init__"]):
+            if is_shared and not _only_sets_up(spot):
                 yield spot, match[2]
 
 
