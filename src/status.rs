@@ -231,6 +231,13 @@ impl Finding {
     pub fn in_words(&self) -> String {
         format!("{}. {}", self.detail, self.fix)
     }
+
+    /// One that several routes meet is listed for each.
+    pub fn is_same_obstacle(&self, other: &Self) -> bool {
+        (&self.kind, &self.subject, &self.fix, self.blocks)
+            == (&other.kind, &other.subject, &other.fix, other.blocks)
+            && self.route != other.route
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

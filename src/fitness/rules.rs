@@ -206,7 +206,9 @@ impl Judge<'_> {
             }
             () if file.unlinked || file.access == Access::Read => return None,
             // One that is older than the worker is not its own.
-            () if file.is_database && file.made.is_some_and(|made| made + TICK < occasion.born) => return None,
+            () if file.is_database && file.made.is_some_and(|made| made + TICK < occasion.born) => {
+                return None;
+            }
             () => {
                 let written = file.written.filter(|&written| written + TICK > occasion.born)?;
                 let made = file.made.unwrap_or(occasion.born);

@@ -39,6 +39,18 @@ def test_an_obstacle_that_every_route_makes_is_tried_on_the_pools_own_workers_al
         assert assert_blocked_with_no_extra_worker(server, load) <= 1
 
 
+def test_a_harmless_probe_brings_no_extra_heir_while_a_worker_is_unused():
+    """No route is known for a native thread, so the heir must be a fresh worker."""
+    boot = f"ROUTES.update(dict.fromkeys({PAGES}, lambda it: native_thread() and thread(it)))\n"
+    with homemade({"workers": 6}, boot=boot) as server:
+        server.wait_for_full_strength()
+        server.get("/")
+        with mix(server, *PAGES, clients=1):
+            server.wait_for_event("promotion_failed", blocked=True)
+        assert server.events("heir")
+        assert {event["id"] for event in server.events("worker_ready")} == set(range(6))
+
+
 def test_an_obstacle_on_most_of_the_traffic_gets_no_heir():
     with homemade() as server, mix(server, "/", *["/thread"] * 9) as load:
         assert assert_blocked_with_no_extra_worker(server, load) == 0

@@ -5,7 +5,7 @@
 //! the heir is a fresh fork, which is watched: it runs one request at a time and is looked at after
 //! each, so that whatever it gains has a route. Each heir that fails thus teaches the next.
 //!
-//! The heir is an extra worker only once some route is known to be harmless. Until then it is one of the pool's own.
+//! The heir is an extra worker only once some route is known to be harmless, and the pool uses all its own.
 
 use std::time::{Duration, Instant};
 
@@ -66,6 +66,8 @@ pub struct Facts {
     pub unused: Option<ChildId>,
     /// An extra worker fits, and is likely to be of use.
     pub may_fork: bool,
+    /// One of its workers has served nothing, so the pool can do without an extra one.
+    pub has_slack: bool,
     /// One of its workers could give its place to a fresh one.
     pub may_displace: bool,
     pub is_displacing: bool,
@@ -241,7 +243,8 @@ impl Heir {
             State::Displacing if facts.unused.is_some() => self.appoint(facts.unused?, false, true, now),
             State::Displacing if !facts.is_displacing => self.vacate(false, now),
             State::Wanted { .. } if facts.due && self.has_traffic && self.backoff.is_over(now) => {
-                if facts.may_fork {
+                // An extra heir that a route pins would stay beside the others.
+                if facts.may_fork && (self.needs_extra || !facts.has_slack) {
                     return Some(Step::Fork);
                 }
                 if let Some(unused) = facts.unused {
@@ -298,6 +301,7 @@ mod tests {
         due: true,
         unused: Some(SPARE),
         may_fork: true,
+        has_slack: false,
         may_displace: true,
         is_displacing: false,
         heir_stays: true,

@@ -88,7 +88,7 @@ impl Succession {
         let own = || children.workers_from(plan.template()).filter(|worker| !worker.extra);
         let unused = own().filter(is_sound).find(|worker| worker.is_unused() && !worker.is_plain);
         let is_free = |it: &&Worker| it.pin().is_none() && !cx.surveys.has_streams(it.id);
-        let coldest = own().filter(is_free).min_by_key(|worker| worker.requests()).map(|worker| worker.id);
+        let coldest = own().filter(is_free).min_by_key(|worker| worker.requests());
         let leaving_extras =
             || children.workers(plan.pool()).filter(|worker| worker.extra && worker.is_leaving());
         // The last extra worker must have gone, and the pool's own must have room to grow.
@@ -103,6 +103,7 @@ impl Succession {
             due: is_due && idle_mold.is_some(),
             unused: unused.filter(|_| has_spare).map(|worker| worker.id),
             may_fork: has_room && (self.blockage.knows_harmless_route() || !has_spare),
+            has_slack: has_spare && coldest.is_some_and(Worker::is_unused),
             may_displace: has_spare && coldest.is_some() && !leaving_extras().any(|worker| !worker.lingers()),
             is_displacing: children.workers(plan.pool()).any(|it| it.reason() == Some(Reason::Heir))
                 || !plan.is_met(children),
@@ -120,7 +121,7 @@ impl Succession {
             }
             Some(heir::Step::Displace) => {
                 let Some(worker) = coldest else { return };
-                steps.change(worker, Change::Replace(Reason::Heir));
+                steps.change(worker.id, Change::Replace(Reason::Heir));
             }
             None => {}
         }

@@ -4,7 +4,7 @@ use super::table::Column::{Left, Right};
 use super::table::{Column, align};
 use super::units::{counted, memory, number, percent, pool_size, time};
 use crate::log::printable;
-use crate::status::{Job, Pool, Process, Promotion, Refork, Status, Worker};
+use crate::status::{Finding, Job, Pool, Process, Promotion, Refork, Status, Worker};
 
 const INDENT: &str = "  ";
 const RECENT_REFORKS: usize = 5;
@@ -257,9 +257,18 @@ fn other_processes(status: &Status) -> Vec<Line> {
 
 fn findings(status: &Status) -> Vec<Line> {
     let mut lines = Vec::new();
-    for finding in &status.findings {
+    for (at, finding) in status.findings.iter().enumerate() {
+        let is_same = |other: &&Finding| other.is_same_obstacle(finding);
+        if status.findings[..at].iter().any(|earlier| is_same(&earlier)) {
+            continue;
+        }
         let (tone, effect) = if finding.blocks { (Tone::Warning, "unfit: ") } else { (Tone::Plain, "") };
         lines.push(line(tone, format!("  {effect}{}", finding.detail)));
+        let later = status.findings[at + 1..].iter().filter(is_same);
+        let routes: Vec<_> = later.filter_map(|other| other.route.as_deref()).collect();
+        if !routes.is_empty() {
+            lines.push(line(Tone::Quiet, format!("    Also on {}", routes.join(", "))));
+        }
         lines.extend(finding.fix.lines().map(|text| line(Tone::Quiet, format!("    {text}"))));
     }
     if lines.is_empty() { lines } else { heading("Fork safety").into_iter().chain(lines).collect() }

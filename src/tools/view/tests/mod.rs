@@ -34,7 +34,9 @@ fn example() -> Status {
         "reforks": [{"pool": "main", "generation": 2, "detail": "worker 0 served 100 requests", "outcome": "done",
                      "at_seconds": 7200, "roll_seconds": 0.3, "pss_before_bytes": 260 * MIB,
                      "pss_after_bytes": 150 * MIB}],
-        "findings": [{"kind": "connection", "detail": "10.0.0.5:5432 is open", "fix": "close it", "blocks": true}],
+        "findings": [{"kind": "connection", "detail": "10.0.0.5:5432 is open", "fix": "close it", "blocks": true},
+                     {"kind": "connection", "detail": "10.0.0.5:5432 is open (on GET /a)", "fix": "close it",
+                      "blocks": true, "route": "GET /a"}],
     });
     serde_json::from_value(status).unwrap()
 }
