@@ -205,7 +205,7 @@ impl Handover {
         }
         // What comes and goes with its requests will be gone once it has drained.
         let is_new = |pin: &Pin| (1..LOOKS).contains(&case.looks) && !case.pins.contains(pin);
-        pins.retain(|pin| self.is_missed(pin) && !(has_requests && (pin.is_passing || is_new(pin))));
+        pins.retain(|pin| self.is_missed(pin) && !(has_requests && pin.is_passing || is_new(pin)));
         case.found(pins, now);
         if case.pins.is_empty() {
             case.enter(Stage::Free, false);

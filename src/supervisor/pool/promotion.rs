@@ -1,6 +1,8 @@
 //! Turns one warm worker into the next mold.
 //!
 //! ```text
+//!                       Settling
+//!                         ↑ ↓
 //! Measuring → Pausing → Looking → Preparing → Inspecting → Forking
 //!                ↑                                 │
 //!                └──────────── Resting ←───────────┘
@@ -32,6 +34,9 @@ use crate::supervisor::steps::{Change, Steps};
 /// After an obstacle that should soon be gone, before each further try.
 const RESTS: [Duration; 3] =
     [Duration::from_millis(300), Duration::from_millis(600), Duration::from_millis(1200)];
+/// For the threads and children that the candidate's last requests have started, before each further look.
+const SETTLING: [Duration; 3] =
+    [Duration::from_millis(100), Duration::from_millis(200), Duration::from_millis(400)];
 /// The longest wait for a worker to leave and give its memory back.
 const MAKING_ROOM: Duration = Duration::from_secs(3);
 
@@ -43,6 +48,8 @@ enum Stage {
     Pausing,
     /// Until it is known what pins it, before any hook has run.
     Looking,
+    /// Until what pins it may have ended by itself.
+    Settling,
     /// Until it has run `before_fork`, and closed its connections.
     Preparing,
     /// Until what it holds has been looked at.
@@ -96,6 +103,7 @@ pub struct Promotion {
     /// The candidate is kept from requests.
     holds: bool,
     rests: usize,
+    settlings: usize,
     /// Of the candidate, before its hooks.
     pins: Vec<Pin>,
     /// Those of them that last, each with whether the hooks have ended it.
@@ -116,6 +124,7 @@ impl Promotion {
             candidate: None,
             holds: false,
             rests: 0,
+            settlings: 0,
             pins: Vec::new(),
             pins_after_hooks: Vec::new(),
             left_by_hooks: BTreeSet::new(),
@@ -208,6 +217,7 @@ impl Promotion {
             }
             (Stage::Looking, Some(worker)) => return self.prepare(worker.id, plan, cx, steps),
             _ if !is_late => {}
+            (Stage::Settling, Some(worker)) => self.look(worker.id, plan, cx, steps),
             (Stage::Pausing, Some(worker)) => {
                 let is_streaming = worker.load().is_some_and(|load| load.streams > 0);
                 return Err(Failure {
@@ -257,6 +267,15 @@ impl Promotion {
             Some(sight) => self.pins = sight.pins,
             None if cx.now() < self.deadline => return Ok(()),
             None => return Err("the candidate did not say what it holds within timeouts.spawn".into()),
+        }
+        let may_end = |pin: &Pin| pin.id != 0 && !self.left_by_hooks.contains(&pin.what);
+        if let Some(&wait) = SETTLING.get(self.settlings)
+            && self.pins.iter().any(may_end)
+            && !self.must_be_brief(plan, cx)
+        {
+            (self.stage, self.deadline) = (Stage::Settling, cx.now() + wait);
+            self.settlings += 1;
+            return Ok(());
         }
         let has_paired_hooks = cx.children.worker(worker).is_some_and(|worker| worker.has_paired_hooks);
         let stays = |pin: &&Pin| **pin == Pin::stream() || self.left_by_hooks.contains(&pin.what);
