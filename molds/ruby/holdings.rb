@@ -49,7 +49,7 @@ module Refork
         RubyThreads.others.each do |thread|
           place = Origins.place(thread)
           name = thread.name || File.basename(place.to_s[/.+?:\d+/] || "unnamed")
-          verdicts.add(thread, name:, place:, **Origins.of(thread).to_h)
+          verdicts.add(thread, name:, place:, serial: thread.object_id, **Origins.of(thread).to_h)
         end
         NativeThreads.list.each { |task| verdicts.add(task, name: task.name) }
       end

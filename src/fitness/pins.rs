@@ -64,7 +64,8 @@ impl Fitness {
                     Some(place) => format!("a thread that was started at {place}"),
                     None => format!("the thread `{name}`"),
                 };
-                let pin = Pin::new(what, thread.id as u64, note);
+                let serial = note.and_then(|note| note.holding.serial);
+                let pin = Pin::new(what, serial.unwrap_or(thread.id as u64), note);
                 pins.push(Pin {
                     is_passing: pin.is_passing || self.note_on("work", thread.id).is_some(),
                     ..pin

@@ -34,6 +34,8 @@ pub struct Holding {
     pub advice: Option<String>,
     /// What the mold has observed of an identity or a buffer.
     pub signs: Vec<String>,
+    /// Tells a thread from an earlier one with its id.
+    pub serial: Option<u64>,
     /// Of a path, in milliseconds ago.
     pub made: Option<u64>,
     pub written: Option<u64>,
@@ -66,6 +68,7 @@ impl Holding {
             .with_some("path", self.path.as_ref())
             .with_some("advice", self.advice.as_ref())
             .with_some("signs", (!self.signs.is_empty()).then(|| self.signs.join(",")))
+            .with_some("serial", self.serial)
             .with_some("made", self.made)
             .with_some("written", self.written)
             .with_some("after", self.after.as_ref())
@@ -93,6 +96,7 @@ impl Holding {
                 .take(MOST_SIGNS)
                 .map(Into::into)
                 .collect(),
+            serial: fields.parse("serial").ok(),
             made: fields.parse("made").ok(),
             written: fields.parse("written").ok(),
             after: text("after"),

@@ -71,6 +71,7 @@ fn every_report_reads_back() {
             verdict: Some(Verdict::Passing),
             path: Some("/export".into()),
             signs: vec!["flushed".into(), "empty".into()],
+            serial: Some(8),
             made: Some(40),
             after: Some("GET /".into()),
             ..Holding::default()
