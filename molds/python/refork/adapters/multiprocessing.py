@@ -14,6 +14,10 @@ _FEEDER = "multiprocessing.queues._feed"
 
 
 class Children(Adapter):
+    def before_fork(self) -> None:
+        """Reaps those that have ended, as the next `start` would."""
+        sys.modules["multiprocessing.process"].active_children()
+
     def in_child(self) -> None:
         process: Any = sys.modules["multiprocessing.process"]
         # The exit function would end the daemons among them, and wait for all.
