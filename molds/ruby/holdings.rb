@@ -27,13 +27,22 @@ module Refork
           judge_threads([], verdicts)
           Adapters.run(:jobs).compact.each { |name| Orders.report("holding", kind: "job", name:) }
         end
-        # /proc shows one that waits for the interpreter as if it waited for work.
-        RubyThreads.others.each { |thread| verdicts.add(thread, verdict: :passing) if thread.status == "run" }
+        RubyThreads.others.each { |thread| add_activity(verdicts, thread) }
         add_children(verdicts)
         verdicts.to_a.each { |fields| Orders.report("holding", **fields) }
       end
 
       private
+
+      # /proc shows a thread that waits for the interpreter as if it waited for work.
+      def add_activity(verdicts, thread)
+        is_running = thread.status == "run"
+        if is_running && !thread.native_thread_id&.nonzero?
+          Orders.report("holding", kind: "job", name: "a thread that is starting", verdict: :passing)
+        end
+        verdicts.add(thread, verdict: :passing) if is_running
+        verdicts.add(thread, signs: "busy") if Origins.of(thread) && !thread.to_s.end_with?("sleep_forever>")
+      end
 
       def judge_threads(ios, verdicts = Verdicts.new)
         NativeThreads.harmless.each { |task| verdicts.add(task, verdict: :safe) }

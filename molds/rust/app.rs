@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{Context, Request, Response};
 
-/// The app has left `before_fork` or `after_worker_fork` as it is. Both have run by the time a worker is ready.
-pub(super) static LACKS_FORK_HOOK: AtomicBool = AtomicBool::new(false);
+// The app has left that hook as it is. Both have run by the time a worker is ready.
+pub(super) static LACKS_BEFORE_FORK: AtomicBool = AtomicBool::new(false);
+pub(super) static LACKS_AFTER_WORKER_FORK: AtomicBool = AtomicBool::new(false);
 
 /// Any error. One from a handler is logged, and the client gets a plain 500.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -46,7 +47,7 @@ pub trait App {
     /// Runs in a mold or a worker that is about to fork. Close here what must not be shared.
     /// An error calls the fork off.
     fn before_fork(&mut self, worker: &Worker) -> Result {
-        LACKS_FORK_HOOK.store(true, Ordering::Relaxed);
+        LACKS_BEFORE_FORK.store(true, Ordering::Relaxed);
         Ok(())
     }
 
@@ -58,7 +59,7 @@ pub trait App {
     /// Runs first in each new worker. Start threads and reseed generators here.
     /// An error discards the worker.
     fn after_worker_fork(&mut self, worker: &Worker) -> Result {
-        LACKS_FORK_HOOK.store(true, Ordering::Relaxed);
+        LACKS_AFTER_WORKER_FORK.store(true, Ordering::Relaxed);
         Ok(())
     }
 

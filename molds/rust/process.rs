@@ -265,7 +265,9 @@ impl<A: App> Process<A> {
             Role::Worker => {
                 hook!(self.after_worker_fork)?;
                 hook!(self.after_worker_ready)?;
-                ready.paired_hooks = !super::app::LACKS_FORK_HOOK.load(Ordering::Relaxed);
+                ready.hookless = super::app::LACKS_BEFORE_FORK.load(Ordering::Relaxed);
+                ready.paired_hooks =
+                    !ready.hookless && !super::app::LACKS_AFTER_WORKER_FORK.load(Ordering::Relaxed);
                 ready.separates = true;
                 ready.describes = true;
                 (ready.signal, ready.stacks_signal) =

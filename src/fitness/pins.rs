@@ -28,6 +28,10 @@ impl Pin {
         self.id != 0 && !self.is_passing
     }
 
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.what, self.id) == (&other.what, other.id)
+    }
+
     fn new(what: String, id: u64, note: Option<&Note>) -> Self {
         let is_passing = note.is_some_and(|note| note.holding.verdict == Some(Verdict::Passing));
         Self { what, id, is_passing, route: note.and_then(|note| note.route.clone()) }
@@ -56,7 +60,9 @@ impl Fitness {
                 Some(Weight::Obstacle) if place.is_none() && is_of_grpc(thread) => false,
                 // A native library's loop waits for the app to call it. The app's own may be waiting for a reply.
                 Some(Weight::Obstacle) => {
-                    thread.wait == Wait::Other || thread.wait == Wait::IdleLoop && place.is_some()
+                    thread.wait == Wait::Other
+                        || thread.wait == Wait::IdleLoop && place.is_some()
+                        || note.is_some_and(|note| note.holding.has_sign("busy"))
                 }
             };
             if is_at_work {

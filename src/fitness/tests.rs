@@ -249,3 +249,15 @@ fn the_sockets_of_websockets_are_no_leak_and_hide_none() {
     }
     assert_eq!(by_default(&mut worker, &holdings), Some(Weight::Obstacle));
 }
+
+#[test]
+fn a_parked_thread_pins_only_if_its_mold_knows_it_to_be_busy() {
+    let parked = Thread { id: 5, wait: Wait::Parked, ..Thread::default() };
+    let holdings = Holdings { threads: vec![parked], ..Holdings::default() };
+    let pins = |signs| {
+        let mut worker = worker();
+        worker.tell(Holding { signs, ..note("thread", 5, None) });
+        worker.pins(&holdings, &ForkSafety::default()).len()
+    };
+    assert_eq!([pins(vec![]), pins(vec!["busy".into()])], [0, 1]);
+}

@@ -15,6 +15,8 @@ pub struct Ready {
     pub service: bool,
     /// The app has both a `before_fork` and an `after_worker_fork` hook.
     pub paired_hooks: bool,
+    /// No code of the app's runs at `prepare`.
+    pub hookless: bool,
     /// The app runs on an event loop, and takes requests as ASGI's pairs.
     pub asgi: bool,
     pub collects: bool,
@@ -138,6 +140,7 @@ impl Report {
                 .with_flag("asgi", ready.asgi)
                 .with_flag("collects", ready.collects)
                 .with_flag("paired_hooks", ready.paired_hooks)
+                .with_flag("hookless", ready.hookless)
                 .with_flag("separates", ready.separates)
                 .with_flag("describes", ready.describes)
                 .with_flag("samples", ready.samples)
@@ -216,6 +219,7 @@ impl Report {
                 asgi: fields.flag("asgi"),
                 collects: fields.flag("collects"),
                 paired_hooks: fields.flag("paired_hooks"),
+                hookless: fields.flag("hookless"),
                 separates: fields.flag("separates"),
                 describes: fields.flag("describes"),
                 samples: fields.flag("samples"),

@@ -84,6 +84,7 @@ fn every_report_reads_back() {
         Report::Ready(Ready {
             describes: true,
             paired_hooks: true,
+            hookless: true,
             samples: true,
             heap_bytes: Some(1 << 33),
             sharing: Vec::new(),

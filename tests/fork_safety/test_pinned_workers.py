@@ -143,6 +143,28 @@ def test_what_before_fork_ends_pins_nothing():
         assert [worker["generation"] for worker in server.status()["workers"]] == [1, 1]
 
 
+def test_a_thread_that_happens_to_end_during_a_promotion_excuses_none_of_its_like():
+    boot = f"""{BOOT}
+    def job(is_brief):
+        if not is_brief:
+            return work()
+        with __import__("refork").prevent_fork():
+            time.sleep(2)
+
+    def start_job(is_brief):
+        threading.Thread(target=job, args=[is_brief], daemon=True).start()
+    """
+    with probe({"workers": 2}, boot=boot) as server:
+        with running_request(server, "one", "start_job(False)"):
+            for code in ("", "", "start_job(True)"):
+                run(server, code)
+        server.command("promote")
+        assert len(pinned(server)) == 1
+        open_gate(server, "done")
+        server.wait_for_full_strength(generation=1)
+        assert lines(server, "done") == ["done"]
+
+
 @pytest.mark.parametrize("command", ["reload", "kill"])
 def test_a_reload_or_a_command_retires_a_pinned_worker(command):
     with probe({"workers": 2}, boot=BOOT) as server:

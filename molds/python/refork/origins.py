@@ -70,7 +70,7 @@ def watch() -> None:
         Watched(module, name, _note_child)
     Watched(os, "pipe", _note_descriptors)
     when_imported("tempfile", _watch_temporary_files)
-    when_imported("sqlite3.dbapi2", lambda dbapi: Watched(dbapi, "connect", _note_database))
+    when_imported("sqlite3.dbapi2", _watch_databases)
 
 
 def forget_parents() -> None:
@@ -188,6 +188,10 @@ def _watch_sockets() -> None:
             _note_descriptors([self.fileno()], sys._getframe(1))
 
     socket.socket.__init__ = initialize  # type: ignore[method-assign]
+
+
+def _watch_databases(dbapi: Any) -> None:
+    Watched(dbapi, "connect", _note_database)
 
 
 def _watch_temporary_files(tempfile: Any) -> None:

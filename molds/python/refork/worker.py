@@ -58,7 +58,7 @@ class Worker(ABC):
         process.state.in_worker()
         heap.GC_CLOCK.start()
 
-    def _report_ready(self, signals: dict[str, int]) -> None:
+    def _report_ready(self, signals: dict[str, int], *, restarts_lifespan: bool = False) -> None:
         self._live_memory = live_memory.size()
         paired = all(name in self._process.hooks for name in ("before_fork", "after_worker_fork"))
         self._process.report_ready(
@@ -67,6 +67,7 @@ class Worker(ABC):
             describes=True,
             samples=True,
             paired_hooks=paired,
+            hookless="before_fork" not in self._process.hooks and not restarts_lifespan,
             **signals,
         )
 

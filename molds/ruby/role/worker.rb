@@ -25,7 +25,8 @@ module Refork
       @live_memory = LiveMemory.new
       signals = { signal: trap_timeouts, stacks_signal: trap_stacks, cut_signal: trap_cut }
       paired_hooks = %i[before_fork after_worker_fork].all? { |name| server.hooks.include?(name) }
-      report_ready(collects: true, separates: true, describes: true, samples: true, paired_hooks:, **signals)
+      hooks = { paired_hooks:, hookless: !server.hooks.include?(:before_fork) }
+      report_ready(collects: true, separates: true, describes: true, samples: true, **hooks, **signals)
     end
 
     def run

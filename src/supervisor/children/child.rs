@@ -149,6 +149,7 @@ impl Child {
                 worker.process.fitness.started_up(holdings);
             }
             worker.has_paired_hooks = ready.paired_hooks;
+            worker.is_hookless = ready.hookless;
             worker.look = Look::new(ready.describes);
             worker.process.fitness.separates = ready.separates;
             worker.process.fitness.samples = ready.samples;

@@ -54,6 +54,7 @@ pub struct Worker {
     /// It runs without the levers that pay only in a worker that will be promoted.
     pub is_plain: bool,
     pub has_paired_hooks: bool,
+    pub is_hookless: bool,
     /// It has run a `before_fork` that may have stopped what only `after_worker_fork` starts.
     pub is_half_shut_down: bool,
     /// As the dispatcher has been told.
@@ -98,6 +99,7 @@ impl Worker {
             extra,
             is_plain: false,
             has_paired_hooks: false,
+            is_hookless: false,
             is_half_shut_down: false,
             duty: Duty::default(),
             requests: 0,

@@ -204,9 +204,7 @@ impl Handover {
             return;
         }
         // What comes and goes with its requests will be gone once it has drained.
-        let is_new = |pin: &Pin| {
-            case.looks > 0 && !case.pins.iter().any(|old| (&old.what, old.id) == (&pin.what, pin.id))
-        };
+        let is_new = |pin: &Pin| case.looks > 0 && !case.pins.iter().any(|old| old.is_same(pin));
         pins.retain(|pin| self.is_missed(pin) && !(has_requests && pin.is_passing || is_new(pin)));
         case.found(pins, now);
         if case.pins.is_empty() {

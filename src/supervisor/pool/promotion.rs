@@ -106,7 +106,9 @@ pub struct Promotion {
     settlings: usize,
     /// Of the candidate, before its hooks.
     pins: Vec<Pin>,
-    /// Those of them that last, each with whether the hooks have ended it.
+    /// What has been seen to end with no hook's help.
+    ended_alone: BTreeSet<String>,
+    /// The pins that last, each with whether the hooks have ended it.
     pins_after_hooks: Vec<(Pin, bool)>,
     /// What the hooks are known not to end.
     left_by_hooks: BTreeSet<String>,
@@ -126,6 +128,7 @@ impl Promotion {
             rests: 0,
             settlings: 0,
             pins: Vec::new(),
+            ended_alone: BTreeSet::new(),
             pins_after_hooks: Vec::new(),
             left_by_hooks: BTreeSet::new(),
             vacated: None,
@@ -238,7 +241,7 @@ impl Promotion {
     }
 
     fn pause(&mut self, plan: &Plan, cx: &Context, steps: &mut Steps) {
-        self.stage = Stage::Pausing;
+        (self.stage, self.settlings) = (Stage::Pausing, 0);
         self.deadline = cx.now() + plan.waits().pause(self.must_be_brief(plan, cx));
         if let Some(worker) = self.candidate {
             self.holds = true;
@@ -264,7 +267,11 @@ impl Promotion {
         steps: &mut Steps,
     ) -> Result<(), Failure> {
         match cx.children.worker(worker).and_then(Worker::sight) {
-            Some(sight) => self.pins = sight.pins,
+            Some(sight) => {
+                let earlier = std::mem::replace(&mut self.pins, sight.pins).into_iter();
+                let ended = earlier.filter(|old| !self.pins.iter().any(|pin| pin.is_same(old)));
+                self.ended_alone.extend(ended.map(|pin| pin.what));
+            }
             None if cx.now() < self.deadline => return Ok(()),
             None => return Err("the candidate did not say what it holds within timeouts.spawn".into()),
         }
@@ -338,9 +345,11 @@ impl Promotion {
         let id = worker.id;
         let with_fate = |pin: Pin| {
             let is_gone = !left.iter().any(|other| other.what == pin.what);
-            (pin, is_gone)
+            // Were its end put down to a hook, a roll would cut its like short.
+            let may_be_chance = worker.is_hookless || self.ended_alone.contains(&pin.what);
+            (!(is_gone && may_be_chance)).then_some((pin, is_gone))
         };
-        self.pins_after_hooks = self.pins.drain(..).filter(Pin::is_lasting).map(with_fate).collect();
+        self.pins_after_hooks = self.pins.drain(..).filter(Pin::is_lasting).filter_map(with_fate).collect();
         self.motive.routes = worker.routes().cloned().collect();
         concerns.extend(worker.mark());
         let worst = concerns.iter().map(|concern| concern.weight).max();

@@ -96,7 +96,7 @@ class AsgiWorker(Worker):
         if process.waiter.next_order_of("resume", "exit").verb == "exit":
             process.exit()
         self._resume()
-        self._report_ready(signals)
+        self._report_ready(signals, restarts_lifespan=self._choice == "restart")
 
     def _serve(self) -> Order:
         self._last_order = self._loop.create_future()
