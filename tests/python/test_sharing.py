@@ -178,7 +178,7 @@ def test_an_app_is_served_even_if_its_objects_cannot_be_made_immortal():
     with probe(more=boot) as server:
         promote(server)
         assert run(server, "result = 1") == 1
-        assert "immortals.py" in server.events(level="error")[0]["backtrace"]
+        assert "making objects immortal: TypeError" in server.events(level="error")[0]["message"]
 
 
 @WITH_IMMORTALS

@@ -29,8 +29,7 @@ def backtrace(error: BaseException) -> str:
     pending: list[TracebackException | None] = [whole]
     while pending:
         if part := pending.pop():
-            # With no frame of the app's, the fault may be refork's own.
-            part.stack = _of_the_app(part.stack) or part.stack
+            part.stack = _of_the_app(part.stack)
             pending += [part.__cause__, part.__context__, *(getattr(part, "exceptions", ()) or ())]
     return "".join(whole.format()).rstrip()
 
