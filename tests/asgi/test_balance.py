@@ -269,6 +269,12 @@ def test_a_large_start_up_is_not_repeated_beside_a_copy_that_nobody_uses(probe):
     assert "loads much" in refusal(server)
 
 
+def test_what_a_start_up_imports_is_shared_though_it_is_repeated(probe):
+    server = probe(startup="note('up'); import model", model="weights = bytearray(64 << 20)")
+    server.command("promote")
+    assert server.wait_for_full_strength(generation=1)["findings"] == []
+
+
 def test_a_requests_task_that_only_waits_for_the_shutdown_is_no_work(probe):
     watching = """
         import asyncio

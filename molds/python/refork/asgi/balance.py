@@ -71,7 +71,8 @@ class Balance:
         self._was_standing = self._lifespan.is_standing
         self._started = Counter(self._tasks.started_by_lifespan(for_good=True))
         self._memory_at_first = self._memory_at_first or memory
-        self._memory_of_start_ups += max(live_memory.known_size() - memory, 0)
+        gained = live_memory.known_size() - memory
+        self._memory_of_start_ups += max(gained - traces.imported_bytes, 0)
 
     def holdings(self) -> Iterator[Holding]:
         if not self.must_repeat:

@@ -15,7 +15,7 @@ from resource import RUSAGE_SELF, getrusage
 from types import FrameType, MethodType
 from typing import Any
 
-from refork import callers, sockets
+from refork import callers, live_memory, sockets
 
 Call = partial[Any]
 
@@ -45,7 +45,9 @@ class Traces:
         # Also in vain, as for a directory that another worker has made.
         self.tried_to_reach_out = False
         self.made_an_id = False
-        self._is_watching = False
+        # The memory of the modules that it has loaded, which no later start-up loads again.
+        self.imported_bytes = 0
+        self._is_watching = self._is_importing = False
         self._excused = 0
         self._counts = _Counts()
 
@@ -66,6 +68,7 @@ class Traces:
                 _wrap(undo, getattr(buffer, "raw", buffer), "write", self._excuse)
             loader = _find("importlib._bootstrap_external.SourceFileLoader")
             _wrap(undo, loader, "set_data", self._excuse)
+            _wrap(undo, _find("importlib._bootstrap"), "_find_and_load_unlocked", self._import)
             _wrap(undo, _find("logging.StreamHandler"), "emit", self._excuse)
             _wrap(undo, _find("asyncpg.pool.Pool"), "_async__init__", self._fill_pool)
             self._is_watching, self._counts = True, _Counts()
@@ -109,6 +112,16 @@ class Traces:
         if self._is_watching and not self.made_an_id:
             self.made_an_id = _is_asked_by_app(sys._getframe(1))
         return call()
+
+    def _import(self, call: Call) -> Any:
+        if self._is_importing:
+            return call()
+        self._is_importing, before = True, live_memory.known_size()
+        try:
+            return call()
+        finally:
+            self._is_importing = False
+            self.imported_bytes += live_memory.known_size() - before
 
     @contextmanager
     def _looking_away(self) -> Iterator[None]:
