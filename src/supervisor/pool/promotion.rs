@@ -103,7 +103,9 @@ pub struct Promotion {
     /// The candidate is kept from requests.
     holds: bool,
     rests: usize,
+    /// Further looks at its pins: while it was held, and while it served.
     settlings: usize,
+    glances: usize,
     /// Of the candidate, before its hooks.
     pins: Vec<Pin>,
     /// What has been seen to end with no hook's help.
@@ -127,6 +129,7 @@ impl Promotion {
             holds: false,
             rests: 0,
             settlings: 0,
+            glances: 0,
             pins: Vec::new(),
             ended_alone: BTreeSet::new(),
             pins_after_hooks: Vec::new(),
@@ -275,13 +278,7 @@ impl Promotion {
             None if cx.now() < self.deadline => return Ok(()),
             None => return Err("the candidate did not say what it holds within timeouts.spawn".into()),
         }
-        let may_end = |pin: &Pin| pin.id != 0 && !self.left_by_hooks.contains(&pin.what);
-        if let Some(&wait) = SETTLING.get(self.settlings)
-            && self.pins.iter().any(may_end)
-            && !self.must_be_brief(plan, cx)
-        {
-            (self.stage, self.deadline) = (Stage::Settling, cx.now() + wait);
-            self.settlings += 1;
+        if !self.must_be_brief(plan, cx) && self.wait_for_pins(cx, steps) {
             return Ok(());
         }
         let has_paired_hooks = cx.children.worker(worker).is_some_and(|worker| worker.has_paired_hooks);
@@ -296,6 +293,23 @@ impl Promotion {
         steps.change(worker, Change::ForgetReports);
         steps.act(Action::Order(worker, Order::Prepare { wait_ms }));
         Ok(())
+    }
+
+    /// Returns whether it waits. The candidate is held only for what has been seen to end, since other workers
+    /// get its requests meanwhile, and with them whatever pins it.
+    fn wait_for_pins(&mut self, cx: &Context, steps: &mut Steps) -> bool {
+        let may_end = |pin: &&Pin| pin.id != 0 && !self.left_by_hooks.contains(&pin.what);
+        let is_brief = |pin: &Pin| self.ended_alone.contains(&pin.what);
+        let Some(holds) = self.pins.iter().filter(may_end).map(is_brief).min() else { return false };
+        let looks = if holds { &mut self.settlings } else { &mut self.glances };
+        let Some(&wait) = SETTLING.get(*looks) else { return false };
+        *looks += 1;
+        (self.stage, self.deadline) = (Stage::Settling, cx.now() + wait);
+        if !holds {
+            self.stage = Stage::Resting { leaver: None };
+            self.let_go(None, cx, steps);
+        }
+        true
     }
 
     pub fn on_report(
