@@ -186,6 +186,8 @@ def test_garbage_collection_is_timed(planted):
 @pytest.mark.parametrize("subject", [RUST, RUBY, PYTHON], ids=str)
 def test_a_worker_replaced_for_memory_is_logged_with_the_route_that_grew_it(start, subject):
     server = start({"workers": 1, "limits": {"worker_memory": "50MiB"}}, subject)
+    # One that is past the limit when it is first measured is logged as `memory_limit_low`.
+    server.wait_until(lambda status: status["workers"][0]["private_bytes"])
     for path in ("/", "/", "/", "/grow?mib=80", "/"):
         server.get(path)
     event = server.wait_for_event("worker_memory")

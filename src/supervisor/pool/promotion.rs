@@ -298,7 +298,7 @@ impl Promotion {
     /// Returns whether it waits. The candidate is held only for what has been seen to end, since other workers
     /// get its requests meanwhile, and with them whatever pins it.
     fn wait_for_pins(&mut self, cx: &Context, steps: &mut Steps) -> bool {
-        let may_end = |pin: &&Pin| pin.id != 0 && !self.left_by_hooks.contains(&pin.what);
+        let may_end = |pin: &&Pin| pin.is_lasting() && !self.left_by_hooks.contains(&pin.what);
         let is_brief = |pin: &Pin| self.ended_alone.contains(&pin.what);
         let Some(holds) = self.pins.iter().filter(may_end).map(is_brief).min() else { return false };
         let looks = if holds { &mut self.settlings } else { &mut self.glances };
