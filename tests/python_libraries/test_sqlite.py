@@ -118,6 +118,12 @@ def test_it_is_an_obstacle_halfway_through_a_read_or_if_the_worker_made_the_file
     with start(KEPT, {"workers": 1}) as server:
         for _ in range(3):
             ask(server, token)
+        # A write in the clock tick of a file's making is not seen as a later one.
+        written = server.directory / ("own.db" if token == "own" else "shop.db")
+        first = written.stat().st_mtime
+        wait_until(
+            lambda: ask(server, token) and written.stat().st_mtime > first + 0.05, "a later write"
+        )
         assert f"'kind': '{kind}'" in refuse_promotion(server)
 
 
