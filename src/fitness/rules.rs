@@ -1,5 +1,7 @@
 //! What is known to be safe. All else that a worker has gained is an obstacle.
 
+use std::time::Instant;
+
 use super::history::TICK;
 use super::holdings::Key;
 use super::{
@@ -63,7 +65,7 @@ pub fn judge_worker(
         }));
     }
     // A file that is older than the worker, and that it has mapped, is one that all workers share anyway.
-    let is_old = |mapping: &&Mapping| mapping.made.is_some_and(|made| made + TICK < occasion.born);
+    let is_old = |mapping: &&Mapping| predates_worker(mapping.made, occasion);
     let is_common = |inode| holdings.mappings.iter().filter(is_old).any(|mapping| mapping.inode == inode);
     for descriptor in &holdings.descriptors {
         if descriptor.lock().is_some() || !is_common(descriptor.inode) {
@@ -206,9 +208,7 @@ impl Judge<'_> {
             }
             () if file.unlinked || file.access == Access::Read => return None,
             // One that is older than the worker is not its own.
-            () if file.is_database && file.made.is_some_and(|made| made + TICK < occasion.born) => {
-                return None;
-            }
+            () if file.is_database && predates_worker(file.made, occasion) => return None,
             () => {
                 let written = file.written.filter(|&written| written + TICK > occasion.born)?;
                 let made = file.made.unwrap_or(occasion.born);
@@ -233,6 +233,10 @@ impl Judge<'_> {
     fn route<'a>(&'a self, key: Key, note: Option<&'a Note>) -> Option<&'a Route> {
         note.and_then(|note| note.route.as_ref()).or(self.fitness.blame.of(key))
     }
+}
+
+fn predates_worker(made: Option<Instant>, occasion: Occasion) -> bool {
+    made.is_some_and(|made| made + TICK < occasion.born)
 }
 
 fn weigh(by_the_rules: Weight, note: Option<&Note>) -> Option<Weight> {

@@ -304,8 +304,10 @@ impl Promotion {
         let looks = if holds { &mut self.settlings } else { &mut self.glances };
         let Some(&wait) = SETTLING.get(*looks) else { return false };
         *looks += 1;
-        (self.stage, self.deadline) = (Stage::Settling, cx.now() + wait);
-        if !holds {
+        self.deadline = cx.now() + wait;
+        if holds {
+            self.stage = Stage::Settling;
+        } else {
             self.stage = Stage::Resting { leaver: None };
             self.let_go(None, cx, steps);
         }

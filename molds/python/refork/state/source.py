@@ -140,7 +140,9 @@ def drain(path: str, name: str) -> Spot | None:
     for number, line in enumerate(_lines(path), 1):
         if name in line and _indent(line) and re.search(_emptying(name), line):
             spot = Spot(path, number)
-            for each in () if _only_sets_up(spot) else (line, *_above(spot)):
+            if _only_sets_up(spot):
+                continue
+            for each in (line, *_above(spot)):
                 if re.search(_reading(name), each) and not re.match(r"\s*(global|nonlocal) ", each):
                     return spot
     return None
